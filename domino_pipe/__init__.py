@@ -1,0 +1,66 @@
+"""From raw CFD files to batches, a trained DoMINO-style surrogate and predictions.
+
+The public surface is `__all__` here and in `domino_pipe.kernels`; every other name is internal.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from domino_pipe import kernels
+    from domino_pipe.config.schema import DataConfig
+    from domino_pipe.data.batch import collate
+    from domino_pipe.data.dataset import DoMINODataset
+    from domino_pipe.data.loader import Loader
+    from domino_pipe.errors import ConfigError, DataError
+    from domino_pipe.io.prepare import prepare
+    from domino_pipe.results.predictor import Predictor
+    from domino_pipe.runtime.devices import device_guard, resolve_device
+    from domino_pipe.runtime.distributed import DistributedManager
+    from domino_pipe.training.checkpoint import load_checkpoint
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ConfigError",
+    "DataConfig",
+    "DataError",
+    "DistributedManager",
+    "DoMINODataset",
+    "Loader",
+    "Predictor",
+    "collate",
+    "device_guard",
+    "kernels",
+    "load_checkpoint",
+    "prepare",
+    "resolve_device",
+]
+
+# Names load on first use, so that `--help` pays for neither torch nor Numba.
+_HOMES = {
+    "ConfigError": "errors",
+    "DataConfig": "config.schema",
+    "DataError": "errors",
+    "DistributedManager": "runtime.distributed",
+    "DoMINODataset": "data.dataset",
+    "Loader": "data.loader",
+    "Predictor": "results.predictor",
+    "collate": "data.batch",
+    "device_guard": "runtime.devices",
+    "load_checkpoint": "training.checkpoint",
+    "prepare": "io.prepare",
+    "resolve_device": "runtime.devices",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "kernels":
+        return import_module("domino_pipe.kernels")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'domino_pipe' has no attribute '{name}'")
+    return getattr(import_module(f"domino_pipe.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

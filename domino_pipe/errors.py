@@ -1,0 +1,37 @@
+"""The two errors that bad input raises. A message names the file or key, the cause and the remedy."""
+
+import difflib
+import logging
+import warnings
+from collections.abc import Iterable
+
+log = logging.getLogger("domino_pipe")
+
+
+class DataError(ValueError):
+    """A file or an array cannot be used as it is."""
+
+
+class ConfigError(ValueError):
+    """A setting is misspelt, out of range, or impossible on this machine."""
+
+
+def warn(message: str) -> None:
+    """Something that may make a result wrong, though the work can go on."""
+    warnings.warn(message, stacklevel=2)
+
+
+def suggest(word: object, choices: Iterable[str]) -> str:
+    """The remedy for an unknown word: the nearest choice, then all of them."""
+    choices = list(choices)
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(str(word).lower(), by_lower_case, n=1)
+    guess = f"Did you mean '{by_lower_case[close[0]]}'? " if close else ""
+    return f"{guess}Choose from: {listing(choices, 40) or '(none)'}."
+
+
+def listing(names: Iterable[object], most: int = 8) -> str:
+    """Names joined by commas, cut short when there are many."""
+    words = [str(name) for name in names]
+    rest = f" and {len(words) - most} more" if len(words) > most else ""
+    return ", ".join(words[:most]) + rest

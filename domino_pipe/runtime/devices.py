@@ -1,0 +1,57 @@
+"""Names devices and selects them."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+
+import torch
+
+from domino_pipe.errors import ConfigError
+from domino_pipe.runtime.launchers import detect_launch
+
+Device = str | torch.device
+
+
+def resolve_device(device: Device = "auto") -> torch.device:
+    """`"auto"`, a string or a `torch.device` as a device that exists here. A bare `"cuda"` is this rank's GPU."""
+    name = str(device)
+    if not isinstance(device, str | torch.device) or not re.fullmatch(r"auto|cpu(:0)?|cuda(:\d+)?", name):
+        raise ConfigError(f"device: {device!r} is no device. Give 'auto', 'cpu', 'cuda', 'cuda:N' or a torch.device.")
+    if name.startswith("cpu") or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        raise ConfigError(
+            f"device: '{name}' was asked for, but torch {torch.__version__} sees no CUDA GPU. Use 'cpu', or install "
+            "a CUDA build of torch and check `nvidia-smi`."
+        )
+    count = torch.cuda.device_count()
+    index = int(name.partition(":")[2]) if ":" in name else _own_gpu(count)
+    if index >= count:
+        raise ConfigError(
+            f"device: cuda:{index} is needed, but only {count} GPU(s) are visible. Start at most one rank per GPU, "
+            "or check CUDA_VISIBLE_DEVICES."
+        )
+    return torch.device("cuda", index)
+
+
+def _own_gpu(visible: int) -> int:
+    launch = detect_launch()
+    if launch.launcher is None:
+        return torch.cuda.current_device()
+    # With --gpus-per-task, each rank sees only its own GPU, as number 0.
+    return 0 if visible == 1 and launch.launcher != "torchrun" else launch.local_rank
+
+
+@contextlib.contextmanager
+def device_guard(device: Device) -> Iterator[torch.device]:
+    """Makes `device` current in this thread, and restores the former one afterwards. On the CPU it does nothing."""
+    device = resolve_device(device)
+    if device.type == "cpu":
+        yield device
+        return
+    former = torch.cuda.current_device()
+    torch.cuda.set_device(device.index)
+    try:
+        yield device
+    finally:
+        torch.cuda.set_device(former)

@@ -1,0 +1,47 @@
+"""How much memory this process may still take, so that impossible sizes are refused at once."""
+
+import resource
+from pathlib import Path
+
+import psutil
+
+from domino_pipe.errors import DataError
+
+_CHECKED_FROM = 1 << 28  # smaller requests are not worth the system calls
+
+
+def available_memory() -> int:
+    """Bytes, under the machine's memory, a cgroup's cap and `ulimit`, whichever is tightest."""
+    limits = [psutil.virtual_memory().available]
+    usage = psutil.Process().memory_info()
+    for kind, used in ((resource.RLIMIT_AS, usage.vms), (resource.RLIMIT_DATA, getattr(usage, "data", usage.rss))):
+        cap = resource.getrlimit(kind)[0]
+        if cap != resource.RLIM_INFINITY:
+            limits.append(cap - used)
+    limits += [cap - usage.rss for cap in _cgroup_caps()]
+    return max(min(limits), 0)
+
+
+def require_memory(size: int, what: str, remedy: str, error: type[Exception] = DataError) -> None:
+    if size > _CHECKED_FROM and size > (free := available_memory()):
+        raise error(
+            f"{what} needs about {size / 1e9:.1f} GB of memory, over the limit of {free / 1e9:.1f} GB free. {remedy}"
+        )
+
+
+def _cgroup_caps() -> list[int]:
+    membership = Path("/proc/self/cgroup")
+    caps = []
+    for line in membership.read_text().splitlines() if membership.exists() else []:
+        _, controllers, group = line.split(":", 2)
+        if controllers not in ("", "memory"):
+            continue
+        for folder in (Path(group), *Path(group).parents):
+            file = Path(
+                f"/sys/fs/cgroup/{controllers}{folder}", "memory.limit_in_bytes" if controllers else "memory.max"
+            )
+            try:
+                caps.append(int(file.read_text()))
+            except (OSError, ValueError):
+                continue
+    return caps

@@ -1,0 +1,77 @@
+"""This rank's share of the cores, and one pool that runs GIL-free kernels on them."""
+
+import functools
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from domino_pipe.runtime.launchers import detect_launch
+
+_pool: ThreadPoolExecutor | None = None
+
+
+def thread_count() -> int:
+    """Ranks on one machine divide its cores. DOMINO_PIPE_THREADS, then OMP_NUM_THREADS, override that."""
+    launch = detect_launch()
+    # torchrun sets OMP_NUM_THREADS=1 on its own, which would leave most of a node idle.
+    for name in (
+        ("DOMINO_PIPE_THREADS",) if launch.launcher == "torchrun" else ("DOMINO_PIPE_THREADS", "OMP_NUM_THREADS")
+    ):
+        if os.environ.get(name, "").isdigit():
+            return max(int(os.environ[name]), 1)
+    machine = min(os.cpu_count() or 1, _container_cores())
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else machine
+    if launch.launcher == "torchrun":
+        return max(min(allowed, machine) // launch.local_size, 1)
+    # mpirun and srun may already have bound each rank to cores of its own.
+    return max(min(allowed, machine // launch.local_size), 1)
+
+
+@functools.cache
+def _container_cores() -> int:
+    try:
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        return -(-int(quota) // int(period))
+    except (OSError, ValueError):
+        return 1 << 16
+
+
+def parallel_ranges(work: Callable[[int, int], object], count: int, grain: int) -> None:
+    """Calls `work(start, stop)` on pieces of `range(count)`, each `grain` long."""
+    global _pool
+    starts = iter(range(0, count, grain))
+    lock = threading.Lock()
+
+    def drain() -> None:
+        while True:
+            with lock:
+                start = next(starts, None)
+            if start is None:
+                return
+            work(start, min(start + grain, count))
+
+    helper_count = min(thread_count(), -(-count // grain)) - 1 if count > grain else 0
+    if helper_count == 0:
+        return drain()
+    if _pool is None:
+        _pool = ThreadPoolExecutor(max(thread_count() - 1, 1), "domino-kernel")
+    helpers = [_pool.submit(drain) for _ in range(helper_count)]
+    try:
+        drain()
+    finally:
+        with lock:
+            starts = iter(())
+        # The caller works too and cancels helpers that never started, so nested calls cannot deadlock.
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+
+
+def _forget_pool() -> None:
+    global _pool
+    _pool = None
+
+
+os.register_at_fork(after_in_child=_forget_pool)
