@@ -1,0 +1,1 @@
+"""The NumPy back end: Numba kernels that release the GIL, run on our own threads."""

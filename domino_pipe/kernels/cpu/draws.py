@@ -1,0 +1,179 @@
+"""Counter-based random draws: row i of a draw depends on the key and i alone. `sampling.cu` mirrors this file."""
+
+from typing import Any
+
+import numpy as np
+
+from domino_pipe.kernels.cpu.jit import helper, kernel
+from domino_pipe.runtime.threads import parallel_ranges
+
+WEIGHT_BLOCK = 16  # one cache line of float32 weights shares one cumulative sum
+_GOLDEN, _MIX_1, _MIX_2 = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+_U = np.uint64
+
+
+def permutation(n: int, start: int, stop: int, key: int) -> np.ndarray:
+    """Entries `start` to `stop` of a keyed permutation of `range(n)`, in O(stop - start)."""
+    rows = np.empty(stop - start, np.int64)
+    parallel_ranges(lambda a, b: _permute(n, start + a, _U(key), rows[a:b]), len(rows), 1 << 16)
+    return rows
+
+
+def weight_range(weights: np.ndarray) -> float:
+    """The largest weight, or NaN if any is negative or not a number."""
+    tops = []
+
+    def scan(start: int, stop: int) -> None:
+        piece = weights[start:stop]
+        tops.append(piece.max() if piece.min() >= 0 else np.nan)
+
+    parallel_ranges(scan, len(weights), 1 << 18)
+    return float(np.max(tops))
+
+
+def cumulative_weights(weights: np.ndarray, scale: float) -> np.ndarray:
+    """(blocks,) int64: the running sum of the integer weights at the end of each block."""
+    sums = np.empty(-(-len(weights) // WEIGHT_BLOCK), np.int64)
+    parallel_ranges(lambda a, b: _block_sums(weights[a * WEIGHT_BLOCK :], scale, sums[a:b]), len(sums), 1 << 15)
+    return np.cumsum(sums, out=sums)
+
+
+def distinct_draws(
+    weights: np.ndarray, cumulative: np.ndarray, scale: float, k: int, tries: int, key: int
+) -> np.ndarray:
+    """The first `k` distinct rows among `tries` weighted draws with replacement, or fewer if they run out."""
+    return _distinct_draws(weights, cumulative, scale, k, tries, _U(key))
+
+
+def race(weights: np.ndarray, taken: np.ndarray, k: int, key: int) -> np.ndarray:
+    """`taken`, then the other rows in the order of an exponential race, `k` in all."""
+    times = np.empty(len(weights))
+    parallel_ranges(lambda a, b: _race_times(weights, _U(key), times, a, b), len(times), 1 << 16)
+    times[taken] = np.inf
+    wanted = k - len(taken)
+    finishers = np.flatnonzero(times <= np.partition(times, wanted - 1)[wanted - 1])
+    return np.concatenate([taken, finishers[np.argsort(times[finishers], kind="stable")[:wanted]]])
+
+
+@helper
+def random_bits(key: Any, counter: int) -> Any:
+    """SplitMix64."""
+    x = key + (_U(counter) + _U(1)) * _GOLDEN
+    x = (x ^ (x >> _U(30))) * _MIX_1
+    x = (x ^ (x >> _U(27))) * _MIX_2
+    return x ^ (x >> _U(31))
+
+
+@helper
+def _scramble(half: Any, key: Any, width: Any) -> Any:
+    x = (half ^ key) * _MIX_1
+    return ((x ^ (x >> _U(32))) * _MIX_2) >> (_U(64) - width)
+
+
+@kernel
+def _permute(n: int, first: int, key: Any, rows: np.ndarray) -> None:
+    """A Feistel network on the next power of two, walked until it lands below n."""
+    width = 6
+    while width < 63 and (1 << width) < n:
+        width += 1
+    low_width, high_width = _U(width // 2), _U(width - width // 2)
+    rounds = 8 if width <= 12 else 3  # narrow halves mix slowly
+    keys = np.empty(2 * rounds, np.uint64)
+    for i in range(2 * rounds):
+        keys[i] = random_bits(key, i)
+    # Walking all unfinished rows in turn keeps the multipliers busy and leaves no branch to mispredict.
+    pending, count = np.arange(len(rows)), len(rows)
+    for i in range(count):
+        rows[i] = first + i
+    while count:
+        kept = 0
+        for slot in range(count):
+            i = pending[slot]
+            high, low = _U(rows[i]) >> low_width, _U(rows[i]) & ((_U(1) << low_width) - _U(1))
+            for turn in range(rounds):
+                high ^= _scramble(low, keys[2 * turn], high_width)
+                low ^= _scramble(high, keys[2 * turn + 1], low_width)
+            rows[i], pending[kept] = np.int64((high << low_width) | low), i
+            kept += rows[i] >= n
+        count = kept
+
+
+@helper
+def _integer_weight(weight: Any, scale: float) -> int:
+    return np.int64(np.float64(weight) * scale) + (weight > 0)
+
+
+@kernel
+def _block_sums(weights: np.ndarray, scale: float, sums: np.ndarray) -> None:
+    for block in range(len(sums)):
+        total = 0
+        for i in range(_U(block * WEIGHT_BLOCK), _U(min((block + 1) * WEIGHT_BLOCK, len(weights)))):
+            total += _integer_weight(weights[i], scale)
+        sums[block] = total
+
+
+@helper
+def _below(random: Any, limit: Any) -> int:
+    """The high word of random * limit: uniform below limit."""
+    mask, half = _U(0xFFFFFFFF), _U(32)
+    a, b, c, d = random >> half, random & mask, limit >> half, limit & mask
+    middle = a * d + ((b * d) >> half)
+    return np.int64(a * c + (middle >> half) + (((middle & mask) + b * c) >> half))
+
+
+@kernel
+def _distinct_draws(weights: Any, cumulative: Any, scale: float, k: int, tries: int, key: Any) -> np.ndarray:
+    slots = 4
+    while slots < 3 * k:
+        slots *= 2
+    seen = np.full(slots, -1, np.int64)
+    rows, count, drawn = np.empty(k, np.int64), 0, 0
+    targets, blocks, leading = np.empty(k, np.int64), np.empty(k, np.int64), np.empty(k)
+    while count < k and drawn < tries:
+        batch = min(k - count, tries - drawn)
+        for i in range(batch):
+            targets[i], blocks[i] = _below(random_bits(key, drawn + i), _U(cumulative[-1])), 0
+        drawn += batch
+        # All searches advance one level at a time, so that their cache misses overlap.
+        length = len(cumulative)
+        while length > 1:
+            half = length // 2
+            for i in range(batch):
+                blocks[i] += half * (cumulative[_U(blocks[i] + half - 1)] <= targets[i])
+            length -= half
+        for i in range(batch):
+            leading[i] = weights[_U(blocks[i] * WEIGHT_BLOCK)]
+            targets[i] -= cumulative[blocks[i] - 1] if blocks[i] else 0
+        for i in range(batch):
+            found = blocks[i] * WEIGHT_BLOCK
+            left = targets[i] - _integer_weight(leading[i], scale)
+            for other in range(_U(found + 1), _U(min(found + WEIGHT_BLOCK, len(weights)))):
+                found += left >= 0
+                left -= _integer_weight(weights[other], scale)
+            slot = np.int64((_U(found) * _GOLDEN) >> _U(33)) & (slots - 1)
+            while seen[slot] >= 0 and seen[slot] != found:
+                slot = (slot + 1) & (slots - 1)
+            if seen[slot] < 0:
+                seen[slot] = rows[count] = found
+                count += 1
+    return rows[:count]
+
+
+@helper
+def _logarithm(value: float) -> float:
+    """log within 1e-11 by plain arithmetic, since libm and CUDA round theirs differently."""
+    pattern = np.float64(value).view(np.int64)
+    exponent = (pattern - 0x3FE6A09E667F3BCD) >> 52
+    mantissa = np.int64(pattern - (exponent << 52)).view(np.float64)
+    z = (mantissa - 1.0) / (mantissa + 1.0)
+    s = z * z
+    series = 1.0 + s * (1.0 / 3 + s * (1.0 / 5 + s * (1.0 / 7 + s * (1.0 / 9 + s * (1.0 / 11 + s * (1.0 / 13))))))
+    return exponent * 0.6931471805599453 + 2.0 * z * series
+
+
+@kernel
+def _race_times(weights: Any, key: Any, times: Any, start: int, stop: int) -> None:
+    for i in range(start, stop):
+        uniform = (np.float64(random_bits(key, i) >> _U(12)) + 0.5) * 2.0**-52
+        weight = np.float64(weights[i])
+        times[i] = _logarithm(-_logarithm(uniform)) - _logarithm(weight) if weight > 0 else 1e4 + uniform

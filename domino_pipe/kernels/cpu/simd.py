@@ -1,0 +1,179 @@
+"""Short vectors for Numba, whose auto-vectoriser leaves tree traversal scalar.
+
+These lower to LLVM's portable vector types. Each lane follows IEEE arithmetic with no fused multiply-add, so it
+matches the scalar CUDA code bit for bit. A float beside a vector is broadcast.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 8
+
+
+class Vector(types.Type):
+    def __init__(self, element: Any, lanes: int) -> None:
+        self.element, self.lanes = element, lanes
+        super().__init__(name=f"{element}x{lanes}")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Vector) -> None:
+        super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.element).get_value_type(), kind.lanes))
+
+
+_FLOATS, _DOUBLES = Vector(types.float32, LANES), Vector(types.float64, LANES // 2)
+_INT = ir.IntType(32)
+
+
+def _shuffled(builder: Any, value: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(value, value, ir.Constant(ir.VectorType(_INT, len(lanes)), lanes))
+
+
+def _as_vector(context: Any, builder: Any, value: Any, given: Any, wanted: Vector) -> Any:
+    if isinstance(given, Vector):
+        return value
+    empty = ir.Constant(context.get_value_type(wanted), ir.Undefined)
+    first = builder.insert_element(empty, context.cast(builder, value, given, wanted.element), _INT(0))
+    return _shuffled(builder, first, [0] * wanted.lanes)
+
+
+def _lanewise(emit: Callable[..., Any], gives_mask: bool = False) -> Any:
+    @intrinsic
+    def operation(_: Any, left: Any, right: Any) -> Any:
+        kind = left if isinstance(left, Vector) else right
+
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            pairs = zip(values, signature.args, strict=True)
+            return emit(builder, *(_as_vector(context, builder, value, given, kind) for value, given in pairs))
+
+        return (Vector(types.boolean, kind.lanes) if gives_mask else kind)(left, right), generate
+
+    return operation
+
+
+def _overload(python_operator: Any, operation: Any) -> None:
+    @overload(python_operator, jit_options={"forceinline": True})
+    def resolve(left: Any, right: Any) -> Any:
+        def apply(left: Any, right: Any) -> Any:
+            return operation(left, right)
+
+        return apply if isinstance(left, Vector) or isinstance(right, Vector) else None
+
+
+_overload(operator.add, _lanewise(lambda builder, a, b: builder.fadd(a, b)))
+_overload(operator.sub, _lanewise(lambda builder, a, b: builder.fsub(a, b)))
+_overload(operator.mul, _lanewise(lambda builder, a, b: builder.fmul(a, b)))
+_overload(operator.truediv, _lanewise(lambda builder, a, b: builder.fdiv(a, b)))
+below = _lanewise(lambda builder, a, b: builder.fcmp_ordered("<", a, b), gives_mask=True)
+at_most = _lanewise(lambda builder, a, b: builder.fcmp_ordered("<=", a, b), gives_mask=True)
+lesser = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
+greater = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+
+
+def _llvm_function(name: str) -> Any:
+    @intrinsic
+    def operation(_: Any, vector: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            kind = values[0].type
+            full_name = f"llvm.{name}.v{vector.lanes}f{vector.element.bitwidth}"
+            return builder.call(
+                cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind]), full_name), values
+            )
+
+        return vector(vector), generate
+
+    return operation
+
+
+magnitude, root = _llvm_function("fabs"), _llvm_function("sqrt")
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any, lanes: int) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, values[0]).data
+    return builder.bitcast(builder.gep(data, [values[1]]), ir.VectorType(ir.FloatType(), lanes).as_pointer())
+
+
+@intrinsic
+def load(_: Any, array: Any, offset: Any) -> Any:
+    """Eight floats from a contiguous float32 array, at a flat offset."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, signature, values, LANES), align=4)
+
+    return _FLOATS(array, types.intp), generate
+
+
+@intrinsic
+def load_doubles(_: Any, array: Any, offset: Any) -> Any:
+    """Four floats, widened to float64."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        narrow = builder.load(_address(context, builder, signature, values, _DOUBLES.lanes), align=4)
+        return builder.fpext(narrow, context.get_value_type(_DOUBLES))
+
+    return _DOUBLES(array, types.intp), generate
+
+
+@intrinsic
+def splat(_: Any, value: Any) -> Any:
+    """Eight float32 copies of a number."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _as_vector(context, builder, values[0], value, _FLOATS)
+
+    return _FLOATS(value), generate
+
+
+@intrinsic
+def choose(_: Any, mask: Any, if_true: Any, if_false: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.select(values[0], values[1], _as_vector(context, builder, values[2], if_false, if_true))
+
+    return if_true(mask, if_true, if_false), generate
+
+
+@intrinsic
+def bits(_: Any, mask: Any) -> Any:
+    """A mask as an integer, with lane 0 in the lowest bit."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.zext(builder.bitcast(values[0], ir.IntType(mask.lanes)), ir.IntType(64))
+
+    return types.int64(mask), generate
+
+
+@intrinsic
+def lowest_bit(_: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.cttz(values[0], ir.IntType(1)(1))
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic
+def lane(_: Any, vector: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.extract_element(*values)
+
+    return vector.element(vector, types.intp), generate
+
+
+@intrinsic
+def least(_: Any, vector: Any) -> Any:
+    """The smallest lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        value, step = values[0], vector.lanes // 2
+        while step:
+            other = _shuffled(builder, value, [index ^ step for index in range(vector.lanes)])
+            value, step = builder.select(builder.fcmp_ordered("<", value, other), value, other), step // 2
+        return builder.extract_element(value, _INT(0))
+
+    return vector.element(vector), generate

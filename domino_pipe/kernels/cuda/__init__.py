@@ -1,0 +1,1 @@
+"""The CuPy back end: `.cu` kernels with one thread per output, and their launcher."""

@@ -1,0 +1,57 @@
+"""Pads rows with a mask, and undoes it. Tensors stay in torch, so that gradients flow through."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from domino_pipe.errors import DataError
+from domino_pipe.kernels.arrays import Home, is_cupy, is_tensor, to_host
+from domino_pipe.kernels.checks import checked_count
+from domino_pipe.kernels.cuda.gather import take_rows
+from domino_pipe.runtime.profiling import profile
+
+
+@profile
+def pad(array: Any, n: int, value: Any = 0) -> tuple[Any, Any]:
+    """(padded, mask): `array` followed by rows of `value`, up to `n` rows. Nothing is cut. None gives (None, None)."""
+    if array is None:
+        return None, None
+    real = len(array)
+    n = max(checked_count(n, "n"), real)
+    if is_tensor(array):
+        import torch
+
+        filler = array.new_full((n - real, *array.shape[1:]), value)
+        return torch.cat([array, filler]), torch.arange(n, device=array.device) < real
+    home = Home.of(array)
+    with home.selected():
+        rows = home.xp.arange(n, dtype=np.int64)
+        if home.gpu is not None:
+            return take_rows(array, rows[:real], n, value), rows < real
+        array = np.asarray(array)
+        return np.concatenate([array, np.full((n - real, *array.shape[1:]), value, array.dtype)]), rows < real
+
+
+@profile
+def unpad(padded: Any, mask: Any) -> Any:
+    """The rows of `padded` where `mask` is true. The mask may be of another kind, or on another device."""
+    if padded is None or mask is None:
+        return padded
+    padded, mask = (part if hasattr(part, "shape") else np.asarray(part) for part in (padded, mask))
+    if tuple(mask.shape) != tuple(padded.shape[: mask.ndim]):
+        raise DataError(
+            f"mask: its shape {tuple(mask.shape)} does not lead the array's {tuple(padded.shape)}. Pass the mask that "
+            "came with this array."
+        )
+    if is_tensor(padded):
+        import torch
+
+        if not is_tensor(mask):
+            mask = Home.of(mask)._replace(tensor=True).give(mask if is_cupy(mask) else to_host(mask).astype(bool))
+        return padded[mask.to(padded.device, torch.bool)]
+    home = Home.of(padded)
+    with home.selected():
+        rows = home.xp.flatnonzero(home.bring(mask))
+        table = padded.reshape(math.prod(mask.shape), *padded.shape[mask.ndim :])
+        return table[rows] if home.gpu is None else take_rows(table, rows)
