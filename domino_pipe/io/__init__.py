@@ -1,0 +1,1 @@
+"""Cases on disk: raw solver files, curated files and the case store."""

@@ -1,0 +1,1 @@
+"""Readers of solver output. Only these modules need VTK."""

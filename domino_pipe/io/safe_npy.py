@@ -1,0 +1,131 @@
+"""Reads `.npy` data without trusting it: headers are checked against the file's size, and pickles are never run."""
+
+import io
+import math
+import pickle
+import re
+from typing import IO, Any, ClassVar
+
+import numpy as np
+
+from domino_pipe.errors import DataError
+from domino_pipe.runtime.memory import require_memory
+
+
+class NpyRows:
+    """A C-ordered array in an open file, read by slices of rows."""
+
+    def __init__(self, file: IO[bytes], shape: tuple[int, ...], dtype: np.dtype) -> None:
+        self.shape, self.dtype, self._file, self._start = shape, dtype, file, file.tell()
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        start, stop, _ = rows.indices(self.shape[0])
+        row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
+        if self._file.tell() != self._start + start * row_bytes:
+            self._file.seek(self._start + start * row_bytes)
+        return np.frombuffer(self._file.read((stop - start) * row_bytes), self.dtype).reshape(
+            stop - start, *self.shape[1:]
+        )
+
+
+def read_npy(file: IO[bytes], size: int, origin: str) -> Any:
+    """The array in `size` bytes of `file`: lazy where it can be. A pickled object comes back as plain values."""
+    version = np.lib.format.read_magic(file)
+    read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+    shape, fortran, dtype = read_header(file)
+    left = size - file.tell()
+    if dtype.hasobject:
+        require_memory(2 * left, f"{origin}: the pickle", "Convert it to .npz or Zarr, which are read in pieces.")
+        return _resolved(_InertUnpickler(io.BytesIO(file.read()), origin).load(), origin)
+    if min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize > left:
+        raise DataError(
+            f"{origin}: its header claims shape {shape}, over the limit of the {left:,} bytes that follow: the file is "
+            "truncated or corrupt. Copy or curate it again."
+        )
+    if shape and not fortran:
+        return NpyRows(file, shape, dtype)
+    require_memory(2 * left, f"{origin}: a Fortran-ordered array", "Save it in C order, which is read in pieces.")
+    return np.frombuffer(file.read(), dtype, math.prod(shape)).reshape(shape, order="F")
+
+
+class _Record:
+    """Stands in for one of NumPy's constructors, and only notes what it was given."""
+
+    arguments: tuple[Any, ...] = ()
+    state: Any = None
+
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+
+class _Array(_Record): ...
+
+
+class _Scalar(_Record): ...
+
+
+class _Dtype(_Record): ...
+
+
+class _Buffer(_Record): ...
+
+
+# The pure-Python unpickler, whose memo cannot be made to allocate gigabytes.
+class _InertUnpickler(pickle._Unpickler):
+    _STAND_INS: ClassVar[dict[str, type]] = {
+        "_reconstruct": _Array,
+        "ndarray": _Record,
+        "pyvista_ndarray": _Record,
+        "scalar": _Scalar,
+        "dtype": _Dtype,
+        "_frombuffer": _Buffer,
+    }
+
+    def __init__(self, file: IO[bytes], origin: str) -> None:
+        super().__init__(file)
+        self._origin = origin
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module.split(".")[0] in ("numpy", "pyvista") and name in self._STAND_INS:
+            record = self._STAND_INS[name]
+            return lambda *arguments: record(*arguments)  # not the class itself, which a pickle could modify
+        raise _not_plain(self._origin, f"{module}.{name}")
+
+
+def _not_plain(origin: str, what: str) -> DataError:
+    return DataError(
+        f"{origin}: its pickle holds {what}, which is not a plain array or scalar, and was not run. If you trust the "
+        "file, load it yourself and save its arrays with numpy.savez."
+    )
+
+
+def _dtype(record: _Dtype, origin: str) -> np.dtype:
+    code, order = record.arguments[0], record.state[1]
+    if not re.fullmatch(r"[biufUSO]\d{1,4}", code) or order not in ("<", ">", "|", "="):
+        raise _not_plain(origin, f"an array of type {code}")
+    return np.dtype(object) if code[0] == "O" else np.dtype(order + code)
+
+
+def _resolved(value: Any, origin: str, depth: int = 0) -> Any:
+    if depth > 4:
+        raise _not_plain(origin, "deeply nested containers")
+    if isinstance(value, dict):
+        return {str(key): _resolved(item, origin, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_resolved(item, origin, depth + 1) for item in value]
+    if isinstance(value, _Scalar):
+        return np.frombuffer(value.arguments[1], _dtype(value.arguments[0], origin)).reshape(())
+    if isinstance(value, _Buffer):
+        data, dtype, shape, order = value.arguments
+        return np.frombuffer(data, _dtype(dtype, origin)).reshape(shape, order=order)
+    if isinstance(value, _Array):
+        _, shape, dtype, fortran, data = value.state
+        if _dtype(dtype, origin).hasobject:
+            return _resolved(data[0] if shape == () else data, origin, depth + 1)
+        return np.frombuffer(data, _dtype(dtype, origin)).reshape(shape, order="F" if fortran else "C")
+    if value is None or isinstance(value, str | bytes | int | float):
+        return value
+    raise _not_plain(origin, type(value).__name__)
