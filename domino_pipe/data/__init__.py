@@ -1,0 +1,1 @@
+"""From a case to a batch: the derived cache, statistics, the dataset and the loader."""

@@ -1,0 +1,75 @@
+"""The keys of a sample, their padding, and how samples become a batch."""
+
+from collections.abc import Sequence
+
+import torch
+
+from domino_pipe.errors import DataError
+
+Sample = dict[str, torch.Tensor | None]
+
+# Padding is harmless to a model that ignores the mask: areas have a logarithm, neighbours stand apart from their
+# cell, normals have unit length, and geometry lies beyond any ball query. A vector's value is for its last axis.
+GEOMETRY_PADDING = -100.0
+_UP = (0.0, 0.0, 1.0)
+POINT_KEYS: dict[str, dict[str, float | tuple[float, float, float]]] = {
+    "surface": {
+        "surface_mesh_centers": 0.0,
+        "surface_normals": _UP,
+        "surface_areas": 1.0,
+        "pos_surface_center_of_mass": 0.0,
+        "surface_mesh_neighbors": 1.0,
+        "surface_neighbors_normals": _UP,
+        "surface_neighbors_areas": 1.0,
+        "surface_fields": 0.0,
+        "surface_mask": False,
+    },
+    "volume": {
+        "volume_mesh_centers": 0.0,
+        "sdf_nodes": 1.0,
+        "pos_volume_closest": _UP,
+        "pos_volume_center_of_mass": 0.0,
+        "volume_fields": 0.0,
+        "volume_mask": False,
+    },
+    "geometry": {"geometry_coordinates": GEOMETRY_PADDING, "geometry_mask": False},
+}
+PADDING = {key: value for keys in POINT_KEYS.values() for key, value in keys.items()}
+
+
+def collate(samples: Sequence[Sample]) -> Sample:
+    """Adds the batch axis. A key is None if it is None in every sample; otherwise short or absent parts are padded."""
+    if not samples:
+        raise DataError("collate: there are no samples. Pass at least one.")
+    return {key: _stacked(key, [sample.get(key) for sample in samples]) for key in samples[0]}
+
+
+def _stacked(key: str, tensors: list[torch.Tensor | None]) -> torch.Tensor | None:
+    present = [tensor for tensor in tensors if tensor is not None]
+    if not present:
+        return None
+    if len(tensors) == 1:
+        return present[0][None]
+    shapes = {tensor.shape for tensor in present}
+    if len(present) == len(tensors) and len(shapes) == 1:
+        return torch.stack(present)
+    if key not in PADDING or len({shape[1:] for shape in shapes}) > 1:
+        raise DataError(
+            f"collate: '{key}' differs between samples in shape or presence. Batch samples of one config only."
+        )
+    padding, longest = PADDING[key], max(present, key=len)
+    result = longest.new_full((len(tensors), *longest.shape), 0 if isinstance(padding, tuple) else padding)
+    if isinstance(padding, tuple):
+        result[..., 2].fill_(padding[2])
+    for place, tensor in enumerate(tensors):
+        if tensor is not None:
+            result[place, : len(tensor)] = tensor
+    return result
+
+
+def as_filler(sample: Sample) -> Sample:
+    """The sample with every mask false, for a rank that has no case in a step but must still take part in it."""
+    masks = {
+        key: torch.zeros_like(value) for key, value in sample.items() if key.endswith("_mask") and value is not None
+    }
+    return sample | masks

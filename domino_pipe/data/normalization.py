@@ -1,0 +1,164 @@
+"""The boxes and statistics of a training set, and the scaling that follows from them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from domino_pipe.config.coercion import plain
+from domino_pipe.config.schema import Box, DataConfig
+from domino_pipe.errors import ConfigError, DataError, suggest
+from domino_pipe.io.case import Case
+from domino_pipe.io.moments import merged
+from domino_pipe.kernels.arrays import Home, is_tensor
+
+_BOX_OF_KEY = {
+    "surface_mesh_centers": "surface",
+    "surface_mesh_neighbors": "surface",
+    "surf_grid": "surface",
+    "volume_mesh_centers": "volume",
+    "grid": "volume",
+}
+
+
+@dataclass(frozen=True)
+class Normalization:
+    """Every member is plain data, so that a checkpoint can hold it."""
+
+    surface_box: Box
+    volume_box: Box
+    scaling: str
+    statistics: dict[str, dict[str, list[float]]]  # by fields key: mean, std, min and max of each column
+    columns: dict[str, list[str]]
+    references: dict[str, list[float]]  # of the conditions, in their order
+    ranges: dict[str, list[float]]  # lowest and highest of each measure of shape and flow among the cases
+
+    @classmethod
+    def of_cases(cls, cases: Sequence[Case], config: DataConfig) -> "Normalization":
+        statistics, columns = {}, {}
+        for key in ("surface_fields", "volume_fields"):
+            holders = [case for case in cases if key in case.info.columns and key.partition("_")[0] in config.parts]
+            if holders:
+                columns[key] = holders[0].info.columns[key]
+                for case in holders:
+                    _check_columns(case, key, columns[key])
+                total = merged(case.info.moments[key] for case in holders)
+                deviation = np.sqrt(np.divide(total["m2"], total["count"])).tolist()
+                statistics[key] = {"mean": total["mean"], "std": deviation, "min": total["min"], "max": total["max"]}
+        bounds = np.array([case.info.geometry["bounds"] for case in cases])
+        surface_box, volume_box = _boxes_around(bounds[:, 0].min(0), bounds[:, 1].max(0))
+        found = [measures(case) for case in cases]
+        ranges = {name: [pick(own[name] for own in found if name in own) for pick in (min, max)] for name in found[0]}
+        boxes = config.surface_box or surface_box, config.volume_box or volume_box
+        normalization = cls(*boxes, config.scaling, statistics, columns, cases[0].info.references, ranges)
+        for case in cases:
+            normalization.check(case, config.parts)
+        return normalization
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> "Normalization":
+        boxes = {name: tuple(map(tuple, values[name])) for name in ("surface_box", "volume_box")}
+        return cls(**(values | boxes))
+
+    def to_dict(self) -> dict[str, Any]:
+        return plain(self)
+
+    def agreeing_with(self, config: DataConfig) -> "Normalization":
+        for name in ("surface_box", "volume_box", "scaling"):
+            if getattr(config, name) not in (None, getattr(self, name)):
+                raise ConfigError(
+                    f"{name}: the config has {getattr(config, name)}, but the normalization was made with "
+                    f"{getattr(self, name)}. Use the training set's config, or pass no normalization."
+                )
+        return self
+
+    def check(self, case: Case, parts: Sequence[str]) -> None:
+        """Refuses a case whose conditions or columns mean something else than the training set's."""
+        ours, theirs = (
+            [(name, len(values)) for name, values in given.items()] for given in (self.references, case.info.conditions)
+        )
+        if ours != theirs:
+            raise DataError(
+                f"{case.origin}: its conditions (global_params_values) are {dict(theirs)}, but the other cases have "
+                f"{dict(ours)}, by name and length. Prepare all cases with the same raw.conditions."
+            )
+        for key in (f"{part}_fields" for part in parts):
+            if key in case.info.columns:
+                _check_columns(case, key, self.columns.get(key))
+
+    def terms(self, key: str) -> tuple[np.ndarray, np.ndarray]:
+        """float32 (shift, scale), such that a batch holds (value - shift) * scale."""
+        if key in _BOX_OF_KEY:
+            low, high = np.array(getattr(self, f"{_BOX_OF_KEY[key]}_box"))
+            shift, spread = (low + high) / 2, (high - low) / 2
+        elif key in self.statistics:
+            mean, std, low, high = (np.array(self.statistics[key][name]) for name in ("mean", "std", "min", "max"))
+            shift, spread = {
+                "mean_std": (mean, std),
+                "min_max": ((low + high) / 2, (high - low) / 2),
+                "none": (0 * mean, 0 * std),
+            }[self.scaling]
+            spread = np.where((high > low) & (spread > 1e-30), spread, 1.0)  # a constant column is only shifted
+        else:
+            raise ConfigError(f"'{key}' has no scaling. {suggest(key, [*self.statistics, *_BOX_OF_KEY])}")
+        return shift.astype(np.float32), (1 / spread).astype(np.float32)
+
+    def scale(self, key: str, values: Any) -> Any:
+        """From the store's values to a batch's. Takes an array, a tensor or None."""
+        if values is None:
+            return None
+        shift, scale = _beside(values, self.terms(key))
+        return (values - shift) * scale
+
+    def unscale(self, key: str, values: Any) -> Any:
+        """From a batch's or a model's values back to the store's: nondimensional fields, physical coordinates."""
+        if values is None:
+            return None
+        shift, scale = _beside(values, self.terms(key))
+        return values / scale + shift
+
+
+def _beside(values: Any, terms: tuple[np.ndarray, ...]) -> list[Any]:
+    if is_tensor(values):
+        import torch
+
+        return [torch.from_numpy(term).to(values.device) for term in terms]
+    with (home := Home.of(values)).selected():
+        return [home.bring(term) for term in terms]
+
+
+def _check_columns(case: Case, key: str, expected: list[str] | None) -> None:
+    if case.info.columns[key] != expected:
+        raise DataError(
+            f"{case.origin}: '{key}' has the columns {case.info.columns[key]}, but the training cases have "
+            f"{expected or 'none'}. Prepare all cases with the same fields, or leave that part out with data.mode."
+        )
+
+
+def measures(case: Case) -> dict[str, float]:
+    """Numbers that describe a case's shape and flow, whatever its mesh."""
+    geometry = case.info.geometry
+    low, high = np.array(geometry["bounds"])
+    size = np.maximum(high - low, 1e-30)
+    found = {"wetted area": geometry["area"], "share of its box that it fills": geometry["volume"] / size.prod()}
+    for axis, name in enumerate("xyz"):
+        found[f"size in {name}"] = size[axis]
+        found[f"position in {name}"] = (low[axis] + high[axis]) / 2
+        found[f"area seen along {name}"] = geometry["projected_areas"][axis]
+    for name, values in case.info.conditions.items():
+        found |= {name if len(values) == 1 else f"{name}[{place}]": value for place, value in enumerate(values)}
+    return {name: float(value) for name, value in found.items()}
+
+
+def _boxes_around(low: np.ndarray, high: np.ndarray) -> tuple[Box, Box]:
+    """The surface box leaves a tenth of the bodies' size around them; the volume box reaches farthest downstream, in +x."""
+    size = np.maximum(high - low, 0.05 * (high - low).max())
+    step = 10.0 ** math.floor(math.log10(size.max() / 20))
+
+    def rounded(before: Any, after: Any) -> Box:
+        corners = np.floor((low - before * size) / step), np.ceil((high + after * size) / step)
+        return tuple(tuple(float(f"{count * step:.12g}") + 0.0 for count in corner) for corner in corners)  # type: ignore[return-value]
+
+    return rounded(0.1, 0.1), rounded(np.array([0.5, 0.75, 0.75]), np.array([1.0, 0.75, 0.75]))

@@ -1,0 +1,62 @@
+"""Builds a sample's tensors on the host. `gpu_placement` does the same on a GPU."""
+
+import contextlib
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+import torch
+
+from domino_pipe.data.buffers import empty_floats
+from domino_pipe.data.view import CaseView, Table
+from domino_pipe.kernels.columns import ColumnPlan
+from domino_pipe.kernels.cpu.distance import query_mesh
+from domino_pipe.kernels.cpu.gather import gather_columns
+from domino_pipe.kernels.cpu.mesh_tree import MeshTree
+from domino_pipe.kernels.cpu.neighbors import PointTree, query_points
+from domino_pipe.runtime.devices import device_guard
+from domino_pipe.runtime.profiling import profile
+
+Filler = Callable[[np.ndarray], object]
+
+
+class HostPlacement:
+    """With a GPU as `device`, finished tensors are pinned and sent there."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+
+    def selected(self) -> AbstractContextManager[Any]:
+        return contextlib.nullcontext() if self.device.type == "cpu" else device_guard(self.device)
+
+    def keeps(self, view: CaseView) -> bool:
+        """Whether this case's arrays stay on the device between samples."""
+        return False
+
+    def kept_table(self, table: Table) -> tuple[Any, np.ndarray | None]:
+        """A kept case's whole table on the device, and its weights on the host."""
+        raise NotImplementedError("the host keeps no case")
+
+    def filled(self, shape: tuple[int, ...], fill: Filler, keep_as: Hashable | None = None) -> torch.Tensor:
+        """A float32 tensor of the caller's own, whose values `fill` writes. They may be kept under `keep_as`."""
+        array = empty_floats(shape)
+        fill(array)
+        return self._tensor(array)
+
+    @profile
+    def gathered(self, plan: ColumnPlan, table: Any, picks: np.ndarray, rows: int) -> torch.Tensor:
+        """The plan's flat buffer, for the table's rows `picks`, padded to `rows`."""
+        flat = empty_floats((rows * len(plan.layout),))
+        gather_columns(table, picks, rows, plan.layout, plan.affine, flat)
+        return self._tensor(flat)
+
+    def query_mesh(self, tree: MeshTree, points: np.ndarray) -> np.ndarray:
+        return query_mesh(tree, points)
+
+    def query_points(self, tree: PointTree, queries: np.ndarray, k: int) -> np.ndarray:
+        return query_points(tree, queries, k)[0]
+
+    def _tensor(self, array: np.ndarray) -> torch.Tensor:
+        tensor = torch.from_numpy(array)
+        return tensor if self.device.type == "cpu" else tensor.pin_memory().to(self.device, non_blocking=True)
