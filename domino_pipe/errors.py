@@ -1,4 +1,4 @@
-"""The two errors that bad input raises. A message names the file or key, the cause and the remedy."""
+"""Errors and warnings. A message names the file or key, the cause and the remedy."""
 
 import difflib
 import logging
@@ -14,6 +14,18 @@ class DataError(ValueError):
 
 class ConfigError(ValueError):
     """A setting is misspelt, out of range, or impossible on this machine."""
+
+
+class RankFailure(RuntimeError):
+    """Another rank has died."""
+
+
+class Stopped(Exception):
+    """A signal ended a run, after its checkpoint was saved."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.exit_code = 128 + signal_number
 
 
 def warn(message: str) -> None:

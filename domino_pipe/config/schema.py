@@ -178,9 +178,10 @@ class SplitConfig(Section):
 class ModelConfig(Section):
     """The built-in network's sizes, or a `factory` ("module:name") that makes the user's own."""
 
-    width: Count = 128
-    depth: Count = 4
-    grid_channels: Count = 8
+    width: Count = 64
+    depth: Count = 3
+    stencil_radii: tuple[Positive, ...] = (0.08, 0.25)
+    shape_lattice: tuple[Nodes, Nodes, Nodes] = (9, 3, 3)
     shape_features: Count = 16
     factory: str | None = None
     options: dict[str, Any] = field(default_factory=dict)
@@ -194,8 +195,9 @@ class TrainConfig(Section):
     micro_batch_size: Count = 4
     steps: Count | None = None
     minutes: Positive = 10.0
-    learning_rate: Positive = 3e-3
+    learning_rate: Positive = 6e-3
     weight_decay: NonNegative = 0.05
+    shape_noise: NonNegative = 0.2
     mirror: Axis | None = None
     precision: Literal["fp32", "bf16", "fp16"] = "fp32"
     compile: bool = False

@@ -73,3 +73,14 @@ def as_filler(sample: Sample) -> Sample:
         key: torch.zeros_like(value) for key, value in sample.items() if key.endswith("_mask") and value is not None
     }
     return sample | masks
+
+
+def one_padding_row(part: str, neighbors: int, device: torch.device) -> Sample:
+    """A part's input keys for a single masked row."""
+    shapes = {"surface_areas": (), "sdf_nodes": (1,), "surface_neighbors_areas": (neighbors - 1,), f"{part}_mask": ()}
+    shapes |= dict.fromkeys(("surface_mesh_neighbors", "surface_neighbors_normals"), (neighbors - 1, 3))  # type: ignore[arg-type]
+    return {
+        key: torch.tensor(value, device=device).expand(1, *shapes.get(key, (3,))).clone()
+        for key, value in POINT_KEYS[part].items()
+        if not key.endswith("_fields")
+    }

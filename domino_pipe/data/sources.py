@@ -28,6 +28,14 @@ def is_single_case(store: Path) -> bool:
     return _is_case(store) and (store.is_file() or (store / "stl_coordinates").is_dir())
 
 
+def holds_cases(path: Path) -> bool:
+    """Whether this is a store, as against raw data, which may keep a few bare arrays in `.npy` files."""
+    if is_single_case(path) or not path.is_dir():
+        return is_single_case(path)
+    suffixes = {entry.suffix.lower() for entry in path.iterdir() if not entry.name.startswith(".")}
+    return bool(suffixes & set(SUFFIXES)) and not suffixes & {".vtp", ".vtu"}
+
+
 def find_cases(store: Path, wanted: Iterable[str] | None = None) -> dict[str, Path]:
     """By name, in natural order. `store` is a folder of cases, or one case."""
     if not store.exists():

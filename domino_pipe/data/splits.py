@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
-from domino_pipe.config.schema import SplitConfig, as_tuple
+from domino_pipe.config.schema import Config, SplitConfig, as_tuple
+from domino_pipe.data.sources import cache_for, find_cases, open_case
 from domino_pipe.errors import ConfigError, listing, log, suggest
 from domino_pipe.kernels.sampling import random_key
 
@@ -22,6 +24,15 @@ def _expanded(names: Any) -> list[str]:
         else:
             expanded.append(name)
     return list(dict.fromkeys(expanded))
+
+
+def split_store(store: Path, config: Config) -> Split:
+    paths, cache = find_cases(store), cache_for(store, config.data)
+
+    def geometry_of(name: str) -> str:
+        return open_case(paths[name], cache, config.data).info.geometry["digest"]
+
+    return resolve_split(list(paths), config.split, config.data.seed, geometry_of)
 
 
 def resolve_split(names: Sequence[str], config: SplitConfig, seed: int, geometry_of: Callable[[str], str]) -> Split:

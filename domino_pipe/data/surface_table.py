@@ -82,11 +82,17 @@ class SurfaceTable:
         """Where these rows stand in the case's arrays."""
         return self._entry.whole("order")[slice(*span)].astype(np.int64)
 
+    def true_fields(self, span: Span) -> np.ndarray:
+        """Unscaled, and so free of the scaling's rounding."""
+        return self._entry.whole("cells")[slice(*span), _CELL:].copy()
+
     @profile
     def _arrange(self, writer: EntryWriter) -> dict[str, Any]:
         arrays = self._case.arrays
         centers, areas = arrays["surface_mesh_centers"][:], arrays["surface_areas"][:]
         kept = rows_inside(frozen(centers), np.array(self._box, np.float32))
+        if not len(kept) and not self._case.fingerprint:  # a shape to predict on is warned of, not refused
+            kept = np.arange(len(areas))
         kept = kept[areas[kept] > 0]
         if not len(kept):
             raise nothing_inside(self._case, "surface", self._box)

@@ -96,6 +96,11 @@ class VolumeTable:
         regions, _, places = self._locate([span])
         return regions[0][0] + places[0]
 
+    def true_fields(self, span: Span) -> np.ndarray:
+        """Unscaled, and so free of the scaling's rounding."""
+        rows = self.store_rows(span)
+        return self._fields[rows[0] : rows[-1] + 1][rows - rows[0]]  # type: ignore[index]
+
     def _wall_offsets(self, spans: list[Span]) -> np.ndarray:
         _, centers, places = self._locate(spans)
         return self._wall.offsets(

@@ -25,6 +25,8 @@ class CaseInfo:
     # reference area, length, centre and directions; empty for curated files
     force_reference: dict[str, Any] = field(default_factory=dict)
     solver_coefficients: dict[str, float] = field(default_factory=dict)
+    # (3, 3) over rho U^2, from the true fields: pressure force, friction force, moment about the origin
+    loads: list[list[float]] = field(default_factory=list)
     geometry_parts: list[str] = field(default_factory=list)
     surface_parts: list[str] = field(default_factory=list)
     # the stored normals times this point out of the body; 0 if each row has its sign in `surface_normal_signs`

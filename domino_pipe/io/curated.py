@@ -12,6 +12,7 @@ from domino_pipe.errors import DataError, listing
 from domino_pipe.io.case import PARTS, SURFACE_COLUMNS, VOLUME_COLUMNS, Case, CaseInfo
 from domino_pipe.io.checks import check_cell_count, check_same_place, invalid_rows, invalid_rows_error, valid_rows
 from domino_pipe.io.curated_files import open_container, reading
+from domino_pipe.io.forces import record_loads
 from domino_pipe.io.geometry import Triangles, longest_side, repaired_geometry
 from domino_pipe.io.shuffling import ArraySink, write_shuffled
 from domino_pipe.io.units import check_conditions, source_units
@@ -91,6 +92,8 @@ def import_curated(path: Path, sink: ArraySink, declared: CuratedConfig | None, 
                 require_memory(64 * case.rows(part), f"{origin}: its surface", "Use a machine with more memory.")
                 arrays = {name: array[:] for name, array in arrays.items()}
                 arrays |= _normal_signs(arrays, case)
+                case.arrays |= arrays
+                record_loads(case)
             write_shuffled(sink, part, arrays, info)
             extent = info.moments[f"{part}_mesh_centers"]
             check_same_place(case, part, np.array(extent["min"]), np.array(extent["max"]), whole=False)

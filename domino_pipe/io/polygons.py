@@ -74,6 +74,29 @@ def outward_winding(mesh: Polygons, centers: np.ndarray, vectors: np.ndarray) ->
     return Winding(flips ^ turn[part], count, len(open_edges), shared_edges)
 
 
+def oriented_surface(polygons: Polygons, normals: str = "auto") -> dict[str, np.ndarray]:
+    """The arrays of a surface part but for its fields: welded, and wound outward."""
+    points, numbers = weld(polygons.points)
+    mesh = Polygons(points, polygons.offsets, numbers[polygons.corners])
+    centers, vectors = mesh.measure()
+    flips = (
+        outward_winding(mesh, centers, vectors).flips
+        if normals == "auto"
+        else np.full(len(centers), normals == "inward")
+    )
+    areas = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+    vectors *= (np.where(flips, -1, 1) / np.maximum(areas, 1e-300))[:, None]
+    vectors[areas == 0] = 0, 0, 1
+    return {
+        "surface_mesh_centers": centers.astype(np.float32),
+        "surface_normals": vectors.astype(np.float32),
+        "surface_areas": areas.astype(np.float32),
+        "surface_polygon_points": points,
+        "surface_polygon_offsets": mesh.offsets,
+        "surface_polygon_corners": mesh.reversed_where(flips).corners,
+    }
+
+
 def weld(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct rows of float32 points (P, 3) in order of appearance, and each point's row (P,) among them."""
     numbers, firsts = number_rows((points + np.float32(0)).view(np.int32))  # adding zero turns -0.0 into 0.0

@@ -188,6 +188,7 @@ def is_sealed(case: Case) -> bool:
 
 def verify(case: Case) -> None:
     """Reads every byte, and compares it with what `prepare` wrote."""
+    is_sealed(case)  # refuses a missing or short shard
     manifest = json.loads(Path(case.origin, "zarr.json").read_text())["attributes"]["arrays"]
     for name, array in case.arrays.items():
         found, stride = xxhash.xxh3_128(), array.chunk_bytes + CRC_BYTES

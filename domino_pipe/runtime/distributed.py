@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from domino_pipe.errors import ConfigError, DataError
+from domino_pipe.errors import ConfigError, DataError, RankFailure
 from domino_pipe.runtime.launchers import detect_launch, rendezvous_address
 
 if TYPE_CHECKING:
@@ -20,10 +20,6 @@ if TYPE_CHECKING:
 # Ranks meet on gloo before every NCCL call. A slow rank may take this long; a dead one closes its socket at once.
 _PATIENCE = timedelta(days=7)
 _START_PATIENCE = timedelta(minutes=30)
-
-
-class RankFailure(RuntimeError):
-    """Another rank failed or vanished."""
 
 
 class DistributedManager:

@@ -1,11 +1,11 @@
 """A raw case's flow conditions and force references, from the config and from tables."""
 
 from pathlib import Path
-from typing import Any
 
-from domino_pipe.config.schema import Config, ForcesConfig, as_tuple
+from domino_pipe.config.schema import Config, as_tuple
 from domino_pipe.errors import ConfigError, DataError, listing, suggest
 from domino_pipe.io.case import CaseInfo
+from domino_pipe.io.forces import force_reference
 from domino_pipe.io.raw.layout import RawCase
 from domino_pipe.io.raw.tables import load_table
 from domino_pipe.io.units import check_conditions, source_units
@@ -44,13 +44,6 @@ def _look_up(case: RawCase, tables: list[Path], column: str, config: Config, key
         )
     headers = [name for path in tables for name in load_table(path).header]
     raise DataError(f"{listing(tables)}: there is no column '{column}' for {key}. {suggest(column, headers)}")
-
-
-def force_reference(forces: ForcesConfig) -> dict[str, Any]:
-    """What a case records of the `forces` section. A table's column is still its name here."""
-    return {
-        name: getattr(forces, name) for name in ("area", "length", "moment_center", "drag_direction", "lift_direction")
-    }
 
 
 def read_case_info(case: RawCase, config: Config) -> CaseInfo:

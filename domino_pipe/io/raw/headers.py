@@ -48,3 +48,19 @@ def estimate_cells(files: list[Path]) -> int:
     count = max(map(int, counts)) if counts else sum(path.stat().st_size for path in files) // 60
     check_cell_count(count, str(first))
     return count
+
+
+def array_widths(path: Path) -> dict[str, int]:
+    """The fields of an XML file too large to read, with their components, found by a scan for their tags."""
+    widths: dict[str, int] = {}
+    with path.open("rb") as file:
+        carried = b""
+        while block := file.read(1 << 24):
+            text, carried = carried + block, block[-512:]
+            for tag in re.findall(rb"<DataArray[^>]{0,400}Float[^>]{0,400}>", text):
+                name, width = (re.search(rb"%s=[\"']([^\"']+)" % key, tag) for key in (b"Name", b"NumberOfComponents"))
+                if name and name[1] not in (b"Points", b"TimeValue"):
+                    widths[name[1].decode(errors="replace")] = int(width[1]) if width else 1
+            if b"<AppendedData" in text:
+                break
+    return widths

@@ -12,7 +12,7 @@ from domino_pipe.errors import DataError, listing
 from domino_pipe.io.case import natural_key
 
 ROLES = ("geometry", "surface", "shear_file", "volume")
-_NOT_CASES = {"slices", "images", "splits", "__MACOSX", "__pycache__"}
+NOT_CASES = {"slices", "images", "splits", "__MACOSX", "__pycache__"}
 _PIECE = re.compile(r"(.*)\.([0-9]+)\.part", re.IGNORECASE)
 
 
@@ -29,7 +29,7 @@ class RawCase:
         """The role's one file, or its byte pieces in order; empty if the case has none."""
         found = self.matches.get(role, [])
         wholes = [path for path in found if not _PIECE.fullmatch(path.name)]
-        names = {_joined_name(path.name) for path in found}
+        names = {joined_name(path.name) for path in found}
         if len(names) > 1 or len(wholes) > 1:
             raise DataError(
                 f"{self.folder}: raw.{role} is ambiguous for '{self.name}': it matches {listing(path.name for path in found)}. "
@@ -47,13 +47,13 @@ class RawCase:
         return sorted({path for paths in self.matches.values() for path in paths if path.is_file()})
 
 
-def _joined_name(name: str) -> str:
+def joined_name(name: str) -> str:
     piece = _PIECE.fullmatch(name)
     return piece[1] if piece else name
 
 
 def joined_suffix(path: Path) -> str:
-    return Path(_joined_name(path.name)).suffix.lower()
+    return Path(joined_name(path.name)).suffix.lower()
 
 
 def is_openfoam_case(folder: Path) -> bool:
@@ -79,7 +79,7 @@ def matching(folder: Path, patterns: Any, name: str = "*") -> list[Path]:
                 for parent in found
                 if parent.is_dir()
                 for entry in os.listdir(parent)  # noqa: PTH208
-                if not entry.startswith(".") and fnmatch.fnmatchcase(_joined_name(entry).lower(), step.lower())
+                if not entry.startswith(".") and fnmatch.fnmatchcase(joined_name(entry).lower(), step.lower())
             ]
         if found:
             return sorted(found, key=lambda path: natural_key(str(path)))
@@ -129,7 +129,7 @@ def _cases_by_folder(root: Path, config: Config) -> list[RawCase]:
         )
 
     folders = [] if is_openfoam_case(root) else matching(root, config.raw.folders)
-    cases = [case_in(folder) for folder in folders if folder.is_dir() and folder.name not in _NOT_CASES]
+    cases = [case_in(folder) for folder in folders if folder.is_dir() and folder.name not in NOT_CASES]
     return [case for case in (cases if any(cases) else [case_in(root)]) if case is not None]
 
 
@@ -148,7 +148,7 @@ def _cases_by_file_name(root: Path, config: Config) -> list[RawCase]:
                     f"raw.{role}: with raw.folders null, '{pattern}' must end in a name like {{case}}.vtk. Correct it."
                 )
             for path in matching(root, pattern):
-                name = _joined_name(path.name)[len(before) : -len(after)].removeprefix(config.raw.name_prefix)
+                name = joined_name(path.name)[len(before) : -len(after)].removeprefix(config.raw.name_prefix)
                 case = cases.setdefault(name, RawCase(name, root, dict(tables), tables["tables"] + tables["forces"]))
                 case.matches.setdefault(role, []).append(path)
     # A geometry alone is no case here: such trees often hold more shapes than solutions.

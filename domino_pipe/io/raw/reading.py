@@ -10,8 +10,9 @@ from domino_pipe.config.schema import Config, RawConfig
 from domino_pipe.errors import DataError
 from domino_pipe.io.case import Case
 from domino_pipe.io.checks import check_same_place, valid_rows
+from domino_pipe.io.forces import record_loads
 from domino_pipe.io.geometry import longest_side, repaired_geometry
-from domino_pipe.io.polygons import Polygons, outward_winding, weld
+from domino_pipe.io.polygons import oriented_surface
 from domino_pipe.io.raw import halves, parts
 from domino_pipe.io.raw.conditions import read_case_info
 from domino_pipe.io.raw.layout import RawCase, joined_suffix
@@ -105,33 +106,11 @@ def _read_pieces(pieces: list[Path], arrays: list[str], scratch: Path) -> MeshFi
         remove(joined)
 
 
-def oriented_surface(polygons: Polygons, normals: str = "auto") -> dict[str, np.ndarray]:
-    """The arrays of a surface part but for its fields: welded, and wound outward."""
-    points, numbers = weld(polygons.points)
-    mesh = Polygons(points, polygons.offsets, numbers[polygons.corners])
-    centers, vectors = mesh.measure()
-    flips = (
-        outward_winding(mesh, centers, vectors).flips
-        if normals == "auto"
-        else np.full(len(centers), normals == "inward")
-    )
-    areas = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
-    vectors *= (np.where(flips, -1, 1) / np.maximum(areas, 1e-300))[:, None]
-    vectors[areas == 0] = 0, 0, 1
-    return {
-        "surface_mesh_centers": centers.astype(np.float32),
-        "surface_normals": vectors.astype(np.float32),
-        "surface_areas": areas.astype(np.float32),
-        "surface_polygon_points": points,
-        "surface_polygon_offsets": mesh.offsets,
-        "surface_polygon_corners": mesh.reversed_where(flips).corners,
-    }
-
-
 def _add_surface(case: Case, surface: parts.Surface, raw: RawConfig, origin: str) -> None:
     arrays = oriented_surface(surface.polygons, raw.normals)
     case.arrays |= {name: arrays.pop(name) for name in list(arrays) if "polygon" in name}
     _add_rows(case, "surface", arrays | {"surface_part_ids": surface.part_ids}, surface, None, raw, origin)
+    record_loads(case)
     case.info.surface_parts = list(surface.part_names)
     if len(surface.part_names) == 1 and len(case.info.geometry_parts) > 1:
         faces = closest_faces(build_mesh_tree(*case.triangles()), case.arrays["surface_mesh_centers"])

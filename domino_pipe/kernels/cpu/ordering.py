@@ -75,11 +75,11 @@ def _longest_axis(items: Any, low: int, high: int) -> int:
 
 
 @helper
-def _partition(items: Any, words: Any, low: int, high: int, axis: int, pivot: Any) -> int:
-    """Moves items below `pivot` to the front, with no branch to mispredict."""
+def _partition(items: Any, words: Any, low: int, high: int, axis: int, pivot: Any, or_equal: bool) -> int:
+    """Moves items below `pivot`, or equal to it too, to the front, with no branch to mispredict."""
     front, column = np.uint64(low), np.uint64(axis)
     for i in range(np.uint64(low), np.uint64(high)):
-        smaller = items[i, column] < pivot
+        smaller = items[i, column] <= pivot if or_equal else items[i, column] < pivot
         first, second = words[i, 0], words[i, 1]
         words[i, 0], words[i, 1] = words[front, 0], words[front, 1]
         words[front, 0], words[front, 1] = first, second
@@ -95,9 +95,9 @@ def _select(items: Any, words: Any, low: int, high: int, middle: int, axis: int)
         a, b = items[low + ((state * (high - low)) >> 31), axis], items[middle, axis]
         c = items[high - 1 - ((state * (high - low)) >> 32), axis]
         pivot = max(min(a, b), min(max(a, b), c))
-        cut = _partition(items, words, low, high, axis, pivot)
+        cut = _partition(items, words, low, high, axis, pivot, False)
         if cut == low:  # the pivot is the minimum, so gather its equals instead
-            low = _partition(items, words, low, high, axis, np.nextafter(pivot, np.float32(np.inf)))
+            low = _partition(items, words, low, high, axis, pivot, True)
         elif cut <= middle:
             low = cut
         else:

@@ -1,0 +1,26 @@
+# AhmedML (neashton/ahmedml).
+# Written from descriptions of the dataset: it has not met the real files. Run `inspect` first.
+raw:
+  geometry: "ahmed_{n}.stl"
+  surface: "boundary_{n}.vtp"
+  volume: "volume_{n}.vtu"
+  pressure: pMean
+  wall_shear: wallShearStressMean
+  velocity: UMean
+  turbulent_viscosity: null  # unconfirmed: the files may hold nutMean
+  pressure_units: kinematic
+  shear_on: fluid  # unconfirmed: OpenFOAM's sign is assumed
+  conditions:
+    inlet_velocity: 1.0
+    air_density: 1.0
+
+forces:
+  area: 0.112
+  table: "force_mom_{n}.csv"  # force_mom_varref_{n}.csv is on each body's own area
+
+data:
+  geometry_points: 1024
+  surface_neighbors: 1
+  curated: {pressure_units: kinematic, inlet_velocity: 1.0, air_density: 1.0}
+
+train: {batch_size: 4, minutes: 120}

@@ -1,0 +1,35 @@
+# DrivAerML (neashton/drivaerml), with the model sized for GPUs.
+# Written from descriptions of the dataset: it has not met the real files. Run `inspect` first.
+raw:
+  geometry: "drivaer_{n}.stl"
+  surface: "boundary_{n}.vtp"
+  volume: "volume_{n}.vtu"  # also finds its .00.part, .01.part...
+  pressure: pMeanTrim
+  wall_shear: wallShearStressMeanTrim
+  velocity: UMeanTrim
+  turbulent_viscosity: nutMeanTrim
+  pressure_units: kinematic
+  shear_on: fluid
+  conditions:
+    inlet_velocity: 38.889
+    air_density: 1.0
+
+forces:
+  area: 2.17
+  length: 2.78618
+  moment_center: [1.40009, 0.0, -0.3176]
+  table: "force_mom_constref_{n}.csv"  # force_mom_{n}.csv is on each car's own area
+
+data:
+  grid: [128, 64, 64]
+  surface_points: 16384
+  volume_points: 16384
+  geometry_points: 1024  # the built-in model reads the geometry from the grids
+  surface_neighbors: 1
+  surface_box: [[-1.5, -1.4, -0.32], [5.0, 1.4, 1.4]]
+  volume_box: [[-3.5, -2.25, -0.32], [8.5, 2.25, 3.0]]
+  curated: {pressure_units: kinematic, inlet_velocity: 38.889, air_density: 1.0}
+
+# Sized for a GPU, but not tuned on one.
+model: {width: 512, depth: 8, shape_features: 128, shape_lattice: [33, 13, 11], stencil_radii: [0.03, 0.06, 0.12, 0.25]}
+train: {batch_size: 8, micro_batch_size: 2, minutes: 480, learning_rate: 0.001, precision: bf16}

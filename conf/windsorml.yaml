@@ -1,0 +1,27 @@
+# WindsorML (neashton/windsorml). +y is up, the flow is yawed by -2.5 degrees, and surface fields lie on points.
+# Written from descriptions of the dataset: it has not met the real files. Run `inspect` first.
+raw:
+  geometry: "windsor_{n}.stl"
+  surface: "boundary_{n}.vtu"
+  volume: "volume_{n}.vtu"
+  pressure: cpavg
+  wall_shear: [cfxavg, cfyavg, cfzavg]
+  pressure_units: coefficient
+  shear_on: wall
+  velocity: [velocityxavg, velocityyavg, velocityzavg]
+  volume_pressure: pressureavg
+  volume_pressure_units: pascal  # unconfirmed, and so is its gauge (reference_pressure)
+  conditions:
+    inlet_velocity: 40.0  # unconfirmed: sources give 30 or 40. It scales the volume fields, not Cd.
+    air_density: 1.225  # unconfirmed
+
+forces:
+  area: 0.112
+  lift_direction: [0.0, 1.0, 0.0]
+  table: "force_mom_{n}.csv"  # others' integrals miss its drag by up to 2.9%
+
+data:
+  geometry_points: 1024
+  surface_neighbors: 1
+
+train: {batch_size: 4, minutes: 120}

@@ -1,0 +1,23 @@
+"""`demo`: the whole way from raw files to a report, on the cases that ship with the package."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from domino_pipe.config.loading import load_config
+from domino_pipe.io.prepare import prepare
+from domino_pipe.results.evaluation import Options, evaluate
+from domino_pipe.results.prediction_files import FilePredictor
+from domino_pipe.training.loop import train
+
+RAW = Path(__file__).with_name("demo_data")
+
+
+def run_demo(out: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
+    """Returns the metrics."""
+    prepare(RAW, out / "cases", load_config("demo", overrides))
+    train(out / "cases", out / "run", "demo", overrides)
+    metrics = evaluate(out / "run", out / "cases", out / "evaluation", Options("val"))
+    shape = next((RAW / next(iter(metrics["cases"]))).glob("*.stl"))
+    FilePredictor(out / "run").predict_files([shape], out / "prediction", {"inlet_velocity": 40}, None, None)
+    return metrics

@@ -1,0 +1,144 @@
+"""`predict`: from STLs and meshes to VTP, VTU and a table of forces."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyvista as pv
+
+from domino_pipe.errors import DataError, listing, log, warn
+from domino_pipe.io.case import Case
+from domino_pipe.io.raw import cells, halves, parts
+from domino_pipe.io.raw.layout import matching
+from domino_pipe.io.raw.vtk_files import MeshFile, read_mesh_file
+from domino_pipe.results import export
+from domino_pipe.results.predictor import Predictor
+from domino_pipe.results.queries import grid_axes, grid_centers
+
+_SHAPE_SUFFIXES = (".stl", ".obj", ".ply")
+
+
+class FilePredictor(Predictor):
+    def predict_files(
+        self, files: Sequence[Path], out: Path, conditions: dict[str, Any], only: str | None, geometry: Path | None
+    ) -> list[dict[str, Any]]:
+        """Returns the rows of `forces.csv`. A bad file does not stop the others: one DataError at the end lists them."""
+        self._checked_parts(only)
+        recipe = self._trained.training_set["recipe"]
+        # New files come from the same CAD and solver as the training files did.
+        self._raw = dataclasses.replace(
+            self._trained.config.raw,
+            **{key: recipe[key] for key in ("geometry_scale", "mesh_scale", "half_model", "patches") if key in recipe},
+        )
+        if self._raw.geometry_scale != 1:
+            log.info(f"Shapes are scaled by {self._raw.geometry_scale:g}, as in training.")
+        stems = [path.stem for path in files]
+        names = [
+            f"{path.resolve().parent.name}_{path.stem}" if stems.count(path.stem) > 1 else path.stem for path in files
+        ]
+        if twice := [str(path) for path, name in zip(files, names, strict=True) if names.count(name) > 1]:
+            raise DataError(
+                f"{listing(twice)}: their results would have one name. Rename one, or predict them into separate folders."
+            )
+        shapes = [path for path in files if path.suffix.lower() in _SHAPE_SUFFIXES]
+        rows, failures = [], []
+        for path, name in zip(files, names, strict=True):
+            try:
+                rows += self._predict_file(path, out / name, conditions, only, geometry, shapes)
+            except DataError as error:
+                failures.append(str(error))
+            except OSError as error:
+                failures.append(f"{error.filename or path}: cannot be read ({error.strerror}). Check the path.")
+        if rows:
+            export.write_csv(out / "forces.csv", rows)
+        if failures:
+            raise DataError("\n".join(failures))
+        return rows
+
+    def _predict_file(
+        self,
+        path: Path,
+        stem: Path,
+        conditions: dict[str, Any],
+        only: str | None,
+        geometry: Path | None,
+        shapes: list[Path],
+    ) -> list[dict[str, Any]]:
+        wanted, polygons, volume_file = self._checked_parts(only), None, None
+        axis = None if self._raw.half_model is None else "xyz".index(self._raw.half_model)
+        if path in shapes:
+            triangles = parts.read_triangles(path, self._raw)
+        else:
+            path.stat()
+            file = read_mesh_file(path, ())
+            dimensions = {cells.dimension(block.mesh) for block in file.blocks}
+            held = ["surface"] * (2 in dimensions) + ["volume"] * bool(dimensions & {0, 3})
+            wanted = tuple(part for part in held if part in wanted) or self._checked_parts(held)
+            if only is not None and only not in held:
+                raise DataError(f"{path}: it holds no {only} cells. Leave out --only, or give the STL.")
+            volume_file = file if "volume" in held else None
+            if "surface" in held:
+                surface = parts.read_surface(file, self._raw, str(path), with_fields=False)
+                surface = surface if axis is None else halves.whole_surface(surface, axis)
+                polygons = surface.polygons
+            triangles = (
+                surface.triangles()
+                if polygons and not geometry
+                else parts.read_triangles(geometry or self._shape_for(path, shapes), self._raw)
+            )
+        case = self._case(triangles if axis is None else halves.whole_triangles(triangles, axis), conditions, str(path))
+
+        rows = []
+        if "surface" in wanted:
+            result = self._surface(case, polygons)
+            export.save_mesh(
+                export.polygon_mesh(result.polygons), result.fields, stem.with_name(f"{stem.name}_surface.vtp")
+            )
+            used = {
+                name if len(values) == 1 else f"{name}_{i}": value
+                for name, values in case.info.conditions.items()
+                for i, value in enumerate(values)
+            }
+            rows.append({"case": stem.name} | result.forces | used | {"warnings": " ".join(case.info.warnings)})
+        if "volume" in wanted:
+            mesh = self._flow_on_grid(case) if volume_file is None else self._flow_on_mesh(case, volume_file)
+            export.save_mesh(mesh, {}, stem.with_name(f"{stem.name}_volume.vtu"))
+        return rows
+
+    def _shape_for(self, volume: Path, shapes: list[Path]) -> Path:
+        """The one shape on the command line, or else the one beside the volume."""
+        found = (
+            shapes if len(shapes) == 1 else matching(volume.parent, self._raw.geometry, volume.resolve().parent.name)
+        )
+        if len(found) != 1:
+            raise DataError(
+                f"{volume}: a volume mesh needs the body's shape, and {len(found)} lie beside it. Name one with --geometry."
+            )
+        log.info(f"{volume}: using the shape {found[0]}.")
+        return found[0]
+
+    def _flow_on_grid(self, case: Case) -> Any:
+        box = self._trained.normalization.volume_box
+        grid = pv.RectilinearGrid(*(axis.astype(np.float32) for axis in grid_axes(box)))
+        fields = self._volume(case, grid_centers(box))
+        for name, values in fields.items():
+            grid.cell_data[name] = values
+        in_fluid = np.isfinite(values).reshape(len(values), -1).all(axis=1)
+        return grid.extract_cells(np.flatnonzero(in_fluid), pass_cell_ids=False, pass_point_ids=False)
+
+    def _flow_on_mesh(self, case: Case, file: MeshFile) -> Any:
+        blocks = parts.volume_blocks(file, case.origin)
+        mesh = blocks[0] if len(blocks) == 1 else pv.merge(blocks, merge_points=False)
+        mesh.clear_data()
+        mesh.points = np.asarray(mesh.points) * self._raw.mesh_scale
+        has_cells = cells.dimension(mesh) == 3
+        points = cells.cell_means(mesh, np.asarray(mesh.points), case.origin) if has_cells else np.asarray(mesh.points)
+        for name, values in self._volume(case, np.ascontiguousarray(points, np.float32)).items():
+            (mesh.cell_data if has_cells else mesh.point_data)[name] = values
+        if missing := int(np.isnan(values).reshape(len(values), -1).any(axis=1).sum()):
+            warn(
+                f"{case.origin}: {missing} of {len(values)} cells lie beyond the model's volume box or inside the body, and hold NaN."
+            )
+        return mesh

@@ -1,0 +1,56 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.helpers import DEMO_DATA, TINY, command
+from tests.shapes import curated_case, write_cases
+
+settings.register_profile(
+    "quick", max_examples=40, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="run the CUDA tests on a real GPU, instead of the stand-in")
+
+
+@pytest.fixture(scope="session")
+def store(tmp_path_factory):
+    """The demo's real cases, prepared. Tests must not change it."""
+    folder = tmp_path_factory.mktemp("real") / "cases"
+    command("prepare", DEMO_DATA, folder, "--config", "demo")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def trained(store):
+    """A briefly trained run. Tests must not change it."""
+    command("train", store, "--out", store.parent / "run", "--config", "demo", "train.steps=250", "data.device=cpu")
+    return store.parent / "run"
+
+
+@pytest.fixture
+def mixed(tmp_path):
+    """Curated cases: combined, surface-only, volume-only, and one smaller than a sample."""
+    return write_cases(
+        tmp_path / "mixed",
+        run_0=curated_case(0, speed=20),
+        run_2=curated_case(1, volume=0, speed=25),
+        run_3=curated_case(2, surface=0, speed=35),
+        run_10=curated_case(3, surface=40, volume=60, speed=40),
+        run_11=curated_case(4, speed=45),
+    )
+
+
+@pytest.fixture
+def train(mixed, tmp_path):
+    """Trains a tiny model on the mixed cases."""
+
+    def go(name, *overrides, status=0):
+        return command("train", mixed, "--out", tmp_path / name, *TINY, *overrides, status=status)
+
+    return go

@@ -1,0 +1,116 @@
+"""What many tests need: small settings, commands, and comparisons."""
+
+import contextlib
+import io
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+import domino_pipe as dp
+from domino_pipe.cli import main
+from tests.shapes import BOXES
+
+ROOT = Path(__file__).parents[1]
+FIXTURES = ROOT / "tests/fixtures"
+DEMO_DATA = Path(dp.__file__).with_name("demo_data")
+TINY = [
+    "data.grid=[12,8,8]",
+    "data.surface_points=64",
+    "data.volume_points=64",
+    "data.geometry_points=32",
+    "model.width=16",
+    "model.depth=2",
+    "data.device=cpu",
+]
+MODULE = [sys.executable, "-m", "domino_pipe"]
+
+
+def small_config(**changes):
+    settings = {"grid": (8, 6, 5), "surface_points": 100, "volume_points": 120, "geometry_points": 50, "device": "cpu"}
+    return dp.DataConfig(**(settings | BOXES | changes))
+
+
+def command(*words, status=0):
+    """Runs a command in this process, and returns what it printed."""
+    output = io.StringIO()
+    with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
+        found = main([str(word) for word in words])
+    assert found == status, output.getvalue()
+    return output.getvalue()
+
+
+def environment(**variables):
+    return (
+        os.environ
+        | {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
+        | {name: str(value) for name, value in variables.items()}
+    )
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def run(*words, status=0, **variables):
+    """Runs a program, and returns what it printed. `status=None` asks for any failure."""
+    done = subprocess.run(
+        [str(word) for word in words],
+        env=environment(**variables),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=400,
+    )
+    assert done.returncode == status or (status is None and done.returncode), done.stdout
+    return done.stdout
+
+
+def torchrun(ranks=2):
+    return [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--master-addr",
+        "127.0.0.1",
+        "--master-port",
+        free_port(),
+        "--nproc-per-node",
+        ranks,
+    ]
+
+
+def copy_runs(target, *names):
+    for name in names:
+        shutil.copytree(DEMO_DATA / name, target / name)
+    return target
+
+
+def metrics_of(folder):
+    return json.loads((folder / "metrics.json").read_text())
+
+
+def assert_same(first, second, **tolerance):
+    """Of two samples, batches or sets of weights: exactly, unless a tolerance is given."""
+    assert first.keys() == second.keys()
+    for key, value in first.items():
+        if value is None or second[key] is None:
+            assert value is second[key], key
+        else:
+            torch.testing.assert_close(
+                value.cpu(),
+                second[key].cpu(),
+                **({"rtol": 0, "atol": 0} | tolerance),
+                msg=lambda text, key=key: f"{key}: {text}",
+            )
+
+
+def weights_of(run_folder):
+    return dp.load_checkpoint(run_folder)["model"]

@@ -1,0 +1,95 @@
+"""Small meshes and curated cases with known answers."""
+
+import numpy as np
+
+
+def sphere(rings=12, radii=(1.0, 1.0, 1.0), center=(0.0, 0.0, 0.0)):
+    """Closed and wound outward: float32 vertices (V, 3) and int32 faces (F, 3)."""
+    around = 2 * rings
+    theta, phi = np.meshgrid(
+        np.linspace(0, np.pi, rings + 1)[1:-1], np.arange(around) * 2 * np.pi / around, indexing="ij"
+    )
+    belt = np.stack([np.sin(theta) * np.cos(phi), np.sin(theta) * np.sin(phi), np.cos(theta)], -1).reshape(-1, 3)
+    here = np.arange(len(belt)).reshape(rings - 1, around)
+    east = np.roll(here, -1, axis=1)
+    corners = [
+        (here[:-1], here[1:], east[1:]),
+        (here[:-1], east[1:], east[:-1]),
+        (np.full(around, len(belt)), here[0], east[0]),
+        (np.full(around, len(belt) + 1), east[-1], here[-1]),
+    ]
+    vertices = np.concatenate([belt, [(0, 0, 1), (0, 0, -1)]]) * radii + center
+    return vertices.astype(np.float32), np.concatenate([np.stack(c, -1).reshape(-1, 3) for c in corners]).astype(
+        np.int32
+    )
+
+
+def joined(*meshes):
+    starts = np.cumsum([0, *(len(vertices) for vertices, _ in meshes)])
+    return np.concatenate([v for v, _ in meshes]), np.concatenate(
+        [f + s for (_, f), s in zip(meshes, starts, strict=False)]
+    ).astype(np.int32)
+
+
+def awkward_meshes():
+    vertices, faces = sphere(8, (0.8, 0.5, 0.4))
+    rng = np.random.default_rng(0)
+    slivers = (
+        np.array([[0, 0, 0], [1, 1e-7, 0], [0.5, 0, 0], [1, 0, 0]], np.float32),
+        np.array([[0, 1, 2], [0, 2, 3], [1, 1, 1]]),
+    )
+    return {
+        "closed": (vertices, faces),
+        "holes": (vertices, faces[rng.random(len(faces)) > 0.1]),
+        "bowl": (vertices, faces[vertices[faces][..., 2].mean(1) < 0.15]),
+        "doubled": (vertices, np.concatenate([faces, faces[:60]])),
+        "overlapping": joined((vertices, faces), sphere(5, (0.4, 0.4, 0.7), (0.5, 0, 0))),
+        "thin": sphere(9, (0.9, 0.9, 0.002)),
+        "slivers": joined((vertices, faces), slivers),
+        "one triangle": (vertices, faces[:1]),
+        "soup": (rng.uniform(-1, 1, (210, 3)).astype(np.float32), np.arange(210).reshape(-1, 3)),
+    }
+
+
+BOXES = {"surface_box": ((-1.2, -0.7, -0.6), (1.2, 0.7, 0.6)), "volume_box": ((-2.0, -1.2, -1.0), (3.0, 1.2, 1.0))}
+
+
+def fields_at(points, width):
+    """Fields that say which point they belong to."""
+    return np.stack(
+        [np.sin((column + 1) * points[:, 0] + points[:, 1]) + column * points[:, 2] for column in range(width)], 1
+    ).astype(np.float32)
+
+
+def curated_case(seed=0, surface=600, volume=900, speed=30.0):
+    """The arrays of an ellipsoid in the curator's format, in spatial order. 0 rows leaves a part out."""
+    rng = np.random.default_rng(seed)
+    radii = np.array([0.8, 0.4, 0.3]) * rng.uniform(0.9, 1.1, 3)
+    vertices, faces = sphere(10, radii)
+    arrays = {"stl_coordinates": vertices, "stl_faces": faces.reshape(-1).astype(np.float32)}
+    if surface:
+        directions = rng.normal(size=(surface, 3))
+        directions = directions[np.argsort(directions[:, 0] / np.linalg.norm(directions, axis=1))]
+        directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+        normals = directions / radii
+        arrays |= {
+            "surface_mesh_centers": (directions * radii).astype(np.float32),
+            "surface_normals": (-normals / np.linalg.norm(normals, axis=1, keepdims=True)).astype(np.float32),
+            "surface_areas": (rng.lognormal(0, 1, surface) / surface).astype(np.float32),
+        }
+        arrays["surface_fields"] = fields_at(arrays["surface_mesh_centers"], 4)
+    if volume:
+        centers = rng.uniform((-2.3, -1.3, -1.1), (3.3, 1.3, 1.1), (volume, 3)).astype(np.float32)
+        centers = centers[np.argsort(centers[:, 0])]
+        arrays |= {"volume_mesh_centers": centers, "volume_fields": fields_at(centers, 5)}
+    return arrays | {
+        "global_params_values": np.array([speed, 1.0], np.float32),
+        "global_params_reference": np.array([30.0, 1.0], np.float32),
+    }
+
+
+def write_cases(folder, **cases):
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, arrays in cases.items():
+        np.savez(folder / f"{name}.npz", **arrays)
+    return folder
