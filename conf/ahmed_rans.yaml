@@ -20,8 +20,8 @@ forces:
 
 data:
   grid: [64, 32, 32]
-  surface_points: 512
-  volume_points: 512
+  surface_points: 128
+  volume_points: 128
   geometry_points: 256
   surface_neighbors: 1
   surface_box: [[-1.25, -0.3, 0.0], [0.05, 0.3, 0.45]]
@@ -32,7 +32,10 @@ split:
   val: "run_{41..48}"
   optional: true
 
+model:
+  members: 6
+
 train:
-  batch_size: 2
-  minutes: 9
+  batch_size: 4
+  minutes: 6
   mirror: "y"

@@ -1,4 +1,4 @@
-# The cases that ship with the package, and a minute of training.
+# The cases that ship with the package, and 45 seconds of training.
 base: ahmed_rans
 
 split:
@@ -6,5 +6,5 @@ split:
   val: "run_{41..44}"
   optional: true
 
-data: {surface_points: 256, volume_points: 256}
-train: {minutes: 1, validations: 10}
+model: {members: 2}
+train: {minutes: 0.75, validations: 10}

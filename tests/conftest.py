@@ -1,6 +1,10 @@
 import os
+import sys
+import threading
+import types
 
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 
 from tests.helpers import DEMO_DATA, TINY, command
@@ -12,6 +16,7 @@ settings.register_profile(
 settings.load_profile("quick")
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+    torch.set_num_threads(1)
 
 
 def pytest_addoption(parser):
@@ -54,3 +59,36 @@ def train(mixed, tmp_path):
         return command("train", mixed, "--out", tmp_path / name, *TINY, *overrides, status=status)
 
     return go
+
+
+@pytest.fixture
+def four_gpus(monkeypatch):
+    """torch believes in four GPUs. Gives the list of devices that were selected."""
+    selected, thread = [], threading.local()
+
+    def set_device(device):
+        thread.index = getattr(device, "index", device)
+        selected.append(thread.index)
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: getattr(thread, "index", 0))
+    monkeypatch.setattr(torch.cuda, "set_device", set_device)
+    return selected
+
+
+@pytest.fixture
+def gpu(request, monkeypatch):
+    """CuPy and a device's name: real ones under --gpu, or else the stand-in, on a device other than the default."""
+    if request.config.getoption("--gpu"):
+        import cupy
+
+        yield types.SimpleNamespace(cupy=cupy, name="cuda:0", is_real=True)
+        return
+    if sys.platform != "linux":
+        pytest.skip("the stand-in checks calls against CuPy, which has no build for this system")
+    from tests.cuda_stand_in import strict_cupy
+
+    request.getfixturevalue("four_gpus")
+    monkeypatch.setitem(sys.modules, "cupy", strict_cupy)
+    yield types.SimpleNamespace(cupy=strict_cupy, name="cuda:2", is_real=False)

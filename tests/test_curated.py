@@ -13,8 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import domino_pipe as dp
-from domino_pipe.io.forces import Reference
 from domino_pipe.config.schema import ForcesConfig
+from domino_pipe.io.forces import Reference
 from tests.helpers import assert_same, command, small_config
 from tests.shapes import curated_case, write_cases
 

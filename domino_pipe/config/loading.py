@@ -51,7 +51,7 @@ def parse_overrides(overrides: Iterable[str]) -> dict[str, Any]:
 
 def _checked(values: dict[str, Any], origin: str) -> Config:
     try:
-        return coerce({name: section or {} for name, section in values.items()}, Config, "")
+        return coerce({name: {} if section is None else section for name, section in values.items()}, Config, "")
     except ConfigError as error:
         raise ConfigError(f"{origin}: {error}") from None
 

@@ -178,9 +178,10 @@ class SplitConfig(Section):
 class ModelConfig(Section):
     """The built-in network's sizes, or a `factory` ("module:name") that makes the user's own."""
 
+    members: Count = 1
     width: Count = 64
     depth: Count = 3
-    stencil_radii: tuple[Positive, ...] = (0.08, 0.25)
+    stencil_radii: tuple[Positive, ...] = (0.05, 0.12, 0.3)
     shape_lattice: tuple[Nodes, Nodes, Nodes] = (9, 3, 3)
     shape_features: Count = 16
     factory: str | None = None
@@ -191,13 +192,14 @@ class ModelConfig(Section):
 class TrainConfig(Section):
     """The optimiser, the budget and the bookkeeping."""
 
-    batch_size: Count = 2
+    batch_size: Count = 4
     micro_batch_size: Count = 4
     steps: Count | None = None
     minutes: Positive = 10.0
     learning_rate: Positive = 6e-3
     weight_decay: NonNegative = 0.05
     shape_noise: NonNegative = 0.2
+    stretch: NonNegative = 0.05
     mirror: Axis | None = None
     precision: Literal["fp32", "bf16", "fp16"] = "fp32"
     compile: bool = False

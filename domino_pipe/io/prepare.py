@@ -177,7 +177,8 @@ def _finished_case(source: RawCase, config: Config, path: Path) -> Case | None:
     changed += [
         f"raw.{key}" for key in differences(old.get("recipe", {}), new["recipe"]) if key in old.get("recipe", {})
     ]
-    with contextlib.suppress(DataError):
+    changed += ["raw.conditions"] * (list(config.raw.full_conditions()) != list(case.info.conditions))
+    if source.matches.get("tables") or not config.raw.tables:
         info = read_case_info(source, config)
         changed += [
             label

@@ -48,7 +48,8 @@ def unpad(padded: Any, mask: Any) -> Any:
         import torch
 
         if not is_tensor(mask):
-            mask = Home.of(mask)._replace(tensor=True).give(mask if is_cupy(mask) else to_host(mask).astype(bool))
+            with (origin := Home.of(mask)._replace(tensor=True)).selected():
+                mask = origin.give(mask if is_cupy(mask) else to_host(mask).astype(bool))
         return padded[mask.to(padded.device, torch.bool)]
     home = Home.of(padded)
     with home.selected():

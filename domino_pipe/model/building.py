@@ -63,7 +63,7 @@ def _imported(name: str) -> Factory:
 
 
 def run_model(model: Callable[..., object], batch: Sample) -> dict[str, torch.Tensor]:
-    """Scaled float32 predictions (B, N, C) by part. The model never sees the targets."""
+    """Scaled float32 predictions (B, N, C) by part, or in training (members, B, N, C). The model never sees the targets."""
     outputs = model({key: value for key, value in batch.items() if not key.endswith("_fields")})
     if not isinstance(outputs, tuple | list) or len(outputs) != 2:
         raise ConfigError(
@@ -74,8 +74,8 @@ def run_model(model: Callable[..., object], batch: Sample) -> dict[str, torch.Te
         mask, target = batch[f"{part}_mask"], batch[f"{part}_fields"]
         if mask is None:
             continue
-        fits = output is not None and output.ndim == 3 and output.shape[:2] == mask.shape
-        if not fits or (target is not None and output.shape != target.shape):
+        fits = output is not None and output.ndim in (3, 4) and output.shape[-3:-1] == mask.shape
+        if not fits or (target is not None and output.shape[-3:] != target.shape):
             wanted = tuple(target.shape) if target is not None else (*mask.shape, "C")
             raise ConfigError(
                 f"model.factory: the model's {part} output is {getattr(output, 'shape', None)}, not {wanted}. Return "

@@ -1,6 +1,7 @@
 """The built-in surrogate: one trunk for surface and volume, fed by local and global readings of the distance grid.
 
-Nothing in it depends on the mesh: it sees no cell area, no neighbour and no vertex.
+Nothing in it depends on the mesh: it sees no cell area, no neighbour and no vertex. The trunk is an ensemble whose
+members learn separately and are averaged, which with few shapes beats one larger network.
 """
 
 from collections.abc import Iterable
@@ -17,6 +18,20 @@ from domino_pipe.model.grid_reading import LocalStencil, ShapeCode
 # In units of the surface box's mean side.
 _FACE_SCALES, _WALL_SCALES, _OFFSET_SCALE = (0.03, 0.1, 0.3), (0.02, 0.07, 0.25), 0.2
 _POINT_FEATURES = 3 + 3 + 6 * len(_FACE_SCALES) + 3 + 3 + len(_WALL_SCALES) + 1
+
+
+class MemberLinear(nn.Module):
+    """One linear layer for each member."""
+
+    def __init__(self, members: int, inputs: int, outputs: int, gain: float = 1.0, bias: bool = True) -> None:
+        super().__init__()
+        bound = inputs**-0.5
+        self.weight = nn.Parameter(torch.empty(members, inputs, outputs).uniform_(-gain * bound, gain * bound))
+        self.bias = nn.Parameter(torch.empty(members, 1, outputs).uniform_(-bound, bound)) if bias else None
+
+    def forward(self, values: Tensor) -> Tensor:
+        """(M, rows, inputs) to (M, rows, outputs)."""
+        return values @ self.weight if self.bias is None else torch.baddbmm(self.bias, values, self.weight)
 
 
 class Surrogate(nn.Module):
@@ -52,17 +67,17 @@ class Surrogate(nn.Module):
             for _ in values
         ]
         self.stencil, self.code = LocalStencil(config.stencil_radii), ShapeCode(config.shape_lattice, minor)
-        self._channels, width = (surface_channels, volume_channels), config.width
+        self._surface_channels, self.members = surface_channels, config.members
 
-        self.bottleneck = nn.Linear(self.code.width, config.shape_features, bias=False)
-        self.context = nn.Linear(config.shape_features, width * (config.depth + 1))
-        self.embedding = nn.Linear(_POINT_FEATURES + self.stencil.width, width)
-        self.inner = nn.ModuleList(nn.Linear(width, width, bias=False) for _ in range(config.depth))
-        self.outer = nn.ModuleList(nn.Linear(width, width) for _ in range(config.depth))
-        self.head = nn.Linear(width, surface_channels + volume_channels)
-        with torch.no_grad():
-            self.bottleneck.weight.normal_(std=0.7 / config.shape_features**0.5)
-            self.context.weight.mul_(0.3)
+        members, width, features = config.members, config.width, config.shape_features
+        self.bottleneck = MemberLinear(
+            members, self.code.width, features, 1.2 * (self.code.width / features) ** 0.5, bias=False
+        )
+        self.context = MemberLinear(members, features, width * (config.depth + 1), gain=0.3)
+        self.embedding = MemberLinear(members, _POINT_FEATURES + self.stencil.width, width, bias=False)
+        self.inner = nn.ModuleList(MemberLinear(members, width, width, bias=False) for _ in range(config.depth))
+        self.outer = nn.ModuleList(MemberLinear(members, width, width, bias=False) for _ in range(config.depth))
+        self.head = MemberLinear(members, width, surface_channels + volume_channels)
 
     def trunk_matrices(self) -> list[Any]:
         return [layer.weight for layer in (*self.inner, *self.outer)]
@@ -73,24 +88,33 @@ class Surrogate(nn.Module):
         self.code.calibrate(torch.cat([self._shape_code(batch) for batch in batches]))
 
     def forward(self, batch: dict[str, Any]) -> tuple[Tensor | None, Tensor | None]:
-        """Scaled fields: volume (B, Nv, Cv) and surface (B, Ns, Cs), or None for a part that the batch lacks."""
+        """Scaled fields: volume (B, Nv, Cv) and surface (B, Ns, Cs), or None for a part that the batch lacks.
+
+        In training mode, each member's own fields, along a leading axis.
+        """
         surface_rows, volume_rows = (
             0 if batch[key] is None else batch[key].shape[1] for key in ("surface_mesh_centers", "volume_mesh_centers")
         )
         if not surface_rows + volume_rows:
             return None, None
-        code = self._shape_code(batch)
+        code = self._shape_code(batch).expand(self.members, -1, -1)  # (M, B, D)
         if batch.get("shape_noise") is not None:
-            code = code + batch["shape_noise"]
-        first, *contexts = self.context(self.bottleneck(code))[:, None].chunk(
-            len(self.inner) + 1, dim=-1
-        )  # each (B, 1, W)
-        hidden = nn.functional.silu(self.embedding(self._point_features(batch)) + first)  # (B, Ns + Nv, W)
+            code = code + batch["shape_noise"].transpose(0, 1)
+        first, *contexts = self.context(self.bottleneck(code))[:, :, None].chunk(len(self.inner) + 1, dim=-1)
+
+        def activated(values: Tensor, context: Tensor) -> Tensor:
+            """Values (M, B * N, W), with each case's context (M, B, 1, W)."""
+            return nn.functional.silu(values.unflatten(1, (code.shape[1], -1)) + context).flatten(1, 2)
+
+        hidden = activated(
+            self.embedding(self._point_features(batch).flatten(0, 1).expand(self.members, -1, -1)), first
+        )
         for inner, outer, context in zip(self.inner, self.outer, contexts, strict=True):
-            hidden = hidden + outer(nn.functional.silu(inner(hidden) + context))
-        fields, split = self.head(hidden), self._channels[0]
-        return fields[:, surface_rows:, split:] if volume_rows else None, fields[
-            :, :surface_rows, :split
+            hidden = hidden + outer(activated(inner(hidden), context))
+        fields = self.head(hidden).unflatten(1, (code.shape[1], -1))  # (M, B, Ns + Nv, Cs + Cv)
+        fields, split = fields if self.training else fields.mean(0), self._surface_channels
+        return fields[..., surface_rows:, split:] if volume_rows else None, fields[
+            ..., :surface_rows, :split
         ] if surface_rows else None
 
     def _body(self, batch: dict[str, Any]) -> Tensor:
@@ -120,9 +144,12 @@ class Surrogate(nn.Module):
 
         low, high = self._body(batch).split(1, dim=1)
         in_body_box = (2 * points - low - high) / (high - low).clamp_min(1e-3)
-        from_faces = torch.cat([points - low, high - points], dim=-1)[:, :, None]  # (B, N, 1, 6)
+        stretch = 1.0 if batch.get("stretch") is None else batch["stretch"].exp()[:, None]
+        from_faces = torch.cat([(points - low) * stretch, (high - points) * stretch], dim=-1)[
+            :, :, None
+        ]  # (B, N, 1, 6)
         features = [
-            points,
+            points * stretch,
             in_body_box / (1 + 0.25 * in_body_box.abs()),
             (2 * (from_faces * self.face_rates).tanh() - 1).flatten(2),
             2 * normals,

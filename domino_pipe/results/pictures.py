@@ -153,7 +153,7 @@ def _mid_plane(case: Case, cells: Cells, axes: np.ndarray) -> Figure:
 
 def _centerline(case: Case, cells: Cells, axes: np.ndarray) -> Figure:
     along, across, up = ((cells.centers - np.mean(case.info.geometry["bounds"], axis=0)) @ axes.T).T
-    strip = np.argsort(np.abs(across))[: max(int(3 * np.sqrt(len(across))), 1)]
+    strip = np.flatnonzero(np.abs(across) <= 1.25 * np.quantile(np.abs(across), min(3 / np.sqrt(len(across)), 1)))
     along = cells.centers @ axes[0]
     # The line between the sides joins the middle of the nose to the middle of the tail.
     ends = [strip[np.argsort(sign * along[strip])[: max(len(strip) // 12, 1)]] for sign in (1, -1)]

@@ -5,8 +5,8 @@ import numpy as np
 from domino_pipe.config.schema import Box
 
 # Forces are sums over these pieces, so their size, not the STL's, sets the accuracy.
-_PIECES = 30_000
-_GRID_CELLS = 150_000
+_PIECES = 20_000
+_GRID_CELLS = 80_000
 
 
 def refined_triangles(vertices: np.ndarray, faces: np.ndarray, area: float) -> tuple[np.ndarray, np.ndarray]:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import json
 import os
+import re
 import sys
 import threading
 from collections.abc import Iterator
@@ -128,7 +130,7 @@ def sum_over_ranks(values: list[float]) -> list[float]:
     import torch
 
     total = torch.tensor(values, dtype=torch.float64, device="cpu")
-    with _peers_alive():
+    with peers_alive():
         torch.distributed.all_reduce(total, group=manager._control)
     return total.tolist()
 
@@ -138,15 +140,13 @@ def gather_from_ranks(value: Any) -> list[Any]:
     manager = join_ranks()
     if manager.world_size == 1:
         return [value]
-    import json
-
     import torch
 
     text = json.dumps(value).encode()
     lengths = sum_over_ranks([len(text) * (rank == manager.rank) for rank in range(manager.world_size)])
     mine = torch.frombuffer(bytearray(text.ljust(int(max(lengths)))), dtype=torch.uint8)
     everyone = [torch.empty_like(mine) for _ in lengths]
-    with _peers_alive():
+    with peers_alive():
         torch.distributed.all_gather(everyone, mine, group=manager._control)
     return [json.loads(part.numpy().tobytes()) for part in everyone]
 
@@ -173,10 +173,13 @@ def failing_together() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _peers_alive() -> Iterator[None]:
+def peers_alive() -> Iterator[None]:
+    """Turns a broken connection into a RankFailure."""
     try:
         yield
     except RuntimeError as error:
+        if not re.search(r"gloo|NCCL|[Cc]onnection", str(error)):
+            raise
         raise RankFailure(
             f"Another rank has died or cannot be reached ({str(error).splitlines()[0]}). See its output, then run "
             "the same command again to carry on."

@@ -1,4 +1,4 @@
-"""Keeps a model from memorising its few shapes: mirrored cases, and noise on the shape code."""
+"""Keeps a model from memorising its few shapes: mirrored cases, and noise on what measures the shape."""
 
 import numpy as np
 import torch
@@ -64,15 +64,14 @@ class AugmentedDataset(DoMINODataset):
     """Its choices follow from the seed, the epoch and the case's name, and so are the same on any number of ranks."""
 
     mirror: Mirror | None = None
-    noise: tuple[float, int] | None = None  # its size, and the length of the shape code
+    noise: dict[str, tuple[float, tuple[int, ...]]] | None = None  # by key: its standard deviation and shape
 
     def sample(self, index: int, epoch: int = 0) -> Sample:
         sample, key = super().sample(index, epoch), random_key(self.config.seed, epoch, self.names[index], "augment")
-        if self.noise is not None:
-            values = torch.from_numpy(
-                self.noise[0] * np.random.default_rng(key).standard_normal(self.noise[1], np.float32)
-            )
-            sample["shape_noise"] = (
+        generator = np.random.default_rng(key)
+        for name, (deviation, shape) in (self.noise or {}).items():
+            values = torch.from_numpy(deviation * generator.standard_normal(shape, np.float32))
+            sample[name] = (
                 values if self.device.type == "cpu" else values.pin_memory().to(self.device, non_blocking=True)
             )
         return self.mirror(sample) if self.mirror is not None and key & 1 else sample

@@ -20,7 +20,13 @@ from domino_pipe.errors import ConfigError, DataError, Stopped, log
 from domino_pipe.io.case import PARTS
 from domino_pipe.kernels.sampling import random_key
 from domino_pipe.runtime.devices import device_guard, resolve_device
-from domino_pipe.runtime.distributed import failing_together, join_ranks, raise_on_all_ranks, sum_over_ranks
+from domino_pipe.runtime.distributed import (
+    failing_together,
+    join_ranks,
+    peers_alive,
+    raise_on_all_ranks,
+    sum_over_ranks,
+)
 from domino_pipe.runtime.files import sweep, write_json, write_text
 from domino_pipe.runtime.progress import Progress
 from domino_pipe.runtime.threads import thread_count
@@ -58,7 +64,8 @@ def train(store: Path, run: Path, config: ConfigSource = None, overrides: Sequen
                 sweep(run)
         with failing_together():
             setup = set_up(store, run, config, overrides)
-        _Trainer(setup, run, stack).run()
+        with peers_alive():
+            _Trainer(setup, run, stack).run()
 
 
 def _remove_if_empty(run: Path) -> None:
@@ -89,7 +96,7 @@ class _Trainer:
     def __init__(self, setup: Setup, run: Path, stack: contextlib.ExitStack) -> None:
         self._setup, self._run, self._config, self._manager = setup, run, setup.config.train, join_ranks()
         self._signals = stack.enter_context(_noting_signals())
-        self._loader = Loader(setup.training, self._config.batch_size, prefetch=min(2, thread_count() - 1))
+        self._loader = Loader(setup.training, self._config.batch_size)
         self._stepper = Stepper(setup.model, self._config, setup.training.normalization, setup.training.device)
         self._at = _Position()
         if saved := setup.resumed:

@@ -10,7 +10,7 @@ from domino_pipe.io.case import PARTS
 # Errors count as squares below this many standard deviations and in proportion above it, so that the mesh's noise
 # at sharp edges does not steer the fit.
 _KNEE = 0.3
-_WEIGHTS = {"p": 3.0}
+_WEIGHTS = {"p": 3.0, "nut": 0.5}  # pressure is one quantity, as a vector's three columns are
 
 
 class Loss:
@@ -34,5 +34,6 @@ class Loss:
                 units, weights = self._terms[part]
                 squares = (torch.where(mask[..., None], predicted - target, 0.0) * units).square()  # (B, N, C)
                 penalties = squares / ((squares + _KNEE**2).sqrt() + _KNEE)
-                losses[part] = penalties.sum(1) @ weights / mask.sum(1).clamp_min(1)
+                sums = (penalties.sum(-2) @ weights).reshape(-1, len(mask)).mean(0)  # over an ensemble's members
+                losses[part] = sums / mask.sum(1).clamp_min(1)
         return losses

@@ -16,7 +16,7 @@ def learning_rate(config: TrainConfig, progress: float) -> float:
 
 
 class Muon(torch.optim.Optimizer):
-    """Momentum made orthogonal, for equal square matrices. torch's own works in bfloat16, which most CPUs lack."""
+    """Momentum made orthogonal, for stacks of square matrices. torch's own works in bfloat16, which most CPUs lack."""
 
     _step_supports_amp_scaling = True  # the scaler then passes `found_inf`, instead of waiting for the GPU to read it
 
@@ -24,7 +24,7 @@ class Muon(torch.optim.Optimizer):
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
             matrices = group["params"]
-            gradients = torch.stack([matrix.grad for matrix in matrices])  # (M, W, W)
+            gradients = torch.cat([matrix.grad for matrix in matrices])  # (layers * members, W, W)
             momentum = self.state[matrices[0]].setdefault("momentum", torch.zeros_like(gradients))
             rate = group["lr"]
             if (overflowed := getattr(self, "found_inf", None)) is not None:
@@ -37,10 +37,8 @@ class Muon(torch.optim.Optimizer):
                     update, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), update, beta=3.4445
                 )
             # This size matches AdamW's steps, so that one learning rate serves both.
-            update.mul_(0.2 * update.shape[1] ** 0.5).add_(torch.stack(matrices), alpha=group["weight_decay"]).mul_(
-                rate
-            )
-            torch._foreach_sub_(matrices, list(update))
+            update.mul_(0.2 * update.shape[1] ** 0.5).add_(torch.cat(matrices), alpha=group["weight_decay"]).mul_(rate)
+            torch._foreach_sub_(matrices, update.chunk(len(matrices)))
 
 
 def make_optimizers(model: torch.nn.Module, config: TrainConfig) -> list[torch.optim.Optimizer]:

@@ -22,8 +22,8 @@ from domino_pipe.io.forces import Reference
 from domino_pipe.kernels.sampling import random_key
 from domino_pipe.model.building import build_model
 from domino_pipe.model.network import Surrogate
-from domino_pipe.training.checkpoint import has_checkpoint, load_checkpoint
 from domino_pipe.training.augmentation import AugmentedDataset, Mirror
+from domino_pipe.training.checkpoint import has_checkpoint, load_checkpoint
 
 # These may differ when a run is resumed: they set its budget or its machine, not what it learns from.
 _FREE_KEYS = (
@@ -95,7 +95,10 @@ def set_up(store: Path, run: Path, source: ConfigSource, overrides: Sequence[str
         indices = range(0, len(training), -(-len(training) // _CALIBRATION_CASES))
         model.calibrate(collate([training.sample(index)]) for index in indices)
     if isinstance(model, Surrogate):
-        training.noise = config.train.shape_noise, model.code.width
+        training.noise = {
+            "shape_noise": (config.train.shape_noise, (model.members, model.code.width)),
+            "stretch": (config.train.stretch, (3,)),
+        }
 
     fingerprints = {name: training.case(index).fingerprint for index, name in enumerate(training.names)}
     if resumed and (changed := differences(resumed["fingerprints"], fingerprints)):

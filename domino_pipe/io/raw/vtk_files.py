@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import pyvista as pv
 from vtkmodules.util.misc import calldata_type
 from vtkmodules.vtkCommonCore import VTK_STRING, vtkLogger, vtkOutputWindow
+from vtkmodules.vtkIOXML import vtkXMLPPolyDataReader
 
 from domino_pipe.errors import DataError
 from domino_pipe.io.raw.headers import check_complete
@@ -61,6 +62,8 @@ class _Messages:
 @calldata_type(VTK_STRING)
 def _note(_: Any, event: str, text: Any) -> None:
     text = text if isinstance(text, str) else "unreadable data"
+    if "InformationKey" in text:  # a cached range that holds NaN or infinity; the data itself is checked later
+        return
     if event == "ErrorEvent" or re.search(r"error|premature|unexpected|end of file|EOF|mismatch", text, re.IGNORECASE):
         getattr(_thread, "messages", []).append(re.sub(r"^.*?(line \d+\s|\): )+", "", " ".join(text.split()))[:200])
 
@@ -82,6 +85,8 @@ def read_mesh_file(path: Path, arrays: Collection[str] | None, origin: Path | No
             reader, unread = _reader(path, arrays)
             reader.Update()
             data = reader.GetOutputDataObject(0)
+        except DataError:
+            raise
         except (OSError, ValueError, RuntimeError) as error:
             messages.append(str(error))
         if messages or data is None:
@@ -97,8 +102,19 @@ def read_mesh_file(path: Path, arrays: Collection[str] | None, origin: Path | No
 def _reader(path: Path, arrays: Collection[str] | None) -> tuple[Any, list[str]]:
     if path.is_dir() or path.suffix.lower() == ".foam":
         reader = _openfoam_reader(path if path.is_dir() else path.parent)
+    elif path.suffix.lower() == ".pvtp":  # pyvista has no reader for these
+        pieces = vtkXMLPPolyDataReader()
+        pieces.SetFileName(str(path))
+        return pieces, []
     else:
-        reader = pv.get_reader(path, force_ext=path.suffix.lower())
+        try:
+            reader = pv.get_reader(path, force_ext=path.suffix.lower())
+        except ValueError:
+            raise DataError(
+                f"{path}: files of type '{path.suffix}' cannot be read. Export it as VTK, EnSight, CGNS or STL."
+            ) from None
+    if isinstance(reader, pv.CGNSReader):
+        reader.enable_all_bases()
     if isinstance(reader, pv.TimeReader) and reader.number_time_points:
         reader.set_active_time_point(reader.number_time_points - 1)
     unread = []

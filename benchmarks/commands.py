@@ -1,0 +1,62 @@
+"""Benchmarks of whole commands: `prepare`, a training run's wait for data, and `--help`."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyvista as pv
+
+import domino_pipe as dp
+from benchmarks.measuring import PeakMemory, files_under, median_seconds, seconds
+from domino_pipe.demo import RAW
+
+
+def prepare(raw: str, store: str, config: str = "ahmed_rans") -> dict:
+    for source in (RAW, raw):  # the first compiles
+        shutil.rmtree(store, ignore_errors=True)
+        with PeakMemory() as peak:
+            elapsed = seconds(
+                lambda source=source: dp.prepare(source, store, "ahmed_rans" if source == RAW else config)
+            )
+    shutil.rmtree(store)
+    return {
+        "seconds": elapsed,
+        "peak_memory": peak.bytes,
+        "file_bytes": sum(path.stat().st_size for path in files_under(Path(raw))),
+    }
+
+
+def only_read(raw: str) -> dict:
+    meshes = [path for path in files_under(Path(raw)) if path.suffix in (".stl", ".vtp", ".vtu")]
+    pv.read(RAW / "run_1/volume_1.vtu")
+    with PeakMemory() as peak:
+        elapsed = seconds(lambda: [pv.read(path).n_cells for path in meshes])
+    return {"seconds": elapsed, "peak_memory": peak.bytes}
+
+
+def data_wait(raw: str, folder: str, device: str = "cpu", steps: int = 200) -> dict:
+    """Preset `ahmed_rans`, with nothing filled ahead; the first fifth of the steps is left out."""
+    from domino_pipe.training.journal import read_journal
+    from domino_pipe.training.loop import train
+
+    store, run = Path(folder, "cases"), Path(folder, "run")
+    shutil.rmtree(run, ignore_errors=True)
+    if not store.exists():
+        dp.prepare(raw, store, "ahmed_rans")
+    train(store, run, "ahmed_rans", [f"train.steps={steps}", "train.validations=1", f"data.device={device}"])
+    records = [record for record in read_journal(run) if record["step"] > steps // 5]
+    return {
+        "share": float(np.mean([record["data_wait"] for record in records])),
+        "loss": [read_journal(run)[0]["loss"], records[-1]["loss"]],
+    }
+
+
+def help_time() -> dict:
+    return {
+        "seconds": median_seconds(
+            lambda _: subprocess.run([sys.executable, "-m", "domino_pipe", "--help"], capture_output=True, check=True),
+            7,
+        )
+    }

@@ -1,0 +1,100 @@
+"""Clocks and counters that our side and the peer's share. Only NumPy is imported, so that the peer's venv can use it."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).parents[1]
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def median_seconds(work: Callable[[int], object], repeats: int, before: Callable[[], object] = lambda: None) -> float:
+    """`work` gets the repeat's number. `before` runs off the clock."""
+    times = []
+    for repeat in range(repeats):
+        before()
+        times.append(seconds(lambda repeat=repeat: work(repeat)))
+    return float(np.median(times))
+
+
+def read_every_byte(batch: dict) -> int:
+    """So that no lazy view or mapping can leave work outside the clock."""
+    arrays = [value.numpy().reshape(-1) for value in batch.values() if value is not None]
+    return sum(int(array.view(np.uint32 if array.itemsize == 4 else np.uint8).max(initial=0)) for array in arrays)
+
+
+def _proc(file: str, *names: str) -> list[int]:
+    values = dict(line.split(":") for line in Path("/proc/self", file).read_text().splitlines() if line.count(":") == 1)
+    return [int(values[name].split()[0]) for name in names]
+
+
+def reads_so_far() -> np.ndarray:
+    """This process's read calls, and their bytes."""
+    return np.array(_proc("io", "syscr", "rchar"))
+
+
+def private_bytes() -> int:
+    return 1024 * sum(_proc("status", "RssAnon", "RssShmem"))
+
+
+class PeakMemory:
+    """The most private memory that this process held during the block, sampled every 5 ms."""
+
+    def __enter__(self) -> "PeakMemory":
+        self.bytes, self._done = private_bytes(), threading.Event()
+        self._watcher = threading.Thread(target=self._watch)
+        self._watcher.start()
+        return self
+
+    def _watch(self) -> None:
+        while not self._done.wait(0.005):
+            self.bytes = max(self.bytes, private_bytes())
+
+    def __exit__(self, *exception: object) -> None:
+        self._done.set()
+        self._watcher.join()
+        self.bytes = max(self.bytes, private_bytes())
+
+
+def files_under(*folders: Path) -> list[Path]:
+    return [path for folder in folders for path in folder.rglob("*") if path.is_file()]
+
+
+def disk_bytes(*folders: Path) -> int:
+    return sum(path.stat().st_blocks * 512 for path in files_under(*folders))
+
+
+def drop_from_page_cache(*folders: Path) -> None:
+    """Needs no root, and works on files that nothing has mapped."""
+    for path in files_under(*folders):
+        descriptor = os.open(path, os.O_RDONLY)
+        os.fsync(descriptor)
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+        os.close(descriptor)
+
+
+def in_new_process(
+    module: str, task: str, python: str = sys.executable, environment: dict | None = None, **arguments: object
+) -> dict:
+    """Calls a benchmark's function in a process of its own, so that memory and warm-up do not carry over."""
+    print(f"... {module}.{task}", file=sys.stderr, flush=True)
+    code = f"import json, sys; from benchmarks.{module} import {task}; print('\\n' + json.dumps({task}(**json.loads(sys.argv[1]))))"
+    variables = os.environ | {"PYTHONPATH": str(ROOT)} | (environment or {})
+    done = subprocess.run(
+        [python, "-c", code, json.dumps(arguments, default=str)], env=variables, capture_output=True, text=True
+    )
+    if done.returncode:
+        raise SystemExit(f"{module}.{task} failed:\n{done.stdout[-2000:]}\n{done.stderr[-4000:]}")
+    return json.loads(done.stdout.splitlines()[-1])

@@ -1,0 +1,165 @@
+"""Runs the CPU benchmarks (Linux only), each in its own process, and writes a table, JSON and a chart."""
+
+import argparse
+import json
+import os
+import platform
+import re
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import car
+from benchmarks.measuring import in_new_process
+from benchmarks.tables import chart, table
+from domino_pipe.demo import RAW
+
+GROUPS = ("batches", "kernels", "commands", "large")
+SIZES = {"grid": [128, 64, 64], "surface_points": 8192, "volume_points": 8192, "geometry_points": 300_000}
+
+
+class Bench:
+    def __init__(self, args: argparse.Namespace, work: Path) -> None:
+        self.args, self.work, self.cache = args, work, work / "cache"
+        self.triangles = int(car.TRIANGLES * args.scale)
+        self.cells = int(car.SURFACE_CELLS * args.scale), int(car.VOLUME_CELLS * args.scale)
+        self.small = car.write_car(work / "small", 20_000, 20_000, 2000)
+        self.sizes = SIZES | {"geometry_points": int(SIZES["geometry_points"] * args.scale)}
+
+    def peer(self, task: str, **arguments: object) -> dict:
+        return in_new_process("peer", task, self.args.peer, **arguments)
+
+    def batches(self) -> dict:
+        if self.args.case:
+            from domino_pipe import DataConfig, DoMINODataset
+
+            store = self.work / "own"
+            shutil.rmtree(store, ignore_errors=True)
+            store.mkdir()
+            copy = shutil.copytree if self.args.case.is_dir() else shutil.copy2
+            copy(self.args.case, store / self.args.case.name)
+            case = DoMINODataset(store, DataConfig(device="cpu", cache_dir=self.cache)).case(0)
+            # The peer refuses to draw more rows than there are, and needs 100 times the sample to read from disk.
+            counts = {
+                "geometry": len(case.arrays["stl_coordinates"]),
+                "surface": case.rows("surface") // 2,
+                "volume": case.rows("volume") // 4,
+            }
+            settings = (
+                SIZES
+                | {f"{part}_points": min(SIZES[f"{part}_points"], count) for part, count in counts.items()}
+                | {"normals": "as_stored"}
+            )
+            from_disk = self.args.case.is_dir() and case.rows("volume") > 100 * settings["volume_points"]
+        else:
+            store, settings = car.write_car(self.work / "car", *self.cells, self.triangles), self.sizes | car.BOXES
+            from_disk = self.cells[1] > 100 * settings["volume_points"]
+        common = {"store": store, "cache": self.cache, "settings": settings}
+        with tempfile.TemporaryDirectory() as empty:
+            found = {
+                "compilation": in_new_process(
+                    "loading",
+                    "warm_up",
+                    environment={"NUMBA_CACHE_DIR": empty},
+                    small_store=self.small,
+                    cache=self.cache,
+                )
+            }
+        in_new_process("loading", "warm_up", small_store=self.small, cache=self.cache)
+        found["unfilled"] = in_new_process("loading", "unfilled", small_store=self.small, **common)
+        found["fill"] = in_new_process("loading", "fill", small_store=self.small, **common)
+        found["filled"] = in_new_process("loading", "filled", **common)
+        found["many_cases"] = in_new_process("loading", "many_cases", count=1000, **common)
+        normalization = found["unfilled"].pop("normalization")
+        if self.args.peer:
+            kept = self.work / "peers_batch.npz"
+            found["peer"] = self.peer(
+                "batches",
+                store=store,
+                small_store=self.small,
+                normalization=normalization,
+                sizes=settings,
+                from_disk=from_disk,
+                keep=kept,
+                repeats=3,
+            )
+            found["agreement"] = in_new_process("loading", "agreement", peers_batch=kept, **common)
+        return found
+
+    def kernels(self) -> dict:
+        found = {"draw": in_new_process("kernels", "weighted_draw", rows=int(10_000_000 * self.args.scale))}
+        mesh, ours, theirs = (self.work / name for name in ("mesh.npz", "ours.npy", "theirs.npy"))
+        for kind in ("clean", "hard"):
+            found[kind] = in_new_process(
+                "kernels", "distance_grid", kind=kind, triangles=self.triangles, mesh=mesh, keep=ours
+            )
+            if self.args.peer:
+                found[kind]["warp"] = self.peer("signed_distance", mesh=mesh, keep=theirs)["seconds"]
+                a, b = np.load(ours), np.load(theirs)
+                found[kind] |= {
+                    "largest_gap": float(np.abs(np.abs(a) - np.abs(b)).max()),
+                    "same_sign": float(((a < 0) == (b < 0)).mean()),
+                }
+        return found
+
+    def commands(self) -> dict:
+        raw = car.write_raw_car(self.work / "raw", self.args.scale)
+        return {
+            "only_read": in_new_process("commands", "only_read", raw=raw),
+            "prepare": in_new_process("commands", "prepare", raw=raw, store=self.work / "prepared"),
+            "data_wait": in_new_process("commands", "data_wait", raw=self.args.runs, folder=self.work / "training"),
+            "help": in_new_process("commands", "help_time"),
+        }
+
+    def large(self) -> dict:
+        """Ten times the surface and volume cells, written in pieces, beside the usual case in the same minutes."""
+        settings, found = self.sizes | car.BOXES, {}
+        for name, factor in (("car", 1), ("large", 10)):
+            store = car.write_car(self.work / name, *(factor * count for count in self.cells), self.triangles)
+            common = {"store": store, "cache": self.cache, "settings": settings}
+            found[name] = {"unfilled": in_new_process("loading", "unfilled", small_store=self.small, **common)["later"]}
+            found[name]["fill"] = in_new_process("loading", "fill", small_store=self.small, cap=6 * 10**9, **common)
+            found[name]["filled"] = in_new_process("loading", "filled", **common)
+        return found
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--peer", help="the Python of a venv with nvidia-physicsnemo; without it, the copy floor is the yardstick"
+    )
+    parser.add_argument("--case", type=Path, help="a prepared or curated case of your own, for the batch figures")
+    parser.add_argument("--runs", type=Path, default=RAW, help="raw runs in the ahmed_rans layout, for the data wait")
+    parser.add_argument("--only", nargs="+", choices=GROUPS, default=GROUPS)
+    parser.add_argument("--scale", type=float, default=1.0, help="shrinks the car, for a quick look")
+    parser.add_argument(
+        "--work", type=Path, help="keeps the generated data here (about 16 GB), instead of in a temporary folder"
+    )
+    parser.add_argument("--out", type=Path, default=Path("bench-results"))
+    args = parser.parse_args()
+    args.out.mkdir(parents=True, exist_ok=True)
+    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    results: dict = {
+        "machine": f"{processor[1] if processor else platform.machine()}, {len(os.sched_getaffinity(0))} cores",
+        "scale": args.scale,
+    }
+    with tempfile.TemporaryDirectory(dir=args.out) as scratch:
+        bench = Bench(args, (args.work or Path(scratch)).resolve())
+        for group in args.only:
+            results[group] = getattr(bench, group)()
+            (args.out / "results.json").write_text(json.dumps(results, indent=2) + "\n")
+    text = table(results)
+    (args.out / "results.md").write_text(text)
+    chart(results, args.out / "speed.png")
+    print(f"{text}\nWritten to {args.out}")
+    checked = {
+        key: share for key, share in results.get("batches", {}).get("agreement", {}).items() if "_neighbors_" not in key
+    }
+    if wrong := {key: share for key, share in checked.items() if share < 0.999}:
+        raise SystemExit(f"Our batch differs from the peer's: {wrong}")
+
+
+if __name__ == "__main__":
+    main()

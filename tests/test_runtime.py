@@ -1,0 +1,122 @@
+import os
+import sys
+from unittest import mock
+
+import pytest
+import torch
+
+import domino_pipe as dp
+from domino_pipe.runtime.launchers import Launch, detect_launch, rendezvous_address
+from domino_pipe.runtime.threads import thread_count
+from tests.helpers import MODULE, run
+
+TORCHRUN = {"RANK": "6", "WORLD_SIZE": "8", "LOCAL_RANK": "2", "LOCAL_WORLD_SIZE": "4"}
+MPIRUN = {
+    f"OMPI_COMM_WORLD_{name}": value
+    for name, value in {"RANK": "6", "SIZE": "8", "LOCAL_RANK": "2", "LOCAL_SIZE": "4"}.items()
+}
+SRUN = {
+    "SLURM_PROCID": "6",
+    "SLURM_STEP_NUM_TASKS": "8",
+    "SLURM_LOCALID": "2",
+    "SLURM_NODEID": "1",
+    "SLURM_STEP_TASKS_PER_NODE": "4(x2)",
+}
+
+
+@pytest.mark.parametrize("device", [0, -1, True, None, "0", "gpu", "cuda:x"])
+def test_what_is_no_device_is_refused(device):
+    for call in (dp.resolve_device, lambda device: dp.DataConfig(device=device)):
+        with pytest.raises(dp.ConfigError, match="no device"):
+            call(device)
+
+
+def test_a_missing_gpu_is_an_error_not_a_fallback(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert dp.resolve_device("auto") == dp.resolve_device(torch.device("cpu")) == torch.device("cpu")
+    with pytest.raises(dp.ConfigError, match="no CUDA GPU"):
+        dp.resolve_device("cuda")
+
+
+@pytest.mark.parametrize("variables", [TORCHRUN, MPIRUN, SRUN, SRUN | {"SLURM_LOCALID": "0"} | TORCHRUN])
+def test_each_rank_gets_its_own_gpu_and_share_of_the_cores(four_gpus, monkeypatch, variables):
+    monkeypatch.setattr(os, "cpu_count", lambda: 16)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16), raising=False)
+    monkeypatch.setattr("domino_pipe.runtime.threads._container_cores", lambda: 99)
+    with mock.patch.dict(os.environ, variables, clear=True):
+        manager = dp.DistributedManager()
+        assert (manager.rank, manager.world_size, manager.local_rank, thread_count()) == (6, 8, 2, 4)
+        assert manager.device == dp.resolve_device("cuda") == torch.device("cuda:2")
+        with pytest.raises(dp.ConfigError, match="only 4"):
+            dp.resolve_device("cuda:4")
+    assert not torch.distributed.is_initialized()
+
+
+def test_the_guard_restores_the_former_device(four_gpus):
+    with pytest.raises(KeyError), dp.device_guard("cuda:3"):
+        with dp.device_guard("cpu"), dp.device_guard(torch.device("cuda:1")):
+            assert torch.cuda.current_device() == 1
+        raise KeyError
+    assert four_gpus == [3, 1, 3, 0]
+
+
+def test_a_plain_sbatch_script_is_one_process():
+    model = torch.nn.Linear(1, 1)
+    with mock.patch.dict(os.environ, {"SLURM_NTASKS": "8", "SLURM_PROCID": "0", "SLURM_JOB_ID": "5"}):
+        assert detect_launch() == Launch()
+        assert dp.DistributedManager() is dp.DistributedManager() and dp.DistributedManager().wrap(model) is model
+
+
+def test_slurm_ranks_agree_on_where_to_meet():
+    with mock.patch.dict(
+        os.environ, SRUN | {"SLURM_STEP_NODELIST": "gpu[03-04,09],login", "SLURM_JOB_ID": "5"}, clear=True
+    ):
+        assert rendezvous_address(detect_launch())[0] == "gpu03"
+    with mock.patch.dict(os.environ, MPIRUN, clear=True), pytest.raises(dp.ConfigError, match="MASTER_ADDR"):
+        rendezvous_address(detect_launch())
+
+
+@pytest.mark.parametrize(("device", "backend", "ids"), [("cuda:2", "nccl", [2]), ("cpu", "gloo", None)])
+def test_wrapping_follows_the_models_device(four_gpus, monkeypatch, device, backend, ids):
+    model = mock.Mock(parameters=lambda: iter([mock.Mock(device=torch.device(device))]))
+    monkeypatch.setattr(dp.DistributedManager, "_instance", None)
+    stand_ins = dict.fromkeys(("TCPStore", "PrefixStore", "init_process_group", "new_group"), mock.DEFAULT)
+    with (
+        mock.patch.dict(os.environ, TORCHRUN | {"MASTER_ADDR": "127.0.0.1"}),
+        mock.patch.multiple(torch.distributed, get_backend=lambda: backend, **stand_ins) as calls,
+        mock.patch("torch.nn.parallel.DistributedDataParallel") as wrapper,
+    ):
+        dp.DistributedManager().wrap(model)
+    assert calls["init_process_group"].call_args.args == (backend,)
+    assert wrapper.call_args.kwargs["device_ids"] == ids and four_gpus == (ids or [])
+
+
+def test_help_imports_nothing_heavy():
+    output = run(sys.executable, "-X", "importtime", *MODULE[1:], "--help")
+    assert "predict" in output and "numpy" not in output and "torch" not in output
+
+
+def test_line_profile_profiles_a_real_call(tmp_path):
+    run(
+        sys.executable,
+        "-c",
+        f"import os, domino_pipe as dp; os.chdir({str(tmp_path)!r}); dp.kernels.sample_indices(9, 3)",
+        LINE_PROFILE=1,
+    )
+    assert "sample_indices" in (tmp_path / "profile_output.txt").read_text()
+
+
+def test_compiled_code_is_cached_even_with_nowhere_to_write(tmp_path):
+    (tmp_path / "file").touch()
+    nowhere = "import numba.core.caching as c; c.InTreeCacheLocator.from_function = lambda *_: None; "
+    code = (
+        nowhere
+        + "from domino_pipe.kernels.cpu import draws; draws.permutation(9, 0, 3, 0); print(len(draws._permute.stats.cache_hits))"
+    )
+    variables = {
+        "HOME": tmp_path / "file",
+        "XDG_CACHE_HOME": tmp_path / "file",
+        "TMPDIR": tmp_path,
+        "NUMBA_CACHE_DIR": "",
+    }
+    assert [run(sys.executable, "-c", code, **variables).strip() for _ in range(2)] == ["0", "1"]
