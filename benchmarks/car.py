@@ -135,7 +135,8 @@ def write_car(
 
 
 def write_raw_car(raw: Path, scale: float = 1.0) -> Path:
-    """The same sizes as raw files in the `ahmed_rans` layout, saved as pyvista saves by default, with a volume of hexahedra."""
+    """The same sizes as raw files in the `ahmed_rans` layout, saved as pyvista saves by default, with a volume of
+    hexahedra."""
     import pyvista as pv
 
     folder = raw / "run_1"

@@ -151,7 +151,8 @@ def main() -> None:
             + training_rows("cuda:0", Path(folder))
         )
     print(
-        f"\n{torch.cuda.get_device_name(0)}, torch {torch.__version__}, CuPy {sys.modules['cupy'].__version__}: the parity tests pass.\n"
+        f"\n{torch.cuda.get_device_name(0)}, torch {torch.__version__}, CuPy {sys.modules['cupy'].__version__}: "
+        "the parity tests pass.\n"
     )
     for row in (("Measure", "Ours", "Against", "Target"), ("---",) * 4, *rows):
         print(f"| {' | '.join(row)} |")

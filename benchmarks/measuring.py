@@ -1,4 +1,5 @@
-"""Clocks and counters that our side and the peer's share. Only NumPy is imported, so that the peer's venv can use it."""
+"""Clocks and counters that our side and the peer's share. Only NumPy is imported, so that the peer's venv can use
+it."""
 
 import json
 import os
@@ -90,7 +91,10 @@ def in_new_process(
 ) -> dict:
     """Calls a benchmark's function in a process of its own, so that memory and warm-up do not carry over."""
     print(f"... {module}.{task}", file=sys.stderr, flush=True)
-    code = f"import json, sys; from benchmarks.{module} import {task}; print('\\n' + json.dumps({task}(**json.loads(sys.argv[1]))))"
+    code = (
+        f"import json, sys; from benchmarks.{module} import {task}; print('\\n' + "
+        f"json.dumps({task}(**json.loads(sys.argv[1]))))"
+    )
     variables = os.environ | {"PYTHONPATH": str(ROOT)} | (environment or {})
     done = subprocess.run(
         [python, "-c", code, json.dumps(arguments, default=str)], env=variables, capture_output=True, text=True

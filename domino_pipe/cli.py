@@ -125,7 +125,7 @@ def _messages_on_stderr() -> Iterator[None]:
     log.addHandler(handler)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: log.warning(f"Warning: {message}")  # type: ignore[assignment]
+            warnings.showwarning = lambda message, *_, **__: log.warning(f"Warning: {message}")
             yield
     finally:
         log.removeHandler(handler)

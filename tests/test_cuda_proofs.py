@@ -149,6 +149,12 @@ def test_without_cupy_batches_are_moved_and_one_line_says_so(mixed, four_gpus, m
 
 
 def test_importing_touches_neither_cupy_nor_vtk():
-    code = "import sys, domino_pipe as dp; [getattr(dp, name) for name in dp.__all__]; import domino_pipe.training.loop, torch"
-    check = "; print([name for name in ('cupy', 'vtkmodules', 'line_profiler') if name in sys.modules], torch.cuda.is_initialized())"
+    code = (
+        "import sys, domino_pipe as dp; [getattr(dp, name) for name in dp.__all__]; import "
+        "domino_pipe.training.loop, torch"
+    )
+    check = (
+        "; print([name for name in ('cupy', 'vtkmodules', 'line_profiler') if name in sys.modules], "
+        "torch.cuda.is_initialized())"
+    )
     assert run(sys.executable, "-c", code + check).strip() == "[] False"

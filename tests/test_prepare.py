@@ -321,8 +321,10 @@ def test_ghost_cells_count_once(raw):
             for name, a in mesh.cell_data.items()
         )
         (raw.folder / f"{stem}.p{suffix}").write_text(
-            f'<VTKFile type="P{kind}" version="2.0"><P{kind} GhostLevel="1"><PCellData>{arrays}</PCellData><PPoints><PDataArray type="Float32" '
-            f'NumberOfComponents="3"/></PPoints><Piece Source="ranks/0.{suffix}"/><Piece Source="ranks/1.{suffix}"/></P{kind}></VTKFile>'
+            f'<VTKFile type="P{kind}" version="2.0"><P{kind} GhostLevel="1"><PCellData>{arrays}</PCellData>'
+            f'<PPoints><PDataArray type="Float32" '
+            f'NumberOfComponents="3"/></PPoints>'
+            f'<Piece Source="ranks/0.{suffix}"/><Piece Source="ranks/1.{suffix}"/></P{kind}></VTKFile>'
         )
     case = raw.save(surface=None, volume=None).prepare()
     assert (case.rows("surface"), case.rows("volume")) == (raw.surface.n_cells, 216)
@@ -404,7 +406,8 @@ def test_a_case_beyond_a_memory_cap_is_refused_before_it_is_read(raw, cells):
 
 
 def test_too_little_disk_is_refused_first(raw, monkeypatch):
-    monkeypatch.setattr(shutil, "disk_usage", lambda _, usage=shutil.disk_usage("."): usage._replace(free=1000))
+    usage = shutil.disk_usage(raw.root)._replace(free=1000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     with pytest.raises(dp.DataError, match="volume_share"):
         raw.save().prepare()
 

@@ -67,7 +67,10 @@ def test_fuzzed_tables_are_read_or_refused(tmp_path_factory, text, shared):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_yaml_as_windows_saves_it(tmp_path, encoding):
-    text = "# größe\r\nbase: ahmed_rans\r\ndata:\r\n\tgeometry_points: 3e5\r\n\tscaling: none\r\nmodel:\r\ntrain:\r\n  learning_rate: 1e-3\r\n"
+    text = (
+        "# größe\r\nbase: ahmed_rans\r\ndata:\r\n\tgeometry_points: 3e5\r\n\tscaling: "
+        "none\r\nmodel:\r\ntrain:\r\n  learning_rate: 1e-3\r\n"
+    )
     (tmp_path / "c.yaml").write_bytes(text.encode(encoding))
     config = load_config(tmp_path / "c.yaml", ["data.grid=[4,5,6]", "data.volume_points=null"])
     assert (config.data.geometry_points, config.data.scaling, config.train.learning_rate) == (300_000, "none", 0.001)

@@ -24,9 +24,7 @@ class _Mismatch(ConfigError):
     """The value is of another kind altogether, so a union may try its next member."""
 
 
-@functools.cache
-def _hints(kind: type) -> dict[str, Any]:
-    return get_type_hints(kind, include_extras=True)
+_hints: Any = functools.cache(functools.partial(get_type_hints, include_extras=True))
 
 
 class Section:

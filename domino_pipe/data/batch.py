@@ -78,7 +78,7 @@ def as_filler(sample: Sample) -> Sample:
 def one_padding_row(part: str, neighbors: int, device: torch.device) -> Sample:
     """A part's input keys for a single masked row."""
     shapes = {"surface_areas": (), "sdf_nodes": (1,), "surface_neighbors_areas": (neighbors - 1,), f"{part}_mask": ()}
-    shapes |= dict.fromkeys(("surface_mesh_neighbors", "surface_neighbors_normals"), (neighbors - 1, 3))  # type: ignore[arg-type]
+    shapes |= dict.fromkeys(("surface_mesh_neighbors", "surface_neighbors_normals"), (neighbors - 1, 3))
     return {
         key: torch.tensor(value, device=device).expand(1, *shapes.get(key, (3,))).clone()
         for key, value in POINT_KEYS[part].items()

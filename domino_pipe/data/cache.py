@@ -159,7 +159,8 @@ class Cache:
         return True
 
     def writable(self, name: str) -> Path:
-        """Where to write the file `name`: in the cache, or if that is read-only, in a folder that ends with this process."""
+        """Where to write the file `name`: in the cache, or if that is read-only, in a folder that ends with this
+        process."""
         assert self.folder is not None
         path = self.folder / name
         with writing(path, _REMEDY):
@@ -174,7 +175,8 @@ class Cache:
                 self._overflow = Path(tempfile.mkdtemp(prefix="domino_pipe-cache-"))
                 atexit.register(remove, self._overflow)
                 warn(
-                    f"{self.folder} is read-only, so what it lacks is kept for this run alone. Point data.cache_dir at a writable folder."
+                    f"{self.folder} is read-only, so what it lacks is kept for this run alone. "
+                    "Point data.cache_dir at a writable folder."
                 )
             (self._overflow / name).parent.mkdir(parents=True, exist_ok=True)
         return self._overflow / name

@@ -77,7 +77,8 @@ class DoMINODataset(torch.utils.data.Dataset[Sample]):
 
     @profile
     def sample(self, index: int, epoch: int = 0) -> Sample:
-        """Tensors with no batch axis, and None for the per-point keys of an absent part. They are the caller's to edit."""
+        """Tensors with no batch axis, and None for the per-point keys of an absent part. They are the caller's to
+        edit."""
         return self.with_view(index, lambda sampler, view: sampler.sample(view, operator.index(epoch)))
 
     def fill_cache(self) -> None:

@@ -89,7 +89,8 @@ class GpuPlacement(HostPlacement):
         if terms not in self._kept:
             self._kept[terms] = self._copied(plan.layout), self._copied(plan.affine)
         flat = self._cupy.empty(rows * len(plan.layout), np.float32)
-        gather_columns(table, places, rows, *self._kept[terms], flat)
+        layout, affine = self._kept[terms]
+        gather_columns(table, places, rows, layout, affine, flat)
         return torch.from_dlpack(flat)
 
     def query_mesh(self, tree: MeshTree, points: np.ndarray) -> np.ndarray:

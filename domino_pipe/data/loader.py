@@ -42,7 +42,8 @@ class Loader:
         weakref.finalize(self, self._pool.shutdown, wait=False, cancel_futures=True)
         if self.batch_size < (ranks := DistributedManager().world_size):
             warn(
-                f"batch_size: {batch_size} counts the cases of all {ranks} ranks together, so some ranks idle. Give at least {ranks}."
+                f"batch_size: {batch_size} counts the cases of all {ranks} ranks together, so some ranks idle. "
+                f"Give at least {ranks}."
             )
 
     def __len__(self) -> int:

@@ -59,7 +59,7 @@ class Normalization:
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Normalization":
-        boxes = {name: tuple(map(tuple, values[name])) for name in ("surface_box", "volume_box")}
+        boxes: dict[str, Any] = {name: tuple(map(tuple, values[name])) for name in ("surface_box", "volume_box")}
         return cls(**(values | boxes))
 
     def to_dict(self) -> dict[str, Any]:
@@ -153,7 +153,8 @@ def measures(case: Case) -> dict[str, float]:
 
 
 def _boxes_around(low: np.ndarray, high: np.ndarray) -> tuple[Box, Box]:
-    """The surface box leaves a tenth of the bodies' size around them; the volume box reaches farthest downstream, in +x."""
+    """The surface box leaves a tenth of the bodies' size around them; the volume box reaches farthest downstream,
+    in +x."""
     size = np.maximum(high - low, 0.05 * (high - low).max())
     step = 10.0 ** math.floor(math.log10(size.max() / 20))
 

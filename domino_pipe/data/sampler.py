@@ -1,5 +1,6 @@
 """The one path from a case to tensors. Training draws rows; evaluation and prediction walk all of them."""
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -89,16 +90,16 @@ class Sampler:
         for name, value in constants.items():
             sample[name] = place.filled(
                 value.shape,
-                lambda target, value=value: np.copyto(target, value),
+                functools.partial(read_into, value),
                 (name, value.tobytes()) if kept else None,
-            )  # type: ignore[misc]
+            )
         for part in view.grid_parts:
             nodes, distances = _GRID_KEYS[part]
             grid = view.distance_grid(part)
             sample[nodes] = place.filled((*shape, 3), fill_grid, "nodes")
             sample[distances] = place.filled(
-                shape, lambda target, grid=grid: read_into(grid, target), (case.fingerprint, part) if kept else None
-            )  # type: ignore[misc]
+                shape, functools.partial(read_into, grid), (case.fingerprint, part) if kept else None
+            )
         return sample | self._geometry(case, turn, kept)
 
     def _geometry(self, case: Case, turn: int, kept: bool) -> Sample:

@@ -73,7 +73,8 @@ def cache_for(store: Path, config: DataConfig) -> Cache:
     chosen = Path(config.cache_dir).expanduser().resolve()
     if chosen.is_relative_to(store):
         raise DataError(
-            f"{chosen}: the cache would lie inside the store, which must hold only cases. Choose another data.cache_dir."
+            f"{chosen}: the cache would lie inside the store, which must hold only cases. "
+            "Choose another data.cache_dir."
         )
     return Cache(chosen)
 

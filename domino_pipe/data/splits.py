@@ -73,6 +73,7 @@ def _seeded(names: Sequence[str], val_share: float, seed: int, geometry_of: Call
         "test": [],
     }
     log.info(
-        f"Made a seeded split: {len(split['train'])} cases to train on, and to validate on: {listing(split['val']) or 'none'}."
+        f"Made a seeded split: {len(split['train'])} cases to train on, and to validate on: "
+        f"{listing(split['val']) or 'none'}."
     )
     return split

@@ -42,7 +42,7 @@ class SurfaceTable:
         settings = [self._box, self._outward]
         self._entry = cache.entry(case.fingerprint, "surface", settings, self._arrange)
         self._classes = [AreaClass(*item) for item in self._entry.facts["classes"]]
-        self.drawable = sum(item.count for item in self._classes)
+        self.drawable = sum(item.rows for item in self._classes)
         self.count, own = self._entry.arrays["cells"].shape
         self.width = own + _CELL * self._neighbors
         self._memo = cache.memo(

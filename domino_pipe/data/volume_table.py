@@ -40,7 +40,8 @@ def nothing_inside(case: Case, part: str, box: Any) -> DataError:
         f" They span {np.round(extent['min'], 3).tolist()} to {np.round(extent['max'], 3).tolist()}." if extent else ""
     )
     return DataError(
-        f"{case.origin}: none of '{part}_mesh_centers' lies inside the volume box {box}.{where} Correct data.volume_box, or the case's units."
+        f"{case.origin}: none of '{part}_mesh_centers' lies inside the volume box {box}.{where} Correct "
+        "data.volume_box, or the case's units."
     )
 
 

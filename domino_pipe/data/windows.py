@@ -27,7 +27,7 @@ class Window(NamedTuple):
 class AreaClass(NamedTuple):
     """Consecutive rows whose areas are within a factor of two (or, in the first class, all small)."""
 
-    count: int
+    rows: int
     mean: float
     largest: float
 
@@ -53,13 +53,15 @@ def uniform_window(count: int, k: int, key: int) -> Window:
 
 def class_window(classes: list[AreaClass], k: int, key: int, by_area: bool) -> Window:
     """One run in each class, just long enough that its largest cell can get its full chance."""
-    counts = np.array([item.count for item in classes])
+    counts = np.array([item.rows for item in classes])
     if counts.sum() <= max(_READ_WHOLE, k):
         return Window([(0, int(counts.sum()))], [1.0])
     means, largest = np.array([item[1:] if by_area else (1.0, 1.0) for item in classes]).T
     rate = _capped_rate(np.ascontiguousarray(means), counts, k)
     lengths = np.minimum(np.maximum(np.ceil(_MARGIN * rate * largest * counts), _SHORTEST_WINDOW), counts).astype(int)
-    spans, boosts, first = [], [], 0
+    spans: list[Span] = []
+    boosts: list[float] = []
+    first = 0
     for place, (count, length) in enumerate(zip(counts.tolist(), lengths.tolist(), strict=True)):
         pieces = cyclic(first, count, random_key(key, "class", place), length)
         spans, boosts, first = spans + pieces, boosts + [count / length] * len(pieces), first + count
@@ -100,7 +102,7 @@ def _capped_rate(weights: np.ndarray, counts: np.ndarray, k: int) -> float:
 
 
 @kernel
-def _systematic(weights: Any, rate: float, order: Any, k: int, phase: int) -> np.ndarray:
+def _systematic(weights: Any, rate: float, order: Any, k: int, phase: Any) -> np.ndarray:
     """Walks the rows in `order`, adding up their chances, and takes a row whenever the sum passes a whole number."""
     picks, count = np.empty(k + 1, np.int64), 0
     for place in range(len(order)):

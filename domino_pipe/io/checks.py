@@ -15,7 +15,8 @@ _LARGEST_FIELD = 1e30
 def check_cell_count(count: int, origin: str) -> None:
     if count > MAX_CELLS:
         raise DataError(
-            f"{origin}: {count:,} cells are over the limit of {MAX_CELLS:,}. Check the file's header, or split the case."
+            f"{origin}: {count:,} cells are over the limit of {MAX_CELLS:,}. Check the file's header, "
+            "or split the case."
         )
 
 
@@ -25,7 +26,7 @@ def invalid_rows(name: str, rows: np.ndarray) -> np.ndarray | None:
     low = 0 if name.endswith("areas") else -limit
     if rows.dtype.kind != "f" or "extra" in name or (rows.min() >= low and rows.max() <= limit):
         return None
-    return ~((rows >= low) & (rows <= limit)).reshape(len(rows), -1).all(axis=1)
+    return np.logical_not(((rows >= low) & (rows <= limit)).reshape(len(rows), -1).all(axis=1))
 
 
 def invalid_rows_error(origin: str, name: str, first: int, option: str) -> DataError:
@@ -68,7 +69,8 @@ def check_same_place(case: Case, part: str, low: np.ndarray, high: np.ndarray, w
             for box in ((body_low, body_high), (low, high))
         ]
         raise DataError(
-            f"{case.origin}: the STL spans {spans[0]}, but the {part} cells span {spans[1]}, so they are in other units "
+            f"{case.origin}: the STL spans {spans[0]}, but the {part} cells span {spans[1]}, "
+            "so they are in other units "
             "(millimetres and metres?) or in other places. Use the STL that was solved; for raw files, set "
             "raw.geometry_scale=0.001 for an STL in millimetres, or choose the body's patches with raw.patches."
         )

@@ -68,7 +68,8 @@ class ChunkedArray:
 
     @profile
     def read(self, spans: Iterable[Span], repair: Callable[[list[int]], np.ndarray] | None = None) -> list[np.ndarray]:
-        """The rows of each (start, stop). `repair` makes the chunks that are not whole; without it, they are refused."""
+        """The rows of each (start, stop). `repair` makes the chunks that are not whole; without it, they are
+        refused."""
         size, pieces, broken = self.chunk_rows, [], []
         descriptor = self._open(required=repair is None)
         try:
@@ -166,7 +167,8 @@ def read_into(array: Any, target: np.ndarray, start: int = 0) -> None:
 
 
 def write_chunks(descriptor: int, array: ChunkedArray, first_row: int, rows: np.ndarray) -> list[bytes]:
-    """Writes rows that start on a chunk's edge, and returns each chunk's checksum. A short last chunk is zero-filled."""
+    """Writes rows that start on a chunk's edge, and returns each chunk's checksum. A short last chunk is zero-
+    filled."""
     size = array.chunk_rows
     rows = np.ascontiguousarray(rows, array.dtype)
     chunks = [rows[start : start + size] for start in range(0, len(rows), size)]

@@ -76,7 +76,7 @@ def import_curated(path: Path, sink: ArraySink, declared: CuratedConfig | None, 
             name: value for name, value in open_container(path, files, info.warnings).items() if _is_present(value)
         }
         geometry, info.geometry = repaired_geometry(
-            Triangles(*(_whole(content, name, origin) for name in ("stl_coordinates", "stl_faces"))), origin
+            Triangles(_whole(content, "stl_coordinates", origin), _whole(content, "stl_faces", origin)), origin
         )
         case = Case(path.stem, origin, {name: geometry[name] for name in ("stl_coordinates", "stl_faces")}, info)
         for name, array in case.arrays.items():
@@ -115,7 +115,8 @@ def _is_present(value: Any) -> bool:
 def _whole(content: dict[str, Any], name: str, origin: str) -> np.ndarray:
     if name not in content:
         raise DataError(
-            f"{origin}: '{name}' is absent or empty, so there are no triangles. It has: {listing(content, 20)}. Curate it again."
+            f"{origin}: '{name}' is absent or empty, so there are no triangles. It has: {listing(content, 20)}. "
+            "Curate it again."
         )
     value = content[name]
     require_memory(32 * math.prod(getattr(value, "shape", ())), f"{origin}: '{name}'", "Check the file's header.")
@@ -204,7 +205,7 @@ def _part_arrays(
             f"{origin}: the row counts differ: {counts}. Curate it again, with fields and coordinates from one mesh."
         )
     if (fields := arrays.get(f"{part}_fields")) is not None:
-        width, known = fields.shape[1], SURFACE_COLUMNS if part == "surface" else VOLUME_COLUMNS
+        width, known = fields.shape[1], list(SURFACE_COLUMNS if part == "surface" else VOLUME_COLUMNS)
         known = known if width >= 4 else known[: 1 if part == "surface" else 3 * (width == 3)]
         columns = case.info.columns[f"{part}_fields"] = [*known, *(f"field_{i}" for i in range(len(known), width))][
             :width

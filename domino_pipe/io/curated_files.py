@@ -20,7 +20,8 @@ def reading(origin: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise DataError(
-            f"{origin}: cannot be read, so it is truncated or corrupt ({type(error).__name__}: {error}). Copy or curate it again."
+            f"{origin}: cannot be read, so it is truncated or corrupt ({type(error).__name__}: {error}). "
+            "Copy or curate it again."
         ) from None
 
 

@@ -178,7 +178,8 @@ def _root(parents: Any, odd: Any, item: int) -> tuple[int, bool]:
 
 @kernel
 def _connect(offsets: np.ndarray, corners: np.ndarray, point_count: int) -> tuple[Any, Any, Any, int]:
-    """Each polygon's part and its sense within it; open edges (E, 3) as polygon, from, to; the count of shared edges."""
+    """Each polygon's part and its sense within it; open edges (E, 3) as polygon, from, to; the count of shared
+    edges."""
     count = len(offsets) - 1
     ends = np.zeros(point_count + 1, np.int64)
     edges = np.empty(len(corners), np.int64)  # grouped by lower point: upper point, polygon, direction
@@ -226,7 +227,8 @@ def _connect(offsets: np.ndarray, corners: np.ndarray, point_count: int) -> tupl
 
 @kernel
 def _part_sums(part: Any, flips: Any, centers: Any, vectors: Any, count: int) -> np.ndarray:
-    """(parts, 9): area, flipped area, first moment (3), area vector (3), and three times the volume about the origin."""
+    """(parts, 9): area, flipped area, first moment (3), area vector (3), and three times the volume about the
+    origin."""
     sums = np.zeros((count, 9))
     for i in range(len(part)):
         center, vector = _point(centers, i), times(_point(vectors, i), -1.0 if flips[i] else 1.0)

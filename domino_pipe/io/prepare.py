@@ -120,7 +120,10 @@ def _prepare_all(sources: list[RawCase], config: Config, store: Path) -> dict[st
                     outcomes[source.name] = {"error": str(error)}
                 except Exception as error:  # one strange file must not cost a night's work on the others
                     outcomes[source.name] = {
-                        "error": f"{source.folder}: '{source.name}' cannot be read ({error!r}). Check its files, or leave it out."
+                        "error": (
+                            f"{source.folder}: '{source.name}' cannot be read ({error!r}). Check its files, "
+                            "or leave it out."
+                        )
                     }
                 progress.update(len(outcomes) / len(jobs), f"{len(outcomes)}/{len(jobs)} cases")
     finally:
@@ -236,7 +239,8 @@ def _check_disk(sources: list[RawCase], config: Config, store: Path) -> None:
     free = shutil.disk_usage(next(folder for folder in (store, *store.resolve().parents) if folder.exists())).free
     if needed > free:
         raise DataError(
-            f"{store}: the disk is too full: the new cases need about {needed / 1e9:.3g} GB of space, and {free / 1e9:.3g} GB "
+            f"{store}: the disk is too full: the new cases need about {needed / 1e9:.3g} GB of space, "
+            f"and {free / 1e9:.3g} GB "
             "are free. Free some, or keep less with raw.volume_share=0.1 or raw.volume=null."
         )
     if needed:

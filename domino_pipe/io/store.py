@@ -76,7 +76,12 @@ class _GroupWriter:
                 "checksum": xxhash.xxh3_128_hexdigest(b"".join(self._checksums[name])),
             }
         content = {"conventions": CONVENTIONS, "case": dataclasses.asdict(info), "arrays": manifest}
-        attributes = {"format": FORMAT, "format_version": FORMAT_VERSION, **content, "checksum": digest(content)}
+        attributes: dict[str, Any] = {
+            "format": FORMAT,
+            "format_version": FORMAT_VERSION,
+            **content,
+            "checksum": digest(content),
+        }
         group = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
         (self.folder / "zarr.json").write_text(json.dumps(group, indent=1, allow_nan=False))
         now = int(time.time())

@@ -32,7 +32,8 @@ def check_conditions(conditions: dict[str, list[float]], origin: str) -> None:
         size = np.linalg.norm(values) if len(values) > 1 else values[0] if values else np.nan
         if not np.isfinite(size) or (name in ("inlet_velocity", "air_density") and size <= 0):
             raise DataError(
-                f"{origin}: the condition '{name}' is {values}. Give finite values, and a speed and a density above zero."
+                f"{origin}: the condition '{name}' is {values}. Give finite values, "
+                "and a speed and a density above zero."
             )
 
 

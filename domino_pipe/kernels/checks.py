@@ -28,7 +28,8 @@ def checked_points(points: Any, name: str) -> Any:
         and not np.abs(to_host(xp.stack([points.min(), points.max()])).astype(float)).max() <= MAX_COORDINATE
     ):
         raise DataError(
-            f"{name}: some coordinates are NaN, infinite or over the limit of {MAX_COORDINATE:g}. Remove or mend those rows."
+            f"{name}: some coordinates are NaN, infinite or over the limit of {MAX_COORDINATE:g}. "
+            "Remove or mend those rows."
         )
     return xp.ascontiguousarray(points, np.float32).reshape(-1, 3)
 
@@ -39,7 +40,8 @@ def checked_faces(faces: np.ndarray, vertex_count: int, name: str) -> np.ndarray
         raise DataError(f"{name}: there are no triangles. Export the geometry again.")
     if faces.dtype.kind not in "fiu" or faces.size > 4 * MAX_TRIANGLES:
         raise DataError(
-            f"{name}: {faces.size:,} {faces.dtype} values cannot be faces. Give at most {MAX_TRIANGLES:,} triangles of vertex numbers."
+            f"{name}: {faces.size:,} {faces.dtype} values cannot be faces. "
+            f"Give at most {MAX_TRIANGLES:,} triangles of vertex numbers."
         )
     if _has_vtk_layout(faces):
         faces = faces.reshape(-1, 4)[:, 1:]

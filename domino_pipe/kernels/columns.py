@@ -23,7 +23,8 @@ class ColumnPlan:
 
     def __init__(self, outputs: Sequence[Output]) -> None:
         self.outputs = tuple(outputs)
-        layout, affine = [], []
+        layout: list[tuple[int, int, int]] = []
+        affine = []
         for output in outputs:
             width, first = len(output.columns), len(layout)
             layout += [(column, first, width) for column in output.columns]

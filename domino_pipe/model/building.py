@@ -57,13 +57,15 @@ def _imported(name: str) -> Factory:
         return getattr(importlib.import_module(module), attribute)
     except (ImportError, AttributeError, ValueError) as error:
         raise ConfigError(
-            f"model.factory: '{name}' cannot be imported ({error}). Give module:name, for a module that is installed or "
+            f"model.factory: '{name}' cannot be imported ({error}). Give module:name, "
+            "for a module that is installed or "
             "in the current folder."
         ) from None
 
 
 def run_model(model: Callable[..., object], batch: Sample) -> dict[str, torch.Tensor]:
-    """Scaled float32 predictions (B, N, C) by part, or in training (members, B, N, C). The model never sees the targets."""
+    """Scaled float32 predictions (B, N, C) by part, or in training (members, B, N, C). The model never sees the
+    targets."""
     outputs = model({key: value for key, value in batch.items() if not key.endswith("_fields")})
     if not isinstance(outputs, tuple | list) or len(outputs) != 2:
         raise ConfigError(

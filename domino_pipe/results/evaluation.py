@@ -52,7 +52,8 @@ def evaluate(run: Path, store: Path, out: Path, options: Options, overrides: Seq
         given = parse_overrides(overrides)
         if given.keys() - {"data"} or set(given.get("data") or ()) - set(_OVERRIDABLE):
             raise ConfigError(
-                f"{' '.join(overrides)}: a run fixes that. Only these can change: {listing(f'data.{key}' for key in _OVERRIDABLE)}."
+                f"{' '.join(overrides)}: a run fixes that. Only these can change: "
+                f"{listing(f'data.{key}' for key in _OVERRIDABLE)}."
             )
         trained = TrainedModel(run, load_config(None, overrides).data.device, options.checkpoint, options.model)
         config = load_config({"data": plain(trained.data_config)}, overrides).data
@@ -66,7 +67,7 @@ def evaluate(run: Path, store: Path, out: Path, options: Options, overrides: Seq
                 progress.update(done / len(mine), f"{done}/{len(mine)} cases")
     results = {name: result for share in gather_from_ranks(results) for name, result in share.items()}
     cases = [results[name] for name in data.names]
-    metrics = summary(cases, cases) | {
+    metrics: dict[str, Any] = summary(cases, cases) | {
         "trivial": summary([case["trivial"] for case in cases], cases),
         "split": split,
         "step": trained.state["step"],
@@ -79,7 +80,7 @@ def evaluate(run: Path, store: Path, out: Path, options: Options, overrides: Seq
             flat = [
                 {"case": name} | {key: value for key, value in case.items() if not isinstance(value, dict)}
                 for name, case in metrics["cases"].items()
-            ]  # type: ignore[union-attr]
+            ]
             export.write_csv(out / "cases.csv", flat)
             if options.report:
                 from domino_pipe.results.report import write_report
@@ -154,7 +155,8 @@ class _Scorer:
         for span, predicted, chunk in chunks:
             if not np.isfinite(predicted).all():
                 raise DataError(
-                    f"{case.origin}: the model's {part} prediction is not finite. Check the case with `inspect`, or train again."
+                    f"{case.origin}: the model's {part} prediction is not finite. Check the case with `inspect`, "
+                    "or train again."
                 )
             if key in case.arrays:
                 true = table.true_fields(span)
@@ -177,7 +179,8 @@ class _Scorer:
         arrays, names = case.arrays, case.info.surface_parts
         cells = arrays["surface_mesh_centers"][:], case.outward_normals(), arrays["surface_areas"][:]
         part_ids = arrays["surface_part_ids"][:] if "surface_part_ids" in arrays else None
-        reference, found = Reference.of(case, self._trained.config.forces), {}
+        reference = Reference.of(case, self._trained.config.forces)
+        found: dict[str, Any] = {}
         by_part: dict[str, dict[str, float]] = {name: {} for name in names}
         sources = {"": predicted} | ({"_true": arrays["surface_fields"][:]} if "surface_fields" in arrays else {})
         for suffix, fields in sources.items():

@@ -26,7 +26,7 @@ def physical_fields(part: str, fields: np.ndarray, columns: list[str], info: Cas
         (units["wall_shear"], ("tau_x", "tau_y", "tau_z")),
         (units["velocity"], ("u", "v", "w")),
     ]
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for names, wanted in [*groups, ([units["turbulent_viscosity"]], ("nut",))]:
         if set(wanted) <= values.keys():
             parts = [values.pop(column) for column in wanted]

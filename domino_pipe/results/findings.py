@@ -64,11 +64,13 @@ def _force_remarks(case: Case, reference: Reference, cd: float) -> list[str]:
     if table and abs(cd / table - 1) > 0.01:
         remarks.append(
             f"our Cd is {cd / table - 1:+.1%} off the table's. They would agree on a reference area of "
-            f"{reference.area * cd / table:.5g}, not {reference.area:.5g}; otherwise check the units, the speed and the patches."
+            f"{reference.area * cd / table:.5g}, not {reference.area:.5g}; otherwise check the units, "
+            "the speed and the patches."
         )
     if not 0.1 < (peak := 2 * case.info.moments["surface_fields"]["max"][0]) < 2.5:
         remarks.append(
-            f"the highest Cp is {peak:.3g}, where stagnation gives about 1. Check pressure_units, reference_pressure and the speed."
+            f"the highest Cp is {peak:.3g}, where stagnation gives about 1. Check pressure_units, "
+            "reference_pressure and the speed."
         )
     return remarks
 
@@ -80,7 +82,8 @@ def _half_remarks(case: Case, reference: Reference) -> list[str]:
         return []
     axis = "xyz"[int(np.abs(reference.axes[1]).argmax())]
     return [
-        f"the surface is open to one side, like half a body cut at a symmetry plane. If so, declare raw.half_model={axis}, or forces come out halved."
+        "the surface is open to one side, like half a body cut at a symmetry plane. If so, "
+        f"declare raw.half_model={axis}, or forces come out halved."
     ]
 
 

@@ -1,8 +1,9 @@
 """`inspect`: says what raw files, a store or a run hold, and what is wrong with them."""
 
 import dataclasses
+import functools
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,7 @@ from domino_pipe.results.scores import shown
 from domino_pipe.runtime.files import remove
 
 Printer = Callable[[str], object]
+_COLUMNS = "{:<16}{:>11}{:>12}{:>13}{:>8}{:>9}{:>11}{:>9}{:>11}"
 
 
 def inspect(path: Path, source: ConfigSource, overrides: Sequence[str], show: Printer) -> bool:
@@ -40,9 +42,7 @@ def inspect(path: Path, source: ConfigSource, overrides: Sequence[str], show: Pr
         else:
             config = config if source is not None else _starter(path, overrides, show)
             readers = _raw_cases(path, config, Path(scratch))
-        show(
-            f"{'case':<16}{'triangles':>11}{'surface':>12}{'volume':>13}{'speed':>8}{'Cd':>9}{'Cd, table':>11}{'Cl':>9}{'Cl, table':>11}"
-        )
+        show(_COLUMNS.format("case", "triangles", "surface", "volume", "speed", "Cd", "Cd, table", "Cl", "Cl, table"))
         for name, read in readers:
             try:
                 found.append(examine(read(), config))
@@ -58,7 +58,7 @@ def inspect(path: Path, source: ConfigSource, overrides: Sequence[str], show: Pr
     return not faults
 
 
-def _stored_cases(store: Path, config: Config, scratch: Path) -> Iterator[tuple[str, Callable[[], Case]]]:
+def _stored_cases(store: Path, config: Config, scratch: Path) -> list[tuple[str, Callable[[], Case]]]:
     def read(path: Path) -> Case:
         remove(scratch / "cache")
         case = open_stored_case(path)
@@ -67,8 +67,7 @@ def _stored_cases(store: Path, config: Config, scratch: Path) -> Iterator[tuple[
         verify(case)
         return case
 
-    for name, path in find_cases(store).items():
-        yield name, lambda path=path: read(path)  # type: ignore[misc]
+    return [(name, functools.partial(read, path)) for name, path in find_cases(store).items()]
 
 
 def _raw_cases(root: Path, config: Config, scratch: Path) -> list[tuple[str, Callable[[], Case]]]:
@@ -84,7 +83,7 @@ def _raw_cases(root: Path, config: Config, scratch: Path) -> list[tuple[str, Cal
         return case
 
     check_conditions_are_declared(config)
-    return [(source.name, lambda source=source: read(source)) for source in find_raw_cases(root, config)]  # type: ignore[misc]
+    return [(source.name, functools.partial(read, source)) for source in find_raw_cases(root, config)]
 
 
 def _starter(root: Path, overrides: Sequence[str], show: Printer) -> Config:
@@ -98,14 +97,12 @@ def _starter(root: Path, overrides: Sequence[str], show: Printer) -> Config:
 
 
 def _row(found: Findings) -> str:
-    sizes = "".join(
-        f"{f'{count:,}' if count else '-':>{width}}" for count, width in zip(found.sizes, (11, 12, 13), strict=True)
-    )
-    table = found.case.info.solver_coefficients
-    forces = "".join(
-        f"{shown(name, found.coefficients.get(name)):>9}{shown(name, table.get(name)):>11}" for name in ("cd", "cl")
-    )
-    return f"{found.case.name:<16}{sizes}{np.linalg.norm(found.case.info.conditions['inlet_velocity']):>8.4g}{forces}"
+    info = found.case.info
+    sizes = [f"{count:,}" if count else "-" for count in found.sizes]
+    forces = [
+        shown(name, own.get(name)) for name in ("cd", "cl") for own in (found.coefficients, info.solver_coefficients)
+    ]
+    return _COLUMNS.format(found.case.name, *sizes, f"{np.linalg.norm(info.conditions['inlet_velocity']):.4g}", *forces)
 
 
 def _show_totals(found: list[Findings], config: Config, show: Printer) -> list[str]:
@@ -120,13 +117,10 @@ def _show_totals(found: list[Findings], config: Config, show: Printer) -> list[s
             for name, low, mean, high in zip(names, total["min"], total["mean"], total["max"], strict=True):
                 show(f"  {key.partition('_')[0]} {name:<7} from {low:<11.4g} to {high:<11.4g} mean {mean:.4g}")
     units = cases[0].info.source_units
-    show(
-        f"  from the source's {listing(filter(None, [units['pressure'], *units['wall_shear'], *units['velocity'], units['turbulent_viscosity']]))}"
-    )
-    show(f"Conditions: {listing(cases[0].info.conditions)}")
-    show(
-        f"Named parts: {listing(dict.fromkeys(name for case in cases for name in case.info.surface_parts or case.info.geometry_parts), 60)}"
-    )
+    sources = [units["pressure"], *units["wall_shear"], *units["velocity"], units["turbulent_viscosity"]]
+    parts = dict.fromkeys(name for case in cases for name in case.info.surface_parts or case.info.geometry_parts)
+    show(f"  from the source's {listing(filter(None, sources))}")
+    show(f"Conditions: {listing(cases[0].info.conditions)}\nNamed parts: {listing(parts, 60)}")
 
     bare = [
         dataclasses.replace(case, info=dataclasses.replace(case.info, columns={}, conditions={}, references={}))
@@ -138,7 +132,8 @@ def _show_totals(found: list[Findings], config: Config, show: Printer) -> list[s
         shares = {item.case.name: item.share_outside(part, boxes.volume_box) for item in found if part in item.probes}
         if shares:
             show(
-                f"  {np.mean(list(shares.values())):.1%} of {part} points lie outside the volume box (at most {max(shares.values()):.1%})"
+                f"  {np.mean(list(shares.values())):.1%} of {part} points lie outside the volume box (at most "
+                f"{max(shares.values()):.1%})"
             )
         faults += [
             f"{name}: no {part} point lies inside the volume box. Correct data.volume_box, or the case's units."
@@ -170,7 +165,8 @@ def _show_run(path: Path, show: Printer) -> None:
     normalization, config = state["normalization"], state["config"]
     weights = sum(tensor.numel() for tensor in state["model"].values())
     show(
-        f"{path}: a run at step {state['step']:,}, after {state['position']['seconds'] / 60:.1f} minutes (format version {state['format_version']})"
+        f"{path}: a run at step {state['step']:,}, after {state['position']['seconds'] / 60:.1f} minutes (format "
+        f"version {state['format_version']})"
     )
     show(f"Model: {config['model']['factory'] or 'built in'}, {weights:,} weights")
     for name, cases in state["split"].items():

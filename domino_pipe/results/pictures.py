@@ -54,12 +54,9 @@ def case_figures(trained: TrainedModel, sampler: Sampler, view: CaseView) -> dic
 def loss_curves(records: list[dict[str, Any]]) -> Figure:
     figure = Figure((9, 3), layout="constrained")
     plot = figure.subplots()
-    for name, label, style in (
-        ("loss", "training", {"color": TRUE, "lw": 1}),
-        ("val_loss", "validation", {"color": PREDICTED, "marker": "o", "ms": 3}),
-    ):
+    for name, label, color, marker in (("loss", "training", TRUE, ""), ("val_loss", "validation", PREDICTED, "o")):
         if points := [(record["step"], record[name]) for record in records if name in record]:
-            plot.plot(*zip(*points, strict=True), label=label, **style)
+            plot.plot(*np.array(points).T, label=label, color=color, marker=marker, lw=1, ms=3)
     plot.set(xlabel="step", ylabel="loss", yscale="log")
     plot.grid(alpha=0.25, which="both")
     plot.legend()
@@ -115,7 +112,7 @@ def _image_shape(size: np.ndarray) -> tuple[int, int]:
 
 def _pixel_centers(box: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
     """(nx, ny, 2)."""
-    return box[0] + (np.stack(np.indices(shape), axis=-1) + 0.5) / shape * (box[1] - box[0])
+    return box[0] + (np.moveaxis(np.indices(shape), 0, -1) + 0.5) / shape * (box[1] - box[0])
 
 
 def _surface_pressure(case: Case, cells: Cells, axes: np.ndarray) -> Figure:
@@ -127,7 +124,7 @@ def _surface_pressure(case: Case, cells: Cells, axes: np.ndarray) -> Figure:
         seen = vertices @ camera.T
         depth, box = depth_image(seen, faces, _image_shape(np.ptp(seen[:, :2], axis=0)))
         hit = np.isfinite(depth)
-        points = np.column_stack([_pixel_centers(box, depth.shape)[hit], depth[hit]]) @ camera  # type: ignore[arg-type]
+        points = np.column_stack([_pixel_centers(box, depth.shape)[hit], depth[hit]]) @ camera
         closest = nearest(cells.centers, points, 1)[0][:, 0]
         images = np.full((2, *depth.shape), np.nan)
         images[0, hit], images[1, hit] = 2 * cells.true[closest, 0], 2 * cells.predicted[closest, 0]

@@ -24,7 +24,8 @@ class FilePredictor(Predictor):
     def predict_files(
         self, files: Sequence[Path], out: Path, conditions: dict[str, Any], only: str | None, geometry: Path | None
     ) -> list[dict[str, Any]]:
-        """Returns the rows of `forces.csv`. A bad file does not stop the others: one DataError at the end lists them."""
+        """Returns the rows of `forces.csv`. A bad file does not stop the others: one DataError at the end lists
+        them."""
         self._checked_parts(only)
         recipe = self._trained.training_set["recipe"]
         # New files come from the same CAD and solver as the training files did.
@@ -40,7 +41,8 @@ class FilePredictor(Predictor):
         ]
         if twice := [str(path) for path, name in zip(files, names, strict=True) if names.count(name) > 1]:
             raise DataError(
-                f"{listing(twice)}: their results would have one name. Rename one, or predict them into separate folders."
+                f"{listing(twice)}: their results would have one name. Rename one, "
+                "or predict them into separate folders."
             )
         shapes = [path for path in files if path.suffix.lower() in _SHAPE_SUFFIXES]
         rows, failures = [], []
@@ -114,7 +116,8 @@ class FilePredictor(Predictor):
         )
         if len(found) != 1:
             raise DataError(
-                f"{volume}: a volume mesh needs the body's shape, and {len(found)} lie beside it. Name one with --geometry."
+                f"{volume}: a volume mesh needs the body's shape, and {len(found)} lie beside it. "
+                "Name one with --geometry."
             )
         log.info(f"{volume}: using the shape {found[0]}.")
         return found[0]
@@ -139,6 +142,7 @@ class FilePredictor(Predictor):
             (mesh.cell_data if has_cells else mesh.point_data)[name] = values
         if missing := int(np.isnan(values).reshape(len(values), -1).any(axis=1).sum()):
             warn(
-                f"{case.origin}: {missing} of {len(values)} cells lie beyond the model's volume box or inside the body, and hold NaN."
+                f"{case.origin}: {missing} of {len(values)} cells lie beyond the model's volume box or inside the "
+                "body, and hold NaN."
             )
         return mesh

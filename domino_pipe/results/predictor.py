@@ -101,7 +101,8 @@ class Predictor:
         for part in wanted:
             if part not in self.parts:
                 raise ConfigError(
-                    f"{self._trained.run}: a {part} prediction was asked for, but this model gives only: {listing(self.parts)}. "
+                    f"{self._trained.run}: a {part} prediction was asked for, but this model gives only: "
+                    f"{listing(self.parts)}. "
                     "Ask for that, or train with data.mode=combined on cases that have both parts."
                 )
         return wanted
@@ -118,7 +119,8 @@ class Predictor:
         return case
 
     def _conditions(self, given: Any, origin: str) -> dict[str, list[float]]:
-        """A condition that is not given takes its reference value if training covered that, else the middle of its range."""
+        """A condition that is not given takes its reference value if training covered that, else the middle of its
+        range."""
         references, ranges = self._trained.normalization.references, self._trained.normalization.ranges
         if given is not None and not isinstance(given, Mapping):
             flat = np.ravel(to_host(given))

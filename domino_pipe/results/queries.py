@@ -32,7 +32,7 @@ def grid_axes(box: Box) -> list[np.ndarray]:
     """The node coordinates along each axis of a grid of nearly cubic cells that fills the box."""
     low, high = np.array(box)
     counts = np.maximum(np.round((high - low) / (np.prod(high - low) / _GRID_CELLS) ** (1 / 3)), 2).astype(int)
-    return [np.linspace(*ends, count + 1) for *ends, count in zip(low, high, counts, strict=True)]
+    return [np.linspace(start, stop, count + 1) for start, stop, count in zip(low, high, counts, strict=True)]
 
 
 def grid_centers(box: Box) -> np.ndarray:

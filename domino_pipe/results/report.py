@@ -47,8 +47,10 @@ def write_report(path: Path, metrics: dict[str, Any], trained: TrainedModel, dat
     )
     body = [
         f"<h1>{escape(title)}</h1>",
-        f"<p>Step {metrics['step']:,}, scored on {len(cases)} case(s) of the split '{escape(metrics['split'])}', of which the model was "
-        f"trained on {seen or 'none'}. Field errors are relative L2 over all surface cells and {coverage}, averaged over cases. "
+        f"<p>Step {metrics['step']:,}, scored on {len(cases)} case(s) of the split '{escape(metrics['split'])}', "
+        "of which the model was "
+        f"trained on {seen or 'none'}. Field errors are relative L2 over all surface cells and {coverage}, "
+        "averaged over cases. "
         "The trivial predictor gives the training set's mean everywhere.</p>",
         _table(
             ["Score", "Model", "Trivial predictor"],
@@ -86,7 +88,8 @@ def write_report(path: Path, metrics: dict[str, Any], trained: TrainedModel, dat
             ([name, *(shown(key, case[key]) for key in _CASE_COLUMNS)] for name, case in cases.items()),
         ),
     ]
-    head = f'<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>{escape(title)}</title><style>{_STYLE}</style>'
+    head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+    head += f"<title>{escape(title)}</title><style>{_STYLE}</style>"
     write_text(
         path, f'<!doctype html>\n<html lang="en"><head>{head}</head><body>\n' + "\n".join(body) + "\n</body></html>\n"
     )

@@ -49,7 +49,8 @@ class TrainedModel:
         self.network.to(self.device).eval()
         if not self.training_set["scaling_is_declared"]:
             warn(
-                f"{run}: it was trained on curated files whose scaling was not declared. Forces and units are right only if "
+                f"{run}: it was trained on curated files whose scaling was not declared. "
+                "Forces and units are right only if "
                 "those held pressure and shear over the true rho U^2. Otherwise train with data.curated set."
             )
 

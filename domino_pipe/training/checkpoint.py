@@ -56,7 +56,8 @@ def _newest_whole(run: Path) -> dict[str, Any]:
             )
         return state
     raise DataError(
-        f"{run}: it holds no whole checkpoint ({', '.join(faults)}). Give a folder that `train` wrote, or train into a new one."
+        f"{run}: it holds no whole checkpoint ({', '.join(faults)}). Give a folder that `train` wrote, "
+        "or train into a new one."
     )
 
 
@@ -77,7 +78,8 @@ def _read(path: Path) -> dict[str, Any]:
         state = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:
         raise DataError(
-            f"{path}: it holds more than tensors and plain values ({type(error).__name__}), and its pickle was not run. "
+            f"{path}: it holds more than tensors and plain values ({type(error).__name__}), "
+            "and its pickle was not run. "
             "Give a checkpoint that `train` wrote."
         ) from None
     if not isinstance(state, dict) or state.get("format") != FORMAT:

@@ -124,7 +124,8 @@ class _Trainer:
                 stack.callback(self._journal.close)
         parameters = sum(parameter.numel() for parameter in setup.model.parameters())
         log.info(
-            f"Training {parameters:,} parameters on {len(setup.training)} cases, on {self._manager.world_size} x {setup.training.device.type}."
+            f"Training {parameters:,} parameters on {len(setup.training)} cases, "
+            f"on {self._manager.world_size} x {setup.training.device.type}."
         )
 
     def run(self) -> None:
@@ -151,7 +152,8 @@ class _Trainer:
                     )
                 if stop and progress < 1:
                     raise Stopped(
-                        f"{signal.Signals(stop).name}: saved step {at.step} in {self._run}. Run the same command to carry on.",
+                        f"{signal.Signals(stop).name}: saved step {at.step} in {self._run}. "
+                        "Run the same command to carry on.",
                         stop,
                     )
         log.info(f"{self._run}: trained for {at.step} steps in {at.seconds / 60:.1f} minutes.")
@@ -162,13 +164,15 @@ class _Trainer:
 
     def _meet(self) -> tuple[Sample, dict[str, float], int]:
         """Takes the next batch, then agrees with the other ranks on the clock, on any fault, and on any signal."""
-        data, batch, cases, error, asked = self._setup.training, {}, (), None, time.monotonic()
+        data, error, asked = self._setup.training, None, time.monotonic()
+        batch: Sample = {}
+        cases: tuple[int, ...] = ()
         try:
-            (_, cases, _), batch = self._loader.next_batch()  # type: ignore[assignment]
+            (_, cases, _), batch = self._loader.next_batch()
         except (DataError, ConfigError) as fault:
             error = fault
         self._waited += time.monotonic() - asked
-        counts = [float(sum(f"{part}_fields" in data.case(index).arrays for index in cases)) for part in PARTS]  # type: ignore[var-annotated]
+        counts = [float(sum(f"{part}_fields" in data.case(index).arrays for index in cases)) for part in PARTS]
         clock = time.monotonic() - self._zero if self._manager.rank == 0 else 0.0
         signals = [float(number in self._signals) for number in _SIGNALS]
         self._at.seconds, faults, *rest = sum_over_ranks([clock, float(error is not None), *counts, *signals])
@@ -183,7 +187,8 @@ class _Trainer:
         losses = sum_over_ranks((self._loss_sum / self._summed_steps).tolist())
         if not math.isfinite(sum(losses)) and not self._stepper.scaler.is_enabled():
             raise ConfigError(
-                f"{self._run}: the loss is not finite at step {at.step}. Lower train.learning_rate; the saved checkpoints are intact."
+                f"{self._run}: the loss is not finite at step {at.step}. "
+                "Lower train.learning_rate; the saved checkpoints are intact."
             )
         record = {"seconds": round(at.seconds, 2), "learning_rate": rate, "loss": sum(losses)}
         record |= {
@@ -229,7 +234,8 @@ class _Trainer:
         weights, position = self._setup.model.state_dict(), asdict(self._at)
         if not all(bool(tensor.isfinite().all()) for tensor in self._setup.model.parameters()):
             raise ConfigError(
-                f"{self._run}: the weights are not finite at step {self._at.step}. Lower train.learning_rate; the saved checkpoints are intact."
+                f"{self._run}: the weights are not finite at step {self._at.step}. "
+                "Lower train.learning_rate; the saved checkpoints are intact."
             )
         return self._setup.facts | {
             "step": position.pop("step"),

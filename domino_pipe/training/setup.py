@@ -71,7 +71,8 @@ def set_up(store: Path, run: Path, source: ConfigSource, overrides: Sequence[str
     parts = [part for part in PARTS if f"{part}_fields" in normalization.columns]
     if not parts:
         raise DataError(
-            f"{store}: no training case has the fields that data.mode={config.data.mode} needs. Change the mode, or add cases."
+            f"{store}: no training case has the fields that data.mode={config.data.mode} needs. Change the mode, "
+            "or add cases."
         )
     if parent:
         own = Normalization.of_cases([training.case(index) for index in range(len(training))], config.data).ranges
@@ -118,7 +119,8 @@ def _check_resumable(run: Path, saved: dict[str, Any], config: Config) -> None:
     described = {key: f"{key} was {old}, now {new}" for key, (old, new) in changed.items()}
     if fixed := [text for key, text in described.items() if not key.startswith(_FREE_KEYS)]:
         raise ConfigError(
-            f"{run}: it cannot be resumed with a changed config: {'; '.join(fixed)}. Restore those settings, or train into "
+            f"{run}: it cannot be resumed with a changed config: {'; '.join(fixed)}. Restore those settings, "
+            "or train into "
             f"a new folder (train.init_from={run} starts from these weights)."
         )
     if described:
@@ -149,7 +151,8 @@ def _describe(training: DoMINODataset, config: Config) -> dict[str, Any]:
     scalings = {case.info.provenance.get("scaling", "declared") for case in cases}
     if len(scalings) > 1:
         warn(
-            "Prepared and curated cases are mixed, but data.curated does not say how the curated ones are scaled. Declare it."
+            "Prepared and curated cases are mixed, but data.curated does not say how the curated ones are scaled. "
+            "Declare it."
         )
     return {
         "source_units": cases[0].info.source_units,

@@ -86,7 +86,8 @@ def polygons_of(mesh: Any, scale: float, origin: str) -> Polygons:
 
 
 def cell_means(mesh: Any, values: np.ndarray, origin: str) -> np.ndarray:
-    """The mean of point values (P, C) over each cell's points. Unlike VTK's centre, it cannot leave a polyhedron's bounds."""
+    """The mean of point values (P, C) over each cell's points. Unlike VTK's centre, it cannot leave a polyhedron's
+    bounds."""
     offsets, corners = connectivity(mesh, origin)
     values = np.ascontiguousarray(values, values.dtype if values.dtype == np.float32 else np.float64)
     means = np.empty((len(offsets) - 1, values.shape[1]), values.dtype)

@@ -21,7 +21,8 @@ def check_conditions_are_declared(config: Config) -> None:
         if name not in raw.full_conditions():
             raise ConfigError(
                 f"raw.conditions.{name}: it is not set, and the fields are scaled by it. Give a number or a table "
-                f"column, or choose a preset with --config. The conditions are now: {listing(raw.conditions) or 'none'}."
+                "column, or choose a preset with --config. The conditions are now: "
+                f"{listing(raw.conditions) or 'none'}."
             )
 
 
@@ -40,7 +41,8 @@ def _look_up(case: RawCase, tables: list[Path], column: str, config: Config, key
     if not tables:
         patterns = listing(as_tuple(config.raw.tables)) or "not set"
         raise DataError(
-            f"{case.folder}: {key} needs the column '{column}', but no table matches raw.tables ({patterns}). Add the table, or give a number."
+            f"{case.folder}: {key} needs the column '{column}', but no table matches raw.tables ({patterns}). "
+            "Add the table, or give a number."
         )
     headers = [name for path in tables for name in load_table(path).header]
     raise DataError(f"{listing(tables)}: there is no column '{column}' for {key}. {suggest(column, headers)}")

@@ -32,7 +32,8 @@ class RawCase:
         names = {joined_name(path.name) for path in found}
         if len(names) > 1 or len(wholes) > 1:
             raise DataError(
-                f"{self.folder}: raw.{role} is ambiguous for '{self.name}': it matches {listing(path.name for path in found)}. "
+                f"{self.folder}: raw.{role} is ambiguous for '{self.name}': "
+                f"it matches {listing(path.name for path in found)}. "
                 "Narrow the pattern, or remove all but one."
             )
         if wholes or not found:

@@ -68,7 +68,8 @@ def _fields(raw: RawConfig, part: str, read: Callable[[str], np.ndarray], origin
         arrays = [read(name) for name in names]
         if (width := sum(array.shape[1] for array in arrays)) != len(columns):
             raise DataError(
-                f"{origin}: {' + '.join(names)} has {width} component(s), but raw.{key} needs {len(columns)}. Name the right field(s)."
+                f"{origin}: {' + '.join(names)} has {width} component(s), but raw.{key} needs {len(columns)}. "
+                "Name the right field(s)."
             )
         fields += arrays
     return fields
@@ -129,7 +130,8 @@ def _join_shear(mesh: Any, shear: MeshFile, raw: RawConfig, origin: str) -> None
         rows, gaps = nearest(theirs, ours, 1)
         if gaps.max() > 1e-5 * mesh.length:
             raise DataError(
-                f"{origin}: it is another mesh, up to {gaps.max():.3g} away from the pressure's. Export both from one mesh, or leave the case out."
+                f"{origin}: it is another mesh, up to {gaps.max():.3g} away from the pressure's. "
+                "Export both from one mesh, or leave the case out."
             )
         (mesh.point_data if on_points else mesh.cell_data)[name] = values[rows[:, 0]]
 

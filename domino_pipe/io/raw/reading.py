@@ -1,5 +1,6 @@
 """Assembles one raw case: reads its files, checks them, and converts them to the store's conventions."""
 
+import functools
 import shutil
 from pathlib import Path
 from typing import Any
@@ -34,7 +35,8 @@ def read_raw_case(source: RawCase, config: Config, scratch: Path) -> Case:
         return _read(source, config, scratch)
     except OSError as error:
         raise DataError(
-            f"{error.filename or source.folder}: cannot be read ({error.strerror}). Check that it exists and is readable."
+            f"{error.filename or source.folder}: cannot be read ({error.strerror}). "
+            "Check that it exists and is readable."
         ) from None
     except MemoryError:
         raise DataError(
@@ -47,11 +49,13 @@ def _read(source: RawCase, config: Config, scratch: Path) -> Case:
     files = {role: source.files(role) for role in ("geometry", "surface", "shear_file", "volume")}
     if not files["surface"] and not files["volume"]:
         raise DataError(
-            f"{source.folder}: '{source.name}' has no file that matches raw.surface ({raw.surface}) or raw.volume ({raw.volume}). Add one, or remove the case."
+            f"{source.folder}: '{source.name}' has no file that matches raw.surface ({raw.surface}) or raw.volume "
+            f"({raw.volume}). Add one, or remove the case."
         )
     if not files["surface"] and not files["geometry"]:
         raise DataError(
-            f"{source.folder}: '{source.name}' has a volume but no geometry. Add an STL that matches raw.geometry ({raw.geometry})."
+            f"{source.folder}: '{source.name}' has a volume but no geometry. "
+            f"Add an STL that matches raw.geometry ({raw.geometry})."
         )
     if files["surface"] and raw.shear_file and not files["shear_file"]:
         raise DataError(
@@ -175,15 +179,13 @@ def _converted(fields: list[np.ndarray], factor: np.ndarray, offset: np.ndarray)
     result, first = np.empty((len(fields[0]), len(factor)), np.float32), 0
     for values in fields:
         values = np.ascontiguousarray(values, values.dtype if values.dtype == np.float32 else np.float64)
-        parallel_ranges(
-            lambda a, b, v=values, c=first: _convert(v[a:b], factor, offset, result[a:b], c), len(values), 1 << 18
-        )  # type: ignore[misc]
+        parallel_ranges(functools.partial(_convert, values, factor, offset, result, first), len(values), 1 << 18)
         first += values.shape[1]
     return result
 
 
 @kernel
-def _convert(values: Any, factor: Any, offset: Any, result: Any, first: int) -> None:
-    for i in range(len(values)):
+def _convert(values: Any, factor: Any, offset: Any, result: Any, first: int, start: int, stop: int) -> None:
+    for i in range(start, stop):
         for column in range(values.shape[1]):
             result[i, first + column] = (values[i, column] - offset[first + column]) / factor[first + column]

@@ -34,7 +34,8 @@ def starter_config(root: Path) -> tuple[dict[str, Any], list[str]]:
     ] * bool(_meshes(root))
     if not folders:
         raise DataError(
-            f"{root}: it holds no cases: no folder with {listing(_MESH_SUFFIXES)} files or an OpenFOAM solution. Give the folder of runs."
+            f"{root}: it holds no cases: no folder with {listing(_MESH_SUFFIXES)} files or an OpenFOAM solution. "
+            "Give the folder of runs."
         )
     raw: dict[str, Any] = {"surface": None, "volume": None}
     notes, faults = [], []

@@ -26,7 +26,8 @@ def read_stl(path: Path) -> Triangles:
     if count > MAX_TRIANGLES or len(data) < expected or len(data) >= expected + _RECORD.itemsize:
         raise DataError(
             f"{path}: its header claims {count:,} triangles (the limit is {MAX_TRIANGLES:,}), but it holds "
-            f"{max(len(data) - _HEADER_BYTES, 0) // _RECORD.itemsize:,}: it is truncated, or no STL. Copy or export it again."
+            f"{max(len(data) - _HEADER_BYTES, 0) // _RECORD.itemsize:,}: it is truncated, or no STL. "
+            "Copy or export it again."
         )
     corners = np.frombuffer(data, _RECORD, count, _HEADER_BYTES)["corners"]
     return Triangles(np.array(corners).reshape(-1, 3), np.arange(3 * count, dtype=np.int32).reshape(-1, 3))

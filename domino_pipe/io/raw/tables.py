@@ -77,7 +77,8 @@ class Table:
         cell = cells[place] if place < len(cells) else ""
         if not _NUMBER.fullmatch(cell):
             raise DataError(
-                f"{self.path}: line {line}, column '{column}' holds '{cell}', which is no number. Give a plain number, with no unit."
+                f"{self.path}: line {line}, column '{column}' holds '{cell}', which is no number. "
+                "Give a plain number, with no unit."
             )
         self._refuse_thousands(cell, line, column)
         return float(cell.replace(",", "."))
@@ -91,7 +92,8 @@ class Table:
         other_mark = "," if grouped[1] == "." else "."
         if any(other_mark in other for other in numbers) or (grouped[1] == "," and self._delimiter == ","):
             raise DataError(
-                f"{self.path}: line {line}, column '{column}' holds '{cell}', where '{grouped[1]}' may mark decimals or "
+                f"{self.path}: line {line}, column '{column}' holds '{cell}', "
+                f"where '{grouped[1]}' may mark decimals or "
                 "thousands. Use one decimal mark in the whole table, and no thousands separators."
             )
 
@@ -99,7 +101,8 @@ class Table:
         place = 0 if case_column is None else self.place(case_column)
         if place is None:
             raise DataError(
-                f"{self.path}: it has no column '{case_column}', only: {listing(self.header, 30)}. Correct raw.case_column."
+                f"{self.path}: it has no column '{case_column}', only: {listing(self.header, 30)}. "
+                "Correct raw.case_column."
             )
         named = [(row[1][place] if place < len(row[1]) else "", row) for row in self.rows]
         number = re.search(r"[0-9]+$", case)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import pyvista as pv
 from vtkmodules.util.misc import calldata_type
-from vtkmodules.vtkCommonCore import VTK_STRING, vtkLogger, vtkOutputWindow
+from vtkmodules.vtkCommonCore import VTK_STRING, vtkCommand, vtkLogger, vtkOutputWindow
 from vtkmodules.vtkIOXML import vtkXMLPPolyDataReader
 
 from domino_pipe.errors import DataError
@@ -43,7 +43,7 @@ class _Messages:
                 self._former, self._verbosity = vtkOutputWindow.GetInstance(), vtkLogger.GetCurrentVerbosityCutoff()
                 window = vtkOutputWindow()
                 window.SetDisplayModeToNever()
-                for event in ("ErrorEvent", "WarningEvent"):
+                for event in (vtkCommand.ErrorEvent, vtkCommand.WarningEvent):
                     window.AddObserver(event, _note)
                 vtkOutputWindow.SetInstance(window)
                 vtkLogger.SetStderrVerbosity(vtkLogger.VERBOSITY_OFF)

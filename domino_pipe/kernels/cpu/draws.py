@@ -113,7 +113,7 @@ def _block_sums(weights: np.ndarray, scale: float, sums: np.ndarray) -> None:
 
 
 @helper
-def _below(random: Any, limit: Any) -> int:
+def _below(random: Any, limit: Any) -> Any:
     """The high word of random * limit: uniform below limit."""
     mask, half = _U(0xFFFFFFFF), _U(32)
     a, b, c, d = random >> half, random & mask, limit >> half, limit & mask

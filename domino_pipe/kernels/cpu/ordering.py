@@ -1,5 +1,6 @@
 """Spatial orders: the median splits behind both trees, and the Morton order that keeps queries coherent."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,9 @@ def tree_order(points: np.ndarray) -> np.ndarray:
     items = _numbered(points)
     size = 1 << (len(points) - 1).bit_length()
     while size > _SPLIT_GRAIN:
-        parallel_ranges(lambda start, stop, size=size: _split(items, start, stop, size, size), len(items), size)  # type: ignore[misc]
+        parallel_ranges(functools.partial(_split, items, size, size), len(items), size)
         size //= 2
-    parallel_ranges(lambda start, stop: _split(items, start, stop, size, 2 * LANES), len(items), size)
+    parallel_ranges(functools.partial(_split, items, size, 2 * LANES), len(items), size)
     return np.ascontiguousarray(items.view(np.int32)[:, 3])
 
 
@@ -49,7 +50,7 @@ def _numbered(points: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _split(items: np.ndarray, start: int, stop: int, size: int, smallest: int) -> None:
+def _split(items: np.ndarray, size: int, smallest: int, start: int, stop: int) -> None:
     """Halves each aligned run along its longest axis, for run lengths from `size` down to `smallest`."""
     words = items.view(np.int64)
     while size >= smallest:
@@ -75,7 +76,7 @@ def _longest_axis(items: Any, low: int, high: int) -> int:
 
 
 @helper
-def _partition(items: Any, words: Any, low: int, high: int, axis: int, pivot: Any, or_equal: bool) -> int:
+def _partition(items: Any, words: Any, low: int, high: int, axis: int, pivot: Any, or_equal: bool) -> Any:
     """Moves items below `pivot`, or equal to it too, to the front, with no branch to mispredict."""
     front, column = np.uint64(low), np.uint64(axis)
     for i in range(np.uint64(low), np.uint64(high)):

@@ -64,8 +64,9 @@ def launch(file: str, name: str, count: int, *arguments: Any) -> None:
     """Runs `count` threads on the current device and stream. The kernel gets `count`, then `arguments`."""
     cupy = load_cupy()
     device = cupy.cuda.runtime.getDevice()
-    checked = []
-    for place, (value, (dtype, is_pointer)) in enumerate(zip((count, *arguments), parameters(file, name), strict=True)):
+    checked: list[Any] = []
+    values: tuple[Any, ...] = (count, *arguments)
+    for place, (value, (dtype, is_pointer)) in enumerate(zip(values, parameters(file, name), strict=True)):
         if is_pointer:
             fits = isinstance(value, cupy.ndarray) and value.dtype == dtype and value.flags.c_contiguous
             fits = fits and (value.size == 0 or value.device.id == device)
