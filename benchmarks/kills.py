@@ -88,7 +88,7 @@ if __name__ == "__main__":
         settings = [
             "--config",
             "demo",
-            "data.grid=[24,12,12]",
+            "data.body_grid=[25,13,13]",
             "data.device=cpu",
             "model.width=16",
             "train.steps=16",

@@ -19,7 +19,8 @@ forces:
   table: ["force_mom_{n}.csv"]
 
 data:
-  grid: [64, 32, 32]
+  grid: [32, 16, 16]
+  body_grid: [73, 37, 37]
   surface_points: 128
   volume_points: 128
   geometry_points: 256

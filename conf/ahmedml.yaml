@@ -19,6 +19,8 @@ forces:
   table: "force_mom_{n}.csv"  # force_mom_varref_{n}.csv is on each body's own area
 
 data:
+  grid: [32, 16, 16]
+  body_grid: [145, 73, 73]
   geometry_points: 1024
   surface_neighbors: 1
   curated: {pressure_units: kinematic, inlet_velocity: 1.0, air_density: 1.0}

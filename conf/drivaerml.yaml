@@ -21,10 +21,11 @@ forces:
   table: "force_mom_constref_{n}.csv"  # force_mom_{n}.csv is on each car's own area
 
 data:
-  grid: [128, 64, 64]
+  grid: [32, 16, 16]  # for models of your own; the built-in one reads body_grid
+  body_grid: [241, 121, 97]
   surface_points: 16384
   volume_points: 16384
-  geometry_points: 1024  # the built-in model reads the geometry from the grids
+  geometry_points: 1024
   surface_neighbors: 1
   surface_box: [[-1.5, -1.4, -0.32], [5.0, 1.4, 1.4]]
   volume_box: [[-3.5, -2.25, -0.32], [8.5, 2.25, 3.0]]

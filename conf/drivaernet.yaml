@@ -23,6 +23,8 @@ forces:
   area: null
 
 data:
+  grid: [32, 16, 16]
+  body_grid: [145, 73, 73]
   geometry_points: 1024
   surface_neighbors: 1
 

@@ -21,6 +21,8 @@ forces:
   table: "force_mom_{n}.csv"  # others' integrals miss its drag by up to 2.9%
 
 data:
+  grid: [32, 16, 16]
+  body_grid: [145, 73, 73]
   geometry_points: 1024
   surface_neighbors: 1
 

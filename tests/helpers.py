@@ -21,6 +21,7 @@ FIXTURES = ROOT / "tests/fixtures"
 DEMO_DATA = Path(dp.__file__).with_name("demo_data")
 TINY = [
     "data.grid=[12,8,8]",
+    "data.body_grid=[13,7,7]",
     "data.surface_points=64",
     "data.volume_points=64",
     "data.geometry_points=32",
@@ -32,7 +33,14 @@ MODULE = [sys.executable, "-m", "domino_pipe"]
 
 
 def small_config(**changes):
-    settings = {"grid": (8, 6, 5), "surface_points": 100, "volume_points": 120, "geometry_points": 50, "device": "cpu"}
+    settings = {
+        "grid": (8, 6, 5),
+        "body_grid": (7, 7, 7),
+        "surface_points": 100,
+        "volume_points": 120,
+        "geometry_points": 50,
+        "device": "cpu",
+    }
     return dp.DataConfig(**(settings | BOXES | changes))
 
 

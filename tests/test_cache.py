@@ -58,6 +58,7 @@ def test_changed_sources_and_settings_are_never_served_stale(cases, tmp_path):
     changes = [
         {},
         {"grid": (5, 5, 5)},
+        {"body_grid": (4, 4, 4)},
         {"volume_box": ((-1, -1, -1), (2, 1, 1))},
         {"surface_neighbors": 3},
         {"normals": "as_stored"},

@@ -49,7 +49,8 @@ def test_scores_follow_from_the_exported_fields(scores):
     case, source = metrics["cases"]["run_1"], pv.read(DEMO_DATA / "run_1/boundary_1.vtp")
     surface, volume = pv.read(scores / "fields/run_1_surface.vtp"), pv.read(scores / "fields/run_1_volume.vtu")
     np.testing.assert_allclose(surface["pMean_true"], source["pMean"], rtol=1e-5)
-    np.testing.assert_allclose(surface.cell_centers().points, source.cell_centers().points, atol=5e-3)
+    for cell in range(0, source.n_cells, 97):
+        assert sorted(surface.get_cell(cell).points.tolist()) == sorted(source.get_cell(cell).points.tolist())
     assert volume.n_points == 3000
     for score, mesh, name in (
         ("surface_pressure", surface, "pMean"),

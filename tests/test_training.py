@@ -220,7 +220,7 @@ def test_the_drivaerml_model_takes_a_step(mixed):
         dp.collate([data[0]]), {"surface": 1, "volume": 1}, 1e-3
     )
     assert loss.isfinite().all() and not torch.equal(before, model.head.weight)
-    assert sum(parameter.numel() for parameter in model.parameters()) == 5_040_649
+    assert sum(parameter.numel() for parameter in model.parameters()) == 5_034_889
 
 
 def test_a_users_model_is_imported_only_when_the_user_names_it(train, mixed, tmp_path, monkeypatch):

@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
 from domino_pipe.config.coercion import Range, Section
@@ -143,13 +143,15 @@ class DataConfig(Section):
     seed: int = 0
     device: Any = "auto"
     cache_dir: str | None = None
+    body_grid: tuple[Nodes, Nodes, Nodes] | None = None
     device_budget_gb: NonNegative = 4.0
     drop_invalid_rows: bool = False
     curated: CuratedConfig | None = None
 
     def check(self) -> None:
-        if math.prod(self.grid) > MAX_GRID_NODES:
-            raise ConfigError(f"grid: {self.grid} is over the limit of {MAX_GRID_NODES:,} nodes. Use a coarser grid.")
+        for name in ("grid", "body_grid"):
+            if math.prod(nodes := getattr(self, name) or ()) > MAX_GRID_NODES:
+                raise ConfigError(f"{name}: {nodes} is over the limit of {MAX_GRID_NODES:,} nodes. Use a coarser grid.")
         for name in ("surface_box", "volume_box"):
             box = getattr(self, name)
             if box is not None and any(low >= high for low, high in zip(*box, strict=True)):
@@ -218,3 +220,7 @@ class Config(Section):
     split: SplitConfig = field(default_factory=SplitConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
+
+    def check(self) -> None:
+        if self.model.factory is None and self.data.body_grid is None:  # the built-in model reads this grid
+            object.__setattr__(self, "data", replace(self.data, body_grid=(73, 37, 37)))

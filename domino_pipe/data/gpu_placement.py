@@ -51,6 +51,7 @@ class GpuPlacement(HostPlacement):
         name = view.case.fingerprint
         if name and name not in self._admitted:
             floats = sum(view.table(part).count * view.table(part).width for part in view.parts)
+            floats += math.prod(self._config.body_grid or ())
             floats += len(view.grid_parts) * math.prod(self._config.grid) + 3 * len(view.case.arrays["stl_coordinates"])
             with self._lock:
                 if name not in self._admitted:

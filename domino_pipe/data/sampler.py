@@ -29,7 +29,12 @@ _GRID_KEYS = {"surface": ("surf_grid", "sdf_surf_grid"), "volume": ("grid", "sdf
 
 
 def check_sample_size(config: DataConfig) -> None:
-    floats = 16 * math.prod(config.grid) + 4 * (config.geometry_points or 0) + 32 * (config.volume_points or 0)
+    floats = (
+        16 * math.prod(config.grid)
+        + 8 * math.prod(config.body_grid or ())
+        + 4 * (config.geometry_points or 0)
+        + 32 * (config.volume_points or 0)
+    )
     floats += (config.surface_points or 0) * (16 + 16 * config.surface_neighbors)
     require_memory(
         4 * floats, "grid, *_points: one sample of these sizes", "Use a coarser grid or fewer points.", ConfigError
@@ -95,11 +100,11 @@ class Sampler:
             )
         for part in view.grid_parts:
             nodes, distances = _GRID_KEYS[part]
-            grid = view.distance_grid(part)
             sample[nodes] = place.filled((*shape, 3), fill_grid, "nodes")
-            sample[distances] = place.filled(
-                shape, functools.partial(read_into, grid), (case.fingerprint, part) if kept else None
-            )
+            for kind, grid in view.distance_grids(part).items():
+                name = distances if kind == "box" else "sdf_body_grid"
+                keep_as = (case.fingerprint, name) if kept else None
+                sample[name] = place.filled(grid.shape, functools.partial(read_into, grid), keep_as)
         return sample | self._geometry(case, turn, kept)
 
     def _geometry(self, case: Case, turn: int, kept: bool) -> Sample:
@@ -111,7 +116,8 @@ class Sampler:
 
         def fill(target: np.ndarray) -> None:
             read_into(vertices, target[:head], start)
-            read_into(vertices, target[head:real])
+            if head < real:
+                read_into(vertices, target[head:real])
             target[real:] = GEOMETRY_PADDING
 
         if kept:

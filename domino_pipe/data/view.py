@@ -36,8 +36,9 @@ class CaseView:
         self._pieces: dict[tuple[str, str], Any] = {}
         self._lock = threading.Lock()
 
-    def distance_grid(self, part: str) -> Any:
-        return self._piece("grid", part, lambda: self._walls[part].grid(self._config.grid))
+    def distance_grids(self, part: str) -> dict[str, Any]:
+        body_grid = self._config.body_grid if part == "surface" else None
+        return self._piece("grid", part, lambda: self._walls[part].grids(self._config.grid, body_grid))
 
     def table(self, part: str) -> Table:
         common = self.case, self._cache, self._normalization
@@ -48,7 +49,8 @@ class CaseView:
     def fill(self) -> None:
         """Makes whatever the cache lacks, and checks what it has."""
         for part in self.grid_parts:
-            self.distance_grid(part)[:]
+            for grid in self.distance_grids(part).values():
+                grid[:]
         for part in self.parts:
             table = self.table(part)
             for start in range(0, table.count, FILL_ROWS[part]):

@@ -12,6 +12,7 @@ from domino_pipe.kernels.cpu.jit import kernel
 from domino_pipe.kernels.cpu.mesh_tree import MeshTree, build_mesh_tree
 from domino_pipe.runtime.profiling import profile
 
+BODY_GRID_SPAN = 1.5  # times the body's bounding box
 MeshQuery = Callable[[MeshTree, np.ndarray], np.ndarray]
 
 
@@ -43,21 +44,23 @@ class Wall:
         self._tree_entry: Entry | None = None
 
     @profile
-    def grid(self, shape: tuple[int, int, int]) -> Any:
-        """The signed distances (nx, ny, nz), on disk or in memory."""
+    def grids(self, shape: tuple[int, int, int], body_shape: tuple[int, int, int] | None = None) -> dict[str, Any]:
+        """Signed distances (nx, ny, nz), on disk or in memory: "box" over the box, and "body" around the body."""
 
         def build(writer: EntryWriter) -> dict[str, Any]:
             # Only the volume's tree is searched again, so only that one is worth its place on disk.
             tree = self._kept_tree() if self._part == "volume" and self._case.rows("volume") else self._new_tree()
-            nodes = fill_grid(np.empty((*shape, 3), np.float32)).reshape(-1, 3)
-            writer.add(
-                "distance",
-                self._query(tree, nodes)[:, 0].reshape(shape),
-                chunk_rows=max(2**16 // (shape[1] * shape[2]), 1),
-            )
+            body = (np.array(self._case.info.geometry["bounds"], np.float32) - self._shift) * self._scale
+            for name, size in {"box": shape, "body": body_shape}.items():
+                if size is not None:
+                    nodes = fill_grid(np.empty((*size, 3), np.float32)).reshape(-1, 3)
+                    if name == "body":
+                        nodes = body.mean(0) + nodes * (BODY_GRID_SPAN * (body[1] - body[0]) / 2)
+                    distances = self._query(tree, nodes)[:, 0].reshape(size)
+                    writer.add(name, distances, chunk_rows=len(distances) if distances.nbytes < 1 << 26 else 1)
             return {}
 
-        return self._cache.entry(self._case.fingerprint, "grid", [self._box, shape], build).arrays["distance"]
+        return self._cache.entry(self._case.fingerprint, "grid", [self._box, shape, body_shape], build).arrays
 
     @profile
     def offsets(self, points: np.ndarray) -> np.ndarray:

@@ -1,16 +1,23 @@
-"""Reads a distance grid between its nodes: around each point, and on a lattice fitted to the body."""
+"""Reads the body's distance grid between its nodes: around each point, and on a lattice over its bounding box.
+
+The grid is fitted to the body, so its nodes do not slide past edges as a shape is morphed.
+"""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
+from domino_pipe.data.walls import BODY_GRID_SPAN
+
 
 def read_grid(grid: Tensor, points: Tensor) -> Tensor:
-    """Trilinear values (B, N, K) of grid (B, nx, ny, nz) at points (B, N, K, 3), whose box spans -1 to 1."""
-    return nn.functional.grid_sample(
-        grid[:, None], points.flip(-1)[:, None], align_corners=True, padding_mode="border"
-    )[:, 0, 0]
+    """Trilinear values (B, N, K) of grid (B, nx, ny, nz) at points (B, N, K, 3), where the body's box spans -1 to 1.
+
+    They are 0 inside the body: what lies there cannot affect the flow.
+    """
+    places = (points / BODY_GRID_SPAN).flip(-1)[:, None]
+    return nn.functional.grid_sample(grid[:, None], places, align_corners=True, padding_mode="border")[:, 0, 0].relu()
 
 
 class LocalStencil(nn.Module):
@@ -29,17 +36,14 @@ class LocalStencil(nn.Module):
         self.register_buffer("radii", torch.tensor(list(radii)).repeat_interleave(len(directions)))
         self.width = len(self.radii)
 
-    def forward(self, grid: Tensor, points: Tensor) -> Tensor:
-        """(B, N, width) for points (B, N, 3) in the grid's coordinates."""
-        values = read_grid(grid, points[:, :, None] + self.offsets)
+    def forward(self, grid: Tensor, points: Tensor, half: Tensor) -> Tensor:
+        """(B, N, width) for points (B, N, 3) in the body's box, whose half sides (B, 1, 3) are in the surface box's."""
+        values = read_grid(grid, points[:, :, None] + self.offsets / half[:, None])
         return (values[..., 1:] - values[..., :1]) / self.radii
 
 
 class ShapeCode(nn.Module):
-    """The whole case in one vector: how far the wall lies inside its own bounding box, that box's size, and the flow.
-
-    The lattice moves with the box, so a nose radius or a slant changes the code smoothly, whatever the grid's phase.
-    """
+    """The whole case in one vector: how far the wall lies inside its own bounding box, that box's size, and the flow."""
 
     lattice: Tensor
     mean: Tensor
@@ -54,11 +58,10 @@ class ShapeCode(nn.Module):
         self.register_buffer("mean", torch.zeros(self.width))
         self.register_buffer("scale", torch.ones(self.width))
 
-    def forward(self, grid: Tensor, body: Tensor, conditions: Tensor) -> Tensor:
-        """(B, width) for the body's box (B, 2, 3) in the grid's coordinates, and conditions (B, G)."""
-        center, half = body.mean(1, keepdim=True), (body[:, 1:] - body[:, :1]) / 2
-        gaps = read_grid(grid, (center + self.lattice * half)[:, :, None])[..., 0]
-        return (torch.cat([gaps, half[:, 0].clamp_min(1e-3).log(), conditions], dim=1) - self.mean) * self.scale
+    def forward(self, grid: Tensor, half: Tensor, conditions: Tensor) -> Tensor:
+        """(B, width) for the half sides (B, 1, 3) of the body's box, and conditions (B, G)."""
+        gaps = read_grid(grid, self.lattice[:, None].expand(len(grid), -1, -1, -1))[..., 0]
+        return (torch.cat([gaps, half[:, 0].log(), conditions], dim=1) - self.mean) * self.scale
 
     def calibrate(self, codes: Tensor) -> None:
         """Standardises by the training cases' codes (cases, width).

@@ -117,14 +117,15 @@ class Surrogate(nn.Module):
             ..., :surface_rows, :split
         ] if surface_rows else None
 
-    def _body(self, batch: dict[str, Any]) -> Tensor:
-        """(B, 2, 3): the body's bounding box."""
-        return (batch["body_min_max"] - self.center) / self._unit
+    def _body(self, batch: dict[str, Any]) -> tuple[Tensor, Tensor]:
+        """The centre and the half sides of the body's bounding box, each (B, 1, 3)."""
+        low, high = ((batch["body_min_max"] - self.center) / self._unit).split(1, dim=1)
+        return (low + high) / 2, ((high - low) / 2).clamp_min(1e-4)
 
     def _shape_code(self, batch: dict[str, Any]) -> Tensor:
         references = batch["global_params_reference"][..., 0]
         conditions = batch["global_params_values"][..., 0] / torch.where(references == 0, 1.0, references)
-        return self.code(batch["sdf_surf_grid"], self._body(batch) / self.surface_half, conditions)
+        return self.code(batch["sdf_body_grid"], self._body(batch)[1] / self.surface_half, conditions)
 
     def _point_features(self, batch: dict[str, Any]) -> Tensor:
         """(B, Ns + Nv, F). A surface point is a volume point with no offset from the wall, and a flag."""
@@ -142,8 +143,8 @@ class Surrogate(nn.Module):
             parts.append((points, stretched * self.volume_half, normals, torch.full_like(points[..., :1], -1.0)))
         points, offsets, normals, flags = (torch.cat(same, dim=1) for same in zip(*parts, strict=True))
 
-        low, high = self._body(batch).split(1, dim=1)
-        in_body_box = (2 * points - low - high) / (high - low).clamp_min(1e-3)
+        middle, half = self._body(batch)
+        low, high, in_body_box = middle - half, middle + half, (points - middle) / half
         stretch = 1.0 if batch.get("stretch") is None else batch["stretch"].exp()[:, None]
         from_faces = torch.cat([(points - low) * stretch, (high - points) * stretch], dim=-1)[
             :, :, None
@@ -156,6 +157,6 @@ class Surrogate(nn.Module):
             2 * (offsets / _OFFSET_SCALE).tanh(),
             2 * (offsets.norm(dim=-1, keepdim=True) * self.wall_rates).clamp_min(-30).exp() * (flags < 0),
             flags,
-            self.stencil(batch["sdf_surf_grid"], (points - offsets) / self.surface_half),
+            self.stencil(batch["sdf_body_grid"], in_body_box - offsets / half, half / self.surface_half),
         ]
         return torch.cat(features, dim=-1)

@@ -49,7 +49,7 @@ class Mirror:
                 column = values.select(-1, place).neg_()
                 if offset:
                     column.add_(offset)
-        for key in ("sdf_surf_grid", "sdf_grid"):
+        for key in ("sdf_surf_grid", "sdf_grid", "sdf_body_grid"):
             if (grid := sample.get(key)) is not None:
                 sample[key] = grid.flip(self._axis)
         bounds, conditions = sample["body_min_max"], sample["global_params_values"]

@@ -62,7 +62,7 @@ class Stepper:
                 parameter.grad = torch.zeros_like(parameter)
         for optimizer in self.optimizers:
             self.scaler.unscale_(optimizer)
-        torch.nn.utils.clip_grad_norm_(self._parameters, 1.0, foreach=True)
+        torch.nn.utils.clip_grad_norm_(self._parameters, 1.0, foreach=self._device.type != "meta")
         for optimizer in self.optimizers:
             optimizer.param_groups[0]["lr"] = rate
             self.scaler.step(optimizer)
