@@ -12,13 +12,13 @@ from domino_pipe.io.store import write_case
 TRIANGLES, SURFACE_CELLS, VOLUME_CELLS = 1_100_000, 2_000_000, 16_000_000
 BOXES = {"surface_box": ((-1.5, -1.4, -0.32), (5.0, 1.4, 1.4)), "volume_box": ((-3.5, -2.25, -0.32), (8.5, 2.25, 3.0))}
 SPEED = 30.0
-_CENTER, _HALF = np.array([1.5, 0.0, 0.42]), np.array([2.3, 0.9, 0.58])
+_CENTER, _HALF = np.float32([1.5, 0.0, 0.42]), np.float32([2.3, 0.9, 0.58])
 
 
 def wall(directions: np.ndarray) -> np.ndarray:
     """The body's points (N, 3), seen from its centre along unit directions (N, 3)."""
     x, y, z = directions.T
-    radius = (x**4 + y**4 + z**4) ** -0.25 * (1 + 0.015 * np.sin(19 * x) * np.cos(13 * y + 7 * z))
+    radius = np.square(np.square(directions.T)).sum(0) ** -0.25 * (1 + 0.015 * np.sin(19 * x) * np.cos(13 * y + 7 * z))
     cabin = 1 + 0.45 * np.exp(-5 * (x - 0.15) ** 2) * np.maximum(z, 0) ** 2
     return (_CENTER + directions * _HALF * (radius * cabin)[:, None]).astype(np.float32)
 
@@ -82,9 +82,9 @@ def volume_points(count: int, seed: int = 0) -> np.ndarray:
     rng = np.random.default_rng(seed)
     directions = rng.standard_normal((count, 3), np.float32)
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
-    points = wall(directions) + directions * np.exp(
-        np.log(5e-4) + np.log(8000) * rng.random((count, 1), np.float32)
-    ).astype(np.float32)
+    points = (
+        wall(directions) + directions * np.exp(np.float32(np.log(8000)) * rng.random((count, 1), np.float32)) * 5e-4
+    )
     points[:, 2] = np.abs(points[:, 2] + 0.32) - 0.3199
     return points
 

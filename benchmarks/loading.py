@@ -148,6 +148,9 @@ def agreement(store: str, cache: str, settings: dict, peers_batch: str) -> dict:
     ours, theirs = data.with_view(0, compare), dict(theirs)
     # Ties may go either way: between faces that are equally near, and between neighbours that are.
     for side in (ours, theirs):
+        # The peer adds up the centroid in float32, which shifts these keys by a constant on a million triangles.
+        for key in ("pos_surface_center_of_mass", "pos_volume_center_of_mass"):
+            side[key] = side[key] - side[key][0]
         side["pos_volume_closest"] = np.linalg.norm(side["pos_volume_closest"], axis=-1)
         offsets = (
             data.normalization.unscale("surf_grid", side["surface_mesh_neighbors"])

@@ -83,7 +83,7 @@ class Bench:
                 sizes=settings,
                 from_disk=from_disk,
                 keep=kept,
-                repeats=3,
+                repeats=self.args.peer_batches,
             )
             found["agreement"] = in_new_process("loading", "agreement", peers_batch=kept, **common)
         return found
@@ -132,6 +132,7 @@ def main() -> None:
     )
     parser.add_argument("--case", type=Path, help="a prepared or curated case of your own, for the batch figures")
     parser.add_argument("--runs", type=Path, default=RAW, help="raw runs in the ahmed_rans layout, for the data wait")
+    parser.add_argument("--peer-batches", type=int, default=3, help="how many of the peer's batches to time")
     parser.add_argument("--only", nargs="+", choices=GROUPS, default=GROUPS)
     parser.add_argument("--scale", type=float, default=1.0, help="shrinks the car, for a quick look")
     parser.add_argument(

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import io
 import logging
 import sys
 import warnings
@@ -15,6 +16,8 @@ from domino_pipe.errors import ConfigError, DataError, RankFailure, Stopped, log
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status: 1 for bad input, 128 plus the signal's number after a stop."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a case's name may hold letters that the terminal lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = _parser()
     args, words = parser.parse_known_args(arguments)
     for word in words:

@@ -29,6 +29,8 @@ def speed_in(tmp_path, content, shared=False):
         "inlet_velocity\n37,25\n",
         "# length,inlet_velocity\n1.5,+37.25\n# the end\n",
         "run,inlet_velocity\n6,1\n007,37.25\n17,2\n",
+        "inlet_velocity,Run ID\n1,6\n37.25,7\n",
+        "length,inlet_velocity\nm,m/s\n1.5,37.25\n",
         "case,inlet_velocity\nRUN_7,37.25\nrun_17,2\n",
     ],
 )
@@ -91,6 +93,7 @@ def test_yaml_as_windows_saves_it(tmp_path, encoding):
         ("data: {volume_box: [[0, 0, 0], [1, 0, 1]]}", "empty"),
         ("data: {device: 0}", "no device"),
         ("data: 0", "mapping"),
+        ("", "empty"),
         ("train: {steps: 1}\ntrain: {steps: 2}", "duplicate"),
         ("raw:\n  surface: *.vtp", "quotes"),
         ("base: c.yaml", "loop"),

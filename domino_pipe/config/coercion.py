@@ -5,6 +5,7 @@ import functools
 import math
 import numbers
 import os
+import re
 import types
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
@@ -67,6 +68,12 @@ def coerce(value: Any, hint: Any, key: str) -> Any:
             return value
         if isinstance(value, Mapping):
             return _section(value, hint, key)
+    if (
+        hint in (int, float)
+        and isinstance(value, str)
+        and re.fullmatch(r"[+-]?[0-9]+(\.[0-9]*)?([eE][+-]?[0-9]+)?", value)
+    ):
+        value = float(value) if hint is float or not value.isdigit() else int(value)  # a number in quotes
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
     if hint is float and is_number:
         return float(value)

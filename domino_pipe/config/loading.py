@@ -88,8 +88,10 @@ def _read_yaml(path: Path) -> dict[str, Any]:
             f"{path}: not readable as YAML ({_one_line(error)}). Mend that line; a pattern that begins with * "
             "needs quotes."
         ) from None
-    if not isinstance(values, dict):
-        raise ConfigError(f"{path}: the top level is not a mapping. Begin with a section such as `raw:` or `data:`.")
+    if not isinstance(values, dict) or not values:
+        raise ConfigError(
+            f"{path}: it is empty, or its top level is not a mapping. Begin with a section such as `raw:` or `data:`."
+        )
     return values
 
 

@@ -21,6 +21,7 @@ from domino_pipe.errors import warn
 from domino_pipe.io.chunks import CHUNK_ROWS, CRC_BYTES, ChunkedArray, Span, crc_bytes, write_chunks
 from domino_pipe.io.store import digest
 from domino_pipe.runtime.files import atomic_path, remove, sweep, writing
+from domino_pipe.runtime.memory import release_freed_memory
 
 _LAYOUT_VERSION = 1  # part of every key: raise it when an entry's content changes
 _REMEDY = "Or point data.cache_dir at another folder."
@@ -143,6 +144,8 @@ class Cache:
             writer = EntryWriter(temporary)
             entry = writer.finish(build(writer), path)
         self._damaged.discard(str(path))
+        if sum(array.stored_bytes for array in entry.arrays.values()) > 1 << 20:
+            release_freed_memory()
         return entry
 
     def memo(self, fingerprint: str, kind: str, settings: Any, shape: tuple[int, int], block_rows: int) -> "RowMemo":
@@ -203,7 +206,8 @@ class RowMemo:
             runs = joined_spans((number * size, min((number + 1) * size, count)) for number in numbers)
             rows = compute(runs)
             self._write(runs, rows)
-            return np.pad(rows, ((0, -len(rows) % size), (0, 0))).reshape(len(numbers), size, -1)
+            whole = np.pad(rows, ((0, -len(rows) % size), (0, 0))) if len(rows) % size else rows
+            return whole.reshape(len(numbers), size, -1)
 
         def find_or_make(numbers: list[int]) -> np.ndarray:
             if self._spare is None:

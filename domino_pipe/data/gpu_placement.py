@@ -78,7 +78,7 @@ class GpuPlacement(HostPlacement):
         return self._kept[keep_as].clone()
 
     @profile
-    def gathered(self, plan: ColumnPlan, table: Any, picks: np.ndarray, rows: int) -> torch.Tensor:
+    def gathered(self, plan: ColumnPlan, table: Any, picks: np.ndarray, rows: int) -> dict[str, torch.Tensor]:
         if isinstance(table, np.ndarray):
             host, places = table, self._cupy.arange(len(picks), dtype=np.int64)
             table = self._uploaded(
@@ -92,7 +92,7 @@ class GpuPlacement(HostPlacement):
         flat = self._cupy.empty(rows * len(plan.layout), np.float32)
         layout, affine = self._kept[terms]
         gather_columns(table, places, rows, layout, affine, flat)
-        return torch.from_dlpack(flat)
+        return dict(plan.split(torch.from_dlpack(flat), rows))
 
     def query_mesh(self, tree: MeshTree, points: np.ndarray) -> np.ndarray:
         if len(points) < GPU_SEARCH_FROM:

@@ -11,6 +11,7 @@ from domino_pipe.errors import ConfigError, warn
 from domino_pipe.kernels.checks import checked_count
 from domino_pipe.kernels.cpu.draws import permutation
 from domino_pipe.kernels.sampling import random_key
+from domino_pipe.runtime.devices import device_guard
 from domino_pipe.runtime.distributed import DistributedManager
 from domino_pipe.runtime.profiling import profile
 
@@ -96,7 +97,6 @@ class Loader:
 
 @profile
 def _build(data: DoMINODataset, share: Share) -> Sample:
-    return collate(
-        [data.sample(index, share.epoch) for index in share.cases]
-        or [as_filler(data.sample(share.stand_in, share.epoch))]
-    )
+    with device_guard(data.device):  # a new thread starts on GPU 0, which may be another rank's
+        samples = [data.sample(index, share.epoch) for index in share.cases]
+        return collate(samples or [as_filler(data.sample(share.stand_in, share.epoch))])

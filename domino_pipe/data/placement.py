@@ -45,11 +45,13 @@ class HostPlacement:
         return self._tensor(array)
 
     @profile
-    def gathered(self, plan: ColumnPlan, table: Any, picks: np.ndarray, rows: int) -> torch.Tensor:
-        """The plan's flat buffer, for the table's rows `picks`, padded to `rows`."""
+    def gathered(self, plan: ColumnPlan, table: Any, picks: np.ndarray, rows: int) -> dict[str, torch.Tensor]:
+        """The plan's outputs, for the table's rows `picks`, padded to `rows`."""
         flat = empty_floats((rows * len(plan.layout),))
         gather_columns(table, picks, rows, plan.layout, plan.affine, flat)
-        return self._tensor(flat)
+        if self.device.type == "cpu":  # NumPy makes views several times faster than torch
+            return {name: torch.from_numpy(array) for name, array in plan.split(flat, rows)}
+        return dict(plan.split(self._tensor(flat), rows))
 
     def query_mesh(self, tree: MeshTree, points: np.ndarray) -> np.ndarray:
         return query_mesh(tree, points)

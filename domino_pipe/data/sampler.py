@@ -144,8 +144,8 @@ class Sampler:
         return self._point_keys(table, part, rows, picks, k)
 
     def _point_keys(self, table: Table, part: str, rows: Any, picks: np.ndarray, length: int) -> Sample:
-        flat = self._placement.gathered(table.plan, rows, picks, length)
-        return dict(table.plan.split(flat, length)) | {f"{part}_mask": _mask(len(picks), length, flat.device)}
+        tensors = self._placement.gathered(table.plan, rows, picks, length)
+        return {**tensors, f"{part}_mask": _mask(len(picks), length, tensors[f"{part}_mesh_centers"].device)}
 
 
 def _mask(real: int, rows: int, device: torch.device) -> torch.Tensor:

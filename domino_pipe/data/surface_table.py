@@ -4,6 +4,7 @@ Rows are grouped by area class, so that an area-weighted draw needs one short ru
 (outside the box, or with no area) come last; evaluation still covers them.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -18,14 +19,14 @@ from domino_pipe.data.windows import AreaClass, Window, class_window
 from domino_pipe.io.case import Case
 from domino_pipe.io.chunks import Span
 from domino_pipe.kernels.columns import ColumnPlan, Output
-from domino_pipe.kernels.cpu.gather import take_rows
+from domino_pipe.kernels.cpu.gather import scatter_columns
 from domino_pipe.kernels.cpu.jit import frozen, kernel
 from domino_pipe.kernels.cpu.neighbors import PointTree, build_point_tree
 from domino_pipe.runtime.profiling import profile
 from domino_pipe.runtime.threads import parallel_ranges
 
 PointQuery = Callable[[PointTree, np.ndarray, int], np.ndarray]
-_BLOCK_ROWS = 128
+_BLOCK_ROWS, _PIECE_ROWS = 128, 1 << 17
 _AREA, _CELL = 6, 7
 _NEVER_DRAWN = 255
 _SMALLEST_AREA = np.float32(1e-30)  # models take the logarithm of areas
@@ -88,32 +89,56 @@ class SurfaceTable:
 
     @profile
     def _arrange(self, writer: EntryWriter) -> dict[str, Any]:
-        arrays = self._case.arrays
-        centers, areas = arrays["surface_mesh_centers"][:], arrays["surface_areas"][:]
-        kept = rows_inside(frozen(centers), np.array(self._box, np.float32))
+        """One array at a time, so that memory holds little more than the table itself."""
+        arrays, ranks = self._case.arrays, self._ranks()
+        order = np.argsort(ranks, kind="stable").astype(np.int32)
+        sizes = np.bincount(ranks, minlength=_NEVER_DRAWN)[:_NEVER_DRAWN]
+        writer.add("order", order)
+        places = np.empty_like(order)
+        places[order] = np.arange(len(order), dtype=np.int32)
+        del order
+
+        names = [
+            "surface_mesh_centers",
+            "surface_normals",
+            "surface_areas",
+            *["surface_fields"] * ("surface_fields" in arrays),
+        ]
+        cells, first = np.empty((len(places), sum(math.prod(arrays[name].shape[1:]) for name in names)), np.float32), 0
+        for name in names:
+            for start in range(0, len(places), _PIECE_ROWS):
+                span = slice(start, start + _PIECE_ROWS)
+                rows = (
+                    self._case.outward_normals(span)
+                    if name == "surface_normals" and self._outward
+                    else arrays[name][span]
+                )
+                scatter_columns(
+                    frozen(rows.reshape(len(rows), -1).view(np.int32)), places[span], cells.view(np.int32), first
+                )
+            first += math.prod(arrays[name].shape[1:])
+        np.maximum(cells[:, _AREA], _SMALLEST_AREA, out=cells[:, _AREA])
+        writer.add("cells", cells)
+        groups = [group for group in np.split(cells[: sizes.sum(), _AREA], np.cumsum(sizes)[:-1]) if len(group)]
+        classes = [(len(group), float(group.mean(dtype=np.float64)), float(group.max())) for group in groups]
+        centers = cells[: sizes.sum(), :3].copy()
+        del cells, groups, places
+        for name, array in build_point_tree(centers)._asdict().items():
+            writer.add(name, array)
+        return {"classes": classes}
+
+    def _ranks(self) -> np.ndarray:
+        """(S,) uint8: each cell's class of area."""
+        areas = self._case.arrays["surface_areas"][:]
+        kept = rows_inside(frozen(self._case.arrays["surface_mesh_centers"][:]), np.array(self._box, np.float32))
         if not len(kept) and not self._case.fingerprint:  # a shape to predict on is warned of, not refused
             kept = np.arange(len(areas))
         kept = kept[areas[kept] > 0]
         if not len(kept):
             raise nothing_inside(self._case, "surface", self._box)
-        ranks = np.full(len(areas), _NEVER_DRAWN, np.uint8)
-        ranks[kept] = np.maximum(np.frexp(areas[kept] / np.float32(areas[kept].mean(dtype=np.float64) / 4))[1], 0)
-        order = np.argsort(ranks, kind="stable")
-        normals = self._case.outward_normals() if self._outward else arrays["surface_normals"][:]
-        fields = [arrays["surface_fields"][:]] if "surface_fields" in arrays else []
-        cells = take_rows(
-            np.concatenate([centers, normals, np.maximum(areas, _SMALLEST_AREA)[:, None], *fields], axis=1), order
-        )
-        writer.add("cells", cells)
-        writer.add("order", order.astype(np.int32))
-        for name, array in build_point_tree(np.ascontiguousarray(cells[: len(kept), :3]))._asdict().items():
-            writer.add(name, array)
-        groups = np.split(cells[: len(kept), _AREA], np.cumsum(np.bincount(ranks[kept]))[:-1])
-        return {
-            "classes": [
-                (len(group), float(group.mean(dtype=np.float64)), float(group.max())) for group in groups if len(group)
-            ]
-        }
+        ranks, sizes = np.full(len(areas), _NEVER_DRAWN, np.uint8), areas[kept]
+        ranks[kept] = np.maximum(np.frexp(sizes / np.float32(sizes.mean(dtype=np.float64) / 4))[1], 0)
+        return ranks
 
     @profile
     def _stencils(self, spans: list[Span]) -> np.ndarray:

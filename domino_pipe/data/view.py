@@ -13,7 +13,7 @@ from domino_pipe.data.walls import Wall
 from domino_pipe.io.case import PARTS, Case
 
 Table = SurfaceTable | VolumeTable
-FILL_ROWS = {"surface": 1 << 18, "volume": 1 << 20}  # enough for coherent searches, few enough to stream
+FILL_ROWS = {"surface": 1 << 17, "volume": 1 << 20}  # enough for coherent searches, few enough to stream
 
 
 class CaseView:

@@ -58,10 +58,10 @@ class Case:
         """Vertices (V, 3) and faces (F, 3)."""
         return self.arrays["stl_coordinates"][:], self.arrays["stl_faces"][:].reshape(-1, 3)
 
-    def outward_normals(self) -> np.ndarray:
+    def outward_normals(self, rows: slice = slice(None)) -> np.ndarray:
         """(S, 3)."""
-        signs = self.info.normal_sign or self.arrays["surface_normal_signs"][:][:, None]
-        return self.arrays["surface_normals"][:] * signs
+        signs = self.info.normal_sign or self.arrays["surface_normal_signs"][rows][:, None]
+        return self.arrays["surface_normals"][rows] * signs
 
 
 def condition_column(conditions: dict[str, list[float]]) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 from domino_pipe.io.case import CaseInfo
 from domino_pipe.io.moments import merged, moments_of
 from domino_pipe.kernels.cpu.draws import permutation
-from domino_pipe.kernels.cpu.gather import take_rows
+from domino_pipe.kernels.cpu.gather import scatter_columns, take_rows
 from domino_pipe.kernels.cpu.jit import kernel
 from domino_pipe.kernels.sampling import random_key
 from domino_pipe.runtime.profiling import profile
@@ -77,10 +77,10 @@ def _dealt(arrays: dict[str, Any], count: int, key: int, numbers: str, folder: P
             destinations = permutation(count, start, stop, key)
             places, sizes = _group_by_piece(destinations, PIECE_ROWS, len(filled))
             records = np.empty((stop - start, width), np.int32)
-            _scatter(destinations.astype(np.int32)[:, None], places, records, 0)
+            scatter_columns(destinations.astype(np.int32)[:, None], places, records, 0)
             for name in layout:
                 rows = arrays[name][start:stop] if name in arrays else np.arange(start, stop, dtype=np.int32)
-                _scatter(
+                scatter_columns(
                     np.array(rows, order="C").view(np.int32).reshape(stop - start, -1),
                     places,
                     records,
@@ -116,10 +116,3 @@ def _group_by_piece(destinations: np.ndarray, piece_rows: int, pieces: int) -> t
         places[i] = starts[piece]
         starts[piece] += 1
     return places, sizes
-
-
-@kernel
-def _scatter(rows: np.ndarray, places: np.ndarray, records: np.ndarray, first_column: int) -> None:
-    for i in range(len(rows)):
-        for column in range(rows.shape[1]):
-            records[places[i], first_column + column] = rows[i, column]

@@ -56,7 +56,7 @@ def evaluate(run: Path, store: Path, out: Path, options: Options, overrides: Seq
                 f"{listing(f'data.{key}' for key in _OVERRIDABLE)}."
             )
         trained = TrainedModel(run, load_config(None, overrides).data.device, options.checkpoint, options.model)
-        config = load_config({"data": plain(trained.data_config)}, overrides).data
+        config = load_config(plain(trained.config) | {"data": plain(trained.data_config)}, overrides).data
         split, names = _chosen_cases(trained, store, options.split)
         data = DoMINODataset(store, config, names, trained.normalization)
         mine = range(manager.rank, len(data), manager.world_size)

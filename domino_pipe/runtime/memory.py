@@ -1,5 +1,6 @@
 """How much memory this process may still take, so that impossible sizes are refused at once."""
 
+import ctypes
 import resource
 from pathlib import Path
 
@@ -45,3 +46,9 @@ def _cgroup_caps() -> list[int]:
             except (OSError, ValueError):
                 continue
     return caps
+
+
+def release_freed_memory() -> None:
+    """glibc keeps the pages of freed arrays under 32 MB, so one build after another would add up."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

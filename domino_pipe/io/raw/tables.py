@@ -11,6 +11,7 @@ from domino_pipe.config.text import read_text
 from domino_pipe.errors import DataError, listing
 
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
+_CASE_HEADER = re.compile(r"(run|case|design|experiment)(id|name|number|no)?|name|id")
 
 
 def _plain(cell: str) -> str:
@@ -54,7 +55,8 @@ class Table:
         for place, (_, cells) in enumerate(rows):
             filled = len(list(filter(None, cells)))
             if not any(_NUMBER.fullmatch(cell) for cell in cells):
-                header = cells if filled >= len(list(filter(None, header))) else header
+                # Titles above the names are narrower; a row of units below them is as wide.
+                header = cells if filled > len(list(filter(None, header))) or filled == 1 >= len(header) else header
             elif header and (filled > 2 or filled >= len(list(filter(None, header))) - 1):
                 return header, [row for row in rows[place:] if not row[1][0].startswith("#") and row[1] != header]
         return [], []
@@ -98,7 +100,8 @@ class Table:
             )
 
     def _row_of(self, case: str, case_column: str | None) -> tuple[int, list[str]]:
-        place = 0 if case_column is None else self.place(case_column)
+        usual = (place for place, name in enumerate(self.header) if _CASE_HEADER.fullmatch(_column_key(name)))
+        place = next(usual, 0) if case_column is None else self.place(case_column)
         if place is None:
             raise DataError(
                 f"{self.path}: it has no column '{case_column}', only: {listing(self.header, 30)}. "

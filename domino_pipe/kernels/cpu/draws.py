@@ -1,14 +1,16 @@
 """Counter-based random draws: row i of a draw depends on the key and i alone. `sampling.cu` mirrors this file."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from domino_pipe.kernels.cpu.jit import helper, kernel
+from domino_pipe.kernels.cpu.simd import prefetch
 from domino_pipe.runtime.threads import parallel_ranges
 
 WEIGHT_BLOCK = 16  # one cache line of float32 weights shares one cumulative sum
 _GOLDEN, _MIX_1, _MIX_2 = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+_AHEAD = 128
 _U = np.uint64
 
 
@@ -31,18 +33,25 @@ def weight_range(weights: np.ndarray) -> float:
     return float(np.max(tops))
 
 
-def cumulative_weights(weights: np.ndarray, scale: float) -> np.ndarray:
-    """(blocks,) int64: the running sum of the integer weights at the end of each block."""
+class Cumulative(NamedTuple):
+    sums: np.ndarray  # (blocks,) int64: the running sum of the integer weights at the end of each block
+    guide: np.ndarray  # int32: the block that holds each multiple of 2**shift, which spares most of a search
+    shift: int
+
+
+def cumulative_weights(weights: np.ndarray, scale: float) -> Cumulative:
     sums = np.empty(-(-len(weights) // WEIGHT_BLOCK), np.int64)
     parallel_ranges(lambda a, b: _block_sums(weights[a * WEIGHT_BLOCK :], scale, sums[a:b]), len(sums), 1 << 15)
-    return np.cumsum(sums, out=sums)
+    total = int(np.cumsum(sums, out=sums)[-1:].sum())
+    shift = (4 * total // max(len(sums), 1)).bit_length() - 1 if total else 0
+    return Cumulative(sums, _guide(sums, shift, (total >> shift) + 2), shift)
 
 
 def distinct_draws(
-    weights: np.ndarray, cumulative: np.ndarray, scale: float, k: int, tries: int, key: int
+    weights: np.ndarray, cumulative: Cumulative, scale: float, k: int, tries: int, key: int
 ) -> np.ndarray:
     """The first `k` distinct rows among `tries` weighted draws with replacement, or fewer if they run out."""
-    return _distinct_draws(weights, cumulative, scale, k, tries, _U(key))
+    return _distinct_draws(weights, *cumulative, scale, k, tries, _U(key))
 
 
 def race(weights: np.ndarray, taken: np.ndarray, k: int, key: int) -> np.ndarray:
@@ -122,32 +131,48 @@ def _below(random: Any, limit: Any) -> Any:
 
 
 @kernel
-def _distinct_draws(weights: Any, cumulative: Any, scale: float, k: int, tries: int, key: Any) -> np.ndarray:
+def _guide(sums: np.ndarray, shift: int, size: int) -> np.ndarray:
+    guide = np.zeros(size, np.int32)
+    for block in range(len(sums) - 1):  # counts the blocks that end at or before each multiple
+        guide[((sums[block] - 1) >> shift) + 1] += 1
+    for place in range(1, size):
+        guide[place] += guide[place - 1]
+    return guide
+
+
+@kernel
+def _distinct_draws(
+    weights: Any, sums: Any, guide: Any, shift: int, scale: float, k: int, tries: int, key: Any
+) -> np.ndarray:
     slots = 4
     while slots < 3 * k:
         slots *= 2
     seen = np.full(slots, -1, np.int64)
     rows, count, drawn = np.empty(k, np.int64), 0, 0
-    targets, blocks, leading = np.empty(k, np.int64), np.empty(k, np.int64), np.empty(k)
+    targets, blocks, lengths = np.empty(_AHEAD, np.int64), np.empty(_AHEAD, np.int64), np.empty(_AHEAD, np.int64)
     while count < k and drawn < tries:
-        batch = min(k - count, tries - drawn)
+        # Each stage asks for the next one's memory, for many draws at once, so that the cache misses overlap.
+        batch = min(k - count, tries - drawn, _AHEAD)
         for i in range(batch):
-            targets[i], blocks[i] = _below(random_bits(key, drawn + i), _U(cumulative[-1])), 0
+            targets[i] = _below(random_bits(key, drawn + i), _U(sums[-1]))
+            prefetch(guide, targets[i] >> shift)
         drawn += batch
-        # All searches advance one level at a time, so that their cache misses overlap.
-        length = len(cumulative)
-        while length > 1:
-            half = length // 2
-            for i in range(batch):
-                blocks[i] += half * (cumulative[_U(blocks[i] + half - 1)] <= targets[i])
-            length -= half
         for i in range(batch):
-            leading[i] = weights[_U(blocks[i] * WEIGHT_BLOCK)]
-            targets[i] -= cumulative[blocks[i] - 1] if blocks[i] else 0
+            blocks[i] = guide[targets[i] >> shift]
+            lengths[i] = guide[(targets[i] >> shift) + 1] - blocks[i] + 1
+            prefetch(sums, blocks[i] - 1)
+            prefetch(sums, blocks[i] + lengths[i] - 1)
         for i in range(batch):
-            found = blocks[i] * WEIGHT_BLOCK
-            left = targets[i] - _integer_weight(leading[i], scale)
-            for other in range(_U(found + 1), _U(min(found + WEIGHT_BLOCK, len(weights)))):
+            block, length = blocks[i], lengths[i]
+            while length > 1:
+                block += length // 2 * (sums[_U(block + length // 2 - 1)] <= targets[i])
+                length -= length // 2
+            blocks[i], targets[i] = block, targets[i] - (sums[block - 1] if block else 0)
+            prefetch(weights, block * WEIGHT_BLOCK)
+            prefetch(weights, (block + 1) * WEIGHT_BLOCK - 1)
+        for i in range(batch):
+            found, left = blocks[i] * WEIGHT_BLOCK - 1, targets[i]
+            for other in range(_U(found + 1), _U(min(found + 1 + WEIGHT_BLOCK, len(weights)))):
                 found += left >= 0
                 left -= _integer_weight(weights[other], scale)
             slot = np.int64((_U(found) * _GOLDEN) >> _U(33)) & (slots - 1)

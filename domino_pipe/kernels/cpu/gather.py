@@ -42,3 +42,11 @@ def _take(source: Any, picks: Any, target: Any) -> None:
         pick = _U(picks[i])
         for column in range(source.shape[1]):
             target[i, column] = source[pick, column]
+
+
+@kernel
+def scatter_columns(rows: Any, places: Any, table: Any, first_column: int) -> None:
+    """Writes rows (N, C) into the table's rows `places`, from `first_column` on."""
+    for i in range(len(rows)):
+        for column in range(rows.shape[1]):
+            table[_U(places[i]), first_column + column] = rows[i, column]

@@ -177,3 +177,20 @@ def least(_: Any, vector: Any) -> Any:
         return builder.extract_element(value, _INT(0))
 
     return vector.element(vector), generate
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Starts loading an item of a contiguous array. An offset out of range does no harm."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, values[0]).data
+        address = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
+        builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"),
+            [address, _INT(0), _INT(3), _INT(1)],
+        )
+        return context.get_dummy_value()
+
+    return types.void(array, types.intp), generate
