@@ -117,6 +117,6 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def _figure(figure: Figure, caption: str) -> str:
     image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=110)
+    figure.savefig(image, format="png", dpi=110, bbox_inches="tight")
     source = "data:image/png;base64," + base64.b64encode(image.getvalue()).decode()
     return f'<figure><figcaption>{escape(caption)}</figcaption><img alt="{escape(caption)}" src="{source}"></figure>'
