@@ -28,7 +28,7 @@ from domino_pipe.runtime.memory import available_memory, require_memory
 from domino_pipe.runtime.progress import Progress
 from domino_pipe.runtime.threads import thread_count
 
-# Bytes a cell, from benchmarks/prepare.py, with a margin for polyhedra.
+# Bytes a cell, as benchmarks/commands.py measures them, with a margin for polyhedra.
 _MEMORY_PER_CELL = {"geometry": 300, "surface": 400, "volume": 200}
 _DISK_PER_CELL = {"geometry": 46, "surface": 88, "volume": 36}
 _NOT_IN_RECIPE = (

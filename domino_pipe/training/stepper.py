@@ -1,6 +1,7 @@
 """One optimiser step over a global batch, and the validation loss."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -62,7 +63,9 @@ class Stepper:
                 parameter.grad = torch.zeros_like(parameter)
         for optimizer in self.optimizers:
             self.scaler.unscale_(optimizer)
-        torch.nn.utils.clip_grad_norm_(self._parameters, 1.0, foreach=self._device.type != "meta")
+        norm = torch.nn.utils.get_total_norm([parameter.grad for parameter in self._parameters])  # type: ignore[misc]
+        # After an fp16 overflow, a NaN norm would spread to the optimiser that saw no overflow and so does not skip.
+        torch.nn.utils.clip_grads_with_norm_(self._parameters, 1.0, norm.nan_to_num(math.inf))
         for optimizer in self.optimizers:
             optimizer.param_groups[0]["lr"] = rate
             self.scaler.step(optimizer)

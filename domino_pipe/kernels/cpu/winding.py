@@ -24,8 +24,8 @@ from domino_pipe.kernels.cpu.simd import (
 from domino_pipe.kernels.cpu.triples import Triple, cross, dot, load_triple, minus
 
 # A patch counts as a dipole beyond sqrt(opening) radii. An answer within `doubt` of one half is worked out again
-# with 8 times the opening, which makes the error several times smaller.
-_FIRST_OPENING, _FIRST_DOUBT, _ROUNDS = 4.0, 0.25, 4
+# with 6 times the opening. The error falls in step with the opening, and `doubt` is twice the largest one measured.
+_FIRST_OPENING, _FIRST_DOUBT, _ROUNDS = 4.0, 0.15, 3
 
 
 @helper
@@ -87,5 +87,5 @@ def is_inside(children: Any, dipoles: Any, leaves: Any, point: Triple, stack: An
         winding = winding_number(children, dipoles, leaves, point, opening, stack)
         if abs(winding - 0.5) > doubt:
             break
-        opening, doubt = opening * 8, doubt * 0.2
+        opening, doubt = opening * 6, doubt / 6
     return winding > 0.5

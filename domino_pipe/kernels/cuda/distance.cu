@@ -132,9 +132,9 @@ extern "C" __global__ void signed_distance(i64 count, const int* children, i64 n
             }
         }
     }
-    double winding = 0.0, doubt = 0.25;
+    double winding = 0.0, doubt = 0.15;
     float opening = 4.0f;
-    for (int round = 0; round < 4 && best > 0; round++, opening *= 8, doubt *= 0.2) {
+    for (int round = 0; round < 3 && best > 0; round++, opening *= 6, doubt /= 6) {
         winding = winding_number(children, nodes, dipoles, leaves, point, opening, stack);
         if (fabs(winding - 0.5) > doubt) break;
     }

@@ -42,5 +42,6 @@ def distinct_draws(weights: Any, cumulative: Any, scale: float, k: int, tries: i
 def race(weights: Any, taken: Any, k: int, key: int) -> Any:
     cupy = load_cupy()
     times = cupy.empty(len(weights), np.float64)
-    launch("sampling.cu", "race_times", len(times), weights, cupy.sort(taken), len(taken), key, times)
+    in_order = cupy.sort(taken) if len(taken) else taken
+    launch("sampling.cu", "race_times", len(times), weights, in_order, len(taken), key, times)
     return cupy.concatenate([taken, cupy.argsort(times, kind="stable")[: k - len(taken)]])
