@@ -6,6 +6,7 @@ import os
 import platform
 import re
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -120,6 +121,7 @@ class Bench:
             store = car.write_car(self.work / name, *(factor * count for count in self.cells), self.triangles)
             common = {"store": store, "cache": self.cache, "settings": settings}
             found[name] = {"unfilled": in_new_process("loading", "unfilled", small_store=self.small, **common)["later"]}
+            print(f"{name}: a later batch takes {found[name]['unfilled']:.4f} s", file=sys.stderr)
             found[name]["fill"] = in_new_process("loading", "fill", small_store=self.small, cap=6 * 10**9, **common)
             found[name]["filled"] = in_new_process("loading", "filled", **common)
         return found

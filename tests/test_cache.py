@@ -9,6 +9,7 @@ import pytest
 
 import domino_pipe as dp
 from domino_pipe.data import walls
+from domino_pipe.data.cache import MOST_MAPPINGS
 from domino_pipe.io import shuffling
 from tests.helpers import TINY, assert_same, command, small_config
 from tests.shapes import curated_case, fields_at, write_cases
@@ -132,14 +133,16 @@ def test_a_read_only_cache_is_used_and_left_alone(cases, tmp_path, monkeypatch):
     assert_same(samples[3], writable.sample(0, 1))
 
 
-def test_no_file_or_mapping_stays_open_over_1000_cases(cases, tmp_path):
+def test_open_files_and_mappings_stay_bounded_over_1000_cases(cases, tmp_path):
     for number in range(1000):
         (cases / f"copy_{number}.npz").symlink_to(cases / "a.npz")
     data = dp.DoMINODataset(cases, small_config())
     for index in range(len(data)):
-        data[index]
+        data.sample(index, index)
+        data.with_view(index, lambda _, view: view.table("surface").store_rows((0, 1)))
     process = psutil.Process()
-    assert not [item.path for item in (*process.open_files(), *process.memory_maps()) if str(tmp_path) in item.path]
+    for items in (process.open_files(), process.memory_maps(grouped=False)):
+        assert sum(str(tmp_path) in item.path for item in items) <= MOST_MAPPINGS
 
 
 def test_a_foreign_case_larger_than_a_piece_is_shuffled_whole(tmp_path, monkeypatch):

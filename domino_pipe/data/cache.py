@@ -7,6 +7,7 @@ same bytes and a torn block fails its checksum and is made again.
 import atexit
 import contextlib
 import errno
+import functools
 import json
 import os
 import tempfile
@@ -18,32 +19,42 @@ from typing import Any
 import numpy as np
 
 from domino_pipe.errors import warn
-from domino_pipe.io.chunks import CHUNK_ROWS, CRC_BYTES, ChunkedArray, Span, crc_bytes, write_chunks
+from domino_pipe.io.chunks import CHUNK_ROWS, CRC_BYTES, ChunkedArray, Span, crc_bytes, damaged, write_chunks
 from domino_pipe.io.store import digest
 from domino_pipe.runtime.files import atomic_path, remove, sweep, writing
 from domino_pipe.runtime.memory import release_freed_memory
 
 _LAYOUT_VERSION = 1  # part of every key: raise it when an entry's content changes
 _REMEDY = "Or point data.cache_dir at another folder."
+MOST_MAPPINGS = 20  # the trees and cells of two cases
 _FOOTER_GUESS = 1 << 14
 
 
-@dataclass
+@dataclass(eq=False)
 class Entry:
     """Named arrays and plain facts."""
 
     arrays: dict[str, Any] = field(default_factory=dict)
     facts: dict[str, Any] = field(default_factory=dict)
-    _verified: set[str] = field(default_factory=set)
+    verified: set[str] = field(default_factory=set)
 
     def whole(self, name: str) -> np.ndarray:
-        """An array that was added whole. It stays mapped only while the caller holds it."""
+        """An array that was added whole."""
         array = self.arrays[name]
         if isinstance(array, np.ndarray):
             return array
-        mapped = array.mapped(verify=name not in self._verified)
-        self._verified.add(name)
-        return mapped
+        with contextlib.suppress(FileNotFoundError):  # a mapping outlives its file, but not a cut in it
+            if Path(array.path).stat().st_size < array.offset + array.stored_bytes:
+                raise damaged(array.path, "the file is cut short")
+        return _mapped(self, name)
+
+
+@functools.lru_cache(maxsize=MOST_MAPPINGS)
+def _mapped(entry: Entry, name: str) -> np.ndarray:
+    """The last few stay mapped: a new mapping pays a page fault for each scattered row."""
+    mapped = entry.arrays[name].mapped(verify=name not in entry.verified)
+    entry.verified.add(name)
+    return mapped
 
 
 class EntryWriter:
@@ -80,9 +91,7 @@ class EntryWriter:
         with Path(self._path or path).open("ab") as file:
             file.write(footer + crc_bytes(footer) + len(footer).to_bytes(4, "little"))
         return Entry(
-            {name: replace(array, path=str(path)) for name, array in arrays.items()},
-            json.loads(footer)["facts"],
-            set(arrays),
+            {name: replace(array, path=str(path)) for name, array in arrays.items()}, json.loads(footer)["facts"]
         )
 
 

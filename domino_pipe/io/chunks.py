@@ -9,6 +9,7 @@ import mmap
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import google_crc32c
@@ -114,16 +115,20 @@ class ChunkedArray:
 
     def mapped(self, verify: bool) -> np.ndarray:
         """A single-chunk array, memory-mapped for scattered access."""
-        descriptor = self._open(required=True)
+        lead = self.offset % mmap.ALLOCATIONGRANULARITY
         try:
-            if os.fstat(descriptor).st_size < self.offset + self.stored_bytes:  # type: ignore[arg-type]
-                raise damaged(self.path, "the file is cut short")
-            mapping = mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)  # type: ignore[arg-type]
-        finally:
-            os.close(descriptor)  # type: ignore[arg-type]
-        array = np.frombuffer(mapping, self.dtype, math.prod(self.shape), self.offset).reshape(self.shape)
-        end = self.offset + self.chunk_bytes
-        if verify and crc_bytes(array) != mapping[end : end + CRC_BYTES]:
+            with Path(self.path).open("rb") as file:
+                mapping = mmap.mmap(
+                    file.fileno(), lead + self.stored_bytes, access=mmap.ACCESS_READ, offset=self.offset - lead
+                )
+        except (FileNotFoundError, ValueError):
+            raise damaged(self.path, "the file is missing or cut short") from None
+        except OSError as error:
+            raise DataError(
+                f"{self.path}: cannot be mapped ({error.strerror}). Raise the memory limit, or check the disk."
+            ) from None
+        array = np.frombuffer(mapping, self.dtype, math.prod(self.shape), lead).reshape(self.shape)
+        if verify and crc_bytes(array) != mapping[-CRC_BYTES:]:
             raise damaged(self.path, "an array fails its checksum")
         return array
 
