@@ -20,7 +20,7 @@ def times(ratio: float) -> str:
 def batch_times(found: dict) -> dict[str, float]:
     return {
         "A batch, cache filled ahead": found["filled"]["warm"],
-        "The same, page cache dropped": found["filled"]["cold"],
+        "Filled ahead, page cache dropped": found["filled"]["cold"],
         "A later batch, nothing filled ahead": found["unfilled"]["later"],
         "The very first batch of a new case": found["unfilled"]["first"],
     }
