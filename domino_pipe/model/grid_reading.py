@@ -43,7 +43,7 @@ class LocalStencil(nn.Module):
 
 
 class ShapeCode(nn.Module):
-    """The whole case in one vector: how far the wall lies inside its own bounding box, that box's size, and the flow."""
+    """The whole case in one vector: how far the wall lies inside its bounding box, that box's size, and the flow."""
 
     lattice: Tensor
     mean: Tensor
