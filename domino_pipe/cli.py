@@ -1,7 +1,9 @@
 """The commands: parsing and printing only. Each imports what it needs, so that `--help` answers at once."""
 
 import argparse
+import atexit
 import contextlib
+import gc
 import io
 import logging
 import sys
@@ -18,6 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status: 1 for bad input, 128 plus the signal's number after a stop."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a case's name may hold letters that the terminal lacks
         sys.stdout.reconfigure(errors="backslashreplace")
+    atexit.register(gc.freeze)  # spares a last, slow search for cycles among the objects of torch and Numba
     parser = _parser()
     args, words = parser.parse_known_args(arguments)
     for word in words:

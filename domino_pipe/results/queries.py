@@ -6,7 +6,7 @@ from domino_pipe.config.schema import Box
 
 # Forces are sums over these pieces, so their size, not the STL's, sets the accuracy.
 _PIECES = 20_000
-_GRID_CELLS = 80_000
+_GRID_CELLS = 40_000
 
 
 def refined_triangles(vertices: np.ndarray, faces: np.ndarray, area: float) -> tuple[np.ndarray, np.ndarray]:
