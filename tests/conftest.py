@@ -63,18 +63,21 @@ def train(mixed, tmp_path):
 
 @pytest.fixture
 def four_gpus(monkeypatch):
-    """torch believes in four GPUs. Gives the list of devices that were selected."""
-    selected, thread = [], threading.local()
+    """torch believes in four GPUs. Gives those that have a context: as in CUDA 12, selecting one opens it."""
+    opened, thread = set(), threading.local()
 
-    def set_device(device):
-        thread.index = getattr(device, "index", device)
-        selected.append(thread.index)
+    def exchange(index, opens=True):
+        former, thread.index = torch.cuda.current_device(), getattr(index, "index", index)
+        opened.update([thread.index] * opens)
+        return former
 
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
     monkeypatch.setattr(torch.cuda, "current_device", lambda: getattr(thread, "index", 0))
-    monkeypatch.setattr(torch.cuda, "set_device", set_device)
-    return selected
+    monkeypatch.setattr(torch.cuda, "set_device", exchange)
+    monkeypatch.setattr(torch.cuda, "_exchange_device", exchange)
+    monkeypatch.setattr(torch.cuda, "_maybe_exchange_device", lambda index: exchange(index, opens=False))
+    return opened
 
 
 @pytest.fixture
@@ -89,6 +92,6 @@ def gpu(request, monkeypatch):
         pytest.skip("the stand-in checks calls against CuPy, which has no build for this system")
     from tests.cuda_stand_in import strict_cupy
 
-    request.getfixturevalue("four_gpus")
+    opened = request.getfixturevalue("four_gpus")
     monkeypatch.setitem(sys.modules, "cupy", strict_cupy)
-    yield types.SimpleNamespace(cupy=strict_cupy, name="cuda:2", is_real=False)
+    yield types.SimpleNamespace(cupy=strict_cupy, name="cuda:2", is_real=False, opened=opened)

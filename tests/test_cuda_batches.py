@@ -27,6 +27,7 @@ def test_the_loader_gives_the_cpus_batches(gpu, mixed, tmp_path, monkeypatch, bu
                 value.zero_()
     if not gpu.is_real:
         assert {"signed_distance", "nearest", "gather_columns"} <= set(gpu.cupy.launches)
+        assert gpu.opened == {2}
 
 
 @pytest.mark.parametrize("budget", [0, 1], ids=["streamed", "kept"])

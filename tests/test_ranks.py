@@ -155,5 +155,15 @@ def test_torchrun_restarts_from_the_checkpoint(mixed, tmp_path):
     assert status == 0 and "Resuming" in output and dp.load_checkpoint(tmp_path / "run")["step"] == 100
 
 
+def test_ranks_save_and_end_when_torchrun_dies_of_a_signal(mixed, tmp_path):
+    words = [*torchrun(), *MODULE[1:], "train", mixed, "--out", tmp_path / "run", *SETTINGS, "train.steps=100000"]
+    job = subprocess.Popen(list(map(str, words)), env=environment(), stderr=subprocess.PIPE, text=True)
+    wait_for(tmp_path / "run/split.json", job)
+    job.send_signal(signal.SIGUSR1)
+    ((output, _),) = outcomes([job])  # the pipe closes when the ranks have ended
+    assert f"saved step {dp.load_checkpoint(tmp_path / 'run')['step']} " in output
+    assert not list((tmp_path / "run").glob(".lock*"))
+
+
 def test_kill_9_changes_no_result(tmp_path):
     assert run(sys.executable, "-m", "benchmarks.kills", "--rounds", 3, "--out", tmp_path).count("3 of 3 equal") == 3

@@ -1,12 +1,17 @@
 import os
+import socket
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import pytest
 import torch
 
 import domino_pipe as dp
+from domino_pipe.errors import RankFailure
 from domino_pipe.runtime.launchers import Launch, detect_launch, rendezvous_address
+from domino_pipe.runtime.rendezvous import attempt_name, meeting_store, probing_new_connections
 from domino_pipe.runtime.threads import thread_count
 from tests.helpers import MODULE, run
 
@@ -22,6 +27,8 @@ SRUN = {
     "SLURM_NODEID": "1",
     "SLURM_STEP_TASKS_PER_NODE": "4(x2)",
 }
+MPICH = {"PMI_RANK": "6", "PMI_SIZE": "8", "MPI_LOCALRANKID": "2", "MPI_LOCALNRANKS": "4"}
+OUTER_STEP = SRUN | {"SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "2", "SLURM_LOCALID": "0"}
 
 
 @pytest.mark.parametrize("device", [0, -1, True, None, "0", "gpu", "cuda:x"])
@@ -38,7 +45,7 @@ def test_a_missing_gpu_is_an_error_not_a_fallback(monkeypatch):
         dp.resolve_device("cuda")
 
 
-@pytest.mark.parametrize("variables", [TORCHRUN, MPIRUN, SRUN, SRUN | {"SLURM_LOCALID": "0"} | TORCHRUN])
+@pytest.mark.parametrize("variables", [TORCHRUN, MPIRUN, SRUN, OUTER_STEP | TORCHRUN, OUTER_STEP | MPICH])
 def test_each_rank_gets_its_own_gpu_and_share_of_the_cores(four_gpus, monkeypatch, variables):
     monkeypatch.setattr(os, "cpu_count", lambda: 16)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16), raising=False)
@@ -52,12 +59,12 @@ def test_each_rank_gets_its_own_gpu_and_share_of_the_cores(four_gpus, monkeypatc
     assert not torch.distributed.is_initialized()
 
 
-def test_the_guard_restores_the_former_device(four_gpus):
+def test_the_guard_restores_the_former_device_without_opening_it(four_gpus):
     with pytest.raises(KeyError), dp.device_guard("cuda:3"):
         with dp.device_guard("cpu"), dp.device_guard(torch.device("cuda:1")):
             assert torch.cuda.current_device() == 1
         raise KeyError
-    assert four_gpus == [3, 1, 3, 0]
+    assert torch.cuda.current_device() == 0 and four_gpus == {1, 3}
 
 
 def test_a_plain_sbatch_script_is_one_process():
@@ -76,6 +83,37 @@ def test_slurm_ranks_agree_on_where_to_meet():
         rendezvous_address(detect_launch())
 
 
+def test_each_restart_gets_a_name_of_its_own_in_a_store_that_outlives_it():
+    server, names = torch.distributed.TCPStore("127.0.0.1", 0, is_master=True), []
+
+    def join(rank, late):
+        time.sleep(0.1 * (rank == late))
+        store = torch.distributed.TCPStore("127.0.0.1", server.port)
+        return attempt_name(store, Launch("torchrun", rank, 3))
+
+    for late in (0, 2, 0):
+        with ThreadPoolExecutor(3) as pool:
+            (name,) = set(pool.map(join, range(3), [late] * 3))
+        names.append(name)
+    assert len(set(names)) == 3
+
+
+def test_only_the_groups_own_connections_are_probed():
+    with socket.socket() as older:
+        with probing_new_connections():
+            newer = socket.socket()
+        with newer:
+            probed = [bool(item.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)) for item in (older, newer)]
+    assert probed == [False, True]
+
+
+def test_a_port_in_use_is_a_clear_error():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(taken.getsockname()[1])}
+        with mock.patch.dict(os.environ, address), pytest.raises(RankFailure, match="MASTER_PORT to a free port"):
+            meeting_store(Launch("srun", 0, 2))
+
+
 @pytest.mark.parametrize(("device", "backend", "ids"), [("cuda:2", "nccl", [2]), ("cpu", "gloo", None)])
 def test_wrapping_follows_the_models_device(four_gpus, monkeypatch, device, backend, ids):
     model = mock.Mock(parameters=lambda: iter([mock.Mock(device=torch.device(device))]))
@@ -88,7 +126,7 @@ def test_wrapping_follows_the_models_device(four_gpus, monkeypatch, device, back
     ):
         dp.DistributedManager().wrap(model)
     assert calls["init_process_group"].call_args.args == (backend,)
-    assert wrapper.call_args.kwargs["device_ids"] == ids and four_gpus == (ids or [])
+    assert wrapper.call_args.kwargs["device_ids"] == ids and four_gpus == set(ids or [])
 
 
 def test_help_imports_nothing_heavy():

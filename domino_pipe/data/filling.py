@@ -12,11 +12,9 @@ from domino_pipe.errors import log
 
 def fill_for_training(store: Path, config: Config) -> None:
     """Boxes that the config leaves open come from the training cases, so the split is made here too."""
-    everything = DoMINODataset(store, config.data)
-    if None in (config.data.surface_box, config.data.volume_box):
-        boxes = DoMINODataset(store, config.data, split_store(store, config)["train"]).normalization
-        everything = DoMINODataset(
-            store, dataclasses.replace(config.data, surface_box=boxes.surface_box, volume_box=boxes.volume_box)
-        )
-    everything.fill_cache()
+    settings = config.data
+    if None in (settings.surface_box, settings.volume_box):
+        boxes = DoMINODataset(store, settings, split_store(store, config)["train"]).normalization
+        settings = dataclasses.replace(settings, surface_box=boxes.surface_box, volume_box=boxes.volume_box)
+    DoMINODataset(store, settings).fill_cache()
     log.info(f"The cache is in {cache_for(store, config.data).folder}.")

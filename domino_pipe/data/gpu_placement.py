@@ -3,26 +3,26 @@
 Both libraries stay on the default stream, so their work is ordered and a steady step never waits for the host.
 """
 
-import contextlib
 import math
 import threading
 from collections import deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 import torch
 
 from domino_pipe.config.schema import DataConfig
-from domino_pipe.data.placement import Filler, HostPlacement
+from domino_pipe.data.placement import Filler, HostPlacement, KeptTable
 from domino_pipe.data.view import FILL_ROWS, CaseView, Table
+from domino_pipe.kernels.arrays import gpu_selected
 from domino_pipe.kernels.columns import ColumnPlan
 from domino_pipe.kernels.cpu.mesh_tree import MeshTree
 from domino_pipe.kernels.cpu.neighbors import PointTree
 from domino_pipe.kernels.cuda import search
 from domino_pipe.kernels.cuda.gather import gather_columns
 from domino_pipe.kernels.cuda.launch import load_cupy
-from domino_pipe.runtime.devices import device_guard
 from domino_pipe.runtime.profiling import profile
 
 # The few blocks that one sample lacks are searched on the host, with the same answers: the GPU would need the tree
@@ -40,13 +40,14 @@ class GpuPlacement(HostPlacement):
         self._uploads: deque[tuple[Any, np.ndarray]] = deque()
         self._lock = threading.Lock()
 
-    @contextlib.contextmanager
-    def selected(self) -> Iterator[None]:
+    def selected(self) -> AbstractContextManager[Any]:
         """The current device is per thread, so every prefetch thread comes through here."""
-        with device_guard(self.device), self._cupy.cuda.Device(self.device.index):
-            yield
+        return gpu_selected(self.device.index)
 
-    def keeps(self, view: CaseView) -> bool:
+    def kept_tables(self, view: CaseView) -> dict[str, KeptTable] | None:
+        return {part: self._kept_table(view.table(part)) for part in view.parts} if self._admits(view) else None
+
+    def _admits(self, view: CaseView) -> bool:
         """First come, first kept: every epoch visits every case, so evicting one for another would gain nothing."""
         name = view.case.fingerprint
         if name and name not in self._admitted:
@@ -59,7 +60,7 @@ class GpuPlacement(HostPlacement):
                     self._free_bytes -= 4 * floats * self._admitted[name]
         return self._admitted.get(name, False)
 
-    def kept_table(self, table: Table) -> tuple[Any, np.ndarray | None]:
+    def _kept_table(self, table: Table) -> KeptTable:
         if table not in self._kept:
             rows, weights = self._cupy.empty((table.drawable, table.width), np.float32), []
             for start in range(0, table.drawable, FILL_ROWS["surface"]):
@@ -67,7 +68,7 @@ class GpuPlacement(HostPlacement):
                 rows[start : start + len(piece)] = self._cupy.asarray(piece, blocking=True)
                 if table.area_column is not None:
                     weights.append(piece[:, table.area_column].copy())
-            self._kept[table] = rows, np.concatenate(weights) if weights else None
+            self._kept[table] = KeptTable(rows, np.concatenate(weights) if weights else None)
         return self._kept[table]
 
     def filled(self, shape: tuple[int, ...], fill: Filler, keep_as: Hashable | None = None) -> torch.Tensor:

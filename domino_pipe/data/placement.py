@@ -3,13 +3,13 @@
 import contextlib
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from domino_pipe.data.buffers import empty_floats
-from domino_pipe.data.view import CaseView, Table
+from domino_pipe.data.view import CaseView
 from domino_pipe.kernels.columns import ColumnPlan
 from domino_pipe.kernels.cpu.distance import query_mesh
 from domino_pipe.kernels.cpu.gather import gather_columns
@@ -21,6 +21,11 @@ from domino_pipe.runtime.profiling import profile
 Filler = Callable[[np.ndarray], object]
 
 
+class KeptTable(NamedTuple):
+    rows: Any  # (drawable, width), on the device
+    weights: np.ndarray | None  # (drawable,), on the host
+
+
 class HostPlacement:
     """With a GPU as `device`, finished tensors are pinned and sent there."""
 
@@ -30,13 +35,9 @@ class HostPlacement:
     def selected(self) -> AbstractContextManager[Any]:
         return contextlib.nullcontext() if self.device.type == "cpu" else device_guard(self.device)
 
-    def keeps(self, view: CaseView) -> bool:
-        """Whether this case's arrays stay on the device between samples."""
-        return False
-
-    def kept_table(self, table: Table) -> tuple[Any, np.ndarray | None]:
-        """A kept case's whole table on the device, and its weights on the host."""
-        raise NotImplementedError("the host keeps no case")
+    def kept_tables(self, view: CaseView) -> dict[str, KeptTable] | None:
+        """By part, if this case's arrays stay on the device between samples. The host keeps none."""
+        return None
 
     def filled(self, shape: tuple[int, ...], fill: Filler, keep_as: Hashable | None = None) -> torch.Tensor:
         """A float32 tensor of the caller's own, whose values `fill` writes. They may be kept under `keep_as`."""

@@ -13,7 +13,7 @@ from domino_pipe.data.batch import GEOMETRY_PADDING, POINT_KEYS, Sample
 from domino_pipe.data.cache import Cache
 from domino_pipe.data.gpu_placement import GpuPlacement
 from domino_pipe.data.normalization import Normalization
-from domino_pipe.data.placement import HostPlacement
+from domino_pipe.data.placement import HostPlacement, KeptTable
 from domino_pipe.data.view import CaseView, Table
 from domino_pipe.data.walls import fill_grid
 from domino_pipe.data.windows import pick, window_rows
@@ -58,10 +58,10 @@ class Sampler:
         """A pure function of the seed, the epoch and the case's name."""
         key = random_key(self._config.seed, epoch, view.case.name)
         with self._placement.selected():
-            kept = self._placement.keeps(view)
-            sample = self._context(view, random_key(key, "geometry"), kept)
+            kept = self._placement.kept_tables(view)
+            sample = self._context(view, random_key(key, "geometry"), kept is not None)
             for part in view.parts:
-                sample |= self._drawn(view.table(part), part, random_key(key, part), kept)
+                sample |= self._drawn(view.table(part), part, random_key(key, part), kept[part] if kept else None)
         return sample
 
     def context(self, view: CaseView) -> Sample:
@@ -132,11 +132,11 @@ class Sampler:
         return {"geometry_coordinates": points, "geometry_mask": _mask(real, rows, points.device)}
 
     @profile
-    def _drawn(self, table: Table, part: str, key: int, kept: bool) -> Sample:
+    def _drawn(self, table: Table, part: str, key: int, kept: KeptTable | None) -> Sample:
         k = getattr(self._config, f"{part}_points") or table.drawable
         window = table.window(k, key)
-        if kept:
-            (rows, weights), numbers = self._placement.kept_table(table), window_rows(window)
+        if kept is not None:
+            (rows, weights), numbers = kept, window_rows(window)
             picks = numbers[pick(window, None if weights is None else weights[numbers], k, key)]
         else:
             rows = table.read(window.spans)

@@ -131,7 +131,7 @@ class SurfaceTable:
         """(S,) uint8: each cell's class of area."""
         areas = self._case.arrays["surface_areas"][:]
         kept = rows_inside(frozen(self._case.arrays["surface_mesh_centers"][:]), np.array(self._box, np.float32))
-        if not len(kept) and not self._case.fingerprint:  # a shape to predict on is warned of, not refused
+        if not len(kept) and not self._case.is_solved:  # a shape to predict on is warned of, not refused
             kept = np.arange(len(areas))
         kept = kept[areas[kept] > 0]
         if not len(kept):

@@ -48,7 +48,8 @@ class Case:
     origin: str
     arrays: dict[str, Any]
     info: CaseInfo
-    fingerprint: str = ""
+    fingerprint: str = ""  # empty while the case is in memory alone
+    is_solved: bool = True  # false for a shape to predict on
 
     def rows(self, part: str) -> int:
         """0 if the part is absent."""

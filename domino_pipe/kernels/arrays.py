@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
@@ -29,6 +30,18 @@ def _plain_tensor(tensor: Any) -> Any:
     return tensor.float() if tensor.dtype == sys.modules["torch"].bfloat16 else tensor
 
 
+@contextlib.contextmanager
+def gpu_selected(index: int) -> Iterator[None]:
+    """For CuPy, and for torch, which keeps its own note of the current device and exports tensors of no other.
+
+    torch goes first: CuPy then has no other device to restore, and so opens no context on one.
+    """
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    for_torch = cuda.device(index) if cuda and cuda.is_available() else contextlib.nullcontext()
+    with for_torch, load_cupy().cuda.Device(index):
+        yield
+
+
 class Home(NamedTuple):
     """Where a kernel's main input lives: its other inputs are brought there, and its results go back there."""
 
@@ -46,7 +59,7 @@ class Home(NamedTuple):
         return np if self.gpu is None else load_cupy()
 
     def selected(self) -> AbstractContextManager[Any]:
-        return contextlib.nullcontext() if self.gpu is None else load_cupy().cuda.Device(self.gpu)
+        return contextlib.nullcontext() if self.gpu is None else gpu_selected(self.gpu)
 
     def bring(self, array: Any) -> Any:
         """`array` as a NumPy array, or as a CuPy array on this GPU, which must be selected."""

@@ -46,12 +46,6 @@ def _own_gpu(visible: int) -> int:
 def device_guard(device: Device) -> Iterator[torch.device]:
     """Makes `device` current in this thread, and restores the former one afterwards. On the CPU it does nothing."""
     device = resolve_device(device)
-    if device.type == "cpu":
+    # Restoring with set_device would open a context on the former GPU, which may be another rank's.
+    with contextlib.nullcontext() if device.type == "cpu" else torch.cuda.device(device.index):
         yield device
-        return
-    former = torch.cuda.current_device()
-    torch.cuda.set_device(device.index)
-    try:
-        yield device
-    finally:
-        torch.cuda.set_device(former)

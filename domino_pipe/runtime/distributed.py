@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import contextlib
 import json
-import os
 import re
 import sys
 import threading
@@ -14,14 +13,13 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from domino_pipe.errors import ConfigError, DataError, RankFailure
-from domino_pipe.runtime.launchers import detect_launch, rendezvous_address
+from domino_pipe.runtime.launchers import detect_launch
 
 if TYPE_CHECKING:
     import torch
 
-# Ranks meet on gloo before every NCCL call. A slow rank may take this long; a dead one closes its socket at once.
+# Ranks meet on gloo before every NCCL call. A slow rank may take this long; a dead one breaks its connections.
 _PATIENCE = timedelta(days=7)
-_START_PATIENCE = timedelta(minutes=30)
 
 
 class DistributedManager:
@@ -68,9 +66,10 @@ class DistributedManager:
         device = next(model.parameters()).device
         self._form(device)
         on_gpu = device.type == "cuda"
-        has_nccl = "nccl" in torch.distributed.get_backend()
+        group = None
         # The world's group may have formed before anyone knew where the model would live.
-        group = None if on_gpu == has_nccl else torch.distributed.new_group(backend="nccl") if on_gpu else self._control
+        if on_gpu != ("nccl" in torch.distributed.get_backend()):
+            group = torch.distributed.new_group(backend="nccl") if on_gpu else self._control
         return torch.nn.parallel.DistributedDataParallel(
             model,
             device_ids=[device.index] if on_gpu else None,
@@ -85,6 +84,8 @@ class DistributedManager:
         import torch
         import torch.distributed as dist
 
+        from domino_pipe.runtime.rendezvous import meeting_store, probing_new_connections
+
         if torch.utils.data.get_worker_info() is not None:
             raise ConfigError("A DataLoader worker cannot join the process group. Call this from the main process.")
         if not dist.is_initialized():
@@ -92,17 +93,15 @@ class DistributedManager:
             if on_gpu:
                 torch.cuda.set_device(device)
             launch = detect_launch()
-            host, port = rendezvous_address(launch)
-            serves = launch.rank == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True"
-            store = dist.TCPStore(host, port, launch.world_size, serves, _START_PATIENCE, multi_tenant=True)
-            # torchrun's store outlives a restart, and with it the addresses of the dead ranks.
-            attempt = dist.PrefixStore(f"domino/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}", store)
-            dist.init_process_group(
-                "nccl" if on_gpu else "gloo", store=attempt, rank=launch.rank, world_size=launch.world_size
-            )
+            store = meeting_store(launch)
+            with probing_new_connections():
+                dist.init_process_group(
+                    "nccl" if on_gpu else "gloo", store=store, rank=launch.rank, world_size=launch.world_size
+                )
             atexit.register(self._leave)
         if self._world is not dist.group.WORLD:
-            self._world, self._control = dist.group.WORLD, dist.new_group(backend="gloo", timeout=_PATIENCE)
+            with probing_new_connections():
+                self._world, self._control = dist.group.WORLD, dist.new_group(backend="gloo", timeout=_PATIENCE)
 
     def _leave(self) -> None:
         self._world = self._control = None
@@ -178,9 +177,10 @@ def peers_alive() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        if not re.search(r"gloo|NCCL|[Cc]onnection", str(error)):
+        if isinstance(error, RankFailure) or not re.search(r"gloo|NCCL|[Cc]onnection", str(error)):
             raise
+        cause = re.sub(r"^\[.*?\] ", "", str(error).splitlines()[0]).partition(". ")[0]
         raise RankFailure(
-            f"Another rank has died or cannot be reached ({str(error).splitlines()[0]}). See its output, then run "
-            "the same command again to carry on."
+            f"Another rank has died or cannot be reached ({cause}). See its output, then run the same command again "
+            "to carry on."
         ) from None

@@ -1,4 +1,4 @@
-"""Reads this process's place in a job from the variables of torchrun, Open MPI or SLURM."""
+"""Reads this process's place in a job from the variables of torchrun, Open MPI, MPICH or SLURM."""
 
 import os
 import re
@@ -25,6 +25,8 @@ def detect_launch() -> Launch:
     if "OMPI_COMM_WORLD_SIZE" in env:
         names = [f"OMPI_COMM_WORLD_{name}" for name in ("RANK", "SIZE", "LOCAL_RANK")]
         return _launch("mpirun", names[0], names[1], names[2], _number("OMPI_COMM_WORLD_LOCAL_SIZE", 1))
+    if "MPI_LOCALRANKID" in env and "PMI_SIZE" in env:  # MPICH's and Intel's
+        return _launch("mpirun", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", _number("MPI_LOCALNRANKS", 1))
     # A plain sbatch script has SLURM_NTASKS too, but no peers: only a step proves them.
     if "SLURM_STEP_NUM_TASKS" in env and "SLURM_PROCID" in env:
         return _launch("srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", _slurm_tasks_here())
@@ -47,6 +49,8 @@ def rendezvous_address(launch: Launch) -> tuple[str, int]:
         )
     identity = ("SLURM_JOB_ID", "SLURM_STEP_ID") if launch.launcher == "srun" else ("PMIX_NAMESPACE", "SLURM_JOB_ID")
     job = "/".join(env.get(name, "") for name in identity)
+    if job == "/" and "PMI_SIZE" in env and launch.local_size == launch.world_size:
+        job = str(os.getppid())  # MPICH names no job, but one proxy starts all the ranks of a machine
     return host, _number("MASTER_PORT", 20000 + zlib.crc32(job.encode()) % 10000)
 
 

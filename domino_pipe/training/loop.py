@@ -3,9 +3,8 @@
 import contextlib
 import math
 import signal
-import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -36,8 +35,8 @@ from domino_pipe.training.optimizer import learning_rate
 from domino_pipe.training.run_lock import locked
 from domino_pipe.training.setup import Setup, set_up
 from domino_pipe.training.stepper import Stepper
+from domino_pipe.training.stopping import SIGNALS, StopRequests
 
-_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
 _RECORDS, _SECONDS_BETWEEN_RECORDS = 200, 15.0
 
 
@@ -52,6 +51,7 @@ class _Position:
 def train(store: Path, run: Path, config: ConfigSource = None, overrides: Sequence[str] = ()) -> None:
     """Trains into the folder `run`, or resumes it."""
     device = resolve_device(load_config(config, overrides).data.device)
+    requests = StopRequests()
     manager = join_ranks(device)
     torch.set_num_threads(thread_count())
     with contextlib.ExitStack() as stack:
@@ -64,8 +64,8 @@ def train(store: Path, run: Path, config: ConfigSource = None, overrides: Sequen
                 sweep(run)
         with failing_together():
             setup = set_up(store, run, config, overrides)
-        with peers_alive():
-            _Trainer(setup, run, stack).run()
+        with peers_alive(), requests:
+            _Trainer(setup, run, requests, stack).run()
 
 
 def _remove_if_empty(run: Path) -> None:
@@ -73,29 +73,10 @@ def _remove_if_empty(run: Path) -> None:
         run.rmdir()
 
 
-@contextlib.contextmanager
-def _noting_signals() -> Iterator[list[int]]:
-    """Collects the signals that ask for a stop. A second Ctrl-C does not wait."""
-    received: list[int] = []
-
-    def note(number: int, _: object) -> None:
-        if number == signal.SIGINT and number in received and join_ranks().world_size == 1:
-            raise KeyboardInterrupt
-        received.append(number)
-
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    former = {number: signal.signal(number, note) for number in _SIGNALS if in_main_thread}
-    try:
-        yield received
-    finally:
-        for number, handler in former.items():
-            signal.signal(number, handler)
-
-
 class _Trainer:
-    def __init__(self, setup: Setup, run: Path, stack: contextlib.ExitStack) -> None:
+    def __init__(self, setup: Setup, run: Path, requests: StopRequests, stack: contextlib.ExitStack) -> None:
         self._setup, self._run, self._config, self._manager = setup, run, setup.config.train, join_ranks()
-        self._signals = stack.enter_context(_noting_signals())
+        self._requests = requests
         self._loader = Loader(setup.training, self._config.batch_size)
         self._stepper = Stepper(setup.model, self._config, setup.training.normalization, setup.training.device)
         self._at = _Position()
@@ -174,11 +155,11 @@ class _Trainer:
         self._waited += time.monotonic() - asked
         counts = [float(sum(f"{part}_fields" in data.case(index).arrays for index in cases)) for part in PARTS]
         clock = time.monotonic() - self._zero if self._manager.rank == 0 else 0.0
-        signals = [float(number in self._signals) for number in _SIGNALS]
+        signals = map(float, self._requests.seen())
         self._at.seconds, faults, *rest = sum_over_ranks([clock, float(error is not None), *counts, *signals])
         if faults:
             raise_on_all_ranks(error)
-        stop = next((number for number, seen in zip(_SIGNALS, rest[len(PARTS) :], strict=True) if seen), 0)
+        stop = next((number for number, seen in zip(SIGNALS, rest[len(PARTS) :], strict=True) if seen), 0)
         return batch, dict(zip(PARTS, rest, strict=False)), stop
 
     def _take_stock(self, rate: float, validates: bool, saves: bool) -> None:

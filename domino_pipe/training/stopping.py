@@ -1,0 +1,40 @@
+"""Notes requests to stop, so that training can finish its step and save first."""
+
+import os
+import signal
+import threading
+from typing import Any, Self
+
+from domino_pipe.runtime.distributed import DistributedManager
+
+SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
+
+
+class StopRequests:
+    """Takes over the signals while it is entered. In a single process, a second Ctrl-C does not wait."""
+
+    def __init__(self) -> None:
+        self._received: set[int] = set()
+        self._former: dict[int, Any] = {}
+        self._torchrun = os.getppid() if "TORCHELASTIC_RUN_ID" in os.environ else None
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            self._former = {number: signal.signal(number, self._note) for number in SIGNALS}
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for number, handler in self._former.items():
+            signal.signal(number, handler)
+
+    def seen(self) -> list[bool]:
+        """For each of SIGNALS."""
+        # torchrun dies of SIGUSR1 without passing it on. Its orphans would train on, and hold the run's lock.
+        if self._torchrun not in (None, os.getppid()):
+            self._received.add(signal.SIGTERM)
+        return [number in self._received for number in SIGNALS]
+
+    def _note(self, number: int, _: object) -> None:
+        if number == signal.SIGINT and number in self._received and DistributedManager().world_size == 1:
+            raise KeyboardInterrupt
+        self._received.add(number)
