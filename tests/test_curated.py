@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 import pickle
 import zipfile
 
@@ -185,6 +186,27 @@ def test_damaged_foreign_chunks_are_refused(tmp_path, writer, fault):
     )
     chunk.unlink() if fault == "missing" else chunk.write_bytes(chunk.read_bytes()[:-40])
     with pytest.raises(dp.DataError, match=f"volume_mesh_centers.*{fault}"):
+        first_sample(tmp_path)
+
+
+@pytest.mark.parametrize(("index", "kept_bytes"), [("end", 0), ("start", 0), ("start", 8 * 16 + 4 + 64 * 20)])
+def test_cuts_in_a_shard_that_zarr_reads_as_zeros_are_refused(tmp_path, index, kept_bytes):
+    arrays = curated_case()
+    fields = arrays.pop("volume_fields")
+    write_zarr(tmp_path / "a.zarr", arrays)
+    shards = {"shape": (512, 5), "index_location": index}
+    zarr.create_array(tmp_path / "a.zarr/volume_fields", data=fields, chunks=(64, 5), shards=shards, compressors=None)
+    assert first_sample(tmp_path)["volume_mask"].all()
+    os.truncate(tmp_path / "a.zarr/volume_fields/c/0/0", kept_bytes)
+    with pytest.raises(dp.DataError, match=r"volume_fields.*truncated"):
+        first_sample(tmp_path)
+
+
+@pytest.mark.parametrize(("writer", "metadata"), [("zarr 2", ".zarray"), ("zarr 3", "zarr.json")])
+def test_an_array_that_lost_its_metadata_is_not_taken_for_absent(tmp_path, writer, metadata):
+    WRITERS[writer](tmp_path, curated_case())
+    (tmp_path / "a.zarr/surface_fields" / metadata).unlink()
+    with pytest.raises(dp.DataError, match=r"surface_fields.*metadata.*missing"):
         first_sample(tmp_path)
 
 

@@ -117,7 +117,7 @@ def test_every_stl_gives_the_same_geometry(raw, clean, kind):
 
 def test_holes_and_overlapping_parts_keep_sensible_signs(raw):
     corners = raw.stl.points[raw.stl.regular_faces]
-    wheel = pv.Sphere(0.04, (-0.5, 0.23, 0.1))
+    wheel = pv.Sphere(radius=0.04, center=(-0.5, 0.23, 0.1))
     solids = {"body": np.delete(corners, slice(7, None, 400), 0), "wheel": wheel.points[wheel.regular_faces][1:, ::-1]}
     (raw.folder / "ahmed_1.stl").write_bytes(ascii_stl(solids))
     probes = [(-0.5, 0, 0.2), (-0.5, 0.22, 0.1), (-0.5, 0.26, 0.1), (-0.5, 0.3, 0.1), (0.2, 0, 0.2)]
@@ -196,7 +196,7 @@ def test_inspect_warns_of_negative_friction(raw):
 
 @pytest.mark.parametrize("capped", [False, True])
 def test_a_declared_half_gives_the_whole_body(raw, clean, capped):
-    raw.stl = raw.stl.clip_closed_surface((0, 1, 0), (0, 0, 0)) if capped else raw.stl.clip((0, -1, 0), (0, 0, 0))
+    raw.stl = raw.stl.clip_closed_surface("y", origin=(0, 0, 0)) if capped else raw.stl.clip("-y", origin=(0, 0, 0))
     raw.surface = raw.surface.remove_cells(raw.surface.cell_centers().points[:, 1] < 0)
     raw.volume = raw.volume.extract_points(raw.volume.points[:, 1] > 0)
     assert "half a body" in command("inspect", raw.save().root, "--config", "ahmed_rans")

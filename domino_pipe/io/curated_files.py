@@ -2,10 +2,13 @@
 
 import contextlib
 import itertools
+import math
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from domino_pipe.errors import DataError
 from domino_pipe.io.safe_npy import read_npy
@@ -47,20 +50,26 @@ def open_container(path: Path, files: contextlib.ExitStack, warnings: list[str])
 def _open_zarr(path: Path, warnings: list[str]) -> dict[str, Any]:
     import zarr
 
-    group = zarr.open_group(path, mode="r")
+    # Consolidated metadata is a copy, which zarr prefers even when the arrays have changed since.
+    group = zarr.open_group(path, mode="r", use_consolidated=False)
     content: dict[str, Any] = dict(group.attrs)
     content |= content.get("physics_constants") or {}
-    for name, array in group.arrays():
-        if name.startswith(("stl_", "surface_", "volume_", "global_")) and array.ndim and array.size:
+    for folder in sorted(entry for entry in path.iterdir() if entry.is_dir() and not entry.name.startswith(".")):
+        name, is_ours = folder.name, folder.name.startswith(("stl_", "surface_", "volume_", "global_"))
+        array = group.get(name)
+        if not isinstance(array, zarr.Array):
+            if is_ours:  # zarr passes over such a folder, and the part would seem absent
+                raise DataError(f"{folder}: the metadata of this array is missing. Copy or curate the case again.")
+            continue
+        if is_ours and array.ndim and array.size:
             _check_chunks(path, name, array, warnings)
         content[name] = array if array.ndim else array[()]
     return content
 
 
 def _check_chunks(path: Path, name: str, array: Any, warnings: list[str]) -> None:
-    """zarr reads a missing chunk as its fill value, and Blosc trusts the length in a chunk's header."""
+    """zarr reads a missing chunk as its fill value."""
     counts = [-(-size // step) for size, step in zip(array.shape, array.shards or array.chunks, strict=True)]
-    is_blosc = array.shards is None and "blosc" in type((array.compressors or [None])[-1]).__name__.lower()
     # Writers leave out chunks that are all fill value, which coordinates, areas and faces cannot be.
     may_be_fill = name.endswith("fields") or (name != "stl_faces" and counts[-1] > 1 and array.ndim > 1)
     missing = 0
@@ -70,12 +79,25 @@ def _check_chunks(path: Path, name: str, array: Any, warnings: list[str]) -> Non
             missing += 1
             if not may_be_fill or missing > 100_000:
                 raise DataError(f"{file}: this chunk of '{name}' is missing. Copy or curate the case again.")
-        elif is_blosc:
-            with file.open("rb") as chunk:
-                if int.from_bytes(chunk.read(16)[12:], "little") != file.stat().st_size or file.stat().st_size < 16:
-                    raise DataError(f"{file}: this chunk of '{name}' is truncated. Copy or curate the case again.")
+        elif _is_cut_short(file, array):
+            raise DataError(f"{file}: this chunk of '{name}' is truncated. Copy or curate the case again.")
     if missing:
         warnings.append(
             f"{missing} chunk(s) of '{name}' are missing and read as {array.fill_value}. That is right only if those "
             "rows truly hold that value; otherwise copy or curate the case again."
         )
+
+
+def _is_cut_short(file: Path, array: Any) -> bool:
+    """The cuts that raise nothing: zarr takes an empty shard, or a chunk beyond a shard's end, for fill value, and
+    Blosc trusts the length in its header."""
+    size = file.stat().st_size
+    with file.open("rb") as stream:
+        if array.shards is None:
+            is_blosc = "blosc" in type((array.compressors or [None])[-1]).__name__.lower()
+            return is_blosc and (size < 16 or int.from_bytes(stream.read(16)[12:], "little") != size)
+        index_bytes = 16 * math.prod(array.shards) // math.prod(array.chunks)
+        if size < index_bytes or array.metadata.codecs[0].to_dict()["configuration"]["index_location"] == "end":
+            return size < index_bytes  # an index at the end has a checksum, which any cut spoils
+        places = np.frombuffer(stream.read(index_bytes), "<i8").reshape(-1, 2)  # offset and length, or -1 twice
+        return bool(places.sum(axis=1).max() > size)

@@ -177,9 +177,9 @@ def open_stored_case(path: Path) -> Case | None:
     return Case(path.stem, str(path), arrays, CaseInfo(**attributes["case"]), attributes["checksum"])
 
 
-def is_sealed(case: Case) -> bool:
-    """Whether the shards still carry the one timestamp that `prepare` gave them, so that none has been rewritten."""
-    stamps = set()
+def _shard_times(case: Case) -> set[int]:
+    """Refuses a shard that is missing or of the wrong size."""
+    times = set()
     for name, array in case.arrays.items():
         try:
             status = Path(array.path).stat()
@@ -187,13 +187,19 @@ def is_sealed(case: Case) -> bool:
             raise damaged(array.path, f"the chunks of '{name}' are missing") from None
         if status.st_size != array.stored_bytes + 16 * array.chunk_count + CRC_BYTES:
             raise damaged(array.path, f"the chunks of '{name}' are truncated, or were rewritten by another program")
-        stamps.add(status.st_mtime_ns)
-    return len(stamps) == 1 and stamps.pop() % (_SEAL_PERIOD * 10**9) == _seal_phase(case.fingerprint) * 10**9
+        times.add(status.st_mtime_ns)
+    return times
+
+
+def is_sealed(case: Case) -> bool:
+    """Whether the shards still carry the one timestamp that `prepare` gave them, so that none has been rewritten."""
+    times = _shard_times(case)
+    return len(times) == 1 and times.pop() % (_SEAL_PERIOD * 10**9) == _seal_phase(case.fingerprint) * 10**9
 
 
 def verify(case: Case) -> None:
     """Reads every byte, and compares it with what `prepare` wrote."""
-    is_sealed(case)  # refuses a missing or short shard
+    _shard_times(case)
     manifest = json.loads(Path(case.origin, "zarr.json").read_text())["attributes"]["arrays"]
     for name, array in case.arrays.items():
         found, stride = xxhash.xxh3_128(), array.chunk_bytes + CRC_BYTES

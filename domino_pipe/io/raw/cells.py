@@ -69,6 +69,15 @@ def as_polygon_mesh(mesh: Any) -> Any:
     return skin.extract_cells(np.arange(skin.GetNumberOfVerts() + skin.GetNumberOfLines(), skin.n_cells))
 
 
+def solid_cells(grid: Any) -> Any:
+    """Without the boundary's polygons and lines, which some exports put in the same grid."""
+    if grid.GetMinSpatialDimension() == 3:
+        return grid
+    kinds, firsts = np.unique(grid.celltypes, return_index=True)
+    solid = [kind for kind, first in zip(kinds, firsts, strict=True) if grid.GetCell(first).GetCellDimension() == 3]
+    return grid.extract_cells(np.flatnonzero(np.isin(grid.celltypes, solid)))
+
+
 def connectivity(mesh: Any, origin: str) -> tuple[np.ndarray, np.ndarray]:
     """Offsets (cells + 1,) and point numbers, without a copy."""
     cells = mesh.GetPolys() if isinstance(mesh, pv.PolyData) else mesh.GetCells()

@@ -1,17 +1,23 @@
 """What a mesh file's first and last bytes tell, before VTK reads it: its size, and whether it is whole."""
 
+import html
 import re
 from pathlib import Path
 
 from domino_pipe.errors import DataError
 from domino_pipe.io.checks import check_cell_count
+from domino_pipe.io.raw.ensight import check_ensight, data_files
+from domino_pipe.io.raw.openfoam import latest_solution
 
-_XML_SUFFIXES = (".vtp", ".vtu", ".vts", ".vtr", ".vti", ".pvtp", ".pvtu", ".vtm")
+_XML_SUFFIXES = (".vtp", ".vtu", ".vts", ".vtr", ".vti", ".pvtp", ".pvtu", ".vtm", ".pvd")
 _HEADER_BYTES = 1 << 16
+_OWNER_BYTES_PER_CELL, _ENSIGHT_BYTES_PER_CELL, _FILE_BYTES_PER_CELL = 12, 44, 60  # of binary hexahedra
 
 
 def check_complete(path: Path, origin: Path) -> None:
     """VTK reads a file whose tail is cut off, if the arrays that were asked for come before the cut."""
+    if path.suffix.lower() == ".case":
+        check_ensight(path)
     if path.suffix.lower() not in _XML_SUFFIXES:
         return
     with path.open("rb") as file:
@@ -27,11 +33,13 @@ def check_complete(path: Path, origin: Path) -> None:
 
 
 def linked_files(path: Path) -> list[Path]:
-    """The pieces that a `.pvtu`, `.pvtp` or `.vtm` file names."""
-    if path.suffix.lower() not in (".pvtp", ".pvtu", ".vtm"):
+    """The files that hold the data of a `.pvtu`, `.pvtp`, `.vtm`, `.pvd` or EnSight file."""
+    if path.suffix.lower() == ".case":
+        return [file for _, files in data_files(path) for file in files]
+    if path.suffix.lower() not in (".pvtp", ".pvtu", ".vtm", ".pvd"):
         return []
     names = re.findall(r"""\b(?:Source|file)=["']([^"']+)["']""", path.read_text(errors="replace"))
-    return [path.parent / name for name in names if path.parent / name != path]
+    return [path.parent / html.unescape(name) for name in names if path.parent / name != path]
 
 
 def estimate_cells(files: list[Path]) -> int:
@@ -39,15 +47,26 @@ def estimate_cells(files: list[Path]) -> int:
     if not files:
         return 0
     first = files[0]
-    if first.is_dir():
-        return sum(path.stat().st_size for path in first.glob("**/polyMesh/owner*")) // 12
+    if first.is_dir() or first.suffix.lower() == ".foam":
+        home = latest_solution(first if first.is_dir() else first.parent).parent
+        homes = home.parent.glob("processor[0-9]*") if home.name == "processor0" else [home]
+        owners = [path for home in homes for path in home.glob("constant/polyMesh/owner*")]
+        return _total_bytes(owners) // _OWNER_BYTES_PER_CELL
+    if first.suffix.lower() == ".case":
+        geometry = [files[-1] for kind, files in data_files(first) if kind == "model" and files]
+        return _total_bytes(geometry) // _ENSIGHT_BYTES_PER_CELL
     if pieces := [piece for piece in linked_files(first) if piece.is_file()]:
-        return sum(estimate_cells([piece]) for piece in pieces)
+        times = set(re.findall(r"""timestep=["']([^"']*)""", first.read_text(errors="replace")))
+        return sum(estimate_cells([piece]) for piece in pieces) // max(len(times), 1)
     with first.open("rb") as file:
         counts = re.findall(rb"""NumberOf(?:Cells|Polys|Points)=["']\s*([0-9]+)""", file.read(_HEADER_BYTES))
-    count = max(map(int, counts)) if counts else sum(path.stat().st_size for path in files) // 60
+    count = max(map(int, counts)) if counts else _total_bytes(files) // _FILE_BYTES_PER_CELL
     check_cell_count(count, str(first))
     return count
+
+
+def _total_bytes(files: list[Path]) -> int:
+    return sum(path.stat().st_size for path in files)
 
 
 def array_widths(path: Path) -> dict[str, int]:

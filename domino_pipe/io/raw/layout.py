@@ -10,6 +10,7 @@ from typing import Any
 from domino_pipe.config.schema import Config, as_tuple
 from domino_pipe.errors import DataError, listing
 from domino_pipe.io.case import natural_key
+from domino_pipe.io.raw.openfoam import is_openfoam_case
 
 ROLES = ("geometry", "surface", "shear_file", "volume")
 NOT_CASES = {"slices", "images", "splits", "__MACOSX", "__pycache__"}
@@ -55,11 +56,6 @@ def joined_name(name: str) -> str:
 
 def joined_suffix(path: Path) -> str:
     return Path(joined_name(path.name)).suffix.lower()
-
-
-def is_openfoam_case(folder: Path) -> bool:
-    meshes = (folder / "constant/polyMesh", folder / "processor0/constant/polyMesh")
-    return (folder / "system/controlDict").is_file() and any(mesh.is_dir() for mesh in meshes)
 
 
 def matching(folder: Path, patterns: Any, name: str = "*") -> list[Path]:

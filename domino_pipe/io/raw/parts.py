@@ -145,13 +145,7 @@ def volume_blocks(file: MeshFile, origin: str) -> list[Any]:
             f"{origin}: it holds no volume cells. Point raw.volume at the flow's export, or set it to null."
         )
     grids = [mesh if isinstance(mesh, pv.UnstructuredGrid) else mesh.cast_to_unstructured_grid() for mesh in blocks]
-    # Some exports put the boundary's polygons in the same grid.
-    return [
-        grid.extract_cells(np.flatnonzero(~np.isin(grid.celltypes, range(10))))
-        if solids and grid.GetMinSpatialDimension() < 3
-        else grid
-        for grid in grids
-    ]
+    return [cells.solid_cells(grid) for grid in grids] if solids else grids
 
 
 def read_volume(file: MeshFile, raw: RawConfig, origin: str) -> Volume:

@@ -8,7 +8,8 @@ from domino_pipe.errors import DataError, listing
 from domino_pipe.io.case import natural_key
 from domino_pipe.io.raw import cells
 from domino_pipe.io.raw.headers import array_widths
-from domino_pipe.io.raw.layout import NOT_CASES, is_openfoam_case, joined_name, joined_suffix
+from domino_pipe.io.raw.layout import NOT_CASES, joined_name, joined_suffix
+from domino_pipe.io.raw.openfoam import is_openfoam_case
 from domino_pipe.io.raw.tables import load_table
 from domino_pipe.io.raw.vtk_files import read_mesh_file
 

@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 import pyvista as pv
 from vtkmodules.util.misc import calldata_type
 from vtkmodules.vtkCommonCore import VTK_STRING, vtkCommand, vtkLogger, vtkOutputWindow
+from vtkmodules.vtkCommonExecutionModel import vtkAlgorithm, vtkStreamingDemandDrivenPipeline
 from vtkmodules.vtkIOXML import vtkXMLPPolyDataReader
 
 from domino_pipe.errors import DataError
 from domino_pipe.io.raw.headers import check_complete
+from domino_pipe.io.raw.openfoam import latest_solution
 
 GHOSTS = "vtkGhostType"
 _thread = threading.local()
@@ -83,8 +85,7 @@ def read_mesh_file(path: Path, arrays: Collection[str] | None, origin: Path | No
     ):
         try:
             reader, unread = _reader(path, arrays)
-            reader.Update()
-            data = reader.GetOutputDataObject(0)
+            data = _at_latest_time(reader)
         except DataError:
             raise
         except (OSError, ValueError, RuntimeError) as error:
@@ -100,48 +101,63 @@ def read_mesh_file(path: Path, arrays: Collection[str] | None, origin: Path | No
 
 
 def _reader(path: Path, arrays: Collection[str] | None) -> tuple[Any, list[str]]:
+    """VTK's reader, and the arrays that it was told to skip."""
     if path.is_dir() or path.suffix.lower() == ".foam":
-        reader = _openfoam_reader(path if path.is_dir() else path.parent)
-    elif path.suffix.lower() == ".pvtp":  # pyvista has no reader for these
+        return _openfoam_reader(path if path.is_dir() else path.parent, arrays)
+    if path.suffix.lower() == ".pvtp":  # pyvista has no reader for these
         pieces = vtkXMLPPolyDataReader()
         pieces.SetFileName(str(path))
         return pieces, []
-    else:
-        try:
-            reader = pv.get_reader(path, force_ext=path.suffix.lower())
-        except ValueError:
-            raise DataError(
-                f"{path}: files of type '{path.suffix}' cannot be read. Export it as VTK, EnSight, CGNS or STL."
-            ) from None
+    try:
+        reader = pv.get_reader(path, force_ext=path.suffix.lower())
+    except ValueError:
+        raise DataError(
+            f"{path}: files of type '{path.suffix}' cannot be read. Export it as VTK, EnSight, CGNS or STL."
+        ) from None
     if isinstance(reader, pv.CGNSReader):
         reader.enable_all_bases()
-    if isinstance(reader, pv.TimeReader) and reader.number_time_points:
+    if isinstance(reader, pv.PVDReader):  # pyvista's own, with no VTK pipeline to ask for times
         reader.set_active_time_point(reader.number_time_points - 1)
     unread = []
     if arrays is not None and isinstance(reader, pv.PointCellDataSelection):
         for kind in ("cell", "point"):
             for name in getattr(reader, f"{kind}_array_names"):
-                # CGNS and EnSight may list a vector under the name of its components.
-                if name != GHOSTS and not any(wanted.startswith(name) or name.startswith(wanted) for wanted in arrays):
+                # CGNS may list a vector under the names of its components.
+                stem = re.sub(r"_?[XYZ]$", "", name) if isinstance(reader, pv.CGNSReader) else name
+                if name != GHOSTS and name not in arrays and stem not in arrays:
                     getattr(reader, f"disable_{kind}_array")(name)
                     unread.append(name)
     return reader.reader, unread
 
 
-def _openfoam_reader(folder: Path) -> Any:
-    def latest(parent: Path) -> float:
-        times = [entry.name for entry in parent.glob("*") if re.fullmatch(r"[0-9.]+(e[+-]?[0-9]+)?", entry.name)]
-        return max(map(float, times), default=-1.0)
-
+def _openfoam_reader(folder: Path, arrays: Collection[str] | None) -> tuple[Any, list[str]]:
+    latest = latest_solution(folder)
     reader = pv.POpenFOAMReader(str(folder / "system/controlDict"))
-    decomposed = latest(folder / "processor0") > latest(folder) or not (folder / "constant/polyMesh").is_dir()
-    reader.case_type = "decomposed" if decomposed else "reconstructed"
+    reader.case_type = "reconstructed" if latest.parent == folder else "decomposed"
     reader.cell_to_point_creation = False
     reader.reader.Modified()
     reader.reader.UpdateInformation()
     for name in reader.patch_array_names:
         (reader.disable_patch_array if name.startswith("group/") else reader.enable_patch_array)(name)
-    return reader
+    # VTK lists the fields of the first time, and reads any further ones that the latest has.
+    fields = sorted(file.name.removesuffix(".gz") for file in latest.iterdir() if file.is_file())
+    unread = [name for name in fields if arrays is not None and name not in arrays]
+    for name in unread:
+        reader.disable_cell_array(name)
+    return reader.reader, unread
+
+
+def _at_latest_time(reader: Any) -> Any:
+    """Left alone, VTK gives the first time, and pyvista offers a choice for only some formats."""
+    times = None
+    if isinstance(reader, vtkAlgorithm):
+        reader.UpdateInformation()
+        times = reader.GetOutputInformation(0).Get(vtkStreamingDemandDrivenPipeline.TIME_STEPS())
+    if times:
+        reader.UpdateTimeStep(max(times))
+    else:
+        reader.Update()
+    return reader.GetOutputDataObject(0)
 
 
 def _blocks(data: Any, name: str) -> Iterator[Block]:
