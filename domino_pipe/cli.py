@@ -190,16 +190,15 @@ def _evaluate(args: argparse.Namespace, overrides: list[str]) -> None:
 def _predict(args: argparse.Namespace, conditions: list[str]) -> None:
     from domino_pipe.config.loading import parse_overrides
     from domino_pipe.results.prediction_files import FilePredictor
+    from domino_pipe.results.trained import TrainedModel
 
     words = [*args.files, *conditions]
     files = [Path(word) for word in words if "=" not in word or Path(word).exists()]
     given = parse_overrides(word for word in words if Path(word) not in files)
     if not files:
         raise ConfigError("FILE: none was given. Name an STL or a mesh.")
-    predictor = FilePredictor(
-        args.run, args.device, checkpoint=args.checkpoint, model=args.model, chunk_size=args.chunk_size
-    )
-    for row in predictor.predict_files(files, args.out, given, args.only, args.geometry):
+    trained = TrainedModel(args.run, args.device, args.checkpoint, args.model)
+    for row in FilePredictor(trained, args.only, args.geometry, args.chunk_size).predict(files, args.out, given):
         print(f"{row['case']}: Cd {row['cd']:.4f}, Cl {row['cl']:.4f}, drag {row['drag']:.4g}, lift {row['lift']:.4g}")
     print(f"Results: {args.out}")
 

@@ -8,6 +8,7 @@ from domino_pipe.config.loading import load_config
 from domino_pipe.io.prepare import prepare
 from domino_pipe.results.evaluation import Options, evaluate
 from domino_pipe.results.prediction_files import FilePredictor
+from domino_pipe.results.trained import TrainedModel
 from domino_pipe.training.loop import train
 
 RAW = Path(__file__).with_name("demo_data")
@@ -19,5 +20,5 @@ def run_demo(out: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
     train(out / "cases", out / "run", "demo", overrides)
     metrics = evaluate(out / "run", out / "cases", out / "evaluation", Options("val"))
     shape = next((RAW / next(iter(metrics["cases"]))).glob("*.stl"))
-    FilePredictor(out / "run").predict_files([shape], out / "prediction", {"inlet_velocity": 40}, None, None)
+    FilePredictor(TrainedModel(out / "run")).predict([shape], out / "prediction", {"inlet_velocity": 40})
     return metrics

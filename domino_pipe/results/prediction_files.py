@@ -3,36 +3,57 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyvista as pv
 
 from domino_pipe.errors import DataError, listing, log, warn
 from domino_pipe.io.case import Case
+from domino_pipe.io.geometry import Triangles
+from domino_pipe.io.polygons import Polygons
 from domino_pipe.io.raw import cells, halves, parts
 from domino_pipe.io.raw.layout import matching
 from domino_pipe.io.raw.vtk_files import MeshFile, read_mesh_file
 from domino_pipe.results import export
-from domino_pipe.results.predictor import Predictor
 from domino_pipe.results.queries import grid_axes, grid_centers
+from domino_pipe.results.shape_model import ShapeModel
+from domino_pipe.results.trained import CHUNK_ROWS, TrainedModel
 
 _SHAPE_SUFFIXES = (".stl", ".obj", ".ply")
+_AS_TRAINED = ("geometry_scale", "mesh_scale", "half_model", "patches")
 
 
-class FilePredictor(Predictor):
-    def predict_files(
-        self, files: Sequence[Path], out: Path, conditions: dict[str, Any], only: str | None, geometry: Path | None
-    ) -> list[dict[str, Any]]:
-        """Returns the rows of `forces.csv`. A bad file does not stop the others: one DataError at the end lists
-        them."""
-        self._checked_parts(only)
-        recipe = self._trained.training_set["recipe"]
+class _Input(NamedTuple):
+    """What one file asks for."""
+
+    triangles: Triangles
+    wanted: tuple[str, ...]
+    polygons: Polygons | None = None  # None: predict on pieces of the triangles
+    volume: MeshFile | None = None  # None: predict on a grid
+
+
+class FilePredictor:
+    """`only` names one part to predict. `geometry` is the body's shape, for files that hold a mesh."""
+
+    def __init__(
+        self,
+        trained: TrainedModel,
+        only: str | None = None,
+        geometry: Path | None = None,
+        chunk_size: int = CHUNK_ROWS,
+    ) -> None:
+        self._model, self._box = ShapeModel(trained, chunk_size), trained.normalization.volume_box
+        self._only, self._geometry, self._wanted = only, geometry, self._model.checked_parts(only)
         # New files come from the same CAD and solver as the training files did.
+        recipe = trained.training_set["recipe"]
         self._raw = dataclasses.replace(
-            self._trained.config.raw,
-            **{key: recipe[key] for key in ("geometry_scale", "mesh_scale", "half_model", "patches") if key in recipe},
+            trained.config.raw, **{key: recipe[key] for key in _AS_TRAINED if key in recipe}
         )
+        self._mirror_axis = None if self._raw.half_model is None else "xyz".index(self._raw.half_model)
+
+    def predict(self, files: Sequence[Path], out: Path, conditions: dict[str, Any]) -> list[dict[str, Any]]:
+        """Returns the rows of `forces.csv`. A bad file stops no other: one DataError at the end lists them."""
         if self._raw.geometry_scale != 1:
             log.info(f"Shapes are scaled by {self._raw.geometry_scale:g}, as in training.")
         stems = [path.stem for path in files]
@@ -48,7 +69,7 @@ class FilePredictor(Predictor):
         rows, failures = [], []
         for path, name in zip(files, names, strict=True):
             try:
-                rows += self._predict_file(path, out / name, conditions, only, geometry, shapes)
+                rows += self._write(self._read(path, shapes), conditions, str(path), out / name)
             except DataError as error:
                 failures.append(str(error))
             except OSError as error:
@@ -59,42 +80,32 @@ class FilePredictor(Predictor):
             raise DataError("\n".join(failures))
         return rows
 
-    def _predict_file(
-        self,
-        path: Path,
-        stem: Path,
-        conditions: dict[str, Any],
-        only: str | None,
-        geometry: Path | None,
-        shapes: list[Path],
-    ) -> list[dict[str, Any]]:
-        wanted, polygons, volume_file = self._checked_parts(only), None, None
-        axis = None if self._raw.half_model is None else "xyz".index(self._raw.half_model)
+    def _read(self, path: Path, shapes: list[Path]) -> _Input:
         if path in shapes:
-            triangles = parts.read_triangles(path, self._raw)
-        else:
-            path.stat()
-            file = read_mesh_file(path, ())
-            dimensions = {cells.dimension(block.mesh) for block in file.blocks}
-            held = ["surface"] * (2 in dimensions) + ["volume"] * bool(dimensions & {0, 3})
-            wanted = tuple(part for part in held if part in wanted) or self._checked_parts(held)
-            if only is not None and only not in held:
-                raise DataError(f"{path}: it holds no {only} cells. Leave out --only, or give the STL.")
-            volume_file = file if "volume" in held else None
-            if "surface" in held:
-                surface = parts.read_surface(file, self._raw, str(path), with_fields=False)
-                surface = surface if axis is None else halves.whole_surface(surface, axis)
-                polygons = surface.polygons
-            triangles = (
-                surface.triangles()
-                if polygons and not geometry
-                else parts.read_triangles(geometry or self._shape_for(path, shapes), self._raw)
-            )
-        case = self._case(triangles if axis is None else halves.whole_triangles(triangles, axis), conditions, str(path))
+            return _Input(parts.read_triangles(path, self._raw), self._wanted)
+        path.stat()  # so that an absent file is reported as absent, not as corrupt
+        file = read_mesh_file(path, ())
+        dimensions = {cells.dimension(block.mesh) for block in file.blocks}
+        held = ["surface"] * (2 in dimensions) + ["volume"] * bool(dimensions & {0, 3})
+        wanted = tuple(part for part in held if part in self._wanted) or self._model.checked_parts(held)
+        if self._only is not None and self._only not in held:
+            raise DataError(f"{path}: it holds no {self._only} cells. Leave out --only, or give the STL.")
+        if "surface" not in held:
+            shape = self._geometry or self._shape_for(path, shapes)
+            return _Input(parts.read_triangles(shape, self._raw), wanted, volume=file)
+        surface = parts.read_surface(file, self._raw, str(path), with_fields=False)
+        if self._mirror_axis is not None:
+            surface = halves.whole_surface(surface, self._mirror_axis)
+        triangles = parts.read_triangles(self._geometry, self._raw) if self._geometry else surface.triangles()
+        return _Input(triangles, wanted, surface.polygons, file if "volume" in held else None)
 
-        rows = []
+    def _write(self, given: _Input, conditions: dict[str, Any], origin: str, stem: Path) -> list[dict[str, Any]]:
+        triangles, wanted, polygons, volume_file = given
+        if self._mirror_axis is not None:
+            triangles = halves.whole_triangles(triangles, self._mirror_axis)
+        case, rows = self._model.case_of(triangles, conditions, origin), []
         if "surface" in wanted:
-            result = self._surface(case, polygons)
+            result = self._model.surface(case, polygons)
             export.save_mesh(
                 export.polygon_mesh(result.polygons), result.fields, stem.with_name(f"{stem.name}_surface.vtp")
             )
@@ -123,9 +134,8 @@ class FilePredictor(Predictor):
         return found[0]
 
     def _flow_on_grid(self, case: Case) -> Any:
-        box = self._trained.normalization.volume_box
-        grid = pv.RectilinearGrid(*(axis.astype(np.float32) for axis in grid_axes(box)))
-        fields = self._volume(case, grid_centers(box))
+        grid = pv.RectilinearGrid(*(axis.astype(np.float32) for axis in grid_axes(self._box)))
+        fields = self._model.volume(case, grid_centers(self._box))
         for name, values in fields.items():
             grid.cell_data[name] = values
         in_fluid = np.isfinite(values).reshape(len(values), -1).all(axis=1)
@@ -138,7 +148,7 @@ class FilePredictor(Predictor):
         mesh.points = np.asarray(mesh.points) * self._raw.mesh_scale
         has_cells = cells.dimension(mesh) == 3
         points = cells.cell_means(mesh, np.asarray(mesh.points), case.origin) if has_cells else np.asarray(mesh.points)
-        for name, values in self._volume(case, np.ascontiguousarray(points, np.float32)).items():
+        for name, values in self._model.volume(case, np.ascontiguousarray(points, np.float32)).items():
             (mesh.cell_data if has_cells else mesh.point_data)[name] = values
         if missing := int(np.isnan(values).reshape(len(values), -1).any(axis=1).sum()):
             warn(
