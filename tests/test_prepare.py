@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import domino_pipe as dp
+from domino_pipe.io.raw.headers import estimate_cells
 from domino_pipe.io.raw.stl import read_stl
 from domino_pipe.io.store import open_stored_case
 from tests.helpers import DEMO_DATA, MODULE, command, copy_runs, run, small_config
@@ -385,6 +386,12 @@ def test_invalid_rows_are_refused_or_dropped(raw):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="ulimit -v")
+def test_the_size_of_a_file_counts_all_its_pieces(tmp_path):
+    path = tmp_path / "volume.vtu"
+    path.write_text("<VTKFile>" + '<Piece NumberOfPoints="900" NumberOfCells="1000"></Piece>' * 3 + "</VTKFile>")
+    assert estimate_cells([path]) == 3000
+
+
 @pytest.mark.parametrize("cells", [500_000_000, 10**12])
 def test_a_case_beyond_a_memory_cap_is_refused_before_it_is_read(raw, cells):
     path = raw.save().folder / "volume_1.vtu"

@@ -10,7 +10,8 @@ from domino_pipe.io.raw.ensight import check_ensight, data_files
 from domino_pipe.io.raw.openfoam import latest_solution
 
 _XML_SUFFIXES = (".vtp", ".vtu", ".vts", ".vtr", ".vti", ".pvtp", ".pvtu", ".vtm", ".pvd")
-_HEADER_BYTES = 1 << 16
+_HEADER_BYTES = 1 << 20
+_COUNT = re.compile(rb"""NumberOf(?:Cells|Polys|Points)=["']\s*([0-9]+)""")
 _OWNER_BYTES_PER_CELL, _ENSIGHT_BYTES_PER_CELL, _FILE_BYTES_PER_CELL = 12, 44, 60  # of binary hexahedra
 
 
@@ -59,8 +60,9 @@ def estimate_cells(files: list[Path]) -> int:
         times = set(re.findall(r"""timestep=["']([^"']*)""", first.read_text(errors="replace")))
         return sum(estimate_cells([piece]) for piece in pieces) // max(len(times), 1)
     with first.open("rb") as file:
-        counts = re.findall(rb"""NumberOf(?:Cells|Polys|Points)=["']\s*([0-9]+)""", file.read(_HEADER_BYTES))
-    count = max(map(int, counts)) if counts else _total_bytes(files) // _FILE_BYTES_PER_CELL
+        tags = re.findall(rb"<Piece\s[^>]*", file.read(_HEADER_BYTES))
+    count = sum(max(map(int, _COUNT.findall(tag)), default=0) for tag in tags)
+    count = count or _total_bytes(files) // _FILE_BYTES_PER_CELL
     check_cell_count(count, str(first))
     return count
 
