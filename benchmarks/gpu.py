@@ -17,7 +17,7 @@ from benchmarks.kernels import stretched_mesh
 from benchmarks.measuring import ROOT, median_seconds
 from benchmarks.tables import duration
 from domino_pipe.demo import RAW
-from domino_pipe.kernels.sampling import WeightTable
+from domino_pipe.kernels import WeightTable
 
 Row = tuple[str, str, str, str]
 

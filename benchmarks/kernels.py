@@ -6,8 +6,7 @@ import torch
 from benchmarks import car
 from benchmarks.measuring import median_seconds
 from domino_pipe.data.walls import fill_grid
-from domino_pipe.kernels import sample_indices, signed_distance
-from domino_pipe.kernels.sampling import WeightTable
+from domino_pipe.kernels import WeightTable, sample_indices, signed_distance
 
 
 def stretched_mesh(kind: str, triangles: int = car.TRIANGLES) -> dict[str, np.ndarray]:

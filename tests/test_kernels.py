@@ -9,8 +9,7 @@ from scipy import stats
 from scipy.spatial import cKDTree
 
 import domino_pipe as dp
-from domino_pipe.kernels import nearest, pad, sample_indices, shuffle, signed_distance, unpad
-from domino_pipe.kernels.sampling import WeightTable
+from domino_pipe.kernels import WeightTable, nearest, pad, sample_indices, shuffle, signed_distance, unpad
 from tests import truth
 from tests.shapes import awkward_meshes, sphere
 

@@ -1,7 +1,7 @@
 """Kernels over NumPy arrays, CuPy arrays and torch tensors. Each returns its input's kind, on its input's device."""
 
 from domino_pipe.kernels.padding import pad, unpad
-from domino_pipe.kernels.sampling import sample_indices, shuffle
+from domino_pipe.kernels.sampling import WeightTable, sample_indices, shuffle
 from domino_pipe.kernels.search import nearest, signed_distance
 
-__all__ = ["nearest", "pad", "sample_indices", "shuffle", "signed_distance", "unpad"]
+__all__ = ["WeightTable", "nearest", "pad", "sample_indices", "shuffle", "signed_distance", "unpad"]

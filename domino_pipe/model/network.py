@@ -113,9 +113,8 @@ class Surrogate(nn.Module):
             hidden = hidden + outer(activated(inner(hidden), context))
         fields = self.head(hidden).unflatten(1, (code.shape[1], -1))  # (M, B, Ns + Nv, Cs + Cv)
         fields, split = fields if self.training else fields.mean(0), self._surface_channels
-        return fields[..., surface_rows:, split:] if volume_rows else None, fields[
-            ..., :surface_rows, :split
-        ] if surface_rows else None
+        volume, surface = fields[..., surface_rows:, split:], fields[..., :surface_rows, :split]
+        return volume if volume_rows else None, surface if surface_rows else None
 
     def _body(self, batch: dict[str, Any]) -> tuple[Tensor, Tensor]:
         """The centre and the half sides of the body's bounding box, each (B, 1, 3)."""
@@ -146,13 +145,11 @@ class Surrogate(nn.Module):
         middle, half = self._body(batch)
         low, high, in_body_box = middle - half, middle + half, (points - middle) / half
         stretch = 1.0 if batch.get("stretch") is None else batch["stretch"].exp()[:, None]
-        from_faces = torch.cat([(points - low) * stretch, (high - points) * stretch], dim=-1)[
-            :, :, None
-        ]  # (B, N, 1, 6)
+        from_faces = torch.cat([(points - low) * stretch, (high - points) * stretch], dim=-1)  # (B, N, 6)
         features = [
             points * stretch,
             in_body_box / (1 + 0.25 * in_body_box.abs()),
-            (2 * (from_faces * self.face_rates).tanh() - 1).flatten(2),
+            (2 * (from_faces[:, :, None] * self.face_rates).tanh() - 1).flatten(2),
             2 * normals,
             2 * (offsets / _OFFSET_SCALE).tanh(),
             2 * (offsets.norm(dim=-1, keepdim=True) * self.wall_rates).clamp_min(-30).exp() * (flags < 0),
