@@ -5,6 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
+import numba.core.caching
 import pytest
 import torch
 
@@ -146,7 +147,8 @@ def test_line_profile_profiles_a_real_call(tmp_path):
 
 def test_compiled_code_is_cached_even_with_nowhere_to_write(tmp_path):
     (tmp_path / "file").touch()
-    nowhere = "import numba.core.caching as c; c.InTreeCacheLocator.from_function = lambda *_: None; "
+    locator = next(name for name in dir(numba.core.caching) if name.endswith("InTreeCacheLocator"))
+    nowhere = f"import numba.core.caching as c; c.{locator}.from_function = lambda *_: None; "
     code = nowhere + (
         "from domino_pipe.kernels.cpu import draws; draws.permutation(9, 0, 3, "
         "0); print(len(draws._permute.stats.cache_hits))"

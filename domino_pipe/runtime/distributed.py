@@ -29,6 +29,7 @@ class DistributedManager:
     _lock: ClassVar[threading.Lock] = threading.Lock()
     _control: Any = None
     _world: Any = None
+    _last_work: Any = None
 
     def __new__(cls) -> DistributedManager:
         with cls._lock:
@@ -103,6 +104,12 @@ class DistributedManager:
             with probing_new_connections():
                 self._world, self._control = dist.group.WORLD, dist.new_group(backend="gloo", timeout=_PATIENCE)
 
+    def _exchange(self, collective: Any, *tensors: Any) -> None:
+        with peers_alive():
+            # Kept, or gloo's thread frees it and waits for the GIL, which older torch holds while it ends the group.
+            self._last_work = collective(*tensors, group=self._control, async_op=True)
+            self._last_work.wait()
+
     def _leave(self) -> None:
         self._world = self._control = None
         if group := _formed_group():
@@ -129,8 +136,7 @@ def sum_over_ranks(values: list[float]) -> list[float]:
     import torch
 
     total = torch.tensor(values, dtype=torch.float64, device="cpu")
-    with peers_alive():
-        torch.distributed.all_reduce(total, group=manager._control)
+    manager._exchange(torch.distributed.all_reduce, total)
     return total.tolist()
 
 
@@ -145,8 +151,7 @@ def gather_from_ranks(value: Any) -> list[Any]:
     lengths = sum_over_ranks([len(text) * (rank == manager.rank) for rank in range(manager.world_size)])
     mine = torch.frombuffer(bytearray(text.ljust(int(max(lengths)))), dtype=torch.uint8)
     everyone = [torch.empty_like(mine) for _ in lengths]
-    with peers_alive():
-        torch.distributed.all_gather(everyone, mine, group=manager._control)
+    manager._exchange(torch.distributed.all_gather, everyone, mine)
     return [json.loads(part.numpy().tobytes()) for part in everyone]
 
 

@@ -28,7 +28,7 @@ def meeting_store(launch: Launch) -> Any:
         serves = launch.rank == 0 and not agent_serves
         store = dist.TCPStore(host, port, launch.world_size, serves, _PATIENCE, multi_tenant=True)
         return dist.PrefixStore(f"domino/{attempt_name(store, launch) if agent_serves else ''}", store)
-    except dist.DistError as error:
+    except RuntimeError as error:  # a DistError in newer torch
         raise RankFailure(
             f"The {launch.world_size} ranks cannot meet at {host}:{port} ({str(error).splitlines()[0]}). Check that "
             "all of them started, or set MASTER_ADDR to rank 0's node and MASTER_PORT to a free port."
