@@ -25,7 +25,7 @@ def save_checkpoint(state: dict[str, Any], path: Path) -> None:
     content = io.BytesIO()  # torch reports a full disk as a RuntimeError with no cause
     torch.save({"format": FORMAT, "format_version": FORMAT_VERSION, **state}, content)
     with atomic_path(path, durable=False, remedy="The earlier checkpoints are intact.") as temporary:
-        temporary.write_bytes(content.getbuffer())
+        temporary.write_bytes(content.getvalue())
         flush_to_disk(temporary)
         if path.name == LATEST and _is_whole(path):
             path.replace(path.with_name(PREVIOUS))
