@@ -1,5 +1,6 @@
 import itertools
 
+import numba
 import numpy as np
 import pytest
 import torch
@@ -10,6 +11,7 @@ from scipy.spatial import cKDTree
 
 import domino_pipe as dp
 from domino_pipe.kernels import WeightTable, nearest, pad, sample_indices, shuffle, signed_distance, unpad
+from domino_pipe.kernels.cpu.draws import WEIGHT_BLOCK, _block_at, _row_at
 from tests import truth
 from tests.shapes import awkward_meshes, sphere
 
@@ -23,6 +25,24 @@ def test_draws_are_distinct_and_repeatable(n, k, seed, weighted):
     assert rows.dtype == np.int64
     assert len(rows) == len(set(rows.tolist()) & set(range(n))) == min(n, k)
     np.testing.assert_array_equal(rows, sample_indices(n, k, seed, weights))
+
+
+@numba.njit
+def row_at(weights, sums, scale, target):
+    block = _block_at(sums, 0, len(sums), target)
+    return _row_at(weights, block * WEIGHT_BLOCK, scale, target - (sums[block - 1] if block else 0))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(("n", "spread"), [(37, 1), (1000, 0), (5003, 1), (70_001, 5)])
+def test_each_row_owns_exactly_its_stretch_of_the_running_sum(n, spread, dtype):
+    rng = np.random.default_rng(n)
+    table = WeightTable((rng.lognormal(0, spread, n) * (rng.random(n) > 0.3)).astype(dtype))
+    whole = np.array([int(float(weight) * table.scale) + int(weight > 0) for weight in table.weights])
+    ends = np.cumsum(whole)
+    for row in rng.choice(np.flatnonzero(whole), 300):
+        for target in (ends[row] - whole[row], ends[row] - 1):
+            assert row_at(table.weights, table.cumulative.sums, table.scale, target) == row
 
 
 def test_a_draw_from_a_trillion_rows_costs_only_its_size():

@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from domino_pipe.kernels.cpu.jit import helper, kernel
-from domino_pipe.kernels.cpu.simd import prefetch
+from domino_pipe.kernels.cpu.simd import below, bits, choose, floor, load_line, lowest_bit, prefetch, running_sums
 from domino_pipe.runtime.threads import parallel_ranges
 
 WEIGHT_BLOCK = 16  # one cache line of float32 weights shares one cumulative sum
 _GOLDEN, _MIX_1, _MIX_2 = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
-_AHEAD = 128
+_LAG, _RING = 16, 128  # steps between a draw's stages, and room for the draws under way
+_SCANNED = 6  # blocks; the guide seldom leaves more
 _U = np.uint64
 
 
@@ -140,46 +141,70 @@ def _guide(sums: np.ndarray, shift: int, size: int) -> np.ndarray:
     return guide
 
 
+@helper
+def _block_at(sums: Any, block: int, length: int, target: int) -> int:
+    """Which of the `length` blocks from `block` on holds `target`."""
+    while length > _SCANNED:
+        block += length // 2 * (sums[_U(block + length // 2 - 1)] <= target)
+        length -= length // 2
+    passed = 0
+    for step in range(_SCANNED - 1):  # a fixed count leaves no branch to mispredict
+        passed += sums[_U(min(block + step, len(sums) - 1))] <= target
+    return block + passed
+
+
+@helper
+def _row_at(weights: Any, first: int, scale: float, target: int) -> int:
+    """The row at which the running sum of the integer weights, from row `first` on, passes `target`."""
+    if target < 2**52 and first + WEIGHT_BLOCK <= len(weights):  # float64 holds every sum up to the target exactly
+        line = load_line(weights, first)
+        sums = running_sums(choose(below(0.0, line), floor(line * scale) + 1.0, 0.0))
+        return first + lowest_bit(bits(below(np.float64(target), sums)) | 1 << WEIGHT_BLOCK - 1)
+    row = first
+    while (target := target - _integer_weight(weights[row], scale)) >= 0 and row + 1 < len(weights):
+        row += 1
+    return row
+
+
 @kernel
 def _distinct_draws(
     weights: Any, sums: Any, guide: Any, shift: int, scale: float, k: int, tries: int, key: Any
 ) -> np.ndarray:
     slots = 4
-    while slots < 3 * k:
+    while slots < 4 * k:
         slots *= 2
-    seen = np.full(slots, -1, np.int64)
-    rows, count, drawn = np.empty(k, np.int64), 0, 0
-    targets, blocks, lengths = np.empty(_AHEAD, np.int64), np.empty(_AHEAD, np.int64), np.empty(_AHEAD, np.int64)
-    while count < k and drawn < tries:
-        # Each stage asks for the next one's memory, for many draws at once, so that the cache misses overlap.
-        batch = min(k - count, tries - drawn, _AHEAD)
-        for i in range(batch):
-            targets[i] = _below(random_bits(key, drawn + i), _U(sums[-1]))
-            prefetch(guide, targets[i] >> shift)
-        drawn += batch
-        for i in range(batch):
-            blocks[i] = guide[targets[i] >> shift]
-            lengths[i] = guide[(targets[i] >> shift) + 1] - blocks[i] + 1
-            prefetch(sums, blocks[i] - 1)
-            prefetch(sums, blocks[i] + lengths[i] - 1)
-        for i in range(batch):
-            block, length = blocks[i], lengths[i]
-            while length > 1:
-                block += length // 2 * (sums[_U(block + length // 2 - 1)] <= targets[i])
-                length -= length // 2
-            blocks[i], targets[i] = block, targets[i] - (sums[block - 1] if block else 0)
-            prefetch(weights, block * WEIGHT_BLOCK)
-            prefetch(weights, (block + 1) * WEIGHT_BLOCK - 1)
-        for i in range(batch):
-            found, left = blocks[i] * WEIGHT_BLOCK - 1, targets[i]
-            for other in range(_U(found + 1), _U(min(found + 1 + WEIGHT_BLOCK, len(weights)))):
-                found += left >= 0
-                left -= _integer_weight(weights[other], scale)
-            slot = np.int64((_U(found) * _GOLDEN) >> _U(33)) & (slots - 1)
-            while seen[slot] >= 0 and seen[slot] != found:
-                slot = (slot + 1) & (slots - 1)
-            if seen[slot] < 0:
-                seen[slot] = rows[count] = found
+    seen = np.zeros(slots, np.uint32)  # places in `rows`, from 1
+    rows, count = np.empty(k, np.int64), 0
+    targets, places = np.empty(_RING, np.int64), np.empty(_RING, np.int64)
+    # Each draw passes five stages, _LAG steps apart. Each asks for the next one's memory, so that none waits for it.
+    for step in range(tries + 4 * _LAG):
+        if count == k:
+            break
+        i = _U(step) % _U(_RING)
+        targets[i] = _below(random_bits(key, step), _U(sums[-1]))
+        prefetch(guide, targets[i] >> shift)
+        if step >= _LAG:
+            i = _U(step - _LAG) % _U(_RING)
+            places[i] = guide[_U(targets[i] >> shift)]
+            prefetch(sums, places[i] - 1)
+            prefetch(sums, places[i] + _SCANNED - 2)
+        if step >= 2 * _LAG:
+            i = _U(step - 2 * _LAG) % _U(_RING)
+            block = _block_at(sums, places[i], guide[_U((targets[i] >> shift) + 1)] - places[i] + 1, targets[i])
+            targets[i] -= sums[_U(block - 1)] if block else 0
+            places[i] = block * WEIGHT_BLOCK
+            prefetch(weights, places[i])
+            prefetch(weights, places[i] + WEIGHT_BLOCK - 1)
+        if step >= 3 * _LAG:
+            i = _U(step - 3 * _LAG) % _U(_RING)
+            places[i] = _row_at(weights, places[i], scale, targets[i])
+        if step >= 4 * _LAG:
+            row = places[_U(step - 4 * _LAG) % _U(_RING)]
+            slot = (_U(row) * _GOLDEN) >> _U(32) & _U(slots - 1)
+            while seen[slot] and rows[seen[slot] - 1] != row:
+                slot = (slot + _U(1)) & _U(slots - 1)
+            if not seen[slot]:
+                rows[count], seen[slot] = row, count + 1
                 count += 1
     return rows[:count]
 

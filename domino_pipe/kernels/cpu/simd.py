@@ -28,7 +28,7 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.element).get_value_type(), kind.lanes))
 
 
-_FLOATS, _DOUBLES = Vector(types.float32, LANES), Vector(types.float64, LANES // 2)
+_FLOATS, _DOUBLES, _LINE = Vector(types.float32, LANES), Vector(types.float64, LANES // 2), Vector(types.float64, 16)
 _INT = ir.IntType(32)
 
 
@@ -92,12 +92,13 @@ def _llvm_function(name: str) -> Any:
     return operation
 
 
-magnitude, root = _llvm_function("fabs"), _llvm_function("sqrt")
+magnitude, root, floor = _llvm_function("fabs"), _llvm_function("sqrt"), _llvm_function("floor")
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any, lanes: int) -> Any:
     data = context.make_array(signature.args[0])(context, builder, values[0]).data
-    return builder.bitcast(builder.gep(data, [values[1]]), ir.VectorType(ir.FloatType(), lanes).as_pointer())
+    vector = ir.VectorType(context.get_value_type(signature.args[0].dtype), lanes)
+    return builder.bitcast(builder.gep(data, [values[1]]), vector.as_pointer())
 
 
 @intrinsic
@@ -119,6 +120,31 @@ def load_doubles(_: Any, array: Any, offset: Any) -> Any:
         return builder.fpext(narrow, context.get_value_type(_DOUBLES))
 
     return _DOUBLES(array, types.intp), generate
+
+
+@intrinsic
+def load_line(_: Any, array: Any, offset: Any) -> Any:
+    """Sixteen items of a contiguous float32 or float64 array, as float64."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        line = builder.load(_address(context, builder, signature, values, _LINE.lanes), align=4)
+        return builder.fpext(line, context.get_value_type(_LINE))
+
+    return _LINE(array, types.intp), generate
+
+
+@intrinsic
+def running_sums(_: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        value, step, lanes = values[0], 1, vector.lanes
+        while step < lanes:
+            # The upper half of each group of 2 * step lanes gains the lower half's total; the lower gains -0.
+            sources = [index // step * step - 1 if index & step else lanes for index in range(lanes)]
+            zeros, mask = ir.Constant(value.type, [-0.0] * lanes), ir.Constant(ir.VectorType(_INT, lanes), sources)
+            value, step = builder.fadd(value, builder.shuffle_vector(value, zeros, mask)), 2 * step
+        return value
+
+    return vector(vector), generate
 
 
 @intrinsic
