@@ -91,7 +91,9 @@ def test_an_earlier_time_never_stands_in_for_the_solution(raw, tmp_path, moves, 
         dp.prepare(tmp_path / "raw", tmp_path / "store", raw)
 
 
-@pytest.mark.parametrize("name", ["cube", "exports/EnSight/cube.case", "exports/CGNS/cube.cgns"])
+@pytest.mark.parametrize(
+    "name", ["cube", "exports/EnSight/cube.case", "exports/CGNS/cube.cgns", "exports/VTK/cube_60/internal.vtu"]
+)
 def test_only_the_arrays_asked_for_are_read(name):
     file = read_mesh_file(SOLVED / name, ["p"])
     assert {array for block in file.blocks for array in block.mesh.cell_data} == {"p"}

@@ -11,7 +11,7 @@ import pyvista as pv
 from vtkmodules.util.misc import calldata_type
 from vtkmodules.vtkCommonCore import VTK_STRING, vtkCommand, vtkLogger, vtkOutputWindow
 from vtkmodules.vtkCommonExecutionModel import vtkAlgorithm, vtkStreamingDemandDrivenPipeline
-from vtkmodules.vtkIOXML import vtkXMLPPolyDataReader
+from vtkmodules.vtkIOXML import vtkXMLDataReader, vtkXMLPPolyDataReader
 
 from domino_pipe.errors import DataError
 from domino_pipe.io.raw.headers import check_complete
@@ -118,6 +118,10 @@ def _reader(path: Path, arrays: Collection[str] | None) -> tuple[Any, list[str]]
         reader.enable_all_bases()
     if isinstance(reader, pv.PVDReader):  # pyvista's own, with no VTK pipeline to ask for times
         reader.set_active_time_point(reader.number_time_points - 1)
+    if isinstance(reader.reader, vtkXMLDataReader):
+        # A reader that hears of a change in its choice of arrays parses the whole file again.
+        for choice in (reader.reader.GetCellDataArraySelection(), reader.reader.GetPointDataArraySelection()):
+            choice.RemoveObservers(vtkCommand.ModifiedEvent)
     unread = []
     if arrays is not None and isinstance(reader, pv.PointCellDataSelection):
         for kind in ("cell", "point"):

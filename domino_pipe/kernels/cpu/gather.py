@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 
 from domino_pipe.kernels.cpu.jit import kernel
+from domino_pipe.kernels.cpu.simd import prefetch
 from domino_pipe.runtime.threads import parallel_ranges
 
 _TILE = 64  # rows, few enough to stay in the first cache while their columns are walked
+_AHEAD = 32  # rows whose cache misses overlap
 _U = np.uint64
 
 
@@ -39,7 +41,9 @@ def take_rows(table: np.ndarray, picks: np.ndarray) -> np.ndarray:
 @kernel
 def _take(source: Any, picks: Any, target: Any) -> None:
     for i in range(len(picks)):
-        pick = _U(picks[i])
+        pick, later = _U(picks[i]), picks[min(i + _AHEAD, len(picks) - 1)]
+        prefetch(source, later * source.shape[1])
+        prefetch(source, (later + 1) * source.shape[1] - 1)
         for column in range(source.shape[1]):
             target[i, column] = source[pick, column]
 
