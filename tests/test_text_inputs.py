@@ -32,6 +32,7 @@ def speed_in(tmp_path, content, shared=False):
         "inlet_velocity,Run ID\n1,6\n37.25,7\n",
         "length,inlet_velocity\nm,m/s\n1.5,37.25\n",
         "case,inlet_velocity\nRUN_7,37.25\nrun_17,2\n",
+        "ratio,inlet_velocity\n#DIV/0!,37.25\n",
     ],
 )
 def test_every_table_gives_the_same_value(tmp_path, content):

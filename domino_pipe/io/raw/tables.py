@@ -11,6 +11,7 @@ from domino_pipe.config.text import read_text
 from domino_pipe.errors import DataError, listing
 
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
+_COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")  # a spreadsheet's #DIV/0! is none
 _CASE_HEADER = re.compile(r"(run|case|design|experiment)(id|name|number|no)?|name|id")
 
 
@@ -58,7 +59,7 @@ class Table:
                 # Titles above the names are narrower; a row of units below them is as wide.
                 header = cells if filled > len(list(filter(None, header))) or filled == 1 >= len(header) else header
             elif header and (filled > 2 or filled >= len(list(filter(None, header))) - 1):
-                return header, [row for row in rows[place:] if not row[1][0].startswith("#") and row[1] != header]
+                return header, [row for row in rows[place:] if not _COMMENT.match(row[1][0]) and row[1] != header]
         return [], []
 
     def place(self, column: str) -> int | None:
