@@ -95,42 +95,23 @@ def _llvm_function(name: str) -> Any:
 magnitude, root, floor = _llvm_function("fabs"), _llvm_function("sqrt"), _llvm_function("floor")
 
 
-def _address(context: Any, builder: Any, signature: Any, values: Any, lanes: int) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, values[0]).data
-    vector = ir.VectorType(context.get_value_type(signature.args[0].dtype), lanes)
-    return builder.bitcast(builder.gep(data, [values[1]]), vector.as_pointer())
+def _loader(kind: Vector) -> Any:
+    """Fills the lanes from a contiguous float array, at a flat offset, widening the items if they are narrower."""
+
+    @intrinsic
+    def operation(_: Any, array: Any, offset: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            data = context.make_array(array)(context, builder, values[0]).data
+            stored = ir.VectorType(context.get_value_type(array.dtype), kind.lanes)
+            items = builder.load(builder.bitcast(builder.gep(data, [values[1]]), stored.as_pointer()), align=4)
+            return builder.fpext(items, context.get_value_type(kind))
+
+        return kind(array, types.intp), generate
+
+    return operation
 
 
-@intrinsic
-def load(_: Any, array: Any, offset: Any) -> Any:
-    """Eight floats from a contiguous float32 array, at a flat offset."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, signature, values, LANES), align=4)
-
-    return _FLOATS(array, types.intp), generate
-
-
-@intrinsic
-def load_doubles(_: Any, array: Any, offset: Any) -> Any:
-    """Four floats, widened to float64."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        narrow = builder.load(_address(context, builder, signature, values, _DOUBLES.lanes), align=4)
-        return builder.fpext(narrow, context.get_value_type(_DOUBLES))
-
-    return _DOUBLES(array, types.intp), generate
-
-
-@intrinsic
-def load_line(_: Any, array: Any, offset: Any) -> Any:
-    """Sixteen items of a contiguous float32 or float64 array, as float64."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        line = builder.load(_address(context, builder, signature, values, _LINE.lanes), align=4)
-        return builder.fpext(line, context.get_value_type(_LINE))
-
-    return _LINE(array, types.intp), generate
+load, load_doubles, load_line = _loader(_FLOATS), _loader(_DOUBLES), _loader(_LINE)
 
 
 @intrinsic
