@@ -17,5 +17,5 @@ if __name__ == "__main__":
         sum(output.sum() for output in outputs if output is not None).backward()
         seen[batch["global_params_values"][:, 0, 0].long()] += batch["geometry_mask"].any(1)
     torch.distributed.all_reduce(seen)
-    print("speeds seen:", torch.arange(50).repeat_interleave(seen.long()).tolist())
+    print(f"speeds seen: {torch.arange(50).repeat_interleave(seen.long()).tolist()}")  # one write: ranks interleave
     torch.distributed.destroy_process_group()
