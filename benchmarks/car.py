@@ -1,5 +1,10 @@
-"""The benchmarks' car-sized case, made from nothing: a curved, bumpy body, and cells that crowd toward its wall."""
+"""The benchmarks' car-sized case, made from nothing: a curved, bumpy body, and cells that crowd toward its wall.
 
+`python -m benchmarks.car STORE` writes a plain box with the same counts, on which the peer is much quicker.
+"""
+
+import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +26,10 @@ def wall(directions: np.ndarray) -> np.ndarray:
     radius = np.square(np.square(directions.T)).sum(0) ** -0.25 * (1 + 0.015 * np.sin(19 * x) * np.cos(13 * y + 7 * z))
     cabin = 1 + 0.45 * np.exp(-5 * (x - 0.15) ** 2) * np.maximum(z, 0) ** 2
     return (_CENTER + directions * _HALF * (radius * cabin)[:, None]).astype(np.float32)
+
+
+def box_wall(directions: np.ndarray) -> np.ndarray:
+    return (_CENTER + directions / np.abs(directions).max(1, keepdims=True) * _HALF).astype(np.float32)
 
 
 def quads(count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -45,7 +54,7 @@ def triangulated(corners: np.ndarray) -> np.ndarray:
     return corners[:, [0, 1, 2, 0, 2, 3]].reshape(-1, 3)
 
 
-def clean_mesh(triangles: int = TRIANGLES) -> tuple[np.ndarray, np.ndarray]:
+def clean_mesh(triangles: int = TRIANGLES, wall: Callable = wall) -> tuple[np.ndarray, np.ndarray]:
     directions, corners = quads(triangles // 2)
     arrays, _ = repaired_geometry(Triangles(wall(directions), triangulated(corners)), "car")
     return arrays["stl_coordinates"], arrays["stl_faces"].reshape(-1, 3)
@@ -77,7 +86,7 @@ def fields_at(points: np.ndarray, width: int) -> np.ndarray:
     return np.stack([np.sin(points[:, column % 3] * (column + 1) + points[:, 0]) for column in range(width)], 1)
 
 
-def volume_points(count: int, seed: int = 0) -> np.ndarray:
+def volume_points(count: int, seed: int = 0, wall: Callable = wall) -> np.ndarray:
     """Wall distances are log-uniform from 0.5 mm to 4 m, so that some cells lie outside the box, as in real cases."""
     rng = np.random.default_rng(seed)
     directions = rng.standard_normal((count, 3), np.float32)
@@ -94,8 +103,8 @@ class _Generated:
 
     dtype = np.dtype(np.float32)
 
-    def __init__(self, count: int, width: int, pieces: dict) -> None:
-        self.shape, self._pieces = (count, width), pieces
+    def __init__(self, count: int, width: int, pieces: dict, wall: Callable) -> None:
+        self.shape, self._pieces, self._wall = (count, width), pieces, wall
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -104,12 +113,16 @@ class _Generated:
         start, stop, _ = rows.indices(len(self))
         if start not in self._pieces:
             self._pieces.clear()
-            self._pieces[start] = volume_points(stop - start, start)
+            self._pieces[start] = volume_points(stop - start, start, self._wall)
         return self._pieces[start] if self.shape[1] == 3 else fields_at(self._pieces[start], self.shape[1])
 
 
 def write_car(
-    store: Path, surface_cells: int = SURFACE_CELLS, volume_cells: int = VOLUME_CELLS, triangles: int = TRIANGLES
+    store: Path,
+    surface_cells: int = SURFACE_CELLS,
+    volume_cells: int = VOLUME_CELLS,
+    triangles: int = TRIANGLES,
+    wall: Callable = wall,
 ) -> Path:
     """A store with the one case `car`, unless it is there already."""
     if not (store / "car.zarr").exists():
@@ -120,15 +133,15 @@ def write_car(
             "surface_fields": ["p", "tau_x", "tau_y", "tau_z"],
             "volume_fields": ["u", "v", "w", "p", "nut"],
         }
-        arrays, info.geometry = repaired_geometry(Triangles(*clean_mesh(triangles)), "car")
+        arrays, info.geometry = repaired_geometry(Triangles(*clean_mesh(triangles, wall)), "car")
         directions, corners = quads(surface_cells)
         arrays |= oriented_surface(
             Polygons(wall(directions), np.arange(0, corners.size + 1, 4), corners.ravel()), "outward"
         )
         arrays["surface_fields"], pieces = fields_at(arrays["surface_mesh_centers"], 4), {}
         arrays |= {
-            "volume_mesh_centers": _Generated(volume_cells, 3, pieces),
-            "volume_fields": _Generated(volume_cells, 5, pieces),
+            "volume_mesh_centers": _Generated(volume_cells, 3, pieces, wall),
+            "volume_fields": _Generated(volume_cells, 5, pieces, wall),
         }
         write_case(Case("car", "car", arrays, info), store / "car.zarr")
     return store
@@ -163,3 +176,7 @@ def write_raw_car(raw: Path, scale: float = 1.0) -> Path:
         volume.save(folder / "volume_1.vtu")
         (folder / "geo_parameters_1.csv").write_text(f"inlet_velocity\n{SPEED}\n")
     return raw
+
+
+if __name__ == "__main__":
+    write_car(Path(sys.argv[1]), wall=box_wall)
