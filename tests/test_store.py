@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ import zarr
 
 import domino_pipe as dp
 from domino_pipe.io.store import open_stored_case
-from tests.helpers import DEMO_DATA, FIXTURES, command, metrics_of, small_config
+from tests.helpers import DEMO_DATA, FIXTURES, command, metrics_of, run, small_config
 from tests.raw_files import SPEED, in_source_order
 
 
@@ -59,6 +60,13 @@ def test_an_array_rewritten_by_another_program_is_not_served_from_the_cache(copy
     array[:] = 2 * array[:]
     with pytest.raises(dp.DataError, match=r"surface_fields.*changed since"):
         dp.DoMINODataset(copy.parent, small_config())[0]
+
+
+def test_a_stores_checksum_does_not_depend_on_the_number_of_cores(tmp_path):
+    code = "import sys, pathlib, benchmarks.car as c; c.write_car(pathlib.Path(sys.argv[1]), 9000, 9000, 400_000)"
+    for cores in ("1", "2"):
+        run(sys.executable, "-c", code, tmp_path / cores, OMP_NUM_THREADS=cores)
+    assert len({open_stored_case(tmp_path / cores / "car.zarr").fingerprint for cores in ("1", "2")}) == 1
 
 
 def test_a_newer_store_is_refused(copy):

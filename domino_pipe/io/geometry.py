@@ -68,7 +68,7 @@ def repaired_geometry(triangles: Triangles, origin: str) -> tuple[dict[str, np.n
         if triangles.part_ids is None
         else triangles.part_ids[kept].astype(np.int32),
     }
-    centroid = areas @ centers / areas.sum()
+    centroid = np.einsum("i,ij->j", areas, centers) / areas.sum()  # BLAS rounds by the number of threads
     bits = vertices.view(np.uint32).astype(np.uint64)
     # A sum, so that the digest ignores the order in which a file lists its vertices.
     unordered = ((bits[:, 0] << 32 | bits[:, 1]) * np.uint64(0x9E3779B97F4A7C15) >> 7 ^ bits[:, 2]) ** 3
