@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Trains preset ahmed_rans with two seeds, and PhysicsNeMo's DoMINO for the same time, each on one core, and scores them.
+# Trains preset ahmed_rans with two seeds, and PhysicsNeMo's DoMINO for 6 minutes, each on one core, and scores them.
 # Run from the checkout. Usage: benchmarks/accuracy.sh RUNS OUT PYTHON [PEER_PYTHON]
 # PEER_PYTHON needs this package too: PEER_PYTHON -m pip install -e .
 set -euo pipefail

@@ -38,5 +38,5 @@ model:
 
 train:
   batch_size: 4
-  minutes: 6
+  steps: 2600  # a few minutes on one core; more steps memorise 40 shapes
   mirror: "y"

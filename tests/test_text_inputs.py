@@ -114,6 +114,13 @@ def test_a_misspelt_preset_or_argument_gets_a_suggestion():
         dp.DataConfig(mode="surfce")
 
 
+def test_the_budget_that_is_given_last_counts():
+    assert load_config("ahmed_rans").train.steps
+    assert load_config("ahmed_rans", ["train.minutes=30"]).train.steps is None
+    assert load_config("demo").train.steps is None
+    assert load_config("demo", ["train.steps=5"]).train.steps == 5
+
+
 def test_splits():
     names, preset = [f"run_{number}" for number in range(1, 49)], load_config("ahmed_rans").split
     assert resolve_split(names, preset, 0, str) == {"train": names[:40], "val": names[40:], "test": []}

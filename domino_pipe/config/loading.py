@@ -99,6 +99,8 @@ def _merged(base: dict[str, Any], top: dict[str, Any], key: str = "") -> dict[st
     # A user's split replaces the preset's whole, and is never optional unless it says so.
     if key == "split" and base.get("optional") and any(name in top for name in _SPLIT_LISTS):
         base = {name: value for name, value in base.items() if name not in (*_SPLIT_LISTS, "optional")}
+    if key == "train" and "minutes" in top:  # or inherited steps would silently win
+        base = base | {"steps": None}
     merged = dict(base)
     for name, value in top.items():
         if isinstance(value, dict) and isinstance(base.get(name), dict):
