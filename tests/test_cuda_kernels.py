@@ -34,7 +34,7 @@ def same(gpu):
     return check
 
 
-@pytest.mark.parametrize("n", [*[*SIZES, 9001], 70_001])
+@pytest.mark.parametrize("n", [*SIZES, 9001, 70_001])
 def test_a_seed_draws_the_same_rows(gpu, up, same, n):
     rng = np.random.default_rng(n)
     skewed = rng.lognormal(0, 6, n) * (rng.random(n) > 0.3) + (np.arange(n) == 0)

@@ -385,13 +385,13 @@ def test_invalid_rows_are_refused_or_dropped(raw):
     assert 5 not in case.arrays["volume_source_rows"][:]
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="ulimit -v")
 def test_the_size_of_a_file_counts_all_its_pieces(tmp_path):
     path = tmp_path / "volume.vtu"
     path.write_text("<VTKFile>" + '<Piece NumberOfPoints="900" NumberOfCells="1000"></Piece>' * 3 + "</VTKFile>")
     assert estimate_cells([path]) == 3000
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="ulimit -v")
 @pytest.mark.parametrize("cells", [500_000_000, 10**12])
 def test_a_case_beyond_a_memory_cap_is_refused_before_it_is_read(raw, cells):
     path = raw.save().folder / "volume_1.vtu"
