@@ -91,11 +91,12 @@ def _check_chunks(path: Path, name: str, array: Any, warnings: list[str]) -> Non
 def _is_cut_short(file: Path, array: Any) -> bool:
     """The cuts that raise nothing: zarr takes an empty shard, or a chunk beyond a shard's end, for fill value, and
     Blosc trusts the length in its header."""
+    if array.shards is None and "blosc" not in type((array.compressors or [None])[-1]).__name__.lower():
+        return False
     size = file.stat().st_size
     with file.open("rb") as stream:
         if array.shards is None:
-            is_blosc = "blosc" in type((array.compressors or [None])[-1]).__name__.lower()
-            return is_blosc and (size < 16 or int.from_bytes(stream.read(16)[12:], "little") != size)
+            return size < 16 or int.from_bytes(stream.read(16)[12:], "little") != size
         index_bytes = 16 * math.prod(array.shards) // math.prod(array.chunks)
         if size < index_bytes or array.metadata.codecs[0].to_dict()["configuration"]["index_location"] == "end":
             return size < index_bytes  # an index at the end has a checksum, which any cut spoils

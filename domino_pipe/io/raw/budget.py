@@ -3,7 +3,7 @@
 import contextlib
 import shutil
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from domino_pipe.config.schema import Config
@@ -26,8 +26,12 @@ def _cell_counts(source: RawCase) -> dict[str, int]:
     return counts
 
 
+def _cost(counts: dict[str, int], per_cell: Mapping[str, float]) -> float:
+    return sum(count * per_cell[role] for role, count in counts.items())
+
+
 def memory_needed(source: RawCase) -> int:
-    return sum(count * _MEMORY_PER_CELL[role] for role, count in _cell_counts(source).items())
+    return int(_cost(_cell_counts(source), _MEMORY_PER_CELL))
 
 
 class MemoryBudget:
@@ -56,8 +60,11 @@ def check_disk(sources: list[RawCase], config: Config, store: Path) -> None:
     costs = _DISK_PER_CELL | {"volume": _DISK_PER_CELL["volume"] * config.raw.volume_share}
     for source in sources:
         with contextlib.suppress(DataError, OSError):  # the case itself will report its fault
-            if not (store / f"{source.name}.zarr").exists() and memory_needed(source) < available_memory():
-                needed += sum(count * costs[role] for role, count in _cell_counts(source).items())
+            if (store / f"{source.name}.zarr").exists():
+                continue
+            counts = _cell_counts(source)
+            if _cost(counts, _MEMORY_PER_CELL) < available_memory():
+                needed += _cost(counts, costs)
                 pieces = [path for path in source.all_files() if path.suffix == ".part"]
                 joining = max(joining, sum(path.stat().st_size for path in pieces))
     needed = needed * (2 if config.raw.half_model else 1) + joining

@@ -34,10 +34,10 @@ def data_files(case: Path) -> list[tuple[str, list[Path]]]:
 
 def check_ensight(case: Path) -> None:
     """Refuses an export whose case file, or whose latest geometry or variables, are cut short."""
-    text = case.read_text(errors="replace")
-    if not _is_whole_case_file(text, data_files(case)):
+    text, entries = case.read_text(errors="replace"), data_files(case)
+    if not _is_whole_case_file(text, entries):
         raise _truncated(case)
-    latest = [(kind, files[-1]) for kind, files in data_files(case) if files]
+    latest = [(kind, files[-1]) for kind, files in entries if files]
     if not latest or latest[0][0] != "model":
         raise DataError(f"{case}: it is truncated, or its geometry file is missing. Copy or export it again.")
     if "gold" not in text.lower() or "change_coords_only" in text:

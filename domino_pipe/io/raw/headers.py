@@ -7,7 +7,7 @@ from pathlib import Path
 from domino_pipe.errors import DataError
 from domino_pipe.io.checks import check_cell_count
 from domino_pipe.io.raw.ensight import check_ensight, data_files
-from domino_pipe.io.raw.openfoam import latest_solution
+from domino_pipe.io.raw.openfoam import case_folder, latest_solution
 
 _XML_SUFFIXES = (".vtp", ".vtu", ".vts", ".vtr", ".vti", ".pvtp", ".pvtu", ".vtm", ".pvd")
 _HEADER_BYTES = 1 << 20
@@ -48,8 +48,8 @@ def estimate_cells(files: list[Path]) -> int:
     if not files:
         return 0
     first = files[0]
-    if first.is_dir() or first.suffix.lower() == ".foam":
-        home = latest_solution(first if first.is_dir() else first.parent).parent
+    if folder := case_folder(first):
+        home = latest_solution(folder).parent
         homes = home.parent.glob("processor[0-9]*") if home.name == "processor0" else [home]
         owners = [path for home in homes for path in home.glob("constant/polyMesh/owner*")]
         return _total_bytes(owners) // _OWNER_BYTES_PER_CELL

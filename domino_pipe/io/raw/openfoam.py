@@ -11,6 +11,13 @@ def is_openfoam_case(folder: Path) -> bool:
     return (folder / "system/controlDict").is_file() and any(mesh.is_dir() for mesh in meshes)
 
 
+def case_folder(path: Path) -> Path | None:
+    """The case that a folder or a `.foam` file stands for; None for any other file."""
+    if path.is_dir():
+        return path
+    return path.parent if path.suffix.lower() == ".foam" else None
+
+
 def latest_solution(folder: Path) -> Path:
     """The folder of the latest time: the case's own if that is whole, or else `processor0`'s."""
     homes = [home for home in (folder, folder / "processor0") if (home / "constant/polyMesh").is_dir()]

@@ -12,7 +12,7 @@ from domino_pipe.io.case import CaseInfo
 from domino_pipe.io.raw.conditions import read_case_info
 from domino_pipe.io.raw.headers import linked_files
 from domino_pipe.io.raw.layout import ROLES, RawCase
-from domino_pipe.io.raw.openfoam import latest_solution
+from domino_pipe.io.raw.openfoam import case_folder, latest_solution
 
 _NOT_IN_RECIPE = (
     *ROLES,
@@ -24,8 +24,8 @@ _NOT_IN_RECIPE = (
 def provenance(source: RawCase, config: Config) -> dict[str, Any]:
     files: list[Path] = []
     for path in {path for role in ROLES for path in source.matches.get(role, [])}:
-        if path.is_dir() or path.suffix.lower() == ".foam":
-            files += latest_solution(path if path.is_dir() else path.parent).iterdir()
+        if folder := case_folder(path):
+            files += latest_solution(folder).iterdir()
         else:
             files += [path, *linked_files(path)]
     return {

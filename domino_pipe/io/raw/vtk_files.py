@@ -15,7 +15,7 @@ from vtkmodules.vtkIOXML import vtkXMLDataReader, vtkXMLPPolyDataReader
 
 from domino_pipe.errors import DataError
 from domino_pipe.io.raw.headers import check_complete
-from domino_pipe.io.raw.openfoam import latest_solution
+from domino_pipe.io.raw.openfoam import case_folder, latest_solution
 
 GHOSTS = "vtkGhostType"
 _thread = threading.local()
@@ -102,8 +102,8 @@ def read_mesh_file(path: Path, arrays: Collection[str] | None, origin: Path | No
 
 def _reader(path: Path, arrays: Collection[str] | None) -> tuple[Any, list[str]]:
     """VTK's reader, and the arrays that it was told to skip."""
-    if path.is_dir() or path.suffix.lower() == ".foam":
-        return _openfoam_reader(path if path.is_dir() else path.parent, arrays)
+    if folder := case_folder(path):
+        return _openfoam_reader(folder, arrays)
     if path.suffix.lower() == ".pvtp":  # pyvista has no reader for these
         pieces = vtkXMLPPolyDataReader()
         pieces.SetFileName(str(path))
