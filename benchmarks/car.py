@@ -9,10 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from domino_pipe.io.case import Case, CaseInfo
-from domino_pipe.io.geometry import Triangles, repaired_geometry
-from domino_pipe.io.polygons import Polygons, oriented_surface
-from domino_pipe.io.store import write_case
+from domino_pipe.cases.case import Case, CaseInfo
+from domino_pipe.geometry.polygons import Polygons
+from domino_pipe.geometry.repair import Triangles, repaired_geometry
+from domino_pipe.geometry.winding import oriented_surface
+from domino_pipe.store.groups import write_case
 
 TRIANGLES, SURFACE_CELLS, VOLUME_CELLS = 1_100_000, 2_000_000, 16_000_000
 BOXES = {"surface_box": ((-1.5, -1.4, -0.32), (5.0, 1.4, 1.4)), "volume_box": ((-3.5, -2.25, -0.32), (8.5, 2.25, 3.0))}

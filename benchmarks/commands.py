@@ -38,7 +38,7 @@ def only_read(raw: str) -> dict:
 
 def data_wait(raw: str, folder: str, device: str = "cpu", steps: int = 200) -> dict:
     """Preset `ahmed_rans`, with nothing filled ahead; the first fifth of the steps is left out."""
-    from domino_pipe.training.journal import read_journal
+    from domino_pipe.runs.journal import read_journal
     from domino_pipe.training.loop import train
 
     store, run = Path(folder, "cases"), Path(folder, "run")

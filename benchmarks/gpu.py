@@ -19,6 +19,7 @@ from benchmarks.tables import duration
 from domino_pipe.demo import RAW
 from domino_pipe.kernels import WeightTable
 
+PARITY_TESTS = ("kernels/test_cuda_kernels", "data/sampling/test_gpu_placement", "training/test_on_gpu")
 Row = tuple[str, str, str, str]
 
 
@@ -140,9 +141,7 @@ def main() -> None:
         raise SystemExit(f"gpu-check needs a GPU, and torch {torch.__version__} sees none.")
     import pytest
 
-    if pytest.main(
-        ["-q", "--gpu", *(str(ROOT / f"tests/test_cuda_{name}.py") for name in ("kernels", "batches", "training"))]
-    ):
+    if pytest.main(["-q", "--gpu", *(str(ROOT / f"tests/{name}.py") for name in PARITY_TESTS)]):
         raise SystemExit("The parity tests failed on this GPU.")
     with tempfile.TemporaryDirectory() as folder:
         rows = (

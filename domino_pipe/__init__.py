@@ -12,12 +12,12 @@ if TYPE_CHECKING:
     from domino_pipe.data.batch import collate
     from domino_pipe.data.dataset import DoMINODataset
     from domino_pipe.data.loader import Loader
+    from domino_pipe.distributed.manager import DistributedManager
     from domino_pipe.errors import ConfigError, DataError
-    from domino_pipe.io.prepare import prepare
-    from domino_pipe.results.predictor import Predictor
+    from domino_pipe.inference.predictor import Predictor
+    from domino_pipe.ingest.prepare import prepare
+    from domino_pipe.runs.checkpoint import load_checkpoint
     from domino_pipe.runtime.devices import device_guard, resolve_device
-    from domino_pipe.runtime.distributed import DistributedManager
-    from domino_pipe.training.checkpoint import load_checkpoint
 
 __version__ = "0.1.0"
 
@@ -42,14 +42,14 @@ _HOMES = {
     "ConfigError": "errors",
     "DataConfig": "config.schema",
     "DataError": "errors",
-    "DistributedManager": "runtime.distributed",
+    "DistributedManager": "distributed.manager",
     "DoMINODataset": "data.dataset",
     "Loader": "data.loader",
-    "Predictor": "results.predictor",
+    "Predictor": "inference.predictor",
     "collate": "data.batch",
     "device_guard": "runtime.devices",
-    "load_checkpoint": "training.checkpoint",
-    "prepare": "io.prepare",
+    "load_checkpoint": "runs.checkpoint",
+    "prepare": "ingest.prepare",
     "resolve_device": "runtime.devices",
 }
 

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from domino_pipe.config.loading import load_config
-from domino_pipe.io.prepare import prepare
-from domino_pipe.results.evaluation import Options, evaluate
-from domino_pipe.results.prediction_files import FilePredictor
-from domino_pipe.results.trained import TrainedModel
+from domino_pipe.evaluation.scoring import Options, evaluate
+from domino_pipe.inference.files import FilePredictor
+from domino_pipe.inference.trained import TrainedModel
+from domino_pipe.ingest.prepare import prepare
 from domino_pipe.training.loop import train
 
 RAW = Path(__file__).with_name("demo_data")

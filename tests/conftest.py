@@ -95,3 +95,10 @@ def gpu(request, monkeypatch):
     opened = request.getfixturevalue("four_gpus")
     monkeypatch.setitem(sys.modules, "cupy", strict_cupy)
     yield types.SimpleNamespace(cupy=strict_cupy, name="cuda:2", is_real=False, opened=opened)
+
+
+@pytest.fixture(scope="session")
+def scores(trained, store, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("scores")
+    command("evaluate", trained, store, "--out", folder, "--split", "all", "--export")
+    return folder

@@ -1,6 +1,7 @@
 """What many tests need: small settings, commands, and comparisons."""
 
 import contextlib
+import csv
 import io
 import json
 import os
@@ -122,3 +123,7 @@ def assert_same(first, second, **tolerance):
 
 def weights_of(run_folder):
     return dp.load_checkpoint(run_folder)["model"]
+
+
+def table_of(path):
+    return list(csv.DictReader(path.read_text().splitlines()))

@@ -4,9 +4,9 @@ import numpy as np
 import pyvista as pv
 
 import domino_pipe as dp
+from domino_pipe.cases.forces import Reference
 from domino_pipe.config.loading import load_config
-from domino_pipe.io.forces import Reference
-from domino_pipe.io.store import open_stored_case
+from domino_pipe.store.groups import open_stored_case
 from tests.helpers import DEMO_DATA
 
 SPEED, AREA, CD, CL = 37.1827, 0.112032, 0.471236, 0.250606  # of run 1; the coefficients are OpenFOAM's own

@@ -43,3 +43,12 @@ def assert_signed_distances(vertices, faces, points, distance, closest):
     winding = winding_numbers(vertices, faces, points)
     clear = (np.abs(winding - 0.5) > 2e-3) & (np.abs(distance) > 1e-5)
     np.testing.assert_array_equal(distance[clear] < 0, winding[clear] > 0.5)
+
+
+def forces_on(surface, pressure, shear):
+    """Force and moment over rho, by VTK's own areas and normals, for outward polygons."""
+    sized = surface.compute_normals(consistent_normals=False).compute_cell_sizes()
+    loads = (
+        -(surface[pressure][:, None] * sized.cell_data["Normals"] + surface[shear]) * sized.cell_data["Area"][:, None]
+    )
+    return loads.sum(0), np.cross(surface.cell_centers().points, loads).sum(0)

@@ -147,6 +147,7 @@ class DataConfig(Section):
     device_budget_gb: NonNegative = 4.0
     drop_invalid_rows: bool = False
     curated: CuratedConfig | None = None
+    extra_targets: tuple[str, ...] = ()
 
     def check(self) -> None:
         for name in ("grid", "body_grid"):

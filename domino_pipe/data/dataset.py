@@ -9,19 +9,19 @@ from typing import Any, TypeVar
 
 import torch
 
+from domino_pipe.cases.case import Case
 from domino_pipe.config.schema import DataConfig
 from domino_pipe.data.batch import Sample
+from domino_pipe.data.derived.view import CaseView
 from domino_pipe.data.normalization import Normalization
-from domino_pipe.data.sampler import Sampler, check_sample_size
-from domino_pipe.data.sources import cache_for, find_cases, open_case
-from domino_pipe.data.view import CaseView
+from domino_pipe.data.opening import cache_for, find_cases, open_case
+from domino_pipe.data.sampling.sampler import Sampler, check_sample_size
+from domino_pipe.distributed.manager import DistributedManager
 from domino_pipe.errors import ConfigError
-from domino_pipe.io.case import Case
-from domino_pipe.io.chunks import DamagedFile
 from domino_pipe.runtime.devices import resolve_device
-from domino_pipe.runtime.distributed import DistributedManager
 from domino_pipe.runtime.profiling import profile
 from domino_pipe.runtime.progress import Progress
+from domino_pipe.store.chunks import DamagedFile
 
 Result = TypeVar("Result")
 _MOST_REPAIRS = 12  # more than a case has files in the cache

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from domino_pipe.data.batch import Sample, as_filler, collate
 from domino_pipe.data.dataset import DoMINODataset
+from domino_pipe.distributed.manager import DistributedManager
 from domino_pipe.errors import ConfigError, warn
 from domino_pipe.kernels.checks import checked_count
 from domino_pipe.kernels.cpu.draws import permutation
 from domino_pipe.kernels.sampling import random_key
 from domino_pipe.runtime.devices import device_guard
-from domino_pipe.runtime.distributed import DistributedManager
 from domino_pipe.runtime.profiling import profile
 
 

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from domino_pipe.cases.case import Case
+from domino_pipe.cases.fields import Field, fields_of
+from domino_pipe.cases.moments import merged
 from domino_pipe.config.coercion import plain
 from domino_pipe.config.schema import Box, DataConfig
 from domino_pipe.errors import ConfigError, DataError, suggest
-from domino_pipe.io.case import Case
-from domino_pipe.io.moments import merged
 from domino_pipe.kernels.arrays import Home, is_tensor
 
 _BOX_OF_KEY = {
@@ -64,6 +65,10 @@ class Normalization:
 
     def to_dict(self) -> dict[str, Any]:
         return plain(self)
+
+    def fields(self, part: str) -> list[Field]:
+        """What the columns of `surface_fields` or `volume_fields` hold."""
+        return fields_of(part, self.columns.get(f"{part}_fields", ()))
 
     def agreeing_with(self, config: DataConfig) -> "Normalization":
         for name in ("surface_box", "volume_box", "scaling"):

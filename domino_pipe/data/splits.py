@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from domino_pipe.config.schema import Config, SplitConfig, as_tuple
-from domino_pipe.data.sources import cache_for, find_cases, open_case
+from domino_pipe.data.opening import cache_for, find_cases, open_case
 from domino_pipe.errors import ConfigError, listing, log, suggest
 from domino_pipe.kernels.sampling import random_key
 

@@ -1,1 +1,1 @@
-"""Devices, ranks, threads and files: what the other layers need from the machine."""
+"""Devices, threads, memory and files: what the other layers need from the machine."""

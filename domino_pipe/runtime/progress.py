@@ -8,7 +8,7 @@ from typing import Self
 from rich import progress as bars
 from rich.console import Console
 
-from domino_pipe.runtime.distributed import DistributedManager
+from domino_pipe.distributed.manager import DistributedManager
 
 _SECONDS_BETWEEN_LINES = 15.0
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from domino_pipe.runtime.launchers import detect_launch
+from domino_pipe.distributed.launchers import detect_launch
 
 _pool: ThreadPoolExecutor | None = None
 

@@ -1,1 +1,1 @@
-"""The training loop, its loss and its checkpoints."""
+"""The training loop, its step and its loss."""

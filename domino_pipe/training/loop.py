@@ -12,27 +12,27 @@ from typing import Any
 import torch
 import yaml
 
+from domino_pipe.cases.case import PARTS
 from domino_pipe.config.loading import ConfigSource, load_config
 from domino_pipe.data.batch import Sample, collate
 from domino_pipe.data.loader import Loader
-from domino_pipe.errors import ConfigError, DataError, Stopped, log
-from domino_pipe.io.case import PARTS
-from domino_pipe.kernels.sampling import random_key
-from domino_pipe.runtime.devices import device_guard, resolve_device
-from domino_pipe.runtime.distributed import (
+from domino_pipe.distributed.manager import (
     failing_together,
     join_ranks,
     peers_alive,
     raise_on_all_ranks,
     sum_over_ranks,
 )
+from domino_pipe.errors import ConfigError, DataError, Stopped, log
+from domino_pipe.kernels.sampling import random_key
+from domino_pipe.runs.checkpoint import BEST, LATEST, save_checkpoint
+from domino_pipe.runs.journal import Journal
+from domino_pipe.runs.lock import locked
+from domino_pipe.runtime.devices import device_guard, resolve_device
 from domino_pipe.runtime.files import sweep, write_json, write_text
 from domino_pipe.runtime.progress import Progress
 from domino_pipe.runtime.threads import thread_count
-from domino_pipe.training.checkpoint import BEST, LATEST, save_checkpoint
-from domino_pipe.training.journal import Journal
 from domino_pipe.training.optimizer import learning_rate
-from domino_pipe.training.run_lock import locked
 from domino_pipe.training.setup import Setup, set_up
 from domino_pipe.training.stepper import Stepper
 from domino_pipe.training.stopping import SIGNALS, StopRequests

@@ -3,9 +3,9 @@
 import numpy as np
 import torch
 
+from domino_pipe.cases.case import PARTS
 from domino_pipe.data.batch import Sample
 from domino_pipe.data.normalization import Normalization
-from domino_pipe.io.case import PARTS
 
 # Errors count as squares below this many standard deviations and in proportion above it, so that the mesh's noise
 # at sharp edges does not steer the fit.

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from domino_pipe.config.schema import TrainConfig
-from domino_pipe.model.network import Surrogate
+from domino_pipe.models.surrogate import Surrogate
 
 _WARM_UP, _DECAY = 0.03, 0.7
 

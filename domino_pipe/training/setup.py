@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from domino_pipe.cases.case import PARTS
+from domino_pipe.cases.forces import Reference
 from domino_pipe.config.coercion import differences, plain
 from domino_pipe.config.loading import ConfigSource, load_config
 from domino_pipe.config.schema import Config
@@ -17,13 +19,11 @@ from domino_pipe.data.dataset import DoMINODataset
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.data.splits import Split, split_store
 from domino_pipe.errors import ConfigError, DataError, listing, log, warn
-from domino_pipe.io.case import PARTS
-from domino_pipe.io.forces import Reference
 from domino_pipe.kernels.sampling import random_key
-from domino_pipe.model.building import build_model
-from domino_pipe.model.network import Surrogate
+from domino_pipe.models.building import build_model
+from domino_pipe.models.surrogate import Surrogate
+from domino_pipe.runs.checkpoint import has_checkpoint, load_checkpoint
 from domino_pipe.training.augmentation import AugmentedDataset, Mirror
-from domino_pipe.training.checkpoint import has_checkpoint, load_checkpoint
 
 # These may differ when a run is resumed: they set its budget or its machine, not what it learns from.
 _FREE_KEYS = (

@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 
+from domino_pipe.cases.case import PARTS
 from domino_pipe.config.schema import TrainConfig
 from domino_pipe.data.batch import Sample
 from domino_pipe.data.normalization import Normalization
-from domino_pipe.io.case import PARTS
-from domino_pipe.model.building import run_model
-from domino_pipe.runtime.distributed import DistributedManager
+from domino_pipe.distributed.manager import DistributedManager
+from domino_pipe.models.building import run_model
 from domino_pipe.runtime.profiling import profile
 from domino_pipe.training.loss import Loss
 from domino_pipe.training.optimizer import make_optimizers

@@ -1,0 +1,75 @@
+"""A case: a geometry, an optional surface part, an optional volume part, and its flow conditions."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+SURFACE_COLUMNS = ("p", "tau_x", "tau_y", "tau_z")
+VOLUME_COLUMNS = ("u", "v", "w", "p", "nut")
+PARTS = ("surface", "volume")
+
+
+@dataclass
+class CaseInfo:
+    """What a case records beside its arrays. Every member is plain JSON."""
+
+    # name -> values, in the config's order, and the same for the references
+    conditions: dict[str, list[float]] = field(default_factory=dict)
+    references: dict[str, list[float]] = field(default_factory=dict)
+    # array -> column names
+    columns: dict[str, list[str]] = field(default_factory=dict)
+    # how the source named and scaled its fields, to write predictions in its terms (see units.py)
+    source_units: dict[str, Any] = field(default_factory=dict)
+    # reference area, length, centre and directions; empty for curated files
+    force_reference: dict[str, Any] = field(default_factory=dict)
+    solver_coefficients: dict[str, float] = field(default_factory=dict)
+    # (3, 3) over rho U^2, from the true fields: pressure force, friction force, moment about the origin
+    loads: list[list[float]] = field(default_factory=list)
+    geometry_patches: list[str] = field(default_factory=list)
+    surface_patches: list[str] = field(default_factory=list)
+    # the stored normals times this point out of the body; 0 if each row has its sign in `surface_normal_signs`
+    normal_sign: int = 1
+    # bounds, centroid, measures, digest and defects of the triangles
+    geometry: dict[str, Any] = field(default_factory=dict)
+    # array -> moments of all its rows
+    moments: dict[str, dict[str, Any]] = field(default_factory=dict)
+    # how the case was made: recipe, source files, dropped rows, volume share
+    provenance: dict[str, Any] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Case:
+    """Arrays have PhysicsNeMo's names. Each is in memory or on disk, and gives a NumPy array when sliced."""
+
+    name: str
+    origin: str
+    arrays: dict[str, Any]
+    info: CaseInfo
+    fingerprint: str = ""  # empty while the case is in memory alone
+    is_solved: bool = True  # false for a shape to predict on
+
+    def rows(self, part: str) -> int:
+        """0 if the part is absent."""
+        return len(self.arrays.get(f"{part}_mesh_centers", ()))
+
+    def triangles(self) -> tuple[np.ndarray, np.ndarray]:
+        """Vertices (V, 3) and faces (F, 3)."""
+        return self.arrays["stl_coordinates"][:], self.arrays["stl_faces"][:].reshape(-1, 3)
+
+    def outward_normals(self, rows: slice = slice(None)) -> np.ndarray:
+        """(S, 3)."""
+        signs = self.info.normal_sign or self.arrays["surface_normal_signs"][rows][:, None]
+        return self.arrays["surface_normals"][rows] * signs
+
+
+def condition_column(conditions: dict[str, list[float]]) -> np.ndarray:
+    """(G, 1) float32."""
+    return np.array([value for values in conditions.values() for value in values], np.float32).reshape(-1, 1)
+
+
+def natural_key(name: str) -> tuple[list[Any], str]:
+    """Sorts run_2 before run_10."""
+    return [int(piece) if place % 2 else piece for place, piece in enumerate(re.split(r"([0-9]+)", name))], name

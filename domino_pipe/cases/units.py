@@ -1,0 +1,78 @@
+"""Between a source's units and ours: pressure and shear over rho U^2, velocity over U, viscosity over U L."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from domino_pipe.cases.case import CaseInfo
+from domino_pipe.cases.fields import Field, source_names
+from domino_pipe.config.schema import RawConfig, as_tuple
+from domino_pipe.errors import DataError
+from domino_pipe.geometry.repair import longest_side
+
+
+def source_units(raw: RawConfig) -> dict[str, Any]:
+    """What a case records so that predictions can be written in the source's names and units."""
+    return {
+        "pressure": raw.pressure,
+        "wall_shear": list(as_tuple(raw.wall_shear)),
+        "velocity": list(as_tuple(raw.velocity)),
+        "volume_pressure": raw.volume_pressure or raw.pressure,
+        "turbulent_viscosity": raw.turbulent_viscosity,
+        "surface_units": raw.pressure_units,
+        "volume_units": raw.volume_pressure_units or raw.pressure_units,
+        "reference_pressure": raw.reference_pressure,
+        "shear_on": raw.shear_on,
+    }
+
+
+def flow_speed(conditions: dict[str, list[float]]) -> float | None:
+    return float(np.linalg.norm(conditions["inlet_velocity"])) if "inlet_velocity" in conditions else None
+
+
+def check_conditions(conditions: dict[str, list[float]], origin: str) -> None:
+    for name, values in conditions.items():
+        size = np.linalg.norm(values) if len(values) > 1 else values[0] if values else np.nan
+        if not np.isfinite(size) or (name in ("inlet_velocity", "air_density") and size <= 0):
+            raise DataError(
+                f"{origin}: the condition '{name}' is {values}. Give finite values, "
+                "and a speed and a density above zero."
+            )
+
+
+def unit_terms(fields: Sequence[Field], info: CaseInfo) -> tuple[np.ndarray, np.ndarray]:
+    """(factor, offset), each (C,), such that the source's value is ours times factor, plus offset."""
+    terms = [_field_terms(field, info) for field in fields for _ in field.columns]
+    factor, offset = np.array(terms).T
+    return np.ascontiguousarray(factor), np.ascontiguousarray(offset)
+
+
+def _field_terms(field: Field, info: CaseInfo) -> tuple[float, float]:
+    speed = flow_speed(info.conditions) or 1.0
+    density = info.conditions.get("air_density", [1.0])[0]
+    kind = info.source_units[f"{field.part}_units"]
+    stress = {"kinematic": speed**2, "pascal": density * speed**2, "coefficient": 2.0}[kind]
+    factors = {
+        "pressure": stress,
+        "shear": stress if info.source_units["shear_on"] == "fluid" else -stress,
+        "velocity": speed,
+        "viscosity": speed * longest_side(info.geometry),
+        "none": 1.0,
+    }
+    has_gauge = field.scale == "pressure" and kind != "coefficient"
+    return factors[field.scale], info.source_units["reference_pressure"] if has_gauge else 0.0
+
+
+def in_source_terms(fields: Sequence[Field], values: np.ndarray, info: CaseInfo) -> dict[str, np.ndarray]:
+    """Nondimensional values (N, C) as the source's arrays, (N,) or (N, 3), by its names and in its units."""
+    factor, offset = unit_terms(fields, info)
+    physical = (values * factor + offset).astype(np.float32)
+    arrays: dict[str, np.ndarray] = {}
+    for field in fields:
+        names, own = source_names(field, info.source_units), physical[:, field.places]
+        if len(names) == len(field.columns):
+            arrays |= dict(zip(names, np.ascontiguousarray(own.T), strict=True))
+        else:
+            arrays[names[0]] = np.ascontiguousarray(own)
+    return arrays

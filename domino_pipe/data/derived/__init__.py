@@ -1,0 +1,1 @@
+"""What depends only on a case: the cache, and what fills it."""

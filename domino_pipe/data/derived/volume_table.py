@@ -1,0 +1,153 @@
+"""A case's volume cells inside the box, as one table: centre (3), wall distance, wall offset (3), fields."""
+
+from typing import Any
+
+import numpy as np
+
+from domino_pipe.cases.case import Case
+from domino_pipe.data.batch import PADDING
+from domino_pipe.data.derived.cache import Cache, EntryWriter
+from domino_pipe.data.derived.walls import Wall
+from domino_pipe.data.normalization import Normalization
+from domino_pipe.data.sampling.windows import Window, uniform_window
+from domino_pipe.errors import DataError
+from domino_pipe.kernels.columns import ColumnPlan, Output
+from domino_pipe.kernels.cpu.jit import frozen, kernel
+from domino_pipe.runtime.profiling import profile
+from domino_pipe.runtime.threads import parallel_ranges
+from domino_pipe.store.chunks import CHUNK_ROWS, Span, read_spans
+
+_BLOCK_ROWS, _SCAN_ROWS = 256, 1 << 18
+_FIELDS_AT = 7
+
+
+@kernel
+def rows_inside(points: np.ndarray, box: np.ndarray) -> np.ndarray:
+    """The rows of points (N, 3) that lie strictly inside box (2, 3)."""
+    rows, count = np.empty(len(points) + 1, np.int64), 0
+    for i in range(len(points)):
+        inside = True
+        for axis in range(3):
+            inside &= (box[0, axis] < points[i, axis]) & (points[i, axis] < box[1, axis])
+        rows[count] = i
+        count += inside
+    return rows[:count]
+
+
+def nothing_inside(case: Case, part: str, box: Any) -> DataError:
+    extent = case.info.moments.get(f"{part}_mesh_centers")
+    where = (
+        f" They span {np.round(extent['min'], 3).tolist()} to {np.round(extent['max'], 3).tolist()}." if extent else ""
+    )
+    return DataError(
+        f"{case.origin}: none of '{part}_mesh_centers' lies inside the volume box {box}.{where} Correct "
+        "data.volume_box, or the case's units."
+    )
+
+
+class VolumeTable:
+    """Rows keep the store's order. Centres and fields are read from the store; only the wall columns are cached."""
+
+    area_column = None
+
+    def __init__(self, case: Case, cache: Cache, normalization: Normalization, wall: Wall) -> None:
+        self._centers, self._fields = case.arrays["volume_mesh_centers"], case.arrays.get("volume_fields")
+        self._wall, self._box = wall, np.array(normalization.volume_box, np.float32)
+        index = cache.entry(case.fingerprint, "inside", normalization.volume_box, self._scan)
+        self._marks = index.arrays["marks"]
+        self.drawable = self.count = index.facts["count"]
+        if not self.count:
+            raise nothing_inside(case, "volume", normalization.volume_box)
+        self.width = _FIELDS_AT + (0 if self._fields is None else self._fields.shape[1])
+        self._memo = cache.memo(case.fingerprint, "walls", normalization.volume_box, (self.count, 4), _BLOCK_ROWS)
+
+        shift, scale = normalization.terms("volume_mesh_centers")
+        outputs = [
+            Output("volume_mesh_centers", (3,), range(3), shift, scale),
+            Output("sdf_nodes", (1,), [3]),
+            Output("pos_volume_closest", (3,), range(4, 7)),
+            Output("pos_volume_center_of_mass", (3,), range(3), case.info.geometry["centroid"], scale),
+        ]
+        if self._fields is not None:
+            columns = range(_FIELDS_AT, self.width)
+            outputs.append(Output("volume_fields", (len(columns),), columns, *normalization.terms("volume_fields")))
+        self.plan = ColumnPlan([output._replace(padding=PADDING[output.name]) for output in outputs])
+
+    def window(self, k: int, key: int) -> Window:
+        return uniform_window(self.count, k, key)
+
+    @profile
+    def read(self, spans: list[Span]) -> np.ndarray:
+        """(rows, width) float32."""
+        table = np.empty((sum(stop - start for start, stop in spans), self.width), np.float32)
+        walls = self._memo.read(spans, self._wall_offsets)
+        regions, centers, places = self._locate(spans)
+        fields = centers if self._fields is None else read_spans(self._fields, regions)
+        first = 0
+        for pieces in zip(centers, walls, fields, places, strict=True):
+            _join(*map(frozen, pieces), table[first : first + len(pieces[3])])
+            first += len(pieces[3])
+        return table
+
+    def fill(self, span: Span) -> None:
+        self._memo.read([span], self._wall_offsets)
+
+    def store_rows(self, span: Span) -> np.ndarray:
+        """Where these rows stand in the case's arrays."""
+        regions, _, places = self._locate([span])
+        return regions[0][0] + places[0]
+
+    def true_fields(self, span: Span) -> np.ndarray:
+        """Unscaled, and so free of the scaling's rounding."""
+        rows = self.store_rows(span)
+        return self._fields[rows[0] : rows[-1] + 1][rows - rows[0]]  # type: ignore[index]
+
+    def _wall_offsets(self, spans: list[Span]) -> np.ndarray:
+        _, centers, places = self._locate(spans)
+        return self._wall.offsets(
+            np.concatenate([region.take(rows, axis=0) for region, rows in zip(centers, places, strict=True)])
+        )
+
+    def _locate(self, spans: list[Span]) -> tuple[list[Span], list[np.ndarray], list[np.ndarray]]:
+        """For each span: the region of the store that holds it, that region's centres, and its places among them."""
+        if self.count == len(self._centers):
+            return spans, read_spans(self._centers, spans), [np.arange(stop - start) for start, stop in spans]
+        blocks = [(start // _BLOCK_ROWS, -(-stop // _BLOCK_ROWS) + 1) for start, stop in spans]
+        regions = [(int(marks[0]), int(marks[-1])) for marks in read_spans(self._marks, blocks)]
+        centers = read_spans(self._centers, regions)
+        places = [
+            rows_inside(frozen(region), self._box)[start % _BLOCK_ROWS :][: stop - start]
+            for region, (start, stop) in zip(centers, spans, strict=True)
+        ]
+        return regions, centers, places
+
+    @profile
+    def _scan(self, writer: EntryWriter) -> dict[str, Any]:
+        """Marks the store row at which each block of inside rows begins."""
+        marks, count, total = [], 0, len(self._centers)
+        for first in range(0, total, 16 * _SCAN_ROWS):
+            found: dict[int, np.ndarray] = {}
+
+            def scan(start: int, stop: int, first: int = first, found: dict[int, np.ndarray] = found) -> None:
+                found[start] = (
+                    first + start + rows_inside(frozen(self._centers[first + start : first + stop]), self._box)
+                )
+
+            parallel_ranges(scan, min(16 * _SCAN_ROWS, total - first), _SCAN_ROWS)
+            for _, rows in sorted(found.items()):
+                marks.append(rows[-count % _BLOCK_ROWS :: _BLOCK_ROWS].astype(np.int32))
+                count += len(rows)
+        writer.add("marks", np.concatenate([*marks, np.array([total], np.int32)]), CHUNK_ROWS // 2)
+        return {"count": count}
+
+
+@kernel
+def _join(centers: Any, walls: Any, fields: Any, places: Any, table: Any) -> None:
+    for i in range(len(places)):
+        place = np.uint64(places[i])
+        for column in range(3):
+            table[i, column] = centers[place, column]
+        for column in range(4):
+            table[i, 3 + column] = walls[i, column]
+        for column in range(table.shape[1] - _FIELDS_AT):
+            table[i, _FIELDS_AT + column] = fields[place, column]

@@ -1,0 +1,85 @@
+"""Distances to a case's wall, in the stretched space of a box: on a grid, and from any points."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from domino_pipe.cases.case import Case
+from domino_pipe.data.derived.cache import Cache, Entry, EntryWriter
+from domino_pipe.data.normalization import Normalization
+from domino_pipe.kernels.cpu.jit import kernel
+from domino_pipe.kernels.cpu.mesh_tree import MeshTree, build_mesh_tree
+from domino_pipe.runtime.profiling import profile
+
+BODY_GRID_SPAN = 1.5  # times the body's bounding box
+MeshQuery = Callable[[MeshTree, np.ndarray], np.ndarray]
+
+
+@kernel
+def fill_grid(nodes: np.ndarray) -> np.ndarray:
+    """Fills nodes (nx, ny, nz, 3) with coordinates from -1 to 1, ends included."""
+    nx, ny, nz, _ = nodes.shape
+    plane = nodes[0].reshape(-1)
+    for j in range(ny):
+        for k in range(nz):
+            nodes[0, j, k, 0], nodes[0, j, k, 1], nodes[0, j, k, 2] = 0.0, 2 * j / (ny - 1) - 1, 2 * k / (nz - 1) - 1
+    is_x = np.zeros(len(plane), np.float32)
+    for at in range(0, len(plane), 3):
+        is_x[at] = 1
+    for i in range(nx - 1, -1, -1):
+        x, target = np.float32(2 * i / (nx - 1) - 1), nodes[i].reshape(-1)
+        for at in range(len(plane)):
+            target[at] = plane[at] + is_x[at] * x
+    return nodes
+
+
+class Wall:
+    """A case's triangles as one of the two boxes stretches them."""
+
+    def __init__(self, case: Case, cache: Cache, normalization: Normalization, part: str, query: MeshQuery) -> None:
+        self._case, self._cache, self._part, self._query = case, cache, part, query
+        self._box = getattr(normalization, f"{part}_box")
+        self._shift, self._scale = normalization.terms(f"{part}_mesh_centers")
+        self._tree_entry: Entry | None = None
+
+    @profile
+    def grids(self, shape: tuple[int, int, int], body_shape: tuple[int, int, int] | None = None) -> dict[str, Any]:
+        """Signed distances (nx, ny, nz), on disk or in memory: "box" over the box, and "body" around the body."""
+
+        def build(writer: EntryWriter) -> dict[str, Any]:
+            # Only the volume's tree is searched again, so only that one is worth its place on disk.
+            tree = self._kept_tree() if self._part == "volume" and self._case.rows("volume") else self._new_tree()
+            body = (np.array(self._case.info.geometry["bounds"], np.float32) - self._shift) * self._scale
+            for name, size in {"box": shape, "body": body_shape}.items():
+                if size is not None:
+                    nodes = fill_grid(np.empty((*size, 3), np.float32)).reshape(-1, 3)
+                    if name == "body":
+                        nodes = body.mean(0) + nodes * (BODY_GRID_SPAN * (body[1] - body[0]) / 2)
+                    distances = self._query(tree, nodes)[:, 0].reshape(size)
+                    writer.add(name, distances, chunk_rows=len(distances) if distances.nbytes < 1 << 26 else 1)
+            return {}
+
+        return self._cache.entry(self._case.fingerprint, "grid", [self._box, shape, body_shape], build).arrays
+
+    @profile
+    def offsets(self, points: np.ndarray) -> np.ndarray:
+        """(N, 4) for physical points (N, 3): the signed distance, then the point minus its closest point."""
+        stretched = (points - self._shift) * self._scale
+        result = self._query(self._kept_tree(), stretched)
+        np.subtract(stretched, result[:, 1:], out=result[:, 1:])
+        return result
+
+    def _new_tree(self) -> MeshTree:
+        vertices, faces = self._case.triangles()
+        return build_mesh_tree((vertices - self._shift) * self._scale, faces)
+
+    def _kept_tree(self) -> MeshTree:
+        def build(writer: EntryWriter) -> dict[str, Any]:
+            for name, array in self._new_tree()._asdict().items():
+                writer.add(name, array)
+            return {}
+
+        if self._tree_entry is None:
+            self._tree_entry = self._cache.entry(self._case.fingerprint, "tree", self._box, build)
+        return MeshTree(*map(self._tree_entry.whole, MeshTree._fields))

@@ -1,0 +1,133 @@
+"""Finds the cases in a folder and opens them: ours in place, curated ones through a shuffled copy in the cache."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from domino_pipe.cases.case import Case, CaseInfo, natural_key
+from domino_pipe.config.coercion import plain
+from domino_pipe.config.schema import DataConfig
+from domino_pipe.data.derived.cache import Cache, EntryWriter
+from domino_pipe.errors import DataError, listing, suggest, warn
+from domino_pipe.ingest.formats.curated import import_curated
+from domino_pipe.store.description import digest
+from domino_pipe.store.groups import is_sealed, open_stored_case, verify
+
+SUFFIXES = (".zarr", ".npz", ".npy")
+
+
+def _is_case(path: Path) -> bool:
+    name = path.name.lower()
+    return name.endswith(SUFFIXES) and not name.startswith(".") and not name.endswith("scaling_factors.npy")
+
+
+def is_single_case(store: Path) -> bool:
+    return _is_case(store) and (store.is_file() or (store / "stl_coordinates").is_dir())
+
+
+def holds_cases(path: Path) -> bool:
+    """Whether this is a store, as against raw data, which may keep a few bare arrays in `.npy` files."""
+    if is_single_case(path) or not path.is_dir():
+        return is_single_case(path)
+    suffixes = {entry.suffix.lower() for entry in path.iterdir() if not entry.name.startswith(".")}
+    return bool(suffixes & set(SUFFIXES)) and not suffixes & {".vtp", ".vtu"}
+
+
+def find_cases(store: Path, wanted: Iterable[str] | None = None) -> dict[str, Path]:
+    """By name, in natural order. `store` is a folder of cases, or one case."""
+    if not store.exists():
+        raise DataError(
+            f"{store}: there is no such folder. Give the folder that `prepare` wrote, or one of curated files."
+        )
+    paths = [store] if is_single_case(store) or store.is_file() else list(store.iterdir())
+    found: dict[str, Path] = {}
+    for path in sorted(filter(_is_case, paths), key=lambda path: natural_key(path.stem)):
+        if path.stem in found:
+            raise DataError(
+                f"{store}: both {found[path.stem].name} and {path.name} are the case '{path.stem}'. Remove one."
+            )
+        found[path.stem] = path
+    if not found:
+        raise DataError(
+            f"{store}: it holds no cases ({listing(SUFFIXES)}). For raw CFD files, run `domino-pipe prepare` first."
+        )
+    if wanted is None:
+        return found
+    names = {wanted} if isinstance(wanted, str) else set(map(str, wanted))
+    if absent := sorted(names - found.keys(), key=natural_key):
+        raise DataError(f"{store}: it has no case named {listing(absent)}. {suggest(absent[0], found)}")
+    if not names:
+        raise DataError(f"{store}: the list of cases is empty. Name at least one, or pass None for all.")
+    return {name: path for name, path in found.items() if name in names}
+
+
+def cache_for(store: Path, config: DataConfig) -> Cache:
+    """Beside the store unless told otherwise, and never inside it."""
+    store = store.resolve()
+    folder = store.parent if is_single_case(store) else store
+    if config.cache_dir is None:
+        return Cache(folder.with_name(f"{folder.name}.cache"))
+    chosen = Path(config.cache_dir).expanduser().resolve()
+    if chosen.is_relative_to(store):
+        raise DataError(
+            f"{chosen}: the cache would lie inside the store, which must hold only cases. "
+            "Choose another data.cache_dir."
+        )
+    return Cache(chosen)
+
+
+def open_case(path: Path, cache: Cache, config: DataConfig) -> Case:
+    case = open_stored_case(path)
+    if case is None:
+        return _open_curated(path, cache, config)
+    if not is_sealed(case):  # it was copied or touched, so check it once
+        _once_per_state(path, cache, case.fingerprint, lambda _: verify(case))
+    return case
+
+
+def _open_curated(path: Path, cache: Cache, config: DataConfig) -> Case:
+    settings = [plain(config.curated), config.drop_invalid_rows]
+    content = _once_per_state(path, cache, "states", lambda files: _content_hash(path, files))
+    fingerprint = digest([content, settings])
+
+    def build(writer: EntryWriter) -> dict[str, Any]:
+        return dataclasses.asdict(import_curated(path, writer, config.curated, config.drop_invalid_rows))
+
+    entry = cache.entry(fingerprint, "rows", None, build)
+    case = Case(path.stem, str(path), entry.arrays, CaseInfo(**entry.facts), fingerprint)
+    for text in case.info.warnings:
+        warn(f"{path}: {text}")
+    return case
+
+
+def _once_per_state(path: Path, cache: Cache, shelf: str, work: Callable[[list[Path]], Any]) -> Any:
+    """Remembers work on a case's bytes for as long as its files keep their sizes, times and inodes."""
+    walked = [Path(folder, name) for folder, _, names in os.walk(path, followlinks=True) for name in names]
+    files = sorted(walked) if path.is_dir() else [path]
+    try:
+        state = [
+            (str(file.relative_to(path)), (s := file.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino)
+            for file in files
+        ]
+    except OSError as error:
+        raise DataError(
+            f"{error.filename}: cannot be read ({error.strerror}). Check that it exists and is readable."
+        ) from None
+    return cache.entry(shelf, "state", state, lambda _: {"result": work(files)}).facts["result"]
+
+
+def _content_hash(root: Path, files: list[Path]) -> str:
+    found, buffer = xxhash.xxh3_128(), bytearray(1 << 20)
+    for file in files:
+        try:
+            with file.open("rb", buffering=0) as stream:
+                found.update(f"{file.relative_to(root)}:{os.fstat(stream.fileno()).st_size}".encode())
+                while length := stream.readinto(buffer):
+                    found.update(memoryview(buffer)[:length])
+        except OSError as error:
+            raise DataError(f"{file}: cannot be read ({error.strerror}). Check that it is readable.") from None
+    return found.hexdigest()

@@ -1,0 +1,1 @@
+"""From a case's derived tables to the tensors of a sample."""

@@ -1,0 +1,1 @@
+"""Ranks: how they are launched, meet, and fail together."""

@@ -1,0 +1,1 @@
+"""Meshes: welding, winding, measures and refinement."""

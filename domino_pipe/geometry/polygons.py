@@ -1,0 +1,92 @@
+"""Polygon meshes, and their measures."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from domino_pipe.kernels.cpu.jit import helper, kernel
+from domino_pipe.kernels.cpu.triples import cross, dot, minus, plus, times
+from domino_pipe.runtime.threads import parallel_ranges
+
+
+class Polygons(NamedTuple):
+    points: np.ndarray  # (P, 3) float32
+    offsets: np.ndarray  # (S + 1,) int64
+    corners: np.ndarray  # (offsets[-1],) int32
+
+    @classmethod
+    def of_triangles(cls, vertices: np.ndarray, faces: np.ndarray) -> "Polygons":
+        return cls(vertices, np.arange(0, faces.size + 1, 3), faces.reshape(-1))
+
+    def measure(self) -> tuple[np.ndarray, np.ndarray]:
+        """Centroids (S, 3) and area vectors (S, 3), in float64."""
+        centers, vectors = np.empty((2, len(self.offsets) - 1, 3))
+        parallel_ranges(lambda a, b: _measure(*self, centers, vectors, a, b), len(centers), 1 << 16)
+        return centers, vectors
+
+    def reversed_where(self, flips: np.ndarray) -> "Polygons":
+        return self._replace(corners=_reversed(self.offsets, self.corners, flips)) if flips.any() else self
+
+    def subset(self, keep: np.ndarray) -> "Polygons":
+        sizes = np.diff(self.offsets)
+        return Polygons(
+            self.points, np.concatenate([[0], np.cumsum(sizes[keep])]), self.corners[np.repeat(keep, sizes)]
+        )
+
+    def fan(self) -> tuple[np.ndarray, np.ndarray]:
+        """Triangles (F, 3), and the polygon (F,) that each came from."""
+        counts = np.maximum(np.diff(self.offsets) - 2, 0)
+        owners = np.repeat(np.arange(len(counts)), counts)
+        first = self.offsets[owners]
+        second = first + 1 + np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
+        return self.corners[np.stack([first, second, second + 1], axis=1)], owners
+
+
+@helper
+def point_at(points: Any, index: int) -> Any:
+    return np.float64(points[index, 0]), np.float64(points[index, 1]), np.float64(points[index, 2])
+
+
+@kernel
+def _measure(points: Any, offsets: Any, corners: Any, centers: Any, vectors: Any, start: int, stop: int) -> None:
+    """A fan about the mean corner, which also serves warped polygons, and keeps the centroid within their bounds."""
+    for polygon in range(start, stop):
+        low, high = offsets[polygon], offsets[polygon + 1]
+        mean = vector = moment = (0.0, 0.0, 0.0)
+        for at in range(low, high):
+            mean = plus(mean, point_at(points, corners[at]))
+        mean, total = times(mean, 1 / max(high - low, 1)), 0.0
+        for at in range(low, high):
+            a, b = (
+                minus(point_at(points, corners[at]), mean),
+                minus(point_at(points, corners[at + 1 if at + 1 < high else low]), mean),
+            )
+            normal = cross(a, b)
+            size = np.sqrt(dot(normal, normal))
+            vector, moment, total = plus(vector, normal), plus(moment, times(plus(a, b), size)), total + size
+        centers[polygon, 0], centers[polygon, 1], centers[polygon, 2] = plus(
+            mean, times(moment, 1 / max(3 * total, 1e-300))
+        )
+        vectors[polygon, 0], vectors[polygon, 1], vectors[polygon, 2] = times(vector, 0.5)
+
+
+@kernel
+def _reversed(offsets: np.ndarray, corners: np.ndarray, flips: np.ndarray) -> np.ndarray:
+    result = corners.copy()
+    for polygon in range(len(flips)):
+        if flips[polygon]:
+            for at in range(offsets[polygon] + 1, offsets[polygon + 1]):
+                result[at] = corners[offsets[polygon] + offsets[polygon + 1] - at]
+    return result
+
+
+def joined_polygons(meshes: Sequence[Polygons]) -> Polygons:
+    if len(meshes) == 1:
+        return meshes[0]
+    first_points = np.cumsum([0, *(len(mesh.points) for mesh in meshes)]).tolist()
+    return Polygons(
+        np.concatenate([mesh.points for mesh in meshes]),
+        np.cumsum(np.concatenate([[0], *(np.diff(mesh.offsets) for mesh in meshes)])),
+        np.concatenate([mesh.corners + first for mesh, first in zip(meshes, first_points, strict=False)]),
+    )

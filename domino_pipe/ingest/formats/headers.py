@@ -1,0 +1,87 @@
+"""What a mesh file's first and last bytes tell, before VTK reads it: its size, and whether it is whole."""
+
+import html
+import re
+from pathlib import Path
+
+from domino_pipe.errors import DataError
+from domino_pipe.ingest.checks import check_cell_count
+from domino_pipe.ingest.formats.ensight import check_ensight, data_files
+from domino_pipe.ingest.formats.openfoam import case_folder, latest_solution
+
+_XML_SUFFIXES = (".vtp", ".vtu", ".vts", ".vtr", ".vti", ".pvtp", ".pvtu", ".vtm", ".pvd")
+_HEADER_BYTES = 1 << 20
+_COUNT = re.compile(rb"""NumberOf(?:Cells|Polys|Points)=["']\s*([0-9]+)""")
+_OWNER_BYTES_PER_CELL, _ENSIGHT_BYTES_PER_CELL, _FILE_BYTES_PER_CELL = 12, 44, 60  # of binary hexahedra
+
+
+def check_complete(path: Path, origin: Path) -> None:
+    """VTK reads a file whose tail is cut off, if the arrays that were asked for come before the cut."""
+    if path.suffix.lower() == ".case":
+        check_ensight(path)
+    if path.suffix.lower() not in _XML_SUFFIXES:
+        return
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - 256, 0))
+        if b"</VTKFile>" not in file.read():
+            raise DataError(
+                f"{origin}: it is truncated (no closing tag), or its last part is missing. Copy or export it again."
+            )
+    for piece in linked_files(path):
+        if not piece.is_file():
+            raise DataError(f"{origin}: its piece {piece} is missing. Copy the pieces along with it.")
+        check_complete(piece, piece)
+
+
+def linked_files(path: Path) -> list[Path]:
+    """The files that hold the data of a `.pvtu`, `.pvtp`, `.vtm`, `.pvd` or EnSight file."""
+    if path.suffix.lower() == ".case":
+        return [file for _, files in data_files(path) for file in files]
+    if path.suffix.lower() not in (".pvtp", ".pvtu", ".vtm", ".pvd"):
+        return []
+    names = re.findall(r"""\b(?:Source|file)=["']([^"']+)["']""", path.read_text(errors="replace"))
+    return [path.parent / html.unescape(name) for name in names if path.parent / name != path]
+
+
+def estimate_cells(files: list[Path]) -> int:
+    """The larger of the cell and point counts: from an XML header, or else guessed from the size on disk."""
+    if not files:
+        return 0
+    first = files[0]
+    if folder := case_folder(first):
+        home = latest_solution(folder).parent
+        homes = home.parent.glob("processor[0-9]*") if home.name == "processor0" else [home]
+        owners = [path for home in homes for path in home.glob("constant/polyMesh/owner*")]
+        return _total_bytes(owners) // _OWNER_BYTES_PER_CELL
+    if first.suffix.lower() == ".case":
+        geometry = [files[-1] for kind, files in data_files(first) if kind == "model" and files]
+        return _total_bytes(geometry) // _ENSIGHT_BYTES_PER_CELL
+    if pieces := [piece for piece in linked_files(first) if piece.is_file()]:
+        times = set(re.findall(r"""timestep=["']([^"']*)""", first.read_text(errors="replace")))
+        return sum(estimate_cells([piece]) for piece in pieces) // max(len(times), 1)
+    with first.open("rb") as file:
+        tags = re.findall(rb"<Piece\s[^>]*", file.read(_HEADER_BYTES))
+    count = sum(max(map(int, _COUNT.findall(tag)), default=0) for tag in tags)
+    count = count or _total_bytes(files) // _FILE_BYTES_PER_CELL
+    check_cell_count(count, str(first))
+    return count
+
+
+def _total_bytes(files: list[Path]) -> int:
+    return sum(path.stat().st_size for path in files)
+
+
+def array_widths(path: Path) -> dict[str, int]:
+    """The fields of an XML file too large to read, with their components, found by a scan for their tags."""
+    widths: dict[str, int] = {}
+    with path.open("rb") as file:
+        carried = b""
+        while block := file.read(1 << 24):
+            text, carried = carried + block, block[-512:]
+            for tag in re.findall(rb"<DataArray[^>]{0,400}Float[^>]{0,400}>", text):
+                name, width = (re.search(rb"%s=[\"']([^\"']+)" % key, tag) for key in (b"Name", b"NumberOfComponents"))
+                if name and name[1] not in (b"Points", b"TimeValue"):
+                    widths[name[1].decode(errors="replace")] = int(width[1]) if width else 1
+            if b"<AppendedData" in text:
+                break
+    return widths

@@ -1,0 +1,65 @@
+"""Reads ASCII and binary STL. VTK's reader takes a truncated file with a warning and drops the solids' names."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from domino_pipe.config.limits import MAX_TRIANGLES
+from domino_pipe.errors import DataError
+from domino_pipe.geometry.repair import Triangles
+from domino_pipe.runtime.memory import require_memory
+
+_RECORD = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])
+_HEADER_BYTES = 84
+
+
+def read_stl(path: Path) -> Triangles:
+    require_memory(5 * path.stat().st_size, f"{path}: reading it", "Use a coarser STL, or a machine with more memory.")
+    data = path.read_bytes()
+    count = int.from_bytes(data[80:_HEADER_BYTES], "little")
+    expected = _HEADER_BYTES + count * _RECORD.itemsize
+    text = data.removeprefix(b"\xef\xbb\xbf")
+    # A binary header may begin with "solid" too, but its triangle count holds bytes that text does not.
+    if len(data) != expected and text[:512].lstrip().lower().startswith(b"solid") and b"\0" not in data[:4096]:
+        return _read_ascii(text, path)
+    if count > MAX_TRIANGLES or len(data) < expected or len(data) >= expected + _RECORD.itemsize:
+        raise DataError(
+            f"{path}: its header claims {count:,} triangles (the limit is {MAX_TRIANGLES:,}), but it holds "
+            f"{max(len(data) - _HEADER_BYTES, 0) // _RECORD.itemsize:,}: it is truncated, or no STL. "
+            "Copy or export it again."
+        )
+    corners = np.frombuffer(data, _RECORD, count, _HEADER_BYTES)["corners"]
+    return Triangles(np.array(corners).reshape(-1, 3), np.arange(3 * count, dtype=np.int32).reshape(-1, 3))
+
+
+def _read_ascii(original: bytes, path: Path) -> Triangles:
+    original = original.replace(b"\r", b"\n")
+    text, position = original.lower(), 0
+    names: dict[str, int] = {}
+    corners, patch_ids = [], []
+    while (start := text.find(b"solid", position)) >= 0:
+        body, end = text.find(b"\n", start), text.find(b"endsolid", text.find(b"\n", start))
+        if body < 0 or end < 0 or text[position:start].strip():
+            raise DataError(f"{path}: a solid has no `endsolid`: the file is truncated. Copy or export it again.")
+        lines = re.findall(rb"vertex([^\n]*)", text[body:end])
+        try:
+            values = np.loadtxt(lines, np.float64, comments=None, ndmin=2) if lines else np.empty((0, 3))
+        except ValueError as error:
+            raise DataError(
+                f"{path}: a vertex is not three numbers ({error}). Export it again, with decimal points."
+            ) from None
+        if values.shape != (3 * text.count(b"endfacet", body, end), 3):
+            raise DataError(
+                f"{path}: a facet does not have three vertices of three numbers. Export it again, as triangles."
+            )
+        name = original[start + len(b"solid") : body].strip().decode(errors="replace") or "body"
+        corners.append(values)
+        patch_ids.append(np.full(len(values) // 3, names.setdefault(name, len(names)), np.int32))
+        position = text.find(b"\n", end) % (len(text) + 1)
+    if text[position:].strip(b" \t\n\x1a"):
+        raise DataError(f"{path}: text follows the last `endsolid`: the file is truncated. Copy or export it again.")
+    vertices = np.concatenate(corners)
+    return Triangles(
+        vertices, np.arange(len(vertices), dtype=np.int32).reshape(-1, 3), np.concatenate(patch_ids), tuple(names)
+    )

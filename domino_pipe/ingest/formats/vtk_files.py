@@ -1,0 +1,175 @@
+"""Reads mesh files through VTK, with only the arrays asked for, and turns VTK's log messages into errors."""
+
+import contextlib
+import re
+import threading
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyvista as pv
+from vtkmodules.util.misc import calldata_type
+from vtkmodules.vtkCommonCore import VTK_STRING, vtkCommand, vtkLogger, vtkOutputWindow
+from vtkmodules.vtkCommonExecutionModel import vtkAlgorithm, vtkStreamingDemandDrivenPipeline
+from vtkmodules.vtkIOXML import vtkXMLDataReader, vtkXMLPPolyDataReader
+
+from domino_pipe.errors import DataError
+from domino_pipe.ingest.formats.headers import check_complete
+from domino_pipe.ingest.formats.openfoam import case_folder, latest_solution
+
+GHOSTS = "vtkGhostType"
+_thread = threading.local()
+
+
+class Block(NamedTuple):
+    name: str
+    mesh: Any
+
+
+class MeshFile(NamedTuple):
+    blocks: list[Block]
+    unread: list[str]  # arrays that the file has, but that were not asked for
+    is_multiblock: bool
+
+
+class _Messages:
+    """Routes VTK's messages to the thread that caused them, for as long as any thread is reading."""
+
+    def __init__(self) -> None:
+        self._lock, self._readers = threading.Lock(), 0
+
+    @contextlib.contextmanager
+    def collected(self) -> Iterator[list[str]]:
+        with self._lock:
+            if not self._readers:
+                self._former, self._verbosity = vtkOutputWindow.GetInstance(), vtkLogger.GetCurrentVerbosityCutoff()
+                window = vtkOutputWindow()
+                window.SetDisplayModeToNever()
+                for event in (vtkCommand.ErrorEvent, vtkCommand.WarningEvent):
+                    window.AddObserver(event, _note)
+                vtkOutputWindow.SetInstance(window)
+                vtkLogger.SetStderrVerbosity(vtkLogger.VERBOSITY_OFF)
+            self._readers += 1
+        _thread.messages = []
+        try:
+            yield _thread.messages
+        finally:
+            with self._lock:
+                self._readers -= 1
+                if not self._readers:
+                    vtkOutputWindow.SetInstance(self._former)
+                    vtkLogger.SetStderrVerbosity(self._verbosity)
+
+
+@calldata_type(VTK_STRING)
+def _note(_: Any, event: str, text: Any) -> None:
+    text = text if isinstance(text, str) else "unreadable data"
+    if "InformationKey" in text:  # a cached range that holds NaN or infinity; the data itself is checked later
+        return
+    if event == "ErrorEvent" or re.search(r"error|premature|unexpected|end of file|EOF|mismatch", text, re.IGNORECASE):
+        getattr(_thread, "messages", []).append(re.sub(r"^.*?(line \d+\s|\): )+", "", " ".join(text.split()))[:200])
+
+
+_messages = _Messages()
+# The C libraries behind these formats keep global state.
+_serial, _SERIAL_SUFFIXES = threading.Lock(), (".cgns", ".vtkhdf", ".hdf")
+
+
+def read_mesh_file(path: Path, arrays: Collection[str] | None, origin: Path | None = None) -> MeshFile:
+    """A mesh file or an OpenFOAM case folder, at its latest time. `arrays=None` reads them all."""
+    origin = origin or path
+    check_complete(path, origin)
+    with (
+        _serial if path.suffix.lower() in _SERIAL_SUFFIXES else contextlib.nullcontext(),
+        _messages.collected() as messages,
+    ):
+        try:
+            reader, unread = _reader(path, arrays)
+            data = _at_latest_time(reader)
+        except DataError:
+            raise
+        except (OSError, ValueError, RuntimeError) as error:
+            messages.append(str(error))
+        if messages or data is None:
+            raise DataError(
+                f"{origin}: it is truncated or corrupt ({(messages or ['no data'])[0]}). Copy or export it again."
+            )
+    blocks = list(_blocks(pv.wrap(data), ""))
+    if not blocks:
+        raise DataError(f"{origin}: it holds no cells: it is empty or truncated. Copy or export it again.")
+    return MeshFile(blocks, unread, data.IsA("vtkCompositeDataSet"))
+
+
+def _reader(path: Path, arrays: Collection[str] | None) -> tuple[Any, list[str]]:
+    """VTK's reader, and the arrays that it was told to skip."""
+    if folder := case_folder(path):
+        return _openfoam_reader(folder, arrays)
+    if path.suffix.lower() == ".pvtp":  # pyvista has no reader for these
+        pieces = vtkXMLPPolyDataReader()
+        pieces.SetFileName(str(path))
+        return pieces, []
+    try:
+        reader = pv.get_reader(path, force_ext=path.suffix.lower())
+    except ValueError:
+        raise DataError(
+            f"{path}: files of type '{path.suffix}' cannot be read. Export it as VTK, EnSight, CGNS or STL."
+        ) from None
+    if isinstance(reader, pv.CGNSReader):
+        reader.enable_all_bases()
+    if isinstance(reader, pv.PVDReader):  # pyvista's own, with no VTK pipeline to ask for times
+        reader.set_active_time_point(reader.number_time_points - 1)
+    if isinstance(reader.reader, vtkXMLDataReader):
+        # A reader that hears of a change in its choice of arrays parses the whole file again.
+        for choice in (reader.reader.GetCellDataArraySelection(), reader.reader.GetPointDataArraySelection()):
+            choice.RemoveObservers(vtkCommand.ModifiedEvent)
+    unread = []
+    if arrays is not None and isinstance(reader, pv.PointCellDataSelection):
+        for kind in ("cell", "point"):
+            for name in getattr(reader, f"{kind}_array_names"):
+                # CGNS may list a vector under the names of its components.
+                stem = re.sub(r"_?[XYZ]$", "", name) if isinstance(reader, pv.CGNSReader) else name
+                if name != GHOSTS and name not in arrays and stem not in arrays:
+                    getattr(reader, f"disable_{kind}_array")(name)
+                    unread.append(name)
+    return reader.reader, unread
+
+
+def _openfoam_reader(folder: Path, arrays: Collection[str] | None) -> tuple[Any, list[str]]:
+    latest = latest_solution(folder)
+    reader = pv.POpenFOAMReader(str(folder / "system/controlDict"))
+    reader.case_type = "reconstructed" if latest.parent == folder else "decomposed"
+    reader.cell_to_point_creation = False
+    reader.reader.Modified()
+    reader.reader.UpdateInformation()
+    for name in reader.patch_array_names:
+        (reader.disable_patch_array if name.startswith("group/") else reader.enable_patch_array)(name)
+    # VTK lists the fields of the first time, and reads any further ones that the latest has.
+    fields = sorted(file.name.removesuffix(".gz") for file in latest.iterdir() if file.is_file())
+    unread = [name for name in fields if arrays is not None and name not in arrays]
+    for name in unread:
+        reader.disable_cell_array(name)
+    return reader.reader, unread
+
+
+def _at_latest_time(reader: Any) -> Any:
+    """Left alone, VTK gives the first time, and pyvista offers a choice for only some formats."""
+    times = None
+    if isinstance(reader, vtkAlgorithm):
+        reader.UpdateInformation()
+        times = reader.GetOutputInformation(0).Get(vtkStreamingDemandDrivenPipeline.TIME_STEPS())
+    if times:
+        reader.UpdateTimeStep(max(times))
+    else:
+        reader.Update()
+    return reader.GetOutputDataObject(0)
+
+
+def _blocks(data: Any, name: str) -> Iterator[Block]:
+    if isinstance(data, pv.MultiBlock):
+        for place, child in enumerate(data):
+            yield from _blocks(child, f"{name}/{data.get_block_name(place) or place}".lstrip("/"))
+    elif isinstance(data, pv.PartitionedDataSet):
+        for child in data:
+            yield from _blocks(child, name)
+    elif data is not None and (data.n_cells or data.n_points):
+        yield Block(name, data)

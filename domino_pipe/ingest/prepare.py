@@ -1,0 +1,134 @@
+"""`prepare`: raw CFD files become the case store, in parallel over cases and ranks."""
+
+import contextlib
+import os
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
+from typing import Any
+
+from domino_pipe.cases.case import Case
+from domino_pipe.config.loading import ConfigSource, load_config
+from domino_pipe.config.schema import Config
+from domino_pipe.distributed.manager import failing_together, gather_from_ranks, join_ranks
+from domino_pipe.errors import DataError, listing, log, warn
+from domino_pipe.ingest.budget import MemoryBudget, check_disk, memory_needed
+from domino_pipe.ingest.conditions import check_conditions_are_declared
+from domino_pipe.ingest.layout import RawCase, find_raw_cases
+from domino_pipe.ingest.provenance import changes_since, provenance
+from domino_pipe.runtime.files import sweep, writing
+from domino_pipe.runtime.memory import require_memory
+from domino_pipe.runtime.progress import Progress
+from domino_pipe.runtime.threads import thread_count
+from domino_pipe.store.chunks import DamagedFile
+from domino_pipe.store.groups import is_sealed, open_stored_case, verify, write_case
+
+
+def prepare(raw: str | os.PathLike[str], store: str | os.PathLike[str], config: ConfigSource = None) -> list[str]:
+    """Adds the cases under `raw` to `store`, skipping finished ones, and returns the names of all of them.
+
+    `config` is a preset's name, a YAML file or a mapping. Bad cases do not stop the others: one DataError at the end
+    lists them all.
+    """
+    manager, store = join_ranks(), Path(store)
+    with failing_together():
+        settings = load_config(config)
+        check_conditions_are_declared(settings)
+        sources = find_raw_cases(Path(raw), settings)
+        check_disk(sources, settings, store)
+    created = not store.exists()
+    with writing(store):
+        store.mkdir(parents=True, exist_ok=True)
+    sweep(store)
+    outcomes = _prepare_all(sources[manager.rank :: manager.world_size], settings, store)
+    outcomes = {name: outcome for share in gather_from_ranks(outcomes) for name, outcome in share.items()}
+    failures = [outcomes[source.name]["error"] for source in sources if "error" in outcomes[source.name]]
+    counts = {
+        key: sum(bool(outcome.get(key)) for outcome in outcomes.values()) for key in ("skipped", "surface", "volume")
+    }
+    if len(failures) < len(sources):
+        log.info(
+            f"{store}: {len(sources) - len(failures)} cases, {counts['surface']} with a surface and {counts['volume']} "
+            f"with a volume; {counts['skipped']} were already done and skipped."
+        )
+    elif created:
+        with contextlib.suppress(OSError):
+            store.rmdir()
+    if failures:
+        raise DataError(
+            f"{len(failures)} of {len(sources)} cases could not be prepared:\n"
+            + "\n".join(f"- {text}" for text in failures)
+        )
+    return [source.name for source in sources]
+
+
+def _prepare_all(sources: list[RawCase], config: Config, store: Path) -> dict[str, dict[str, Any]]:
+    budget, outcomes = MemoryBudget(), {}
+    pool = ThreadPoolExecutor(config.raw.workers or thread_count(), "domino-prepare")
+    try:
+        with Progress("prepare") as progress:
+            jobs = {pool.submit(_prepare_one, source, config, store, budget): source for source in sources}
+            for job in as_completed(jobs):
+                source = jobs[job]
+                try:
+                    outcomes[source.name] = job.result()
+                except DataError as error:
+                    outcomes[source.name] = {"error": str(error)}
+                except Exception as error:  # one strange file must not cost a night's work on the others
+                    cause = f"'{source.name}' cannot be read ({error!r})"
+                    outcomes[source.name] = {"error": f"{source.folder}: {cause}. Check its files, or leave it out."}
+                progress.update(len(outcomes) / len(jobs), f"{len(outcomes)}/{len(jobs)} cases")
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return outcomes
+
+
+def _prepare_one(source: RawCase, config: Config, store: Path, budget: MemoryBudget) -> dict[str, Any]:
+    path = store / f"{source.name}.zarr"
+    case = _finished_case(source, config, path)
+    skipped = case is not None
+    if case is None:
+        from domino_pipe.ingest.reading import read_raw_case
+
+        size = memory_needed(source)
+        with budget.reserved(size):
+            require_memory(
+                size,
+                f"{source.folder}: '{source.name}'",
+                "Use a larger machine, or skip the volume with raw.volume=null.",
+            )
+            origin = provenance(source, config)
+            case = read_raw_case(source, config, store)
+            case.info.provenance |= origin
+            existed = path.exists()
+            try:
+                write_case(case, path, config.raw.seed)
+            except DataError:
+                if existed or not path.exists():  # otherwise another job finished this case first
+                    raise
+        for text in case.info.warnings:
+            warn(f"{source.folder}: {text}")
+    sweep(store, finished=path.name)
+    return {"skipped": skipped, "surface": case.rows("surface"), "volume": case.rows("volume")}
+
+
+def _finished_case(source: RawCase, config: Config, path: Path) -> Case | None:
+    """The stored case if it may be skipped. One made from other files or settings is never replaced unasked."""
+    if not path.exists():
+        return None
+    try:
+        case = open_stored_case(path)
+        if case is not None and not is_sealed(case):
+            verify(case)
+    except DamagedFile as error:
+        if config.raw.overwrite:
+            return None
+        raise DataError(f"{error} Or pass raw.overwrite=true.") from None
+    if case is None:
+        raise DataError(f"{path}: it exists, but `prepare` did not write it. Move it away, or choose another store.")
+    changed = changes_since(case.info, source, config)
+    if changed and not config.raw.overwrite:
+        raise DataError(
+            f"{path}: it was prepared from other files or settings ({listing(changed)} changed). Pass "
+            "raw.overwrite=true to replace it, or choose another store."
+        )
+    return None if changed else case

@@ -1,0 +1,61 @@
+"""What a stored case records of its raw files and settings, and whether those have changed since."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from domino_pipe.cases.case import CaseInfo
+from domino_pipe.config.coercion import differences, plain
+from domino_pipe.config.schema import Config
+from domino_pipe.ingest.conditions import read_case_info
+from domino_pipe.ingest.formats.headers import linked_files
+from domino_pipe.ingest.formats.openfoam import case_folder, latest_solution
+from domino_pipe.ingest.layout import ROLES, RawCase
+
+_NOT_IN_RECIPE = (
+    *ROLES,
+    *("folders", "name_prefix", "tables", "case_column", "conditions"),
+    *("overwrite", "workers", "drop_invalid_rows"),
+)
+
+
+def provenance(source: RawCase, config: Config) -> dict[str, Any]:
+    files: list[Path] = []
+    for path in {path for role in ROLES for path in source.matches.get(role, [])}:
+        if folder := case_folder(path):
+            files += latest_solution(folder).iterdir()
+        else:
+            files += [path, *linked_files(path)]
+    return {
+        "recipe": {key: value for key, value in plain(config.raw).items() if key not in _NOT_IN_RECIPE},
+        "sources": {os.path.relpath(path, source.folder): _file_mark(path) for path in sorted(files) if path.is_file()},
+    }
+
+
+def changes_since(stored: CaseInfo, source: RawCase, config: Config) -> list[str]:
+    """The files and settings that differ from those that the stored case was made from."""
+    old_sources, old_recipe = (stored.provenance.get(key, {}) for key in ("sources", "recipe"))
+    new = provenance(source, config)
+    # Raw files may be deleted once they are stored, so only those that are still there count.
+    changed = [name for name, mark in new["sources"].items() if old_sources.get(name) != mark]
+    changed += [f"raw.{key}" for key in differences(old_recipe, new["recipe"]) if key in old_recipe]
+    if list(config.raw.full_conditions()) != list(stored.conditions):
+        changed.append("raw.conditions")
+    if source.matches.get("tables") or not config.raw.tables:
+        info = read_case_info(source, config)
+        labels = {"conditions": "raw.conditions", "references": "raw.conditions", "force_reference": "forces"}
+        for member, label in labels.items():
+            if list(plain(getattr(info, member)).items()) != list(getattr(stored, member).items()):
+                changed.append(label)
+    return list(dict.fromkeys(changed))
+
+
+def _file_mark(path: Path) -> str:
+    """The size, and a hash of the content: all of a small file, 256 spread pieces of a large one."""
+    size, found = path.stat().st_size, xxhash.xxh3_64()
+    with path.open("rb") as file:
+        for start in range(0, size, max(size // 256, 1 << 16)):
+            found.update(os.pread(file.fileno(), 1 << 16, start))
+    return f"{size}:{found.hexdigest()}"

@@ -1,0 +1,1 @@
+"""Findings about raw files, stores and runs."""

@@ -1,1 +1,0 @@
-"""Cases on disk: raw solver files, curated files and the case store."""

@@ -1,1 +1,0 @@
-"""Readers of solver output. Only these modules need VTK."""

@@ -1,0 +1,159 @@
+"""The built-in surrogate: one trunk for surface and volume, fed by local and global readings of the distance grid.
+
+Nothing in it depends on the mesh: it sees no cell area, no neighbour and no vertex. The trunk is an ensemble whose
+members learn separately and are averaged, which with few shapes beats one larger network.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from domino_pipe.config.schema import ModelConfig
+from domino_pipe.data.normalization import Normalization
+from domino_pipe.models.grid_reading import LocalStencil, ShapeCode
+
+# In units of the surface box's mean side.
+_FACE_SCALES, _WALL_SCALES, _OFFSET_SCALE = (0.03, 0.1, 0.3), (0.02, 0.07, 0.25), 0.2
+_POINT_FEATURES = 3 + 3 + 6 * len(_FACE_SCALES) + 3 + 3 + len(_WALL_SCALES) + 1
+
+
+class MemberLinear(nn.Module):
+    """One linear layer for each member."""
+
+    def __init__(self, members: int, inputs: int, outputs: int, gain: float = 1.0, bias: bool = True) -> None:
+        super().__init__()
+        bound = inputs**-0.5
+        self.weight = nn.Parameter(torch.empty(members, inputs, outputs).uniform_(-gain * bound, gain * bound))
+        self.bias = nn.Parameter(torch.empty(members, 1, outputs).uniform_(-bound, bound)) if bias else None
+
+    def forward(self, values: Tensor) -> Tensor:
+        """(M, rows, inputs) to (M, rows, outputs)."""
+        return values @ self.weight if self.bias is None else torch.baddbmm(self.bias, values, self.weight)
+
+
+class Surrogate(nn.Module):
+    """Coordinates are centred on the surface box and measured in its mean side, equally along every axis."""
+
+    center: Tensor
+    surface_half: Tensor
+    volume_half: Tensor
+    volume_center: Tensor
+    face_rates: Tensor
+    wall_rates: Tensor
+
+    def __init__(
+        self, config: ModelConfig, normalization: Normalization, surface_channels: int, volume_channels: int
+    ) -> None:
+        super().__init__()
+        surface, volume = np.array(normalization.surface_box), np.array(normalization.volume_box)
+        self._unit = float(np.ptp(surface, axis=0).prod() ** (1 / 3))
+        constants = {
+            "center": surface.mean(0),
+            "surface_half": np.ptp(surface, axis=0) / 2 / self._unit,
+            "volume_half": np.ptp(volume, axis=0) / 2 / self._unit,
+            "volume_center": (volume.mean(0) - surface.mean(0)) / self._unit,
+            "face_rates": 1 / np.array(_FACE_SCALES)[:, None],
+            "wall_rates": -1 / np.array(_WALL_SCALES),
+        }
+        for name, value in constants.items():
+            self.register_buffer(name, torch.tensor(value, dtype=torch.float32))
+        # The fields are already scaled by speed and density, which then act only through the Reynolds number.
+        minor = [
+            name in ("inlet_velocity", "air_density") and len(values) == 1
+            for name, values in normalization.references.items()
+            for _ in values
+        ]
+        self.stencil, self.code = LocalStencil(config.stencil_radii), ShapeCode(config.shape_lattice, minor)
+        self._surface_channels, self.members = surface_channels, config.members
+
+        members, width, features = config.members, config.width, config.shape_features
+        self.bottleneck = MemberLinear(
+            members, self.code.width, features, 1.2 * (self.code.width / features) ** 0.5, bias=False
+        )
+        self.context = MemberLinear(members, features, width * (config.depth + 1), gain=0.3)
+        self.embedding = MemberLinear(members, _POINT_FEATURES + self.stencil.width, width, bias=False)
+        self.inner = nn.ModuleList(MemberLinear(members, width, width, bias=False) for _ in range(config.depth))
+        self.outer = nn.ModuleList(MemberLinear(members, width, width, bias=False) for _ in range(config.depth))
+        self.head = MemberLinear(members, width, surface_channels + volume_channels)
+
+    def trunk_matrices(self) -> list[Any]:
+        return [layer.weight for layer in (*self.inner, *self.outer)]
+
+    @torch.no_grad()
+    def calibrate(self, batches: Iterable[dict[str, Any]]) -> None:
+        """Call once, on a new model, with some training cases."""
+        self.code.calibrate(torch.cat([self._shape_code(batch) for batch in batches]))
+
+    def forward(self, batch: dict[str, Any]) -> tuple[Tensor | None, Tensor | None]:
+        """Scaled fields: volume (B, Nv, Cv) and surface (B, Ns, Cs), or None for a part that the batch lacks.
+
+        In training mode, each member's own fields, along a leading axis.
+        """
+        surface_rows, volume_rows = (
+            0 if batch[key] is None else batch[key].shape[1] for key in ("surface_mesh_centers", "volume_mesh_centers")
+        )
+        if not surface_rows + volume_rows:
+            return None, None
+        code = self._shape_code(batch).expand(self.members, -1, -1)  # (M, B, D)
+        if batch.get("shape_noise") is not None:
+            code = code + batch["shape_noise"].transpose(0, 1)
+        first, *contexts = self.context(self.bottleneck(code))[:, :, None].chunk(len(self.inner) + 1, dim=-1)
+
+        def activated(values: Tensor, context: Tensor) -> Tensor:
+            """Values (M, B * N, W), with each case's context (M, B, 1, W)."""
+            return nn.functional.silu(values.unflatten(1, (code.shape[1], -1)) + context).flatten(1, 2)
+
+        hidden = activated(
+            self.embedding(self._point_features(batch).flatten(0, 1).expand(self.members, -1, -1)), first
+        )
+        for inner, outer, context in zip(self.inner, self.outer, contexts, strict=True):
+            hidden = hidden + outer(activated(inner(hidden), context))
+        fields = self.head(hidden).unflatten(1, (code.shape[1], -1))  # (M, B, Ns + Nv, Cs + Cv)
+        fields, split = fields if self.training else fields.mean(0), self._surface_channels
+        volume, surface = fields[..., surface_rows:, split:], fields[..., :surface_rows, :split]
+        return volume if volume_rows else None, surface if surface_rows else None
+
+    def _body(self, batch: dict[str, Any]) -> tuple[Tensor, Tensor]:
+        """The centre and the half sides of the body's bounding box, each (B, 1, 3)."""
+        low, high = ((batch["body_min_max"] - self.center) / self._unit).split(1, dim=1)
+        return (low + high) / 2, ((high - low) / 2).clamp_min(1e-4)
+
+    def _shape_code(self, batch: dict[str, Any]) -> Tensor:
+        references = batch["global_params_reference"][..., 0]
+        conditions = batch["global_params_values"][..., 0] / torch.where(references == 0, 1.0, references)
+        return self.code(batch["sdf_body_grid"], self._body(batch)[1] / self.surface_half, conditions)
+
+    def _point_features(self, batch: dict[str, Any]) -> Tensor:
+        """(B, Ns + Nv, F). A surface point is a volume point with no offset from the wall, and a flag."""
+        parts = []
+        if batch["surface_mesh_centers"] is not None:
+            points = batch["surface_mesh_centers"] * self.surface_half
+            parts.append((points, torch.zeros_like(points), batch["surface_normals"], torch.ones_like(points[..., :1])))
+        if batch["volume_mesh_centers"] is not None:
+            points, stretched = (
+                batch["volume_mesh_centers"] * self.volume_half + self.volume_center,
+                batch["pos_volume_closest"],
+            )
+            # The wall's normal is perpendicular in the stretched space, so it maps back by the inverse stretch.
+            normals = nn.functional.normalize(stretched / self.volume_half, dim=-1)
+            parts.append((points, stretched * self.volume_half, normals, torch.full_like(points[..., :1], -1.0)))
+        points, offsets, normals, flags = (torch.cat(same, dim=1) for same in zip(*parts, strict=True))
+
+        middle, half = self._body(batch)
+        low, high, in_body_box = middle - half, middle + half, (points - middle) / half
+        stretch = 1.0 if batch.get("stretch") is None else batch["stretch"].exp()[:, None]
+        from_faces = torch.cat([(points - low) * stretch, (high - points) * stretch], dim=-1)  # (B, N, 6)
+        features = [
+            points * stretch,
+            in_body_box / (1 + 0.25 * in_body_box.abs()),
+            (2 * (from_faces[:, :, None] * self.face_rates).tanh() - 1).flatten(2),
+            2 * normals,
+            2 * (offsets / _OFFSET_SCALE).tanh(),
+            2 * (offsets.norm(dim=-1, keepdim=True) * self.wall_rates).clamp_min(-30).exp() * (flags < 0),
+            flags,
+            self.stencil(batch["sdf_body_grid"], in_body_box - offsets / half, half / self.surface_half),
+        ]
+        return torch.cat(features, dim=-1)

@@ -1,0 +1,1 @@
+"""What people read: HTML pages, pictures and terminal tables."""

@@ -1,1 +1,0 @@
-"""What a trained model gives: predictions, forces, scores and reports."""

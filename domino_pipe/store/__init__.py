@@ -1,0 +1,1 @@
+"""The case store: its Zarr layout, and its bytes."""

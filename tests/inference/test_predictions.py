@@ -1,0 +1,131 @@
+"""`predict` and `Predictor`."""
+
+import shutil
+
+import numpy as np
+import pytest
+import pyvista as pv
+
+import domino_pipe as dp
+from tests.helpers import DEMO_DATA, TINY, command, metrics_of, table_of
+from tests.raw_files import AREA, SPEED
+from tests.shapes import joined, sphere
+from tests.truth import forces_on
+
+STL = DEMO_DATA / "run_1/ahmed_1.stl"
+
+
+@pytest.fixture(scope="module")
+def drag(trained):
+    predictor = dp.Predictor(trained, "cpu")
+    return lambda mesh: predictor(mesh.points, mesh.regular_faces, {"inlet_velocity": SPEED}, parts="surface")["cd"]
+
+
+def test_predict_gives_physical_fields_and_their_forces(trained, scores, tmp_path, drag):
+    output = command("predict", trained, STL, "--out", tmp_path, f"inlet_velocity={SPEED}")
+    assert "Warning" not in output
+    (row,), surface, volume = (
+        table_of(tmp_path / "forces.csv"),
+        pv.read(tmp_path / "ahmed_1_surface.vtp"),
+        pv.read(tmp_path / "ahmed_1_volume.vtu"),
+    )
+    force, moment = forces_on(surface, "pMean", "wallShearStressMean")
+    names = ("drag", "side_force", "lift", "roll_moment", "pitch_moment", "yaw_moment")
+    assert [float(row[name]) for name in names] == pytest.approx([*force, *moment], abs=0.1)
+    assert (
+        float(row["cd"])
+        == pytest.approx(2 * force[0] / SPEED**2 / AREA, rel=1e-4)
+        == pytest.approx(drag(pv.read(STL)), rel=1e-4)
+    )
+    assert float(row["cd"]) == pytest.approx(metrics_of(scores)["cases"]["run_1"]["cd"], rel=0.05)
+    assert np.median(volume["UMean"][:, 0]) == pytest.approx(SPEED, rel=0.1) and np.isfinite(volume["nutMean"]).all()
+    assert volume.volume == pytest.approx(2.8 * 1.2 * 0.7 - pv.read(STL).volume, rel=0.01)
+
+
+def test_predict_on_meshes_takes_the_path_of_evaluate(trained, scores, tmp_path):
+    meshes = [DEMO_DATA / "run_1" / name for name in ("boundary_1.vtp", "volume_1.vtu")]
+    command("predict", trained, *meshes, f"inlet_velocity={SPEED}", "--out", tmp_path, "--geometry", STL)
+    for ours, theirs, name in (
+        ("boundary_1_surface.vtp", "run_1_surface.vtp", "pMean"),
+        ("volume_1_volume.vtu", "run_1_volume.vtu", "UMean"),
+    ):
+        np.testing.assert_allclose(
+            pv.read(tmp_path / ours)[name], pv.read(scores / "fields" / theirs)[f"{name}_predicted"], atol=2e-3
+        )
+    assert "using the shape" in command("predict", trained, meshes[1], "--out", tmp_path)
+
+
+def test_drag_depends_on_the_shape_not_on_its_mesh(trained, drag):
+    mesh = pv.read(STL)
+    coarse = mesh.decimate(0.9, volume_preservation=True)
+    assert coarse.n_cells < 500
+    for other in (coarse, mesh.subdivide(2, "linear"), mesh.flip_faces()):
+        assert drag(other) == pytest.approx(drag(mesh), rel=0.01)
+    assert drag(mesh) == drag(mesh)
+    chunked = dp.Predictor(trained, "cpu", chunk_size=1001)(
+        mesh.points, mesh.regular_faces, [SPEED, 1.0], points=[(0.3, 0, 0.2), (-0.5, 0, 0.2), (9, 0, 0)]
+    )
+    assert chunked["cd"] == pytest.approx(drag(mesh), rel=1e-6) and chunked["surface"]["pMean"].shape == (mesh.n_cells,)
+    assert np.isnan(chunked["volume"]["pMean"]).tolist() == [False, True, True]
+
+
+def test_drag_changes_smoothly_as_a_shape_is_morphed(drag):
+    widths = np.linspace(0.8, 0.95, 9)
+    values = np.array([drag(pv.read(STL).scale((1, width, 1))) for width in widths])
+    assert (np.diff(values) > 0).all()
+    assert np.abs(values - np.polyval(np.polyfit(widths, values, 2), widths)).max() < 0.002 * values.mean()
+
+
+def test_a_part_buried_in_the_body_adds_no_drag(drag):
+    mesh = pv.read(STL)
+    both = pv.PolyData.from_regular_faces(
+        *joined((mesh.points, mesh.regular_faces), sphere(8, (0.06,) * 3, (-0.9, 0, 0.2)))
+    )
+    assert drag(both) == pytest.approx(drag(mesh), rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("scale", "speed", "message"),
+    [(1000, 40, "other units .millimetres"), ((1, 1, 1.3), 40, "size in z"), (1, 90, "inlet_velocity is 90")],
+)
+def test_what_lies_outside_the_training_set_is_warned_of(trained, scale, speed, message):
+    mesh = pv.read(STL).scale(scale)
+    with pytest.warns(UserWarning, match=message):
+        assert dp.Predictor(trained)(mesh.points, mesh.regular_faces, {"inlet_velocity": speed}, parts="surface")[
+            "warnings"
+        ]
+
+
+def test_bad_requests_are_refused_and_good_files_still_served(trained, tmp_path):
+    assert "Did you mean 'inlet_velocity'" in command(
+        "predict", trained, STL, "--out", tmp_path / "a", "inlet_velocty=3", status=1
+    )
+    assert not (tmp_path / "a").exists()
+    shutil.copy(STL, tmp_path / "=cmd.stl")
+    assert "absent.stl" in command(
+        "predict",
+        trained,
+        tmp_path / "absent.stl",
+        tmp_path / "=cmd.stl",
+        "--out",
+        tmp_path,
+        "--only",
+        "surface",
+        status=1,
+    )
+    assert [row["case"] for row in table_of(tmp_path / "forces.csv")] == ["'=cmd"]
+
+
+@pytest.mark.parametrize(
+    ("mode", "other", "files"),
+    [("surface", "volume", ["ahmed_1_surface.vtp", "forces.csv"]), ("volume", "surface", ["ahmed_1_volume.vtu"])],
+)
+def test_a_model_of_one_part_gives_that_part(store, tmp_path, mode, other, files):
+    command("train", store, "--out", tmp_path / "run", "--config", "demo", *TINY, "train.steps=2", f"data.mode={mode}")
+    command("predict", tmp_path / "run", STL, "--out", tmp_path / "out")
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == files
+    assert f"gives only: {mode}" in command(
+        "predict", tmp_path / "run", STL, "--out", tmp_path / "out", "--only", other, status=1
+    )
+    command("evaluate", tmp_path / "run", store, "--out", tmp_path / "scores")
+    assert (metrics_of(tmp_path / "scores")["cd_r2"] is None) == (mode == "volume")

@@ -1,0 +1,60 @@
+"""The built-in network."""
+
+import dataclasses
+
+import pytest
+import torch
+
+import domino_pipe as dp
+from domino_pipe.config.loading import load_config
+from domino_pipe.config.schema import Config
+from domino_pipe.data.batch import POINT_KEYS
+from domino_pipe.models.building import build_model, run_model
+from domino_pipe.training.loss import Loss
+from domino_pipe.training.stepper import Stepper
+from tests.helpers import assert_same, small_config
+from tests.shapes import curated_case, write_cases
+
+
+@pytest.mark.parametrize("cells", [40, 1])
+def test_padding_changes_neither_loss_nor_gradients(tmp_path, cells):
+    folder, outcomes = write_cases(tmp_path / "cases", a=curated_case(surface=cells, volume=60)), []
+    for points in (None, 200):
+        data = dp.DoMINODataset(folder, small_config(surface_points=points, volume_points=points))
+        torch.manual_seed(0)
+        model, batch = build_model(Config(model={"members": 2}), data.normalization, None), dp.collate([data[0]])
+        batch["volume_fields"][~batch["volume_mask"]] = 1e6
+        loss = sum(Loss(data.normalization, torch.device("cpu"))(run_model(model, batch), batch).values()).sum()
+        loss.backward()
+        outcomes.append({"loss": loss} | {name: parameter.grad for name, parameter in model.named_parameters()})
+    assert outcomes[0]["loss"].isfinite()
+    assert_same(*outcomes, rtol=1e-4, atol=1e-6)
+
+
+def test_the_model_compiles_as_one_graph(mixed):
+    data = dp.DoMINODataset(mixed, small_config())
+    model, batch = build_model(Config(), data.normalization, None), dp.collate([data[0]])
+    assert_same(
+        run_model(torch.compile(model, backend="aot_eager", fullgraph=True), batch), run_model(model, batch), atol=1e-5
+    )
+
+
+def test_the_drivaerml_model_takes_a_step(mixed):
+    config = load_config("drivaerml", ["train.precision=fp32"])
+    data = dp.DoMINODataset(mixed, dataclasses.replace(small_config(), surface_neighbors=1))
+    model = build_model(config, data.normalization, None)
+    before = model.head.weight.clone()
+    loss = Stepper(model, config.train, data.normalization, torch.device("cpu")).step(
+        dp.collate([data[0]]), {"surface": 1, "volume": 1}, 1e-3
+    )
+    assert loss.isfinite().all() and not torch.equal(before, model.head.weight)
+    assert sum(parameter.numel() for parameter in model.parameters()) == 5_034_889
+
+
+def test_the_built_in_model_ignores_the_mesh(mixed):
+    data = dp.DoMINODataset(mixed, small_config())
+    model, batch = build_model(Config(), data.normalization, None), dp.collate([data[0]])
+    meshless = batch | dict.fromkeys(
+        [*POINT_KEYS["geometry"], *(key for key in batch if "area" in key or "neighbors" in key)]
+    )
+    assert_same(run_model(model, meshless), run_model(model, batch))

@@ -1,0 +1,35 @@
+"""One step, on a device that is not there."""
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+import domino_pipe as dp
+from domino_pipe.config.schema import Config
+from domino_pipe.data.batch import as_filler
+from domino_pipe.models.building import build_model
+from domino_pipe.training.augmentation import Mirror
+from domino_pipe.training.stepper import Stepper
+from tests.helpers import small_config
+
+
+def test_a_training_step_makes_no_tensor_on_the_wrong_device(mixed):
+    data, config, elsewhere = (
+        dp.DoMINODataset(mixed, small_config()),
+        Config(train={"micro_batch_size": 2}),
+        torch.device("meta"),
+    )
+    samples = [
+        {key: None if value is None else value.to(elsewhere) for key, value in data[index].items()}
+        for index in range(3)
+    ]
+    model = build_model(config, data.normalization, None).to(elsewhere)
+    stepper, mirror = Stepper(model, config.train, data.normalization, elsewhere), Mirror("y", data.normalization)
+    # Without a shape environment, reading a value on the host would fail too: the step must not wait for the device.
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        shares = stepper.step(
+            dp.collate([mirror(samples[0]), samples[1], as_filler(samples[2])]), {"surface": 2, "volume": 1}, 1e-3
+        )
+    assert shares.device == elsewhere and all(parameter.grad.device == elsewhere for parameter in model.parameters())
+    with FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv()):
+        assert dp.kernels.pad(torch.ones(3, 2, device=elsewhere), 5)[1].device == elsewhere
