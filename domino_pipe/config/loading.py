@@ -15,6 +15,7 @@ from domino_pipe.config.text import read_text
 from domino_pipe.errors import ConfigError, suggest
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Config | None
+Overrides = Iterable[str] | Mapping[str, Any]
 _SPLIT_LISTS = ("train", "val", "test")
 _YAML_ERRORS = (yaml.YAMLError, OmegaConfBaseException, AssertionError, RecursionError, ValueError)
 
@@ -26,16 +27,35 @@ def presets() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
-def load_config(source: ConfigSource = None, overrides: Iterable[str] = ()) -> Config:
+def load_config(source: ConfigSource = None, overrides: Overrides | None = ()) -> Config:
     """The checked config. `source` is a preset's name, a YAML file, a mapping or a Config."""
     values = _values(source, ())
     config = _checked(values, str(source) if isinstance(source, str | os.PathLike) else "config")
-    overrides = list(overrides)
-    return _checked(_merged(values, parse_overrides(overrides)), "command line") if overrides else config
+    changes = parse_overrides(overrides)
+    origin = "overrides" if isinstance(overrides, Mapping) else "command line"
+    return _checked(_merged(values, changes), origin) if changes else config
 
 
-def parse_overrides(overrides: Iterable[str]) -> dict[str, Any]:
-    """`a.b=1` words as nested dicts."""
+def _nested(key: str, value: Any) -> dict[str, Any]:
+    first, dot, rest = key.partition(".")
+    return {first: _nested(rest, value) if dot else value}
+
+
+def _combined(base: Any, top: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(top, dict)):
+        return top
+    return base | {name: _combined(base.get(name), value) for name, value in top.items()}
+
+
+def parse_overrides(overrides: Overrides | None) -> dict[str, Any]:
+    """`a.b=1` words, or a mapping such as `{"a.b": 1}`, as nested dicts."""
+    if overrides is None:
+        return {}
+    if isinstance(overrides, Mapping):
+        layer: dict[str, Any] = {}
+        for key, value in overrides.items():
+            layer = _combined(layer, _nested(str(key), plain(value)))
+        return layer
     words = list(overrides)
     for word in words:
         if not word.partition("=")[0] or "=" not in word:
@@ -101,6 +121,8 @@ def _merged(base: dict[str, Any], top: dict[str, Any], key: str = "") -> dict[st
         base = {name: value for name, value in base.items() if name not in (*_SPLIT_LISTS, "optional")}
     if key == "train" and "minutes" in top:  # or inherited steps would silently win
         base = base | {"steps": None}
+    if key == "model" and top.get("factory") not in (None, "none", "None"):  # a preset's ensemble is of its own network
+        base = base | {"members": 1}
     merged = dict(base)
     for name, value in top.items():
         if isinstance(value, dict) and isinstance(base.get(name), dict):

@@ -57,3 +57,18 @@ def test_the_budget_that_is_given_last_counts():
     assert load_config("ahmed_rans", ["train.minutes=30"]).train.steps is None
     assert load_config("demo").train.steps is None
     assert load_config("demo", ["train.steps=5"]).train.steps == 5
+
+
+def test_overrides_may_be_a_mapping_of_python_values():
+    words = ["train.steps=100", "data.grid=[4,5,6]", "raw.conditions.yaw=5", "data.volume_points=null"]
+    values = {"train.steps": 100, "data.grid": (4, 5, 6), "raw.conditions.yaw": 5, "data": {"volume_points": None}}
+    assert load_config("ahmed_rans", values) == load_config("ahmed_rans", words) != load_config("ahmed_rans")
+    with pytest.raises(dp.ConfigError, match=r"overrides: train\.step: .*Did you mean 'steps'"):
+        load_config(None, {"train.step": 1})
+
+
+def test_a_factory_does_not_inherit_the_presets_ensemble():
+    assert load_config("ahmed_rans").model.members > 1
+    assert load_config("ahmed_rans", ["model.factory=null"]).model.members > 1
+    assert load_config("ahmed_rans", ["model.factory=mine:make"]).model.members == 1
+    assert load_config({"base": "ahmed_rans", "model": {"factory": "mine:make", "members": 3}}).model.members == 3
