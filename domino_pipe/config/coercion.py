@@ -1,31 +1,61 @@
-"""Checks plain values against a dataclass's type hints, and says which key is wrong."""
+"""Has pydantic check a dataclass's fields, and words its findings as one message that names the key."""
 
 import dataclasses
 import functools
-import math
-import numbers
 import os
 import re
-import types
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
+from numbers import Real
+from typing import Annotated, Any, TypeVar, get_args
+
+from pydantic import BeforeValidator, ConfigDict, GetCoreSchemaHandler, TypeAdapter, ValidationError
+from pydantic_core import CoreSchema, ErrorDetails, PydanticKnownError, core_schema
 
 from domino_pipe.errors import ConfigError, suggest
 
+NULL_WORDS = ("None", "none")
+_RULES = ConfigDict(strict=True, allow_inf_nan=False)  # strictly, a bool is no number and a set is no list
 
-class Range(NamedTuple):
-    """Inclusive limits of a number; with `above`, the lower one is excluded."""
+# By pydantic's type of error: what is wrong with a value of the right kind, and what another should have been.
+_FAULTS = {
+    "greater_than": "{input} is too small. Give more than {gt:g}.",
+    "greater_than_equal": "{input} is too small. Give at least {ge:g}.",
+    "less_than_equal": "{input} is over the limit of {le:,}. Give a smaller value.",
+    "too_long": "{input!r} does not fit. Give a list of {max_length}.",
+}
+_KINDS = {
+    "int_type": "a whole number",
+    "float_type": "a number (with a decimal point, no unit)",
+    "finite_number": "a finite number",
+    "string_type": "text",
+    "bool_type": "true or false",
+    "tuple_type": "a list",
+    "dict_type": "a mapping of keys to values",
+}
 
-    low: float
-    high: float = math.inf
-    above: bool = False
+
+def _built_in(value: Any) -> Any:
+    """Arrays and lists as tuples, paths as text, and mappings as dicts."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return tuple(map(_built_in, value))
+    if isinstance(value, Mapping):
+        return {str(name): item for name, item in value.items()}
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-class _Mismatch(ConfigError):
-    """The value is of another kind altogether, so a union may try its next member."""
+def _number(value: Any) -> Any:
+    """Reads a number in quotes, and lets 3e5 count as whole."""
+    if isinstance(value, str) and re.fullmatch(r"[+-]?[0-9]+(\.[0-9]*)?([eE][+-]?[0-9]+)?", value):
+        value = int(value) if value.isdigit() else float(value)
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    return int(value) if is_number and value % 1 == 0 else value
 
 
-_hints: Any = functools.cache(functools.partial(get_type_hints, include_extras=True))
+_T = TypeVar("_T")
+BuiltIn = Annotated[_T, BeforeValidator(_built_in)]
+Numeric = Annotated[_T, BeforeValidator(_number)]
 
 
 class Section:
@@ -39,102 +69,63 @@ class Section:
     def check(self) -> None:
         """Rules that span several fields."""
 
+    @classmethod
+    def of(cls, values: Any) -> Any:
+        """The section that a mapping describes."""
+        if isinstance(values, cls):
+            return values
+        if not isinstance(values, Mapping):
+            raise PydanticKnownError("dict_type")
+        for name in values:
+            if name not in _hints(cls):
+                raise ConfigError(f"{name}: no such key. {suggest(name, _hints(cls))}")
+        return cls(**values)
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        return core_schema.no_info_plain_validator_function(cls.of)
+
+
+def _hints(section: Any) -> dict[str, Any]:
+    return {field.name: field.type for field in dataclasses.fields(section)}
+
+
+@functools.cache
+def _adapter(hint: Any) -> TypeAdapter[Any]:
+    """Built on first use, so that importing the schema builds none."""
+    return TypeAdapter(BuiltIn[hint], config=None if dataclasses.is_dataclass(hint) else _RULES)
+
 
 def coerce(value: Any, hint: Any, key: str) -> Any:
     """`value` as the type `hint`, or a ConfigError that names `key`."""
-    origin, arguments = get_origin(hint), get_args(hint)
-    if hint is Any:
-        return value
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if origin is Annotated:
-        return _within(coerce(value, arguments[0], key), arguments[1], key)
-    if origin in (Union, types.UnionType):
-        return _first_fit(value, arguments, key)
-    if origin is Literal and isinstance(value, str):
-        if value not in arguments:
-            raise ConfigError(f"{key}: '{value}' is not a known value. {suggest(value, arguments)}")
-        return value
-    if origin is Literal and value is None and "none" in arguments:
-        return "none"
-    if origin is tuple and isinstance(value, list | tuple):
-        members = [arguments[0]] * len(value) if arguments[-1] is Ellipsis else arguments
-        if len(members) == len(value):
-            return tuple(coerce(item, member, key) for item, member in zip(value, members, strict=True))
-    if origin is dict and isinstance(value, Mapping):
-        return {str(name): coerce(item, arguments[1], f"{key}.{name}") for name, item in value.items()}
-    if isinstance(hint, type) and issubclass(hint, Section):
-        if isinstance(value, hint):
-            return value
-        if isinstance(value, Mapping):
-            return _section(value, hint, key)
-    if (
-        hint in (int, float)
-        and isinstance(value, str)
-        and re.fullmatch(r"[+-]?[0-9]+(\.[0-9]*)?([eE][+-]?[0-9]+)?", value)
-    ):
-        value = float(value) if hint is float or not value.isdigit() else int(value)  # a number in quotes
-    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
-    if hint is float and is_number:
-        return float(value)
-    if hint is int and is_number and value == int(value):
-        return int(value)
-    if hint is str and isinstance(value, str | os.PathLike):
-        return os.fspath(value)
-    if hint is bool and isinstance(value, bool):
-        return value
-    raise _Mismatch(f"{key}: {value!r} does not fit. Give {_describe(hint)}.")
-
-
-def _section(values: Mapping[str, Any], kind: type, key: str) -> Any:
-    prefix = f"{key}." if key else ""
-    for name in values:
-        if name not in _hints(kind):
-            raise ConfigError(f"{prefix}{name}: no such key. {suggest(name, _hints(kind))}")
-    try:
-        return kind(**values)
-    except ConfigError as error:
-        raise ConfigError(f"{prefix}{error}") from None
-
-
-def _first_fit(value: Any, members: tuple[Any, ...], key: str) -> Any:
-    if type(None) in members and (value is None or (isinstance(value, str) and value in ("None", "none"))):
+    if isinstance(value, str) and value in NULL_WORDS and type(None) in get_args(hint):
         return None
-    for member in members:
-        try:
-            return coerce(value, member, key)
-        except _Mismatch:
-            continue
-    raise _Mismatch(f"{key}: {value!r} does not fit. Give {' or '.join(map(_describe, members))}.")
+    try:
+        return _adapter(hint).validate_python(value)
+    except ValidationError as failure:
+        errors = failure.errors()
+    if isinstance(value, Mapping) and errors[0]["loc"] and errors[0]["loc"][0] in value:
+        entry = errors[0]["loc"][0]
+        key, errors = f"{key}.{entry}", [error for error in errors if error["loc"][0] == entry]
+    raise ConfigError(key + _explain(errors))
 
 
-def _within(value: float, limits: Range, key: str) -> float:
-    if value < limits.low or (limits.above and value == limits.low):
-        raise ConfigError(
-            f"{key}: {value} is too small. Give {'more than' if limits.above else 'at least'} {limits.low}."
-        )
-    if value > limits.high:
-        raise ConfigError(f"{key}: {value:,} is over the limit of {limits.high:,}. Give a smaller value.")
-    return value
-
-
-def _describe(hint: Any) -> str:
-    origin, arguments = get_origin(hint), get_args(hint)
-    if origin is Annotated:
-        return _describe(arguments[0])
-    if origin is Literal:
-        return "one of " + ", ".join(arguments)
-    if origin is tuple:
-        count = "" if arguments[-1] is Ellipsis else f" of {len(arguments)}"
-        return f"a list{count}, each {_describe(arguments[0])}"
-    words = {
-        int: "a whole number",
-        float: "a number (with a decimal point, no unit)",
-        str: "text",
-        bool: "true or false",
-        type(None): "null",
-    }
-    return words.get(hint, "a mapping of keys to values")
+def _explain(errors: list[ErrorDetails]) -> str:
+    """What follows the key. Each member of a union has an error, and the most particular one is told."""
+    for error in errors:
+        kind, value, context = error["type"], error["input"], error.get("ctx", {})
+        if kind == "value_error":  # from a section within
+            return f".{context['error']}"
+        if kind == "literal_error":
+            choices = re.findall(r"'(\w+)'", context["expected"])
+            return f": {value!r} is not a known value. {suggest(value, choices)}"
+        if kind == "missing":
+            return f": {value!r} does not fit. Give a list of {errors[-1]['loc'][-1] + 1}."  # type: ignore[operator]
+        if kind in _FAULTS:
+            return ": " + _FAULTS[kind].format(input=value, **context)
+    value = max(errors, key=lambda error: len(error["loc"]))["input"]
+    wanted = [_KINDS.get(error["type"], error["msg"]) for error in errors if error["input"] is value]
+    return f": {value!r} does not fit. Give {' or '.join(dict.fromkeys(wanted))}."
 
 
 def plain(value: Any) -> Any:

@@ -5,20 +5,29 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
-from domino_pipe.config.coercion import Range, Section
+from pydantic import BeforeValidator, Field
+
+from domino_pipe.config.coercion import BuiltIn, Numeric, Section
 from domino_pipe.config.limits import MAX_GRID_NODES, MAX_NEIGHBORS, MAX_SAMPLE_POINTS
 from domino_pipe.errors import ConfigError
 
-Count = Annotated[int, Range(1)]
-Positive = Annotated[float, Range(0, above=True)]
-NonNegative = Annotated[float, Range(0)]
-Points = Annotated[int, Range(1, MAX_SAMPLE_POINTS)]
-Nodes = Annotated[int, Range(2)]
-Vector = tuple[float, float, float]
+Whole = Numeric[int]
+Real = Numeric[float]
+Count = Numeric[Annotated[int, Field(ge=1)]]
+Positive = Numeric[Annotated[float, Field(gt=0)]]
+NonNegative = Numeric[Annotated[float, Field(ge=0)]]
+Points = Numeric[Annotated[int, Field(ge=1, le=MAX_SAMPLE_POINTS)]]
+Nodes = Numeric[Annotated[int, Field(ge=2)]]
+Vector = tuple[Real, Real, Real]
 Box = tuple[Vector, Vector]
 Names = str | tuple[str, ...]
 Axis = Literal["x", "y", "z"]
 PressureUnits = Literal["kinematic", "pascal", "coefficient"]
+Scaling = Annotated[
+    Literal["mean_std", "min_max", "none"], BeforeValidator(lambda word: "none" if word is None else word)
+]
+_FIRST_FIT = Field(union_mode="left_to_right")  # a number in quotes is a number, not a column's name
+Size = Annotated[Positive | str, _FIRST_FIT]
 
 
 def as_tuple(value: Any) -> tuple[Any, ...]:
@@ -32,16 +41,20 @@ def as_tuple(value: Any) -> tuple[Any, ...]:
 class Condition(Section):
     """A flow condition: a constant `value`, or a table `column` (three for a vector)."""
 
-    value: float | tuple[float, ...] | None = None
+    value: Real | tuple[Real, ...] | None = None
     column: Names | None = None
-    reference: float | tuple[float, ...] | None = None
+    reference: Real | tuple[Real, ...] | None = None
 
     def check(self) -> None:
         if (self.value is None) == (self.column is None):
             raise ConfigError("value: a condition comes from one place. Give either `value` or `column`.")
         references = as_tuple(self.reference)
-        if 0 in references or len(references) not in (0, 1, len(as_tuple(self.value) + as_tuple(self.column))):
+        components = len(as_tuple(self.value) + as_tuple(self.column))
+        if 0 in references or len(references) not in (0, 1, components):
             raise ConfigError("reference: it is zero or of the wrong length. Give one non-zero number per component.")
+
+
+ShortCondition = Annotated[Condition | Real | str | tuple[Real, ...] | tuple[str, ...], _FIRST_FIT]
 
 
 @dataclass(frozen=True)
@@ -67,18 +80,18 @@ class RawConfig(Section):
     extra_volume_fields: tuple[str, ...] = ()
     location: Literal["cells", "points"] = "cells"
 
-    conditions: dict[str, Condition | float | str | tuple[float, ...] | tuple[str, ...]] = field(default_factory=dict)
+    conditions: dict[str, BuiltIn[ShortCondition]] = field(default_factory=dict)
     pressure_units: PressureUnits = "kinematic"
     volume_pressure_units: PressureUnits | None = None
-    reference_pressure: float = 0.0
+    reference_pressure: Real = 0.0
     shear_on: Literal["fluid", "wall"] = "fluid"
     normals: Literal["auto", "inward", "outward"] = "auto"
     geometry_scale: Positive = 1.0
     mesh_scale: Positive = 1.0
     half_model: Axis | None = None
 
-    volume_share: Annotated[float, Range(0, 1, above=True)] = 1.0
-    seed: Annotated[int, Range(0)] = 0
+    volume_share: Numeric[Annotated[float, Field(gt=0, le=1)]] = 1.0
+    seed: Numeric[Annotated[int, Field(ge=0)]] = 0
     drop_invalid_rows: bool = False
     overwrite: bool = False
     workers: Count | None = None
@@ -98,8 +111,8 @@ class RawConfig(Section):
 class ForcesConfig(Section):
     """What turns forces into coefficients. A text `area` or `length` names a table column."""
 
-    area: Positive | str | None = None
-    length: Positive | str | None = None
+    area: Size | None = None
+    length: Size | None = None
     moment_center: Vector = (0.0, 0.0, 0.0)
     drag_direction: Vector | None = None
     lift_direction: Vector = (0.0, 0.0, 1.0)
@@ -127,20 +140,47 @@ class CuratedConfig(Section):
 
 @dataclass(frozen=True)
 class DataConfig(Section):
-    """What a sample holds, and where it is built."""
+    """What a sample holds, and where it is built.
+
+    It is frozen: `dataclasses.replace` gives a changed copy. Lists, NumPy values and paths are converted.
+
+    Attributes:
+        mode: The parts of a sample: `"combined"`, `"surface"` or `"volume"`.
+        grid: Nodes along x, y and z of the grids over the surface box and the volume box.
+        surface_points: Surface cells in a sample. `None` takes every cell.
+        volume_points: Volume cells in a sample. `None` takes every cell.
+        geometry_points: Geometry points in a sample. `None` takes all of them.
+        surface_neighbors: The size of a surface cell's stencil, which counts the cell itself.
+        surface_sampling: Whether surface cells are drawn by `"area"`, or `"uniform"`ly.
+        surface_box: `(lo, hi)` around the bodies. `None` takes it from their size.
+        volume_box: `(lo, hi)` within which volume cells are drawn. `None` takes it from the bodies' size.
+        scaling: How the targets are scaled: `"mean_std"`, `"min_max"` or `"none"`.
+        normals: `"outward"` turns surface normals out of the body; `"as_stored"` leaves a curated file's alone.
+        seed: The seed of the samples and of their order.
+        device: Where batches are built: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"` or a `torch.device`. Kept as text.
+        cache_dir: The folder of the cache. `None` puts it beside the store.
+        body_grid: Nodes of a further grid, around each body. `None` makes no such grid.
+        device_budget_gb: The GPU memory in which a dataset may keep cases.
+        drop_invalid_rows: Whether rows of curated files with NaN or infinity are dropped, rather than refused.
+        curated: How PhysicsNeMo's curator scaled its files, as a mapping of the `data.curated` keys.
+        extra_targets: Stored fields to learn beside the standard ones, by name.
+
+    Raises:
+        ConfigError: A value is of the wrong kind or out of range.
+    """
 
     mode: Literal["combined", "surface", "volume"] = "combined"
     grid: tuple[Nodes, Nodes, Nodes] = (128, 64, 64)
     surface_points: Points | None = 8192
     volume_points: Points | None = 8192
     geometry_points: Points | None = 300_000
-    surface_neighbors: Annotated[int, Range(1, MAX_NEIGHBORS)] = 7
+    surface_neighbors: Numeric[Annotated[int, Field(ge=1, le=MAX_NEIGHBORS)]] = 7
     surface_sampling: Literal["area", "uniform"] = "area"
     surface_box: Box | None = None
     volume_box: Box | None = None
-    scaling: Literal["mean_std", "min_max", "none"] = "mean_std"
+    scaling: Scaling = "mean_std"
     normals: Literal["outward", "as_stored"] = "outward"
-    seed: int = 0
+    seed: Whole = 0
     device: Any = "auto"
     cache_dir: str | None = None
     body_grid: tuple[Nodes, Nodes, Nodes] | None = None
@@ -151,7 +191,8 @@ class DataConfig(Section):
 
     def check(self) -> None:
         for name in ("grid", "body_grid"):
-            if math.prod(nodes := getattr(self, name) or ()) > MAX_GRID_NODES:
+            nodes = getattr(self, name) or ()
+            if math.prod(nodes) > MAX_GRID_NODES:
                 raise ConfigError(f"{name}: {nodes} is over the limit of {MAX_GRID_NODES:,} nodes. Use a coarser grid.")
         for name in ("surface_box", "volume_box"):
             box = getattr(self, name)
@@ -170,10 +211,10 @@ class DataConfig(Section):
 class SplitConfig(Section):
     """Named lists of cases. `run_{1..40}` stands for forty names."""
 
-    train: tuple[str | int, ...] | str | None = None
-    val: tuple[str | int, ...] | str | None = None
-    test: tuple[str | int, ...] | str | None = None
-    val_share: Annotated[float, Range(0, 0.9)] = 0.15
+    train: tuple[str | Whole, ...] | str | None = None
+    val: tuple[str | Whole, ...] | str | None = None
+    test: tuple[str | Whole, ...] | str | None = None
+    val_share: Numeric[Annotated[float, Field(ge=0, le=0.9)]] = 0.15
     optional: bool = False
 
 

@@ -1,22 +1,22 @@
 """Text files as editors and spreadsheets save them."""
 
-import codecs
+import math
 from pathlib import Path
 
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+from charset_normalizer import from_bytes
+
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 
 def read_text(path: Path) -> str:
-    """The file's text with Unix line ends, from UTF-8, UTF-16, UTF-32 or Windows-1252."""
-    data = path.read_bytes()
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8-sig")
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\u00a0", " ").rstrip("\x1a")
+    """The file's text with Unix line ends, from UTF-8, UTF-16, UTF-32 or Windows-1252.
+
+    Raises:
+        OSError: The file cannot be read, or is in none of those encodings.
+    """
+    # Tables of symbols and numbers do not read like prose, so no reading is dropped or ranked for that.
+    readings = from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    if not readings:
+        raise OSError("it is not text in UTF-8, UTF-16, UTF-32 or Windows-1252")
+    text = str(min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding)))
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\u00a0", " ").lstrip("\ufeff").rstrip("\x1a")

@@ -1,86 +1,83 @@
 """Keeps a second job out of a run folder, without `flock`, which cluster file systems often lack."""
 
 import contextlib
-import os
+import errno
 import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
+from flufl.lock import Lock, NotLockedError, TimeOutError
 
-from domino_pipe.errors import ConfigError
-from domino_pipe.runtime.files import HOST, is_running, remove, temporary_name, writing
+from domino_pipe.errors import ConfigError, warn
+from domino_pipe.runtime.files import is_running, remove, writing
 
-HEARTBEAT_SECONDS, SILENCE_SECONDS = 2.0, 90.0  # the silence outlasts NFS's attribute cache
-
-
-def _identity(pid: int) -> str:
-    """The start time tells a live owner from another process that was given its number."""
-    return f"{HOST} {pid} {psutil.Process(pid).create_time() - psutil.boot_time():.0f}"
+HEARTBEAT_SECONDS, SILENCE_SECONDS = 2, 90  # the silence outlasts NFS's attribute cache
+_NO_HARD_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS, errno.EMLINK, errno.EXDEV, errno.EINVAL, errno.EIO)
 
 
-def _is_held(lock: Path) -> bool:
-    try:
-        owner = lock.read_text()
-        host, pid, _ = owner.split()
-        if host == HOST and not is_running(int(pid)):
-            return False
-        if host == HOST and owner == _identity(int(pid)):
+def _owner_is_alive(lock: Lock) -> bool:
+    host, pid, _ = lock.details
+    expiration = lock.expiration
+    last_beat = (expiration - lock.lifetime).timestamp()
+    if host == lock.hostname:
+        # A process that started after the last beat was only given the owner's number.
+        return is_running(pid) and psutil.Process(pid).create_time() < last_beat + HEARTBEAT_SECONDS
+    # Hosts' clocks differ, so the silence is timed here, unless it is far too long to be a clock's error.
+    deadline = time.monotonic() + SILENCE_SECONDS
+    while time.monotonic() < deadline and time.time() - last_beat < 10 * SILENCE_SECONDS:
+        time.sleep(HEARTBEAT_SECONDS / 4)
+        if lock.expiration != expiration:
             return True
-        beat, deadline = lock.stat().st_mtime_ns, time.monotonic() + SILENCE_SECONDS
-        while time.monotonic() < deadline and time.time() - beat / 1e9 < 10 * SILENCE_SECONDS:
-            time.sleep(HEARTBEAT_SECONDS / 4)
-            if lock.stat().st_mtime_ns != beat:
-                return True
-    except (OSError, ValueError, psutil.Error):
-        pass
     return False
+
+
+def _acquire(lock: Lock, run: Path) -> None:
+    with contextlib.suppress(FileNotFoundError, NotLockedError, psutil.Error):
+        claim = run / Path(Path(lock.lockfile).read_text()).name
+        if _owner_is_alive(lock):
+            raise TimeOutError
+        claim.unlink()  # of several jobs that find the owner dead, only one gets past this
+        remove(Path(lock.lockfile))
+    try:
+        lock.lock(timeout=1)
+    except OSError as error:
+        if error.errno not in _NO_HARD_LINKS:
+            raise
+        warn(f"{run}: its file system has no hard links, so it cannot be locked. Start no second job in this folder.")
 
 
 @contextlib.contextmanager
 def locked(run: Path) -> Iterator[None]:
-    """Locks are numbered, and the highest counts. Taking over a dead job's means being first to make the next."""
-    with writing(run):
-        run.mkdir(parents=True, exist_ok=True)
-        older = sorted(
-            (path for path in run.glob(".lock-*") if path.name[6:].isdigit()), key=lambda path: int(path.name[6:])
-        )
-        lock, claim = run / f".lock-{int(older[-1].name[6:]) + 1 if older else 0}", temporary_name(run / "lock")
-        busy = ConfigError(
+    """Holds the run folder, which it makes. A dead job's lock is taken over.
+
+    Raises:
+        ConfigError: A live job holds the folder.
+    """
+    # The separator must not occur in the folder's path, as the default "|" may.
+    lock = Lock(str(run.absolute() / ".lock"), lifetime=SILENCE_SECONDS, separator="+=+")
+    try:
+        with writing(run):
+            run.mkdir(parents=True, exist_ok=True)
+            _acquire(lock, run)
+    except TimeOutError:
+        raise ConfigError(
             f"{run}: another job is training in this folder. Wait for it, stop it, or choose another --out."
-        )
-        if older and _is_held(older[-1]):
-            raise busy
-        try:
-            claim.write_text(_identity(os.getpid()))
-            _publish(claim, lock)
-        except FileExistsError:
-            raise busy from None
-        finally:
-            remove(claim)
-    for path in older:
-        remove(path)
+        ) from None
+    for numbered_lock in run.glob(".lock-*"):  # left by killed jobs of version 0.1.0
+        remove(numbered_lock)
     released = threading.Event()
 
     def beat() -> None:
         while not released.wait(HEARTBEAT_SECONDS):
             with contextlib.suppress(OSError):
-                os.utime(lock)
+                lock.refresh(unconditionally=True)
 
     threading.Thread(target=beat, name="domino-lock", daemon=True).start()
     try:
         yield
     finally:
         released.set()
-        remove(lock)
-
-
-def _publish(claim: Path, lock: Path) -> None:
-    try:
-        lock.hardlink_to(claim)
-    except FileExistsError:
-        raise
-    except OSError:  # a file system without hard links
-        with lock.open("x") as file:
-            file.write(claim.read_text())
+        with contextlib.suppress(OSError):
+            lock.unlock(unconditionally=True)
