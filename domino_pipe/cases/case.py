@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-SURFACE_COLUMNS = ("p", "tau_x", "tau_y", "tau_z")
-VOLUME_COLUMNS = ("u", "v", "w", "p", "nut")
 PARTS = ("surface", "volume")
 
 
@@ -72,4 +70,6 @@ def condition_column(conditions: dict[str, list[float]]) -> np.ndarray:
 
 def natural_key(name: str) -> tuple[list[Any], str]:
     """Sorts run_2 before run_10."""
-    return [int(piece) if place % 2 else piece for place, piece in enumerate(re.split(r"([0-9]+)", name))], name
+    words: list[Any] = re.split(r"([0-9]+)", name)
+    words[1::2] = map(int, words[1::2])
+    return words, name

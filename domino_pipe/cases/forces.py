@@ -26,12 +26,11 @@ def integrate(
     patch_ids: np.ndarray | None = None,
     parts: int = 1,
 ) -> np.ndarray:
-    """(parts, 3, 3) over rho U^2: the pressure force, the friction force, and the moment about the origin."""
+    """For each of `parts` patches, (3, 3) over rho U^2: pressure force, friction force, moment about the origin."""
     loads = np.zeros((parts, 3, 3))
     arrays = (frozen(np.ascontiguousarray(array, np.float32)) for array in (centers, normals, areas, fields))
-    _integrate(
-        *arrays, frozen(np.zeros(len(areas), np.int32) if patch_ids is None else patch_ids.astype(np.int32)), loads
-    )
+    patch_ids = np.zeros(len(areas), np.int32) if patch_ids is None else patch_ids.astype(np.int32)
+    _integrate(*arrays, frozen(patch_ids), loads)
     return loads
 
 
@@ -76,13 +75,10 @@ class Reference(NamedTuple):
                 f"forces.lift_direction: it is parallel to the drag of {case.origin}. Give the axis that points up."
             )
         axes = np.array([axis / np.linalg.norm(axis) for axis in (drag, side, np.cross(drag, side))])
-        return cls(
-            given["area"] if isinstance(given["area"], float) else _frontal_area(case, axes),
-            given["length"] if isinstance(given["length"], float) else longest_side(case.info.geometry),
-            np.array(given["moment_center"]),
-            axes,
-            0.5 * conditions.get("air_density", [1.0])[0] * (flow_speed(conditions) or 1.0) ** 2,
-        )
+        area = given["area"] if isinstance(given["area"], float) else _frontal_area(case, axes)
+        length = given["length"] if isinstance(given["length"], float) else longest_side(case.info.geometry)
+        density, speed = conditions.get("air_density", [1.0])[0], flow_speed(conditions) or 1.0
+        return cls(area, length, np.array(given["moment_center"]), axes, 0.5 * density * speed**2)
 
     def coefficients(self, loads: Any) -> dict[str, float]:
         """Of loads (3, 3). Moments are right-handed about the three force axes."""

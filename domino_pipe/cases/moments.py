@@ -17,8 +17,8 @@ def moments_of(rows: np.ndarray) -> Moments:
     return {"count": len(rows), "mean": mean, "m2": m2, "min": low, "max": high}
 
 
-def merged(parts: Iterable[Moments]) -> Moments:
-    return functools.reduce(_merge, parts)
+def merged(shares: Iterable[Moments]) -> Moments:
+    return functools.reduce(_merge, shares)
 
 
 def _merge(a: Moments, b: Moments) -> Moments:

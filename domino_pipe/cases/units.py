@@ -1,5 +1,6 @@
 """Between a source's units and ours: pressure and shear over rho U^2, velocity over U, viscosity over U L."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ from domino_pipe.cases.fields import Field, source_names
 from domino_pipe.config.schema import RawConfig, as_tuple
 from domino_pipe.errors import DataError
 from domino_pipe.geometry.repair import longest_side
+from domino_pipe.kernels.cpu.jit import kernel
+from domino_pipe.runtime.threads import parallel_ranges
 
 
 def source_units(raw: RawConfig) -> dict[str, Any]:
@@ -33,8 +36,9 @@ def flow_speed(conditions: dict[str, list[float]]) -> float | None:
 
 def check_conditions(conditions: dict[str, list[float]], origin: str) -> None:
     for name, values in conditions.items():
-        size = np.linalg.norm(values) if len(values) > 1 else values[0] if values else np.nan
-        if not np.isfinite(size) or (name in ("inlet_velocity", "air_density") and size <= 0):
+        size = values[0] if len(values) == 1 else np.linalg.norm(values)
+        must_be_positive = name in ("inlet_velocity", "air_density")
+        if not values or not np.isfinite(size) or (must_be_positive and size <= 0):
             raise DataError(
                 f"{origin}: the condition '{name}' is {values}. Give finite values, "
                 "and a speed and a density above zero."
@@ -62,6 +66,27 @@ def _field_terms(field: Field, info: CaseInfo) -> tuple[float, float]:
     }
     has_gauge = field.scale == "pressure" and kind != "coefficient"
     return factors[field.scale], info.source_units["reference_pressure"] if has_gauge else 0.0
+
+
+def in_our_terms(fields: Sequence[Field], arrays: Sequence[np.ndarray], info: CaseInfo) -> np.ndarray:
+    """The source's arrays, each (N, K), side by side as nondimensional float32 values (N, C).
+
+    The arithmetic is in float64, so that a large reference pressure does not swamp the rest.
+    """
+    factor, offset = unit_terms(fields, info)
+    result, first = np.empty((len(arrays[0]), len(factor)), np.float32), 0
+    for values in arrays:
+        values = np.ascontiguousarray(values, values.dtype if values.dtype == np.float32 else np.float64)
+        parallel_ranges(functools.partial(_convert, values, factor, offset, result, first), len(values), 1 << 18)
+        first += values.shape[1]
+    return result
+
+
+@kernel
+def _convert(values: Any, factor: Any, offset: Any, result: Any, first: int, start: int, stop: int) -> None:
+    for i in range(start, stop):
+        for column in range(values.shape[1]):
+            result[i, first + column] = (values[i, column] - offset[first + column]) / factor[first + column]
 
 
 def in_source_terms(fields: Sequence[Field], values: np.ndarray, info: CaseInfo) -> dict[str, np.ndarray]:

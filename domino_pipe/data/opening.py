@@ -13,7 +13,7 @@ from domino_pipe.config.coercion import plain
 from domino_pipe.config.schema import DataConfig
 from domino_pipe.data.derived.cache import Cache, EntryWriter
 from domino_pipe.errors import DataError, listing, suggest, warn
-from domino_pipe.ingest.formats.curated import import_curated
+from domino_pipe.ingest.importing import import_curated
 from domino_pipe.store.description import digest
 from domino_pipe.store.groups import is_sealed, open_stored_case, verify
 

@@ -16,8 +16,14 @@ class Polygons(NamedTuple):
     corners: np.ndarray  # (offsets[-1],) int32
 
     @classmethod
-    def of_triangles(cls, vertices: np.ndarray, faces: np.ndarray) -> "Polygons":
-        return cls(vertices, np.arange(0, faces.size + 1, 3), faces.reshape(-1))
+    def of_faces(cls, points: np.ndarray, faces: np.ndarray) -> "Polygons":
+        """Of faces (S, K) that have K corners each. Flat faces are triangles."""
+        size = faces.shape[1] if faces.ndim == 2 else 3
+        return cls(points, np.arange(0, faces.size + 1, size), faces.reshape(-1))
+
+    def mean_corners(self) -> np.ndarray:
+        """(S, 3)."""
+        return cell_means(self.offsets, self.corners, self.points)
 
     def measure(self) -> tuple[np.ndarray, np.ndarray]:
         """Centroids (S, 3) and area vectors (S, 3), in float64."""
@@ -30,9 +36,8 @@ class Polygons(NamedTuple):
 
     def subset(self, keep: np.ndarray) -> "Polygons":
         sizes = np.diff(self.offsets)
-        return Polygons(
-            self.points, np.concatenate([[0], np.cumsum(sizes[keep])]), self.corners[np.repeat(keep, sizes)]
-        )
+        offsets = np.concatenate([[0], np.cumsum(sizes[keep])])
+        return Polygons(self.points, offsets, self.corners[np.repeat(keep, sizes)])
 
     def fan(self) -> tuple[np.ndarray, np.ndarray]:
         """Triangles (F, 3), and the polygon (F,) that each came from."""
@@ -58,16 +63,13 @@ def _measure(points: Any, offsets: Any, corners: Any, centers: Any, vectors: Any
             mean = plus(mean, point_at(points, corners[at]))
         mean, total = times(mean, 1 / max(high - low, 1)), 0.0
         for at in range(low, high):
-            a, b = (
-                minus(point_at(points, corners[at]), mean),
-                minus(point_at(points, corners[at + 1 if at + 1 < high else low]), mean),
-            )
+            a = minus(point_at(points, corners[at]), mean)
+            b = minus(point_at(points, corners[at + 1 if at + 1 < high else low]), mean)
             normal = cross(a, b)
             size = np.sqrt(dot(normal, normal))
             vector, moment, total = plus(vector, normal), plus(moment, times(plus(a, b), size)), total + size
-        centers[polygon, 0], centers[polygon, 1], centers[polygon, 2] = plus(
-            mean, times(moment, 1 / max(3 * total, 1e-300))
-        )
+        center = plus(mean, times(moment, 1 / max(3 * total, 1e-300)))
+        centers[polygon, 0], centers[polygon, 1], centers[polygon, 2] = center
         vectors[polygon, 0], vectors[polygon, 1], vectors[polygon, 2] = times(vector, 0.5)
 
 
@@ -79,6 +81,26 @@ def _reversed(offsets: np.ndarray, corners: np.ndarray, flips: np.ndarray) -> np
             for at in range(offsets[polygon] + 1, offsets[polygon + 1]):
                 result[at] = corners[offsets[polygon] + offsets[polygon + 1] - at]
     return result
+
+
+def cell_means(offsets: np.ndarray, corners: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The mean of point values (P, C) over each cell's points. Unlike VTK's centre, it cannot leave a polyhedron's
+    bounds."""
+    values = np.ascontiguousarray(values, values.dtype if values.dtype == np.float32 else np.float64)
+    means = np.empty((len(offsets) - 1, values.shape[1]), values.dtype)
+    parallel_ranges(lambda a, b: _cell_means(values, offsets, corners, means, a, b), len(means), 1 << 16)
+    return means
+
+
+@kernel
+def _cell_means(values: Any, offsets: Any, corners: Any, means: Any, start: int, stop: int) -> None:
+    for cell in range(start, stop):
+        low, high = np.uint64(offsets[cell]), np.uint64(offsets[cell + 1])
+        for column in range(values.shape[1]):
+            total = 0.0
+            for at in range(low, high):
+                total += values[np.uint64(corners[at]), column]
+            means[cell, column] = total / (high - low)
 
 
 def joined_polygons(meshes: Sequence[Polygons]) -> Polygons:

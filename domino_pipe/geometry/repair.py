@@ -35,11 +35,12 @@ def repaired_geometry(triangles: Triangles, origin: str) -> tuple[dict[str, np.n
     faces = numbers[faces]
     a, b, c = faces.T
     low, high = np.minimum(np.minimum(a, b), c), np.maximum(np.maximum(a, b), c)
-    firsts = number_rows(np.stack([low, a ^ b ^ c ^ low ^ high, high], axis=1))[1]
-    kept = firsts[((a != b) & (b != c) & (c != a))[firsts]].astype(np.int64)
+    _, firsts = number_rows(np.stack([low, a ^ b ^ c ^ low ^ high, high], axis=1))  # the corners in rising order
+    has_three_corners = (a != b) & (b != c) & (c != a)
+    kept = firsts[has_three_corners[firsts]].astype(np.int64)
     defects = {"doubled_triangles": len(faces) - len(firsts), "collapsed_triangles": len(firsts) - len(kept)}
 
-    mesh = Polygons.of_triangles(vertices, take_rows(faces, kept))
+    mesh = Polygons.of_faces(vertices, take_rows(faces, kept))
     centers, vectors = mesh.measure()
     areas = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
     if not areas.sum() > 0:
@@ -61,14 +62,13 @@ def repaired_geometry(triangles: Triangles, origin: str) -> tuple[dict[str, np.n
     places = np.empty(len(vertices), np.int32)
     places[order] = np.arange(len(order))
     vertices = take_rows(vertices, order)
+    patch_ids = np.zeros(len(kept), np.int32) if triangles.patch_ids is None else triangles.patch_ids[kept]
     arrays = {
         "stl_coordinates": vertices,
         "stl_faces": places[corners],
         "stl_centers": centers.astype(np.float32),
         "stl_areas": areas.astype(np.float32),
-        "stl_part_ids": np.zeros(len(kept), np.int32)
-        if triangles.patch_ids is None
-        else triangles.patch_ids[kept].astype(np.int32),
+        "stl_part_ids": patch_ids.astype(np.int32),
     }
     centroid = np.einsum("i,ij->j", areas, centers) / areas.sum()  # BLAS rounds by the number of threads
     bits = vertices.view(np.uint32).astype(np.uint64)

@@ -23,7 +23,7 @@ class Winding(NamedTuple):
 
 @profile
 def outward_winding(mesh: Polygons, centers: np.ndarray, vectors: np.ndarray) -> Winding:
-    """Winds each connected component of a welded mesh one way. A shell faces out by its own volume; open patches keep
+    """Winds each connected component of a welded mesh one way. A shell faces out by its own volume; open ones keep
     the sense that they have among themselves, and turn with the mesh as a whole."""
     component, flips, open_edges, shared_edges = _connect(mesh.offsets, mesh.corners, len(mesh.points))
     count = int(component.max()) + 1
@@ -34,10 +34,11 @@ def outward_winding(mesh: Polygons, centers: np.ndarray, vectors: np.ndarray) ->
     common_volume = flux - vector @ (moment.sum(0) / max(area.sum(), 1e-300))
     holes = _hole_areas(mesh.points, open_edges, component, flips, count)
     is_shell = (holes < _SHELL_OPENNESS * area) & (np.abs(own_volume) > 1e-7 * area**1.5)
-    # Patches that enclose something between them decide for themselves; a lone baffle follows the shells.
-    patch_volume, patch_area = (as_given * common_volume)[~is_shell].sum(), area[~is_shell].sum()
-    decides = patch_area > area.sum() / 2 or not is_shell.any()
-    whole = 1 if (patch_volume if decides else (as_given * common_volume).sum()) >= 0 else -1
+    # Open components that enclose something between them decide for themselves; a lone baffle follows the shells.
+    open_volume, open_area = (as_given * common_volume)[~is_shell].sum(), area[~is_shell].sum()
+    decides = open_area > area.sum() / 2 or not is_shell.any()
+    volume = open_volume if decides else (as_given * common_volume).sum()
+    whole = 1 if volume >= 0 else -1
     turn = np.where(is_shell, own_volume < 0, as_given * whole < 0)
     return Winding(flips ^ turn[component], count, len(open_edges), shared_edges)
 
@@ -47,11 +48,10 @@ def oriented_surface(polygons: Polygons, normals: str = "auto") -> dict[str, np.
     points, numbers = weld(polygons.points)
     mesh = Polygons(points, polygons.offsets, numbers[polygons.corners])
     centers, vectors = mesh.measure()
-    flips = (
-        outward_winding(mesh, centers, vectors).flips
-        if normals == "auto"
-        else np.full(len(centers), normals == "inward")
-    )
+    if normals == "auto":
+        flips = outward_winding(mesh, centers, vectors).flips
+    else:
+        flips = np.full(len(centers), normals == "inward")
     areas = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
     vectors *= (np.where(flips, -1, 1) / np.maximum(areas, 1e-300))[:, None]
     vectors[areas == 0] = 0, 0, 1
@@ -154,9 +154,7 @@ def _hole_areas(
     graph = coo_array((np.ones(len(polygon), bool), tuple(nodes)), shape=(nodes.max() + 1,) * 2)
     _, leaders, loop = np.unique(connected_components(graph, directed=False)[1][nodes[0]], True, True)
     origin = points[start[leaders]][loop].astype(float)
-    swept = (
-        np.nan_to_num(np.cross(points[start] - origin, points[end] - origin))
-        * np.where(flips[polygon], -0.5, 0.5)[:, None]
-    )
+    swept = np.nan_to_num(np.cross(points[start] - origin, points[end] - origin))
+    swept *= np.where(flips[polygon], -0.5, 0.5)[:, None]
     spanned = np.linalg.norm([np.bincount(loop, swept[:, axis]) for axis in range(3)], axis=0)
     return np.bincount(component[polygon[leaders]], spanned, count)

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from domino_pipe.geometry.polygons import Polygons
+from domino_pipe.ingest.source import Block
 from domino_pipe.runtime.files import atomic_path, write_text
 
 
 def polygon_mesh(polygons: Polygons) -> Any:
     import pyvista as pv
 
-    return pv.PolyData(
-        polygons.points, pv.CellArray.from_arrays(polygons.offsets, polygons.corners.astype(np.int64), deep=True)
-    )
+    cells = pv.CellArray.from_arrays(polygons.offsets, polygons.corners.astype(np.int64), deep=True)
+    return pv.PolyData(polygons.points, cells)
 
 
 def point_cloud(points: np.ndarray, as_grid: bool) -> Any:
@@ -25,6 +25,32 @@ def point_cloud(points: np.ndarray, as_grid: bool) -> Any:
 
     cloud = pv.PolyData(points)
     return cloud.cast_to_unstructured_grid() if as_grid else cloud
+
+
+def fluid_grid(axes: Sequence[np.ndarray], arrays: dict[str, np.ndarray], in_fluid: np.ndarray) -> Any:
+    """The cells of a rectilinear grid that lie in the fluid, with their arrays."""
+    import pyvista as pv
+
+    grid = pv.RectilinearGrid(*(axis.astype(np.float32) for axis in axes))
+    for name, values in arrays.items():
+        grid.cell_data[name] = values
+    return grid.extract_cells(np.flatnonzero(in_fluid), pass_cell_ids=False, pass_point_ids=False)
+
+
+def volume_mesh(blocks: Sequence[Block], scale: float, arrays: dict[str, np.ndarray]) -> Any:
+    """The blocks' cells as one scaled mesh, or their points if the reader kept no cells, with just these arrays."""
+    import pyvista as pv
+
+    meshes = [block.mesh for block in blocks]
+    if meshes[0] is None:
+        meshes = [point_cloud(block.centers[:], as_grid=True) for block in blocks if block.centers is not None]
+    mesh = meshes[0] if len(meshes) == 1 else pv.merge(meshes, merge_points=False)
+    mesh.clear_data()
+    mesh.points = np.asarray(mesh.points) * scale
+    data = mesh.cell_data if mesh.n_cells and mesh.GetMaxSpatialDimension() == 3 else mesh.point_data
+    for name, values in arrays.items():
+        data[name] = values
+    return mesh
 
 
 def save_mesh(mesh: Any, arrays: dict[str, np.ndarray], path: Path) -> None:
@@ -39,17 +65,18 @@ def save_mesh(mesh: Any, arrays: dict[str, np.ndarray], path: Path) -> None:
 
 
 def write_csv(path: Path, rows: Sequence[dict[str, Any]]) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-
-    def cell(value: Any) -> Any:
-        if isinstance(value, str):
-            return (
-                f"'{value}"
-                if value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith(("\t", "\r"))
-                else value
-            )
-        return "" if value is None else f"{value:.7g}"
-
-    text, names = io.StringIO(), list(dict.fromkeys(name for row in rows for name in row))
-    csv.writer(text).writerows([map(cell, names), *([cell(row.get(name)) for name in names] for row in rows)])
+    """One line a row, under all the names that any row has."""
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(map(_csv_cell, names))
+    writer.writerows([_csv_cell(row.get(name)) for name in names] for row in rows)
     write_text(path, text.getvalue())
+
+
+def _csv_cell(value: Any) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    if not isinstance(value, str):
+        return "" if value is None else f"{value:.7g}"
+    is_formula = value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith(("\t", "\r"))
+    return f"'{value}" if is_formula else value

@@ -22,14 +22,13 @@ def doubts(case: Case, normalization: Normalization) -> list[str]:
     outside = []
     for name, (low, high) in ranges.items():
         # A tenth of the range is no real extrapolation; the second term serves measures that never varied.
-        slack = 0.1 * (high - low) + 0.01 * (usual_size if name.startswith("position") else max(abs(low), abs(high)))
+        scale = usual_size if name.startswith("position") else max(abs(low), abs(high))
+        slack = 0.1 * (high - low) + 0.01 * scale
         if not low - slack <= found[name] <= high + slack:
             outside.append(f"{name} is {found[name]:.4g} (trained on {low:.4g} to {high:.4g})")
     (low, high), (box_low, box_high) = np.array(case.info.geometry["bounds"]), np.array(normalization.surface_box)
     if (low < box_low - 0.01 * usual_size).any() or (high > box_high + 0.01 * usual_size).any():
         outside.append("the shape reaches out of the surface box")
-    return (
-        [f"it lies outside the training range, so check the prediction with CFD: {'; '.join(outside)}."]
-        if outside
-        else []
-    )
+    if not outside:
+        return []
+    return [f"it lies outside the training range, so check the prediction with CFD: {'; '.join(outside)}."]

@@ -19,8 +19,20 @@ from domino_pipe.runtime.devices import Device
 class Predictor:
     """A trained run as a function of a shape. The same input always gives the same output.
 
-    `model` names the factory of a run that has its own model, and so allows its import. `chunk_size` bounds the
-    network's memory and changes nothing else.
+    Args:
+        run: A run's folder, or one of its checkpoints.
+        device: Where the network runs: "auto", "cpu", "cuda" or "cuda:N".
+        checkpoint: "latest", or "best" for the one with the lowest validation loss.
+        model: For a run that trained a model of your own: its factory, the factory's name (which allows its import),
+            or a `torch.nn.Module` to load the weights into.
+        chunk_size: How many points the network sees at once, which bounds its memory.
+
+    Attributes:
+        parts: What the model predicts: "surface", "volume" or both.
+
+    Raises:
+        DataError: The run has no checkpoint that can be read.
+        ConfigError: A setting is wrong, or the run has its own model and `model` does not give it.
     """
 
     def __init__(
@@ -47,24 +59,36 @@ class Predictor:
     ) -> dict[str, Any]:
         """Fields and forces for the triangles, in the training data's units and names.
 
-        `conditions` maps names to values, or lists the values in the config's order. `parts` is "surface", "volume"
-        or both; by default, all that the model has. The result holds the forces and coefficients by name (`drag`,
-        `cd`...), `warnings`, `surface` (fields on each face) and `volume` (fields at `points` (N, 3), or on a grid;
-        NaN outside the box and inside the body). What was not predicted is None.
+        Args:
+            vertices: (V, 3) of the whole body, in the lengths of the store that was trained on.
+            faces: (F, 3) numbers of vertices, wound either way.
+            conditions: Values by name, or bare values in the config's order. One that is left out takes its
+                reference value if training covered that, or else the middle of its range.
+            points: (N, 3) where to predict the flow. By default, a grid that fills the volume box.
+            parts: "surface", "volume" or both. By default, all that the model has.
+
+        Returns:
+            A dict. `surface` holds fields by name, with a row for each face. `volume` holds `points` and the fields
+            there, NaN outside the box and inside the body. A part that was not predicted is None. `warnings` lists
+            reasons to doubt the result. With the surface come `drag`, `side_force`, `lift`, `roll_moment`,
+            `pitch_moment`, `yaw_moment`, their coefficients `cd`, `cs`, `cl`, `c_roll`, `c_pitch` and `c_yaw`,
+            `reference_area` and `reference_length`.
+
+        Raises:
+            DataError: The arrays are no valid triangles or points, or no point lies inside the volume box.
+            ConfigError: The model has no such part or condition, or a condition has the wrong length.
         """
         wanted = self._model.checked_parts(parts, also=["volume"] * (points is not None))
         vertices = checked_points(to_host(vertices), "vertices")
         faces = checked_faces(to_host(faces), len(vertices), "faces")
-        case = self._model.case_of(Triangles(vertices, faces, np.arange(len(faces))), conditions, "the shape")
+        triangles = Triangles(vertices, faces, np.arange(len(faces)))  # a patch a face, to find each after repair
+        case = self._model.case_of(triangles, conditions, "the shape")
         result: dict[str, Any] = {"surface": None, "volume": None, "warnings": case.info.warnings}
         if "surface" in wanted:
             surface = self._model.surface(case)
             owners = case.arrays["stl_part_ids"][surface.faces]
-            result |= surface.forces | {
-                "surface": {
-                    name: _mean_by(owners, values, surface.areas, len(faces)) for name, values in surface.fields.items()
-                }
-            }
+            means = {name: _mean_by(owners, rows, surface.areas, len(faces)) for name, rows in surface.fields.items()}
+            result |= surface.forces | {"surface": means}
         if "volume" in wanted:
             points = grid_centers(self._box) if points is None else checked_points(to_host(points), "points")
             result["volume"] = {"points": points} | self._model.volume(case, points)
@@ -74,10 +98,8 @@ class Predictor:
 def _mean_by(owners: np.ndarray, values: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
     """The weighted mean of the rows of each owner; NaN for a face that repair dropped."""
     weights = weights.astype(np.float64) + 1e-300
-    sums = np.stack(
-        [np.bincount(owners, column * weights, count) for column in values.reshape(len(values), -1).T], axis=1
-    )
+    columns = values.reshape(len(values), -1).T
+    sums = np.stack([np.bincount(owners, column * weights, count) for column in columns], axis=1)
     with np.errstate(invalid="ignore"):
-        return (
-            (sums / np.bincount(owners, weights, count)[:, None]).astype(np.float32).reshape(count, *values.shape[1:])
-        )
+        means = sums / np.bincount(owners, weights, count)[:, None]
+    return means.astype(np.float32).reshape(count, *values.shape[1:])

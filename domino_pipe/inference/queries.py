@@ -10,7 +10,8 @@ _GRID_CELLS = 40_000
 def grid_axes(box: Box) -> list[np.ndarray]:
     """The node coordinates along each axis of a grid of nearly cubic cells that fills the box."""
     low, high = np.array(box)
-    counts = np.maximum(np.round((high - low) / (np.prod(high - low) / _GRID_CELLS) ** (1 / 3)), 2).astype(int)
+    spacing = (np.prod(high - low) / _GRID_CELLS) ** (1 / 3)
+    counts = np.maximum(np.round((high - low) / spacing), 2).astype(int)
     return [np.linspace(start, stop, count + 1) for start, stop, count in zip(low, high, counts, strict=True)]
 
 

@@ -65,10 +65,11 @@ def check_disk(sources: list[RawCase], config: Config, store: Path) -> None:
             counts = _cell_counts(source)
             if _cost(counts, _MEMORY_PER_CELL) < available_memory():
                 needed += _cost(counts, costs)
-                pieces = [path for path in source.all_files() if path.suffix == ".part"]
-                joining = max(joining, sum(path.stat().st_size for path in pieces))
+                segments = [path for path in source.all_files() if path.suffix == ".part"]
+                joining = max(joining, sum(path.stat().st_size for path in segments))
     needed = needed * (2 if config.raw.half_model else 1) + joining
-    free = shutil.disk_usage(next(folder for folder in (store, *store.resolve().parents) if folder.exists())).free
+    existing = next(folder for folder in (store, *store.resolve().parents) if folder.exists())
+    free = shutil.disk_usage(existing).free
     if needed > free:
         raise DataError(
             f"{store}: the disk is too full: the new cases need about {needed / 1e9:.3g} GB of space, and "

@@ -1,4 +1,4 @@
-"""Checks that raw and curated cases share."""
+"""The checks that every source goes through."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ import numpy as np
 from domino_pipe.cases.case import Case
 from domino_pipe.config.limits import MAX_CELLS, MAX_COORDINATE
 from domino_pipe.errors import DataError
+from domino_pipe.ingest.source import Rows
 from domino_pipe.store.shuffling import PIECE_ROWS
 
 _LARGEST_FIELD = 1e30
@@ -20,7 +21,22 @@ def check_cell_count(count: int, origin: str) -> None:
         )
 
 
-def invalid_rows(name: str, rows: np.ndarray) -> np.ndarray | None:
+def check_connectivity(offsets: np.ndarray, corners: np.ndarray, point_count: int, origin: str) -> None:
+    is_ordered = offsets[0] == 0 and offsets[-1] <= len(corners) and (offsets[1:] >= offsets[:-1]).all()
+    if not is_ordered or not len(corners) or corners.min() < 0 or corners.max() >= point_count:
+        raise DataError(f"{origin}: its cells name points out of range, so it is corrupt. Export it again.")
+
+
+def checked_columns(values: np.ndarray, count: int, name: str, origin: str) -> np.ndarray:
+    """Numbers as (count, C)."""
+    if len(values) != count or values.dtype.kind not in "fiub":
+        raise DataError(
+            f"{origin}: '{name}' has {len(values)} rows of {values.dtype} for {count} cells or points. Export it again."
+        )
+    return values.reshape(count, -1)
+
+
+def _invalid_rows(name: str, rows: np.ndarray) -> np.ndarray | None:
     """A mask (N,) of the rows that hold NaN, infinity or an absurd value. None if all are sound."""
     limit = MAX_COORDINATE if name.endswith("centers") else _LARGEST_FIELD
     low = 0 if name.endswith("areas") else -limit
@@ -29,27 +45,54 @@ def invalid_rows(name: str, rows: np.ndarray) -> np.ndarray | None:
     return np.logical_not(((rows >= low) & (rows <= limit)).reshape(len(rows), -1).all(axis=1))
 
 
-def invalid_rows_error(origin: str, name: str, first: int, option: str) -> DataError:
+def _invalid_rows_error(origin: str, name: str, first: int, section: str | None) -> DataError:
+    option = f", or set {section}.drop_invalid_rows=true to drop and count such rows" if section else ""
     return DataError(
-        f"{origin}: '{name}' holds NaN, infinity or an impossible value, first in row {first}. Mend the source, or set "
-        f"{option}.drop_invalid_rows=true to drop and count such rows."
+        f"{origin}: '{name}' holds NaN, infinity or an impossible value, first in row {first}. Mend the source{option}."
     )
 
 
-def valid_rows(arrays: dict[str, Any], origin: str, drop: bool, option: str) -> np.ndarray | None:
+def valid_rows(arrays: dict[str, Rows], origin: str, drop: bool, section: str | None) -> np.ndarray | None:
     """A mask (N,) of the rows to keep, or None for all of them. Without `drop`, an invalid row is refused."""
     keep = None
     for name, array in arrays.items():
         for start in range(0, len(array), PIECE_ROWS):
-            invalid = invalid_rows(name, array[start : start + PIECE_ROWS])
-            if invalid is not None and not drop:
-                raise invalid_rows_error(origin, name, start + int(invalid.argmax()), option)
-            if invalid is not None:
-                keep = np.ones(len(array), bool) if keep is None else keep
-                keep[start : start + PIECE_ROWS] &= ~invalid
+            invalid = _invalid_rows(name, array[start : start + PIECE_ROWS])
+            if invalid is None:
+                continue
+            if not drop:
+                raise _invalid_rows_error(origin, name, start + int(invalid.argmax()), section)
+            keep = np.ones(len(array), bool) if keep is None else keep
+            keep[start : start + PIECE_ROWS] &= ~invalid
     if keep is not None and not keep.any():
         raise DataError(f"{origin}: every row holds NaN or infinity. Mend the source.")
     return keep
+
+
+class StreamedRows:
+    """Lazy float32 rows, checked and scaled as they are read. `kept` lists the rows to show."""
+
+    dtype = np.dtype(np.float32)
+
+    def __init__(self, rows: Rows, name: str, origin: str, section: str | None, kept: Any, factors: Any) -> None:
+        self._rows, self._name, self._origin, self._section = rows, name, origin, section
+        self._kept, self._factors = kept, factors
+        self.shape = rows.shape if kept is None else (len(kept), *rows.shape[1:])
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, span: slice) -> np.ndarray:
+        if self._kept is None:
+            rows = self._rows[span]
+        else:
+            picks = self._kept[span]
+            rows = self._rows[picks[0] : picks[-1] + 1][picks - picks[0]]
+        invalid = _invalid_rows(self._name, rows)
+        if invalid is not None:
+            first = (span.start or 0) + int(invalid.argmax())
+            raise _invalid_rows_error(self._origin, self._name, first, self._section)
+        return rows if self._factors is None else rows * self._factors
 
 
 def check_same_place(case: Case, part: str, low: np.ndarray, high: np.ndarray, whole: bool) -> None:
@@ -64,13 +107,13 @@ def check_same_place(case: Case, part: str, low: np.ndarray, high: np.ndarray, w
     # The extent of a handful of cells says nothing.
     mismatch = case.rows(part) >= 32 and (cells < body / 8 or (part == "volume" and cells > body * 900))
     if apart or mismatch:
-        spans = [
-            " to ".join(str([float(f"{x:.4g}") for x in corner]) for corner in box)
-            for box in ((body_low, body_high), (low, high))
-        ]
         raise DataError(
-            f"{case.origin}: the STL spans {spans[0]}, but the {part} cells span {spans[1]}, "
-            "so they are in other units "
-            "(millimetres and metres?) or in other places. Use the STL that was solved; for raw files, set "
-            "raw.geometry_scale=0.001 for an STL in millimetres, or choose the body's patches with raw.patches."
+            f"{case.origin}: the STL spans {_span(body_low, body_high)}, but the {part} cells span {_span(low, high)}, "
+            "so they are in other units (millimetres and metres?) or in other places. Use the STL that was solved; for "
+            "raw files, set raw.geometry_scale=0.001 for an STL in millimetres, or choose the body's patches with "
+            "raw.patches."
         )
+
+
+def _span(*corners: np.ndarray) -> str:
+    return " to ".join(str([float(f"{x:.4g}") for x in corner]) for corner in corners)

@@ -1,177 +1,183 @@
-"""Reads a case's geometry, surface and volume from mesh files, in the source's units."""
+"""Takes a case's geometry, surface and volume out of sources, by the config's names and in the mesh's scale."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import pyvista as pv
 
-from domino_pipe.cases.case import SURFACE_COLUMNS, VOLUME_COLUMNS
+from domino_pipe.cases.fields import Field, extra_columns, source_names, standard_fields
+from domino_pipe.cases.units import source_units
 from domino_pipe.config.schema import RawConfig, as_tuple
-from domino_pipe.errors import DataError
-from domino_pipe.geometry.polygons import Polygons, joined_polygons
+from domino_pipe.errors import DataError, suggest
+from domino_pipe.geometry.polygons import Polygons, cell_means, joined_polygons
 from domino_pipe.geometry.repair import Triangles
-from domino_pipe.ingest.formats import cells
-from domino_pipe.ingest.formats.stl import read_stl
-from domino_pipe.ingest.formats.vtk_files import MeshFile, read_mesh_file
+from domino_pipe.ingest.checks import check_connectivity, checked_columns
+from domino_pipe.ingest.formats.registry import read_source
+from domino_pipe.ingest.patches import body_blocks, body_triangles, short_name
+from domino_pipe.ingest.source import Block, Request, Source
 from domino_pipe.kernels.search import nearest
 
+# A field's columns lie side by side in its arrays, each (N, C): a vector is one array, or three.
+FieldValues = list[tuple[Field, list[np.ndarray]]]
 
-class Surface(NamedTuple):
-    polygons: Polygons
-    fields: list[np.ndarray]  # each (S, components)
-    extras: list[np.ndarray]
-    patch_ids: np.ndarray  # (S,)
-    patch_names: tuple[str, ...]
+
+@dataclass
+class Part:
+    """A surface or a volume as the chain takes it: one mesh, not yet checked, with fields in the source's units."""
+
+    name: str
+    origin: str
+    arrays: dict[str, Any] = field(default_factory=dict)  # Rows by the store's names, each with N of them
+    polygons: Polygons | None = None
+    fields: FieldValues = field(default_factory=list)
+    extras: FieldValues = field(default_factory=list)
+    factors: np.ndarray | None = None  # (C,) for fields that come side by side in `arrays`, as curated ones do
+    valid: np.ndarray | None = None  # (N,)
+    patch_names: tuple[str, ...] = ("body",)
 
     def triangles(self) -> Triangles:
+        """The surface as the body's shape, without triangles that have an invalid corner."""
+        assert self.polygons is not None
         faces, owners = self.polygons.fan()
-        sound = np.isfinite(self.polygons.points).all(axis=1)[faces].all(axis=1)
-        return Triangles(
-            np.nan_to_num(self.polygons.points, posinf=0, neginf=0),
-            faces[sound],
-            self.patch_ids[owners[sound]],
-            self.patch_names,
-        )
+        is_sound = np.isfinite(self.polygons.points).all(axis=1)[faces].all(axis=1)
+        points = np.nan_to_num(self.polygons.points, posinf=0, neginf=0)
+        return Triangles(points, faces[is_sound], self.arrays["surface_part_ids"][owners[is_sound]], self.patch_names)
 
 
-class Volume(NamedTuple):
-    centers: np.ndarray  # (N, 3)
-    fields: list[np.ndarray]  # each (N, components)
-    extras: list[np.ndarray]
-    keep: np.ndarray | None  # (N,) false on ghosts
-
-
-def quantities(raw: RawConfig, part: str) -> dict[str, tuple[tuple[str, ...], tuple[str, ...]]]:
-    """By config key: the source's array names, and the columns that they fill."""
-    if part == "surface":
-        named = {"pressure": (raw.pressure, SURFACE_COLUMNS[:1]), "wall_shear": (raw.wall_shear, SURFACE_COLUMNS[1:])}
-    else:
-        named = {
-            "velocity": (raw.velocity, VOLUME_COLUMNS[:3]),
-            "volume_pressure": (raw.volume_pressure or raw.pressure, VOLUME_COLUMNS[3:4]),
-            "turbulent_viscosity": (raw.turbulent_viscosity, VOLUME_COLUMNS[4:]),
-        }
-    return {key: (as_tuple(names), columns) for key, (names, columns) in named.items() if names}
+def _named_fields(raw: RawConfig, part: str) -> dict[Field, list[str]]:
+    """The standard fields that the config asks for, with the source's names for each."""
+    units = source_units(raw)
+    return {known: source_names(known, units) for known in standard_fields(part) if units[str(known.raw_key)]}
 
 
 def array_names(raw: RawConfig, part: str) -> list[str]:
-    return [name for names, _ in quantities(raw, part).values() for name in names] + list(
-        getattr(raw, f"extra_{part}_fields")
-    )
+    standard = [name for names in _named_fields(raw, part).values() for name in names]
+    return [*standard, *getattr(raw, f"extra_{part}_fields")]
 
 
-def _fields(raw: RawConfig, part: str, read: Callable[[str], np.ndarray], origin: str) -> list[np.ndarray]:
-    fields = []
-    for key, (names, columns) in quantities(raw, part).items():
-        arrays = [read(name) for name in names]
-        if (width := sum(array.shape[1] for array in arrays)) != len(columns):
-            raise DataError(
-                f"{origin}: {' + '.join(names)} has {width} component(s), but raw.{key} needs {len(columns)}. "
-                "Name the right field(s)."
-            )
-        fields += arrays
-    return fields
+def read_triangles(path: Path, raw: RawConfig) -> Triangles:
+    """The body's shape, from an STL or from any surface."""
+    patterns = as_tuple(raw.patches)
+    source = read_source(path, Request({"surface": ()}, patches=patterns))
+    if source.triangles is None:
+        scaled = RawConfig(patches=raw.patches, mesh_scale=raw.geometry_scale)
+        return surface_of(source, scaled, str(path), with_fields=False).triangles()
+    triangles = body_triangles(source.triangles, patterns)
+    return triangles._replace(vertices=_scaled(triangles.vertices, raw.geometry_scale))
 
 
-def _stacked(blocks: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
-    return [arrays[0] if len(arrays) == 1 else np.concatenate(arrays) for arrays in zip(*blocks, strict=True)]
-
-
-def read_surface(
-    file: MeshFile, raw: RawConfig, origin: str, shear: MeshFile | None = None, with_fields: bool = True
-) -> Surface:
+def surface_of(
+    source: Source, raw: RawConfig, origin: str, shear: Source | None = None, with_fields: bool = True
+) -> Part:
     """The body's polygons without ghosts, with fields on their cells."""
-    meshes, fields, extras = [], [], []
-    patches = cells.body_patches(file, raw.patches, origin)
-    for patch in patches:
-        mesh, place = cells.as_polygon_mesh(patch.mesh), f"{origin} ({patch.name})" if patch.name else origin
+    blocks = body_blocks(source, as_tuple(raw.patches), origin)
+    names = array_names(raw, "surface") if with_fields else []
+    meshes, values = [], []
+    for block in blocks:
+        place = f"{origin} ({block.name})" if block.name else origin
+        points, offsets, corners = _checked_polygons(block, place)
         if shear is not None:
-            _join_shear(mesh, shear, raw, origin)
-        keep, polygons = cells.owned(mesh), cells.polygons_of(mesh, raw.mesh_scale, place)
-        rows: Any = slice(None) if keep is None else keep
-
-        def read(name: str, mesh: Any = mesh, place: str = place, rows: Any = rows) -> np.ndarray:
-            return cells.field(mesh, name, raw.location, False, place, file.unread)[rows]
-
-        meshes.append(polygons if keep is None else polygons.subset(keep))
-        fields.append(_fields(raw, "surface", read, place) if with_fields else [])
-        extras.append([read(name) for name in raw.extra_surface_fields if with_fields])
-    labels = [patch.name.rpartition("/")[2] or "body" for patch in patches]
-    names = tuple(dict.fromkeys(labels))
-    patch_ids = np.repeat(
-        np.array([names.index(label) for label in labels], np.int32), [len(mesh.offsets) - 1 for mesh in meshes]
-    )
-    return Surface(joined_polygons(meshes), _stacked(fields), _stacked(extras), patch_ids, names)
+            _join_shear(block, shear.blocks[0], raw, f"{origin} (its raw.shear_file)")
+        points = np.ascontiguousarray(_scaled(points, raw.mesh_scale), np.float32)
+        mesh = Polygons(points, offsets.astype(np.int64), corners[: offsets[-1]].astype(np.int32))
+        rows: Any = slice(None) if block.valid is None else block.valid
+        meshes.append(mesh if block.valid is None else mesh.subset(block.valid))
+        values.append({name: _on_cells(block, name, raw.location, place)[rows] for name in names})
+    labels = [short_name(block.name) or "body" for block in blocks]
+    part = Part("surface", origin, polygons=joined_polygons(meshes), patch_names=tuple(dict.fromkeys(labels)))
+    block_ids = np.array([part.patch_names.index(label) for label in labels], np.int32)
+    part.arrays["surface_part_ids"] = np.repeat(block_ids, [len(mesh.offsets) - 1 for mesh in meshes])
+    return _with_fields(part, values, raw) if with_fields else part
 
 
-def _join_shear(mesh: Any, shear: MeshFile, raw: RawConfig, origin: str) -> None:
-    """Copies the shear from a file of the same mesh whose rows are in another order."""
-    other, origin = cells.as_polygon_mesh(shear.blocks[0].mesh), f"{origin} (its raw.shear_file)"
-    for name in as_tuple(raw.wall_shear):
-        on_points = cells.lies_on_points(other, name, raw.location)
-        values = cells.field(other, name, raw.location, on_points, origin, shear.unread)
-        ours, theirs = (
-            np.asarray(m.points) if on_points else cells.cell_means(m, np.asarray(m.points), origin)
-            for m in (mesh, other)
-        )
-        rows, gaps = nearest(theirs, ours, 1)
-        if gaps.max() > 1e-5 * mesh.length:
-            raise DataError(
-                f"{origin}: it is another mesh, up to {gaps.max():.3g} away from the pressure's. "
-                "Export both from one mesh, or leave the case out."
-            )
-        (mesh.point_data if on_points else mesh.cell_data)[name] = values[rows[:, 0]]
-
-
-def volume_blocks(file: MeshFile, origin: str) -> list[Any]:
-    """The blocks of solid cells, or else a bare cloud of points."""
-    solids = [block.mesh for block in file.blocks if cells.dimension(block.mesh) == 3]
-    blocks = solids or [block.mesh for block in file.blocks if cells.dimension(block.mesh) == 0]
+def volume_of(source: Source, raw: RawConfig, origin: str, with_fields: bool = True) -> Part:
+    """All the volume's blocks as one. Ghosts stay, marked, so that rows keep the source's numbers."""
+    blocks: list[Any] = source.blocks_of("volume")
     if not blocks:
         raise DataError(
             f"{origin}: it holds no volume cells. Point raw.volume at the flow's export, or set it to null."
         )
-    grids = [mesh if isinstance(mesh, pv.UnstructuredGrid) else mesh.cast_to_unstructured_grid() for mesh in blocks]
-    return [cells.solid_cells(grid) for grid in grids] if solids else grids
+    centers = [np.asarray(_scaled(block.centers[:], raw.mesh_scale), np.float32) for block in blocks]
+    part = Part("volume", origin, {"volume_mesh_centers": _stacked(centers)})
+    if not with_fields:
+        return part
+    if any(block.valid is not None for block in blocks):
+        masks = [np.ones(len(block.centers), bool) if block.valid is None else block.valid for block in blocks]
+        part.valid = np.concatenate(masks)
+    names = array_names(raw, "volume")
+    values = [{name: _on_cells(block, name, raw.location, origin) for name in names} for block in blocks]
+    return _with_fields(part, values, raw)
 
 
-def read_volume(file: MeshFile, raw: RawConfig, origin: str) -> Volume:
-    """Rows are cells, or the mesh's points if every field lies on them."""
-    centers, fields, extras, keeps = [], [], [], []
-    for mesh in volume_blocks(file, origin):
-        on_points = all(cells.lies_on_points(mesh, name, raw.location) for name in array_names(raw, "volume"))
+def _with_fields(part: Part, values: list[dict[str, np.ndarray]], raw: RawConfig) -> Part:
+    """`values` holds each block's arrays by name."""
+    arrays = {name: _stacked([of_block[name] for of_block in values]) for name in values[0]}
+    for known, names in _named_fields(raw, part.name).items():
+        width = sum(arrays[name].shape[1] for name in names)
+        if width != len(known.columns):
+            raise DataError(
+                f"{part.origin}: {' + '.join(names)} has {width} component(s), but raw.{known.raw_key} needs "
+                f"{len(known.columns)}. Name the right field(s)."
+            )
+        part.fields.append((known, [arrays[name] for name in names]))
+    for name in getattr(raw, f"extra_{part.name}_fields"):
+        extra = Field(name, part.name, extra_columns(name, arrays[name].shape[1]), source_name=name)
+        part.extras.append((extra, [arrays[name]]))
+    part.origin = f"{part.origin} ({', '.join(arrays)})"
+    return part
 
-        def read(name: str, mesh: Any = mesh, on_points: bool = on_points) -> np.ndarray:
-            return cells.field(mesh, name, raw.location, on_points, origin, file.unread)
 
-        fields.append(_fields(raw, "volume", read, origin))
-        extras.append([read(name) for name in raw.extra_volume_fields])
-        points = np.asarray(mesh.points) if on_points else cells.cell_means(mesh, np.asarray(mesh.points), origin)
-        centers.append([np.asarray(points if raw.mesh_scale == 1 else points * raw.mesh_scale, np.float32)])
-        keeps.append(cells.owned(mesh, on_points))
-    keep = None
-    if any(mask is not None for mask in keeps):
-        keep = np.concatenate(
-            [np.ones(len(rows), bool) if mask is None else mask for mask, (rows,) in zip(keeps, centers, strict=True)]
+def _scaled(points: np.ndarray, scale: float) -> np.ndarray:
+    return points if scale == 1 else points * scale
+
+
+def _stacked(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+
+
+def _checked_polygons(block: Block, origin: str) -> Polygons:
+    assert block.polygons is not None, "a reader gives polygons for every patch that is asked for"
+    check_connectivity(block.polygons.offsets, block.polygons.corners, len(block.polygons.points), origin)
+    return block.polygons
+
+
+def _lies_on_points(block: Block, name: str, location: str) -> bool:
+    return name in block.point_arrays and (location == "points" or name not in block.arrays)
+
+
+def _on_cells(block: Any, name: str, location: str, origin: str) -> np.ndarray:
+    """One of a block's arrays as (N, C)."""
+    if _lies_on_points(block, name, location):
+        points, offsets, corners = block.polygons
+        return cell_means(offsets, corners, checked_columns(block.point_arrays[name][:], len(points), name, origin))
+    if name not in block.arrays:
+        known = dict.fromkeys([*block.unread, *block.arrays, *block.point_arrays])
+        raise DataError(
+            f"{origin}: it has no field '{name}'. Correct the name under `raw` in the config. {suggest(name, known)}"
         )
-    return Volume(_stacked(centers)[0], _stacked(fields), _stacked(extras), keep)
+    count = len(block.centers) if block.polygons is None else len(block.polygons.offsets) - 1
+    return checked_columns(block.arrays[name][:], count, name, origin)
 
 
-def read_triangles(path: Path, raw: RawConfig) -> Triangles:
-    """An STL, or any surface that VTK reads. `raw.patches` also chooses among an STL's solids, if it matches any."""
-    if path.suffix.lower() != ".stl":
-        unscaled = RawConfig(patches=raw.patches, mesh_scale=raw.geometry_scale)
-        return read_surface(read_mesh_file(path, ()), unscaled, str(path), with_fields=False).triangles()
-    triangles = read_stl(path)
-    chosen = np.array([cells.matches_patch(name, raw.patches) for name in triangles.patch_names])
-    if triangles.patch_ids is not None and chosen.any():
-        keep = chosen[triangles.patch_ids]
-        names = tuple(name for name, wanted in zip(triangles.patch_names, chosen, strict=True) if wanted)
-        triangles = Triangles(
-            triangles.vertices, triangles.faces[keep], (np.cumsum(chosen) - 1)[triangles.patch_ids[keep]], names
-        )
-    return (
-        triangles._replace(vertices=triangles.vertices * raw.geometry_scale) if raw.geometry_scale != 1 else triangles
-    )
+def _join_shear(block: Any, shear: Any, raw: RawConfig, origin: str) -> None:
+    """Copies the shear from a file of the same mesh, or of just its points, whose rows are in another order."""
+    size = np.linalg.norm(np.ptp(block.polygons.points, axis=0))
+    for name in as_tuple(raw.wall_shear):
+        ours, target = block.polygons.points, block.point_arrays
+        if _lies_on_points(shear, name, raw.location):
+            theirs = shear.polygons.points
+            values = checked_columns(shear.point_arrays[name][:], len(theirs), name, origin)
+        elif shear.polygons is None:
+            theirs, values = shear.centers[:], _on_cells(shear, name, raw.location, origin)
+        else:
+            theirs, values = _checked_polygons(shear, origin).mean_corners(), _on_cells(shear, name, "cells", origin)
+            ours, target = block.polygons.mean_corners(), block.arrays
+        rows, gaps = nearest(theirs, ours, 1)
+        if gaps.max() > 1e-5 * size:
+            raise DataError(
+                f"{origin}: it is another mesh, up to {gaps.max():.3g} away from the pressure's. "
+                "Export both from one mesh, or leave the case out."
+            )
+        target[name] = values[rows[:, 0]]

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
@@ -24,10 +25,23 @@ from domino_pipe.store.groups import is_sealed, open_stored_case, verify, write_
 
 
 def prepare(raw: str | os.PathLike[str], store: str | os.PathLike[str], config: ConfigSource = None) -> list[str]:
-    """Adds the cases under `raw` to `store`, skipping finished ones, and returns the names of all of them.
+    """Turns raw CFD files into a store of cases.
 
-    `config` is a preset's name, a YAML file or a mapping. Bad cases do not stop the others: one DataError at the end
-    lists them all.
+    Cases that the store already holds are skipped, so a stopped call can be repeated. Under a launcher, the ranks
+    share the cases. A bad case does not stop the others.
+
+    Args:
+        raw: The folder that holds the raw cases.
+        store: The folder to add them to, as one Zarr group each. It is made if need be.
+        config: A preset's name, a YAML file or a mapping. Its `raw` and `forces` sections are used.
+
+    Returns:
+        The names of all the cases under `raw`, in natural order.
+
+    Raises:
+        ConfigError: A setting is wrong, or a flow condition that scales the fields is not declared.
+        DataError: There are no cases, or the disk is too full. Or, once the others are stored, some cases could not
+            be prepared: the message names each, with its cause.
     """
     manager, store = join_ranks(), Path(store)
     with failing_together():
@@ -42,9 +56,9 @@ def prepare(raw: str | os.PathLike[str], store: str | os.PathLike[str], config: 
     outcomes = _prepare_all(sources[manager.rank :: manager.world_size], settings, store)
     outcomes = {name: outcome for share in gather_from_ranks(outcomes) for name, outcome in share.items()}
     failures = [outcomes[source.name]["error"] for source in sources if "error" in outcomes[source.name]]
-    counts = {
-        key: sum(bool(outcome.get(key)) for outcome in outcomes.values()) for key in ("skipped", "surface", "volume")
-    }
+    counts: Counter[str] = Counter()
+    for outcome in outcomes.values():
+        counts.update(key for key, value in outcome.items() if value)
     if len(failures) < len(sources):
         log.info(
             f"{store}: {len(sources) - len(failures)} cases, {counts['surface']} with a surface and {counts['volume']} "

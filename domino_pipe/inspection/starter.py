@@ -6,10 +6,9 @@ from typing import Any
 
 from domino_pipe.cases.case import natural_key
 from domino_pipe.errors import DataError, listing
-from domino_pipe.ingest.formats import cells
 from domino_pipe.ingest.formats.headers import array_widths
 from domino_pipe.ingest.formats.openfoam import is_openfoam_case
-from domino_pipe.ingest.formats.vtk_files import read_mesh_file
+from domino_pipe.ingest.formats.vtk_cells import contents
 from domino_pipe.ingest.layout import NOT_CASES, joined_name, joined_suffix
 from domino_pipe.ingest.tables import load_table
 
@@ -102,17 +101,7 @@ def _learn_from(path: Path, raw: dict[str, Any]) -> list[str]:
     if path.suffix == ".part" or (path.suffix == ".vtu" and path.stat().st_size > _SMALL_ENOUGH_TO_READ):
         found, patches = {"volume": array_widths(path)}, []
     else:
-        file = read_mesh_file(path, None)
-        found = {}
-        for block in file.blocks:
-            arrays = {name: data[name] for data in (block.mesh.point_data, block.mesh.cell_data) for name in data}
-            widths = found.setdefault("surface" if cells.dimension(block.mesh) == 2 else "volume", {})
-            widths |= {name: array.size // max(len(array), 1) for name, array in arrays.items()}
-        patches = [
-            block.name.rpartition("/")[2]
-            for block in file.blocks
-            if file.is_multiblock and cells.dimension(block.mesh) == 2
-        ]
+        found, patches = contents(path)
     notes = []
     for role, widths in found.items():
         if raw[role] is not None or not widths:

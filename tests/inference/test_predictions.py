@@ -55,6 +55,27 @@ def test_predict_on_meshes_takes_the_path_of_evaluate(trained, scores, tmp_path)
     assert "using the shape" in command("predict", trained, meshes[1], "--out", tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("mesh", "scale", "shift"), [("boundary_1.vtp", 1, 0.3), ("boundary_1.vtp", 1000, 0), ("volume_1.vtu", 1000, 0)]
+)
+def test_a_mesh_with_another_shape_is_refused_as_prepare_refuses_it(trained, tmp_path, mesh, scale, shift):
+    pv.read(STL).scale(scale).translate((0, shift, 0)).save(tmp_path / "other.stl")
+    words = DEMO_DATA / "run_1" / mesh, "--out", tmp_path / "out", "--geometry", tmp_path / "other.stl"
+    assert "other units (millimetres and metres?) or in other places" in command("predict", trained, *words, status=1)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_mesh_of_a_small_region_gets_the_flow_at_its_cells(trained, tmp_path):
+    wake = pv.ImageData(dimensions=(5, 5, 5), spacing=(0.01,) * 3, origin=(0.3, 0, 0.2)).cast_to_unstructured_grid()
+    wake.save(tmp_path / "wake.vtu")
+    command("predict", trained, tmp_path / "wake.vtu", f"inlet_velocity={SPEED}", "--out", tmp_path, "--geometry", STL)
+    body, centers = pv.read(STL), wake.cell_centers().points
+    flow = dp.Predictor(trained, "cpu")(body.points, body.regular_faces, [SPEED], points=centers, parts="volume")
+    np.testing.assert_allclose(
+        pv.read(tmp_path / "wake_volume.vtu").cell_data["UMean"], flow["volume"]["UMean"], atol=1e-3, equal_nan=False
+    )
+
+
 def test_drag_depends_on_the_shape_not_on_its_mesh(trained, drag):
     mesh = pv.read(STL)
     coarse = mesh.decimate(0.9, volume_preservation=True)
@@ -76,7 +97,7 @@ def test_drag_changes_smoothly_as_a_shape_is_morphed(drag):
     assert np.abs(values - np.polyval(np.polyfit(widths, values, 2), widths)).max() < 0.002 * values.mean()
 
 
-def test_a_part_buried_in_the_body_adds_no_drag(drag):
+def test_a_component_buried_in_the_body_adds_no_drag(drag):
     mesh = pv.read(STL)
     both = pv.PolyData.from_regular_faces(
         *joined((mesh.points, mesh.regular_faces), sphere(8, (0.06,) * 3, (-0.9, 0, 0.2)))

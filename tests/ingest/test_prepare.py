@@ -116,7 +116,7 @@ def test_every_stl_gives_the_same_geometry(raw, clean, kind):
         assert case.info.surface_patches == ["front", "rear end"] and set(case.arrays["surface_part_ids"][:]) == {0, 1}
 
 
-def test_holes_and_overlapping_parts_keep_sensible_signs(raw):
+def test_holes_and_overlapping_components_keep_sensible_signs(raw):
     corners = raw.stl.points[raw.stl.regular_faces]
     wheel = pv.Sphere(radius=0.04, center=(-0.5, 0.23, 0.1))
     solids = {"body": np.delete(corners, slice(7, None, 400), 0), "wheel": wheel.points[wheel.regular_faces][1:, ::-1]}
@@ -245,12 +245,12 @@ def block_of_cells(size=6):
     return grid
 
 
-def test_volume_pieces_are_joined_and_a_gap_is_refused(raw):
+def test_volume_segments_are_joined_and_a_gap_is_refused(raw):
     raw.volume = block_of_cells()
     content = (raw.save().folder / "volume_1.vtu").read_bytes()
     (raw.folder / "volume_1.vtu").unlink()
     pieces = [raw.folder / f"volume_1.vtu.{number:02}.part" for number in range(3)]
-    for missing, message in ((1, r"01\.part.*missing"), (2, "last part is missing"), (None, None)):
+    for missing, message in ((1, r"01\.part.*missing"), (2, "last segment is missing"), (None, None)):
         for number, (piece, data) in enumerate(
             zip(pieces, np.array_split(np.frombuffer(content, "u1"), 3), strict=True)
         ):

@@ -126,6 +126,21 @@ def test_every_layout_gives_the_same_drag(tmp_path, rewrite):
     assert "off the table" not in command("inspect", raw.root, "--config", rewrite.__name__)
 
 
+def test_cars_rans_completes_its_halves(tmp_path):
+    raw = Run(tmp_path)
+    raw.surface = raw.surface.remove_cells(raw.surface.cell_centers().points[:, 1] < 0)
+    raw.volume = raw.volume.extract_points(raw.volume.points[:, 1] > 0)
+    raw.volume.point_data["kMean"] = raw.volume.points[:, 1] ** 2
+    (raw.folder / "geo_parameters_1.csv").rename(raw.folder / "setup_1.csv")
+    (raw.folder / "force_mom_1.csv").write_text(f"cd,cl\n{CD},{CL}\n")
+    case = raw.save("car_1.stl").prepare(config="cars_rans")
+    found = coefficients(case)
+    assert (found["cd"], found["cl"], found["cs"]) == pytest.approx((CD, CL, 0), rel=5e-3, abs=1e-6)
+    assert case.info.solver_coefficients == {"cd": CD, "cl": CL} and case.rows("volume") == 2 * raw.volume.n_points
+    y = case.arrays["volume_mesh_centers"][:][:, 1]
+    np.testing.assert_allclose(case.arrays["volume_extra_fields"][:][:, 0], y**2, rtol=1e-6)
+
+
 @pytest.mark.parametrize("name", presets())
 def test_presets_resolve_from_any_folder(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

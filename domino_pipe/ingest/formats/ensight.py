@@ -15,7 +15,7 @@ from domino_pipe.errors import DataError
 _ENTRY = re.compile(r"(?m)^\s*(model|scalar|vector|tensor symm|tensor asym)(?: per (?:node|element))?:(.*\S)")
 _COMPONENTS = {"scalar": 1, "vector": 3, "tensor symm": 6, "tensor asym": 9}
 _ELEMENT = re.compile(r"(?:g_)?(?:point|nsided|nfaced|(?:bar|tria|quad|tetra|pyramid|penta|hexa)([0-9]+))")
-Counts = dict[int, dict[str, int]]  # by part and section: its nodes or elements
+Counts = dict[int, dict[str, int]]  # by block (EnSight's "part") and section: its nodes or elements
 
 
 class _Unfamiliar(Exception):
@@ -83,8 +83,8 @@ class _Sections:
             raise EOFError
         return line.partition(b"\0")[0].decode(errors="replace").strip().lower()
 
-    def part_number(self) -> int:
-        """Also learns the byte order, since part numbers are small."""
+    def block_number(self) -> int:
+        """Also learns the byte order, since block numbers are small."""
         number = self._sum(1)
         if self.is_binary and not 0 <= number <= 1 << 16:
             self._dtype = "<i4" if self._dtype == ">i4" else ">i4"
@@ -139,25 +139,25 @@ def _walk_geometry(file: _Sections) -> Counts:
         raise file.unknown()
     has_node_ids, has_element_ids = (line.endswith(("given", "ignore")) for line in (node_ids, element_ids))
     counts: Counts = {}
-    part: dict[str, int] = {}
+    block: dict[str, int] = {}
     for heading in file.headings():
         if heading == "extents":
             file.skip(3, 6)
         elif heading == "part":
-            part = counts[file.part_number()] = {}
+            block = counts[file.block_number()] = {}
             file.text()
         elif heading == "coordinates":
-            part[heading] = file.total()
-            file.skip(*[(3 + has_node_ids) * part[heading]] * 2)
+            block[heading] = file.total()
+            file.skip(*[(3 + has_node_ids) * block[heading]] * 2)
         elif element := _ELEMENT.fullmatch(heading):
-            rows = part[heading] = file.total()
+            rows = block[heading] = file.total()
             file.skip(*[has_element_ids * rows] * 2)
             rows = file.total(rows) if heading.endswith("nfaced") else rows
             is_ragged = heading.endswith(("nsided", "nfaced"))
             file.skip(rows, file.total(rows) if is_ragged else rows * int(element[1] or 1))
         else:
             raise file.unknown()
-    if not part:
+    if not block:
         raise EOFError
     return counts
 
@@ -170,17 +170,17 @@ def _walk_variable(file: _Sections, counts: Counts, components: int) -> bool:
     for heading in file.headings():
         section, _, form = heading.partition(" ")
         if section == "part":
-            number, awaited = file.part_number(), {"values"}
+            number, awaited = file.block_number(), {"values"}
             continue
         if form.strip() == "partial" or not (section == "coordinates" or _ELEMENT.fullmatch(section)):
             raise file.unknown()
-        part = counts.get(number or 0, {})
-        if section not in part:
+        block = counts.get(number or 0, {})
+        if section not in block:
             return False
         if "values" in awaited:
-            awaited = set() if section == "coordinates" else {name for name in part if part[name]} - {"coordinates"}
+            awaited = set() if section == "coordinates" else {name for name in block if block[name]} - {"coordinates"}
         awaited.discard(section)
-        file.skip(*[components * part[section] + (form.strip() == "undef")] * 2)
+        file.skip(*[components * block[section] + (form.strip() == "undef")] * 2)
     if number is None or (awaited and any(counts.get(number, {}).values())):
         raise EOFError
     return True

@@ -15,7 +15,7 @@ _COUNT = re.compile(rb"""NumberOf(?:Cells|Polys|Points)=["']\s*([0-9]+)""")
 _OWNER_BYTES_PER_CELL, _ENSIGHT_BYTES_PER_CELL, _FILE_BYTES_PER_CELL = 12, 44, 60  # of binary hexahedra
 
 
-def check_complete(path: Path, origin: Path) -> None:
+def check_complete(path: Path) -> None:
     """VTK reads a file whose tail is cut off, if the arrays that were asked for come before the cut."""
     if path.suffix.lower() == ".case":
         check_ensight(path)
@@ -25,12 +25,12 @@ def check_complete(path: Path, origin: Path) -> None:
         file.seek(max(path.stat().st_size - 256, 0))
         if b"</VTKFile>" not in file.read():
             raise DataError(
-                f"{origin}: it is truncated (no closing tag), or its last part is missing. Copy or export it again."
+                f"{path}: it is truncated (no closing tag), or its last segment is missing. Copy or export it again."
             )
     for piece in linked_files(path):
         if not piece.is_file():
-            raise DataError(f"{origin}: its piece {piece} is missing. Copy the pieces along with it.")
-        check_complete(piece, piece)
+            raise DataError(f"{path}: its piece {piece} is missing. Copy the pieces along with it.")
+        check_complete(piece)
 
 
 def linked_files(path: Path) -> list[Path]:
@@ -56,7 +56,8 @@ def estimate_cells(files: list[Path]) -> int:
     if first.suffix.lower() == ".case":
         geometry = [files[-1] for kind, files in data_files(first) if kind == "model" and files]
         return _total_bytes(geometry) // _ENSIGHT_BYTES_PER_CELL
-    if pieces := [piece for piece in linked_files(first) if piece.is_file()]:
+    pieces = [piece for piece in linked_files(first) if piece.is_file()]
+    if pieces:
         times = set(re.findall(r"""timestep=["']([^"']*)""", first.read_text(errors="replace")))
         return sum(estimate_cells([piece]) for piece in pieces) // max(len(times), 1)
     with first.open("rb") as file:
@@ -76,8 +77,8 @@ def array_widths(path: Path) -> dict[str, int]:
     widths: dict[str, int] = {}
     with path.open("rb") as file:
         carried = b""
-        while block := file.read(1 << 24):
-            text, carried = carried + block, block[-512:]
+        while fresh := file.read(1 << 24):
+            text, carried = carried + fresh, fresh[-512:]
             for tag in re.findall(rb"<DataArray[^>]{0,400}Float[^>]{0,400}>", text):
                 name, width = (re.search(rb"%s=[\"']([^\"']+)" % key, tag) for key in (b"Name", b"NumberOfComponents"))
                 if name and name[1] not in (b"Points", b"TimeValue"):

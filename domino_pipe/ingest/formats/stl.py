@@ -8,10 +8,15 @@ import numpy as np
 from domino_pipe.config.limits import MAX_TRIANGLES
 from domino_pipe.errors import DataError
 from domino_pipe.geometry.repair import Triangles
+from domino_pipe.ingest.source import Request, Source
 from domino_pipe.runtime.memory import require_memory
 
 _RECORD = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])
 _HEADER_BYTES = 84
+
+
+def read(path: Path, request: Request) -> Source:
+    return Source(triangles=read_stl(path))
 
 
 def read_stl(path: Path) -> Triangles:
@@ -60,6 +65,5 @@ def _read_ascii(original: bytes, path: Path) -> Triangles:
     if text[position:].strip(b" \t\n\x1a"):
         raise DataError(f"{path}: text follows the last `endsolid`: the file is truncated. Copy or export it again.")
     vertices = np.concatenate(corners)
-    return Triangles(
-        vertices, np.arange(len(vertices), dtype=np.int32).reshape(-1, 3), np.concatenate(patch_ids), tuple(names)
-    )
+    faces = np.arange(len(vertices), dtype=np.int32).reshape(-1, 3)
+    return Triangles(vertices, faces, np.concatenate(patch_ids), tuple(names))

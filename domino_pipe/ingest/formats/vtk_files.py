@@ -21,15 +21,16 @@ GHOSTS = "vtkGhostType"
 _thread = threading.local()
 
 
-class Block(NamedTuple):
+class NamedMesh(NamedTuple):
     name: str
     mesh: Any
 
 
 class MeshFile(NamedTuple):
-    blocks: list[Block]
+    blocks: list[NamedMesh]
     unread: list[str]  # arrays that the file has, but that were not asked for
     is_multiblock: bool
+    time: float | None
 
 
 class _Messages:
@@ -75,29 +76,26 @@ _messages = _Messages()
 _serial, _SERIAL_SUFFIXES = threading.Lock(), (".cgns", ".vtkhdf", ".hdf")
 
 
-def read_mesh_file(path: Path, arrays: Collection[str] | None, origin: Path | None = None) -> MeshFile:
+def read_mesh_file(path: Path, arrays: Collection[str] | None) -> MeshFile:
     """A mesh file or an OpenFOAM case folder, at its latest time. `arrays=None` reads them all."""
-    origin = origin or path
-    check_complete(path, origin)
-    with (
-        _serial if path.suffix.lower() in _SERIAL_SUFFIXES else contextlib.nullcontext(),
-        _messages.collected() as messages,
-    ):
+    check_complete(path)
+    turn = _serial if path.suffix.lower() in _SERIAL_SUFFIXES else contextlib.nullcontext()
+    with turn, _messages.collected() as messages:
         try:
             reader, unread = _reader(path, arrays)
-            data = _at_latest_time(reader)
+            data, time = _at_latest_time(reader)
         except DataError:
             raise
         except (OSError, ValueError, RuntimeError) as error:
             messages.append(str(error))
         if messages or data is None:
             raise DataError(
-                f"{origin}: it is truncated or corrupt ({(messages or ['no data'])[0]}). Copy or export it again."
+                f"{path}: it is truncated or corrupt ({(messages or ['no data'])[0]}). Copy or export it again."
             )
     blocks = list(_blocks(pv.wrap(data), ""))
     if not blocks:
-        raise DataError(f"{origin}: it holds no cells: it is empty or truncated. Copy or export it again.")
-    return MeshFile(blocks, unread, data.IsA("vtkCompositeDataSet"))
+        raise DataError(f"{path}: it holds no cells: it is empty or truncated. Copy or export it again.")
+    return MeshFile(blocks, unread, data.IsA("vtkCompositeDataSet"), time)
 
 
 def _reader(path: Path, arrays: Collection[str] | None) -> tuple[Any, list[str]]:
@@ -151,7 +149,7 @@ def _openfoam_reader(folder: Path, arrays: Collection[str] | None) -> tuple[Any,
     return reader.reader, unread
 
 
-def _at_latest_time(reader: Any) -> Any:
+def _at_latest_time(reader: Any) -> tuple[Any, float | None]:
     """Left alone, VTK gives the first time, and pyvista offers a choice for only some formats."""
     times = None
     if isinstance(reader, vtkAlgorithm):
@@ -161,10 +159,10 @@ def _at_latest_time(reader: Any) -> Any:
         reader.UpdateTimeStep(max(times))
     else:
         reader.Update()
-    return reader.GetOutputDataObject(0)
+    return reader.GetOutputDataObject(0), max(times) if times else None
 
 
-def _blocks(data: Any, name: str) -> Iterator[Block]:
+def _blocks(data: Any, name: str) -> Iterator[NamedMesh]:
     if isinstance(data, pv.MultiBlock):
         for place, child in enumerate(data):
             yield from _blocks(child, f"{name}/{data.get_block_name(place) or place}".lstrip("/"))
@@ -172,4 +170,4 @@ def _blocks(data: Any, name: str) -> Iterator[Block]:
         for child in data:
             yield from _blocks(child, name)
     elif data is not None and (data.n_cells or data.n_points):
-        yield Block(name, data)
+        yield NamedMesh(name, data)

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 import domino_pipe as dp
 from domino_pipe.cases.forces import Reference
 from domino_pipe.config.schema import ForcesConfig
+from domino_pipe.ingest.formats.curated_files import open_container
 from tests.helpers import assert_same, command, small_config
 from tests.shapes import curated_case, write_cases
 
@@ -252,22 +253,50 @@ def test_empty_folders_and_absent_cases_are_refused(mixed, tmp_path):
         dp.DoMINODataset(mixed, small_config(), ["run_12"])
 
 
-@given(
-    st.lists(st.tuples(st.integers(0, 600), st.integers(0, 255)), min_size=1, max_size=4), st.sampled_from([2, 3, 4, 5])
-)
-def test_fuzzed_pickles_are_read_or_refused(tmp_path_factory, edits, protocol):
-    from domino_pipe.ingest.formats.curated_files import open_container
+PICKLED = {"a": np.arange(4.0), "b": None, "c": np.float32(2)}
 
+
+def pickled_file(protocol):
     stream = io.BytesIO()
     np.lib.format.write_array_header_1_0(stream, {"descr": "|O", "fortran_order": False, "shape": ()})
-    pickle.dump(np.array({"a": np.arange(4.0), "b": None, "c": np.float32(2)}), stream, protocol)
-    content = bytearray(stream.getvalue())
-    for place, value in edits:
-        content[place % len(content)] = value
-    path = tmp_path_factory.mktemp("fuzz") / "a.npy"
-    path.write_bytes(content)
-    with contextlib.suppress(dp.DataError), contextlib.ExitStack() as files:
-        assert all(
-            isinstance(value, np.ndarray | list | dict | str | bytes | int | float | None)
-            for value in open_container(path, files, []).values()
-        )
+    pickle.dump(np.array(PICKLED), stream, protocol)
+    return bytearray(stream.getvalue())
+
+
+def opened(folder, content):
+    (folder / "a.npy").write_bytes(content)
+    with contextlib.ExitStack() as files:
+        return open_container(folder / "a.npy", files, [])
+
+
+def is_plain(value):
+    if isinstance(value, list | dict):
+        return all(map(is_plain, value.values() if isinstance(value, dict) else value))
+    if isinstance(value, np.ndarray):
+        return not value.dtype.hasobject
+    return isinstance(value, str | bytes | int | float | None)
+
+
+@given(st.sampled_from([3, 4, 5]), st.binary(min_size=32, max_size=32))
+def test_pickles_give_the_values_that_they_hold(tmp_path, protocol, values):
+    found = opened(tmp_path, pickled_file(protocol).replace(PICKLED["a"].tobytes(), values))
+    assert list(found) == ["a", "b", "c"] and found["b"] is None and found["c"] == 2
+    assert (found["a"].dtype, found["a"].shape, found["a"].tobytes()) == (np.float64, (4,), values)
+
+
+@pytest.mark.parametrize("protocol", [3, 4, 5])
+def test_fuzzed_pickles_are_read_or_refused(tmp_path, protocol):
+    """One changed byte spoils at most one value or name. Anything worse must be refused."""
+    rng, whole, refused = np.random.default_rng(protocol), pickled_file(protocol), 0
+    for place in range(len(whole)):
+        content = whole.copy()
+        content[place] ^= int(rng.integers(1, 256))
+        try:
+            found = opened(tmp_path, content)
+        except dp.DataError as error:
+            assert str(error).startswith(str(tmp_path / "a.npy"))
+            refused += 1
+            continue
+        intact = [name for name, value in PICKLED.items() if name in found and np.array_equal(found[name], value)]
+        assert is_plain(found) and len(intact) >= 2, place
+    assert len(whole) / 2 < refused <= len(whole) - PICKLED["a"].nbytes

@@ -1,0 +1,35 @@
+"""Finds which way the normals of a surface face, when it has no polygons to wind."""
+
+import numpy as np
+
+from domino_pipe.cases.case import Case
+from domino_pipe.geometry.repair import longest_side
+from domino_pipe.kernels.cpu.distance import query_mesh
+from domino_pipe.kernels.cpu.mesh_tree import build_mesh_tree
+
+
+def record_normal_signs(case: Case) -> dict[str, np.ndarray]:
+    """Steps along the normals from the repaired geometry. Returns the array that it added to the case, if any."""
+    centers, normals, areas = (case.arrays[f"surface_{name}"] for name in ("mesh_centers", "normals", "areas"))
+    tree, size = build_mesh_tree(*case.triangles()), longest_side(case.info.geometry)
+
+    def climb(rows: slice) -> tuple[np.ndarray, np.ndarray]:
+        """The slope of the signed distance along each normal, and whether its cell lies near the geometry."""
+        on_body = query_mesh(tree, np.ascontiguousarray(centers[rows]))
+        step = normals[rows] * np.float32(2e-4 * size)
+        ahead, behind = (query_mesh(tree, on_body[:, 1:] + side * step)[:, 0] for side in (1, -1))
+        return (ahead - behind) / (4e-4 * size), np.abs(on_body[:, 0]) < 0.02 * size
+
+    slope, is_near = climb(slice(None, None, max(len(centers) // 8192, 1)))
+    clear = slope[is_near & (np.abs(slope) > 0.7)]
+    if len(clear) < len(slope) / 2:  # the cells do not follow the STL closely enough to ask it
+        flux = np.einsum("i,ij,ij->", areas.astype(float), centers - np.array(case.info.geometry["centroid"]), normals)
+        case.info.normal_sign = 1 if flux >= 0 else -1
+    elif min((clear > 0).mean(), (clear < 0).mean()) < 0.01:
+        case.info.normal_sign = 1 if clear.mean() > 0 else -1
+    else:
+        case.info.normal_sign = 0
+        case.info.warnings.append("its surface normals face both ways, so each was turned outward by the STL.")
+        case.arrays["surface_normal_signs"] = np.where(climb(slice(None))[0] < 0, -1, 1).astype(np.float32)
+        return {"surface_normal_signs": case.arrays["surface_normal_signs"]}
+    return {}
