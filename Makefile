@@ -7,7 +7,7 @@ CUDA ?= 13
 # The peer brings a large torch of its own, so its venv lives outside the checkout. `make bench PEER=` goes without it.
 PEER ?= $(HOME)/.cache/domino_pipe/physicsnemo-2.3.0
 
-.PHONY: demo test lint bench gpu-check
+.PHONY: demo test lint bench gpu-check gpu-wheels
 
 demo: .venv/installed
 	$(BIN)/domino-pipe demo --out demo
@@ -32,6 +32,10 @@ gpu-check:
 	test -d .venv-gpu || $(PYTHON) -m venv .venv-gpu
 	.venv-gpu/bin/pip install --quiet "$(TORCH)" -e ".[dev,cuda$(CUDA)]" warp-lang
 	.venv-gpu/bin/python -m benchmarks.gpu $(ARGS)
+
+# For a node with no network, where `python -m benchmarks.gpu` then runs as it is. This installs nothing.
+gpu-wheels:
+	$(PYTHON) -m benchmarks.gpu --gather $(ARGS)
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -1,12 +1,12 @@
 import os
 import sys
-import threading
 import types
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from tests.cuda_stand_in.installing import pretend_four_gpus
 from tests.helpers import DEMO_DATA, TINY, command
 from tests.shapes import curated_case, write_cases
 
@@ -64,20 +64,7 @@ def train(mixed, tmp_path):
 @pytest.fixture
 def four_gpus(monkeypatch):
     """torch believes in four GPUs. Gives those that have a context: as in CUDA 12, selecting one opens it."""
-    opened, thread = set(), threading.local()
-
-    def exchange(index, opens=True):
-        former, thread.index = torch.cuda.current_device(), getattr(index, "index", index)
-        opened.update([thread.index] * opens)
-        return former
-
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
-    monkeypatch.setattr(torch.cuda, "current_device", lambda: getattr(thread, "index", 0))
-    monkeypatch.setattr(torch.cuda, "set_device", exchange)
-    monkeypatch.setattr(torch.cuda, "_exchange_device", exchange)
-    monkeypatch.setattr(torch.cuda, "_maybe_exchange_device", lambda index: exchange(index, opens=False))
-    return opened
+    return pretend_four_gpus(monkeypatch)
 
 
 @pytest.fixture

@@ -1,20 +1,107 @@
 """The GPU check's own code."""
 
+import re
 import sys
+import time
+import zipfile
 
 import pytest
 import torch
 
-from benchmarks import gpu as gpu_check
+from benchmarks.gpu import __main__ as check
+from benchmarks.gpu import timings, training, wheels
+from benchmarks.gpu.runner import Runner, Setting, Step
+from domino_pipe.kernels.cuda import launch
+from domino_pipe.runtime.files import is_running
 from tests.helpers import run
 
+NOT_ON_A_BARE_NODE = (
+    "line_profiler",
+    "matplotlib",
+    "omegaconf",
+    "pyvista",
+    "tensorboard",
+    "vtk",
+    "vtkmodules",
+    "warp",
+    "zarr",
+)
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the stand-in needs CuPy, which has no build here")
 
-def test_the_gpu_benchmarks_run(gpu, tmp_path):
-    with gpu.cupy.cuda.Device(int(gpu.name[-1])):
-        rows = gpu_check.kernel_rows(gpu.name, 0.001) + gpu_check.batch_rows(gpu.name, 0.001, tmp_path)
-    assert len(rows) == 10 and all(row[1].endswith("s") for row in rows)
+
+def step(name, seconds=100):
+    return Step(name, f"tests.benchmarks.steps:{name}", seconds)
+
+
+@on_linux
+def test_the_rehearsal_passes_on_a_bare_node_and_gives_no_times(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.modules.update(dict.fromkeys({NOT_ON_A_BARE_NODE}))")
+    assert "pyvista" in run(sys.executable, "-c", "import pyvista", status=1, PYTHONPATH=tmp_path)
+    output = run(sys.executable, "-m", "benchmarks.gpu", "--rehearse", "--wheels", tmp_path, PYTHONPATH=tmp_path)
+    assert output.startswith("No card") and output.endswith("10 of 10 steps passed in rehearsal.\n")
+    assert output.count("equal to the CPU, not timed") == 10
+    assert not re.search(r"\d ms|\d%|a second|\bmet\b|MISSED|cuda", output)
+
+
+@on_linux
+@pytest.mark.parametrize(
+    ("timing", "kernel"),
+    [(timings.kernels, "permute"), (timings.distances, "signed_distance"), (timings.batches, "gather_columns")],
+)
+def test_a_wrong_result_gets_no_time(tmp_path, monkeypatch, timing, kernel):
+    compiled = launch._compiled
+
+    def one_thread_short(cupy, file, name):
+        def call(grid, block, arguments):
+            compiled(cupy, file, name)(grid, block, (arguments[0] - (name == kernel), *arguments[1:]))
+
+        return call
+
+    monkeypatch.setattr(launch, "_compiled", one_thread_short)
+    with pytest.raises(AssertionError, match="not the CPU's result"):
+        next(timing(Setting(tmp_path, check.REHEARSAL_SCALE, rehearsal=True)))
+
+
+def test_losses_that_differ_or_are_not_finite_fail():
+    assert training.require_close([1.02, 2.0], [1.0, 2.0], 0.05, "losses") == pytest.approx(0.02)
+    for found, expected in (([1.0, 2.2], [1.0, 2.0]), ([float("nan")], [float("nan")])):
+        with pytest.raises(AssertionError, match="not the CPU's"):
+            training.require_close(found, expected, 0.05, "losses")
+
+
+def test_the_check_goes_on_past_a_failure_a_crash_and_a_hang(tmp_path, monkeypatch, capfd):
+    with zipfile.ZipFile(tmp_path / "some-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("only_in_a_wheel.py", "WORD = 'from a wheel'")
+        wheel.writestr("yaml.py", "raise ImportError")
+    monkeypatch.setattr(check, "CARD", step("imports"))
+    monkeypatch.setattr(check, "STEPS", [step("fails"), step("crashes"), step("hangs", 1), step("imports")])
+    monkeypatch.setattr(sys, "argv", ["gpu", "--wheels", str(tmp_path)])
+    assert check.main() == 1
+    output = capfd.readouterr().out
+    in_order = [
+        "from a wheel, and the node's own",
+        *("before the failure", "FAILED  fails", "| chatter", "| ValueError: a wrong result"),
+        *("before the crash", "FAILED  crashes: crashed"),
+        *("FAILED  hangs: stopped at its limit", "in hangs"),
+        *("ok      imports", "1 of 4 steps passed", "Failed: fails; crashes; hangs."),
+    ]
+    assert re.search(".*".join(map(re.escape, in_order)), output, re.DOTALL), output
+    assert not is_running(int(re.search(r"child (\d+)", output)[1]))
+
+
+def test_no_step_starts_after_the_deadline(tmp_path, capfd):
+    assert not Runner(tmp_path, sys.path, deadline=time.monotonic()).passes(step("fails"))
+    assert capfd.readouterr().out == "FAILED  fails: not run, since the time is spent\n"
+
+
+def test_the_wheels_are_the_small_dependencies_and_replace_no_other_files(tmp_path):
+    names = {re.split(r"[<>=]", line)[0] for line in wheels.requirements()}
+    assert names >= {"pydantic", "google-crc32c", "pytest"} and not names & {"torch", "numba", *NOT_ON_A_BARE_NODE}
+    (tmp_path / "mine.whl").touch()
+    with pytest.raises(SystemExit, match="did not write"):
+        wheels.gather(tmp_path, "3.12", "x86_64")
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
-def test_gpu_check_fails_without_a_gpu():
-    assert "sees none" in run(sys.executable, "-m", "benchmarks.gpu", status=1)
+def test_the_check_fails_without_a_gpu(tmp_path):
+    assert "sees none" in run(sys.executable, "-m", "benchmarks.gpu", "--wheels", tmp_path, status=1)

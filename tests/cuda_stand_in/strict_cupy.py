@@ -5,6 +5,7 @@ another device, refuses every hidden wait, and counts the explicit ones. Each th
 """
 
 import inspect
+import sys
 import threading
 import types
 
@@ -12,6 +13,11 @@ import cupy as real
 import numpy as np
 
 from tests.cuda_stand_in.host_kernels import run_kernel
+
+# Numba looks into every loaded module when it compiles. CuPy's lazy ones would then import from the stand-in.
+for _name, _module in list(sys.modules.items()):
+    if _name.startswith("cupy") and type(_module).__name__ == "_LazyModule":
+        del sys.modules[_name]
 
 waits = []  # the names of calls that made the host wait for the device
 uploads = []  # the bytes of each copy to the device

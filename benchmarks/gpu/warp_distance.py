@@ -1,4 +1,4 @@
-"""Signed distances by Warp's own mesh query, for `gpu.py`."""
+"""Signed distances by Warp's own mesh query, to time ours against."""
 
 import warp as wp
 

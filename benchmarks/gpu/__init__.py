@@ -1,0 +1,1 @@
+"""The GPU check: what only a real card can prove, and how fast it is there."""
