@@ -21,9 +21,13 @@ class Polygons(NamedTuple):
         size = faces.shape[1] if faces.ndim == 2 else 3
         return cls(points, np.arange(0, faces.size + 1, size), faces.reshape(-1))
 
-    def mean_corners(self) -> np.ndarray:
-        """(S, 3)."""
-        return cell_means(self.offsets, self.corners, self.points)
+    def means(self, values: np.ndarray) -> np.ndarray:
+        """(S, C): the mean of point values (P, C) over each cell's corners. It serves solid cells too, and unlike
+        VTK's centre, the mean of their points cannot leave their bounds."""
+        values = np.ascontiguousarray(values, values.dtype if values.dtype == np.float32 else np.float64)
+        means = np.empty((len(self.offsets) - 1, values.shape[1]), values.dtype)
+        parallel_ranges(lambda a, b: _cell_means(values, self.offsets, self.corners, means, a, b), len(means), 1 << 16)
+        return means
 
     def measure(self) -> tuple[np.ndarray, np.ndarray]:
         """Centroids (S, 3) and area vectors (S, 3), in float64."""
@@ -81,15 +85,6 @@ def _reversed(offsets: np.ndarray, corners: np.ndarray, flips: np.ndarray) -> np
             for at in range(offsets[polygon] + 1, offsets[polygon + 1]):
                 result[at] = corners[offsets[polygon] + offsets[polygon + 1] - at]
     return result
-
-
-def cell_means(offsets: np.ndarray, corners: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """The mean of point values (P, C) over each cell's points. Unlike VTK's centre, it cannot leave a polyhedron's
-    bounds."""
-    values = np.ascontiguousarray(values, values.dtype if values.dtype == np.float32 else np.float64)
-    means = np.empty((len(offsets) - 1, values.shape[1]), values.dtype)
-    parallel_ranges(lambda a, b: _cell_means(values, offsets, corners, means, a, b), len(means), 1 << 16)
-    return means
 
 
 @kernel

@@ -64,14 +64,16 @@ class FilePredictor:
 
     def _predict_file(self, path: Path, shapes: list[Path], conditions: Any, stem: Path) -> list[dict[str, Any]]:
         """Writes the file's fields, and returns its row of forces if it has one."""
-        source, surface, wanted = Source(), None, self._wanted
-        shape = path if path in shapes else self._geometry
-        if path not in shapes:
-            source, wanted = self._read_mesh(path)
-            if source.blocks_of("surface"):
-                surface = surface_of(source, self._raw, str(path), with_fields=False)
-            elif shape is None:
-                shape = self._shape_for(path, shapes)
+        source = Source() if path in shapes else self._read_mesh(path)
+        held = [part for part in PARTS if source.blocks_of(part)]
+        wanted = tuple(part for part in held if part in self._wanted) or self._model.checked_parts(held or self._only)
+        if held and self._only is not None and self._only not in held:
+            raise DataError(f"{path}: it holds no {self._only} cells. Leave out --only, or give the STL.")
+        shape, surface = self._geometry if held else path, None
+        if "surface" in held:
+            surface = surface_of(source, self._raw, str(path), with_fields=False)
+        elif shape is None:
+            shape = self._shape_for(path, shapes)
         triangles = None if shape is None else read_triangles(shape, self._raw)
         case = self._model.case_of(triangles, conditions, str(path), surface, self._raw.half_model)
         rows = []
@@ -82,22 +84,14 @@ class FilePredictor:
             remarks = {"warnings": " ".join(case.info.warnings)}
             rows.append({"case": stem.name} | result.forces | _condition_columns(case) | remarks)
         if "volume" in wanted:
-            mesh = self._flow_on_mesh(case, source) if source.blocks_of("volume") else self._flow_on_grid(case)
+            mesh = self._flow_on_mesh(case, source) if "volume" in held else self._flow_on_grid(case)
             export.save_mesh(mesh, {}, stem.with_name(f"{stem.name}_volume.vtu"))
         return rows
 
-    def _read_mesh(self, path: Path) -> tuple[Source, tuple[str, ...]]:
-        """The file's meshes, and the parts to predict on them."""
+    def _read_mesh(self, path: Path) -> Source:
         path.stat()  # so that an absent file is reported as absent, not as corrupt
         request = Request(dict.fromkeys(PARTS, ()), patches=as_tuple(self._raw.patches), keeps_meshes=True)
-        source = read_source(path, request)
-        held = [part for part in PARTS if source.blocks_of(part)]
-        wanted = tuple(part for part in held if part in self._wanted) or self._model.checked_parts(held)
-        if self._only is not None and self._only not in held:
-            raise DataError(f"{path}: it holds no {self._only} cells. Leave out --only, or give the STL.")
-        if not held:
-            raise DataError(f"{path}: it holds neither surface nor volume cells. Give a mesh, or the STL.")
-        return source, wanted
+        return read_source(path, request)
 
     def _shape_for(self, volume: Path, shapes: list[Path]) -> Path:
         """The one shape on the command line, or else the one beside the volume."""

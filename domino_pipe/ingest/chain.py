@@ -15,7 +15,7 @@ from domino_pipe.geometry.repair import Triangles, repaired_geometry
 from domino_pipe.geometry.winding import oriented_surface
 from domino_pipe.ingest import halves
 from domino_pipe.ingest.checks import StreamedRows, check_same_place, valid_rows
-from domino_pipe.ingest.normals import record_normal_signs
+from domino_pipe.ingest.normals import normal_signs
 from domino_pipe.ingest.parts import FieldValues, Part
 from domino_pipe.kernels.cpu.distance import closest_faces
 from domino_pipe.kernels.cpu.mesh_tree import build_mesh_tree
@@ -71,8 +71,6 @@ class Chain:
         arrays = self._in_memory(part) if self.sink is None else self._streamed(part)
         case.arrays |= arrays
         if part.name == "surface":
-            if part.polygons is None:
-                arrays |= record_normal_signs(case)
             record_loads(case)
         if self.sink is None:
             centers = arrays[f"{part.name}_mesh_centers"]
@@ -114,7 +112,10 @@ class Chain:
         return arrays
 
     def _streamed(self, part: Part) -> dict[str, Any]:
-        """The same for lazy rows. Unless rows may be dropped, they are checked in the one pass that writes them."""
+        """The same for lazy rows. Unless rows may be dropped, they are checked in the one pass that writes them.
+
+        A surface is read whole, to orient it and to sum its loads.
+        """
         kept = self._sound_rows(part, part.arrays) if self.drop_invalid_rows else None
         arrays: dict[str, Any] = {}
         for name, array in part.arrays.items():
@@ -126,7 +127,8 @@ class Chain:
             return arrays
         size = 64 * len(arrays["surface_areas"])
         require_memory(size, f"{part.origin}: its surface", "Use a machine with more memory.")
-        return {name: array[:] for name, array in arrays.items()}
+        arrays = {name: array[:] for name, array in arrays.items()}
+        return arrays | normal_signs(self.case, arrays)
 
     def _chosen_rows(self, part: Part) -> np.ndarray | None:
         """A mask (N,) of the valid rows within the volume's share, or None for all."""

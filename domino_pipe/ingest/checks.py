@@ -7,6 +7,7 @@ import numpy as np
 from domino_pipe.cases.case import Case
 from domino_pipe.config.limits import MAX_CELLS, MAX_COORDINATE
 from domino_pipe.errors import DataError
+from domino_pipe.geometry.polygons import Polygons
 from domino_pipe.ingest.source import Rows
 from domino_pipe.store.shuffling import PIECE_ROWS
 
@@ -21,10 +22,13 @@ def check_cell_count(count: int, origin: str) -> None:
         )
 
 
-def check_connectivity(offsets: np.ndarray, corners: np.ndarray, point_count: int, origin: str) -> None:
+def checked_cells(mesh: Any, origin: str) -> Polygons:
+    """Polygons, or solid cells in their form, once it is safe for a kernel to follow their numbers."""
+    points, offsets, corners = mesh
     is_ordered = offsets[0] == 0 and offsets[-1] <= len(corners) and (offsets[1:] >= offsets[:-1]).all()
-    if not is_ordered or not len(corners) or corners.min() < 0 or corners.max() >= point_count:
+    if not is_ordered or not len(corners) or corners.min() < 0 or corners.max() >= len(points):
         raise DataError(f"{origin}: its cells name points out of range, so it is corrupt. Export it again.")
+    return mesh
 
 
 def checked_columns(values: np.ndarray, count: int, name: str, origin: str) -> np.ndarray:

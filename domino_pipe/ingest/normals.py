@@ -8,9 +8,9 @@ from domino_pipe.kernels.cpu.distance import query_mesh
 from domino_pipe.kernels.cpu.mesh_tree import build_mesh_tree
 
 
-def record_normal_signs(case: Case) -> dict[str, np.ndarray]:
-    """Steps along the normals from the repaired geometry. Returns the array that it added to the case, if any."""
-    centers, normals, areas = (case.arrays[f"surface_{name}"] for name in ("mesh_centers", "normals", "areas"))
+def normal_signs(case: Case, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Steps along the normals from the repaired geometry, and notes their sign. If they differ, returns each one's."""
+    centers, normals, areas = (arrays[f"surface_{name}"] for name in ("mesh_centers", "normals", "areas"))
     tree, size = build_mesh_tree(*case.triangles()), longest_side(case.info.geometry)
 
     def climb(rows: slice) -> tuple[np.ndarray, np.ndarray]:
@@ -30,6 +30,5 @@ def record_normal_signs(case: Case) -> dict[str, np.ndarray]:
     else:
         case.info.normal_sign = 0
         case.info.warnings.append("its surface normals face both ways, so each was turned outward by the STL.")
-        case.arrays["surface_normal_signs"] = np.where(climb(slice(None))[0] < 0, -1, 1).astype(np.float32)
-        return {"surface_normal_signs": case.arrays["surface_normal_signs"]}
+        return {"surface_normal_signs": np.where(climb(slice(None))[0] < 0, -1, 1).astype(np.float32)}
     return {}

@@ -11,9 +11,9 @@ from domino_pipe.cases.fields import Field, extra_columns, source_names, standar
 from domino_pipe.cases.units import source_units
 from domino_pipe.config.schema import RawConfig, as_tuple
 from domino_pipe.errors import DataError, suggest
-from domino_pipe.geometry.polygons import Polygons, cell_means, joined_polygons
+from domino_pipe.geometry.polygons import Polygons, joined_polygons
 from domino_pipe.geometry.repair import Triangles
-from domino_pipe.ingest.checks import check_connectivity, checked_columns
+from domino_pipe.ingest.checks import checked_cells, checked_columns
 from domino_pipe.ingest.formats.registry import read_source
 from domino_pipe.ingest.patches import body_blocks, body_triangles, short_name
 from domino_pipe.ingest.source import Block, Request, Source
@@ -77,7 +77,7 @@ def surface_of(
     meshes, values = [], []
     for block in blocks:
         place = f"{origin} ({block.name})" if block.name else origin
-        points, offsets, corners = _checked_polygons(block, place)
+        points, offsets, corners = checked_cells(block.polygons, place)
         if shear is not None:
             _join_shear(block, shear.blocks[0], raw, f"{origin} (its raw.shear_file)")
         points = np.ascontiguousarray(_scaled(points, raw.mesh_scale), np.float32)
@@ -137,21 +137,18 @@ def _stacked(arrays: Sequence[np.ndarray]) -> np.ndarray:
     return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
 
-def _checked_polygons(block: Block, origin: str) -> Polygons:
-    assert block.polygons is not None, "a reader gives polygons for every patch that is asked for"
-    check_connectivity(block.polygons.offsets, block.polygons.corners, len(block.polygons.points), origin)
-    return block.polygons
-
-
 def _lies_on_points(block: Block, name: str, location: str) -> bool:
     return name in block.point_arrays and (location == "points" or name not in block.arrays)
+
+
+def _on_points(block: Any, name: str, origin: str) -> np.ndarray:
+    return checked_columns(block.point_arrays[name][:], len(block.polygons.points), name, origin)
 
 
 def _on_cells(block: Any, name: str, location: str, origin: str) -> np.ndarray:
     """One of a block's arrays as (N, C)."""
     if _lies_on_points(block, name, location):
-        points, offsets, corners = block.polygons
-        return cell_means(offsets, corners, checked_columns(block.point_arrays[name][:], len(points), name, origin))
+        return block.polygons.means(_on_points(block, name, origin))
     if name not in block.arrays:
         known = dict.fromkeys([*block.unread, *block.arrays, *block.point_arrays])
         raise DataError(
@@ -167,13 +164,13 @@ def _join_shear(block: Any, shear: Any, raw: RawConfig, origin: str) -> None:
     for name in as_tuple(raw.wall_shear):
         ours, target = block.polygons.points, block.point_arrays
         if _lies_on_points(shear, name, raw.location):
-            theirs = shear.polygons.points
-            values = checked_columns(shear.point_arrays[name][:], len(theirs), name, origin)
+            theirs, values = shear.polygons.points, _on_points(shear, name, origin)
         elif shear.polygons is None:
-            theirs, values = shear.centers[:], _on_cells(shear, name, raw.location, origin)
+            theirs, values = shear.centers[:], _on_cells(shear, name, "cells", origin)
         else:
-            theirs, values = _checked_polygons(shear, origin).mean_corners(), _on_cells(shear, name, "cells", origin)
-            ours, target = block.polygons.mean_corners(), block.arrays
+            theirs = checked_cells(shear.polygons, origin).means(shear.polygons.points)
+            values = _on_cells(shear, name, "cells", origin)
+            ours, target = block.polygons.means(ours), block.arrays
         rows, gaps = nearest(theirs, ours, 1)
         if gaps.max() > 1e-5 * size:
             raise DataError(

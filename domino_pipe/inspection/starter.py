@@ -99,7 +99,7 @@ def _pattern(path: Path, folder: Path) -> str:
 def _learn_from(path: Path, raw: dict[str, Any]) -> list[str]:
     """Fills in the roles that this file can play and that are still open."""
     if path.suffix == ".part" or (path.suffix == ".vtu" and path.stat().st_size > _SMALL_ENOUGH_TO_READ):
-        found, patches = {"volume": array_widths(path)}, []
+        found, patches = {"volume": array_widths(path)}, list[str]()
     else:
         found, patches = contents(path)
     notes = []

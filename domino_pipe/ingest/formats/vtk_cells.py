@@ -8,8 +8,8 @@ import numpy as np
 import pyvista as pv
 from vtkmodules.util.numpy_support import vtk_to_numpy
 
-from domino_pipe.geometry.polygons import Polygons, cell_means
-from domino_pipe.ingest.checks import check_connectivity, checked_columns
+from domino_pipe.geometry.polygons import Polygons
+from domino_pipe.ingest.checks import checked_cells, checked_columns
 from domino_pipe.ingest.formats.vtk_files import GHOSTS, read_mesh_file
 from domino_pipe.ingest.patches import matches_patch, short_name
 from domino_pipe.ingest.source import Block, Request, Source
@@ -54,7 +54,7 @@ def contents(path: Path) -> tuple[dict[str, dict[str, int]], list[str]]:
 
 
 def _fill_surface(block: Block, mesh: Any, names: Sequence[str]) -> None:
-    block.polygons = Polygons(np.asarray(mesh.points), *_connectivity(mesh))
+    block.polygons = _cells(mesh)
     block.arrays = {name: np.asarray(mesh.cell_data[name]) for name in names if name in mesh.cell_data}
     block.point_arrays = {name: np.asarray(mesh.point_data[name]) for name in names if name in mesh.point_data}
     block.valid = _without_flags(mesh.GetCellData(), _GHOST_CELL)
@@ -67,13 +67,11 @@ def _fill_volume(block: Block, grid: Any, request: Request, origin: str) -> None
     if request.location == "points":
         on_cells = [name for name in on_cells if name not in grid.point_data]
     rows_are_cells = bool(on_cells) if names else _dimension(grid) == 3
-    if rows_are_cells:
-        offsets, corners = _connectivity(grid)
-        check_connectivity(offsets, corners, grid.n_points, origin)
+    cells = checked_cells(_cells(grid), origin) if rows_are_cells else None
 
     def at_rows(point_values: Any, name: str) -> np.ndarray:
         values = checked_columns(np.asarray(point_values), grid.n_points, name, origin)
-        return cell_means(offsets, corners, values) if rows_are_cells else values
+        return values if cells is None else cells.means(values)
 
     block.centers = at_rows(grid.points, "Points")
     block.arrays = {name: np.asarray(grid.cell_data[name]) for name in on_cells}
@@ -121,7 +119,8 @@ def _as_volume_grid(mesh: Any) -> Any:
     return grid.extract_cells(np.flatnonzero(np.isin(grid.celltypes, solid)))
 
 
-def _connectivity(mesh: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Offsets (cells + 1,) and point numbers, without a copy."""
+def _cells(mesh: Any) -> Polygons:
+    """The points and the connectivity, without a copy."""
     cells = mesh.GetPolys() if isinstance(mesh, pv.PolyData) else mesh.GetCells()
-    return vtk_to_numpy(cells.GetOffsetsArray()), vtk_to_numpy(cells.GetConnectivityArray())
+    offsets, corners = vtk_to_numpy(cells.GetOffsetsArray()), vtk_to_numpy(cells.GetConnectivityArray())
+    return Polygons(np.asarray(mesh.points), offsets, corners)
