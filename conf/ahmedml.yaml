@@ -1,5 +1,6 @@
 # AhmedML (neashton/ahmedml).
-# Written from descriptions of the dataset: it has not met the real files. Run `inspect` first.
+# The surface's field names and signs are those of seven real, decimated runs. The volume and the force tables are from
+# descriptions of the dataset. Run `inspect` first.
 raw:
   geometry: "ahmed_{n}.stl"
   surface: "boundary_{n}.vtp"
@@ -9,7 +10,7 @@ raw:
   velocity: UMean
   turbulent_viscosity: null  # unconfirmed: the files may hold nutMean
   pressure_units: kinematic
-  shear_on: fluid  # unconfirmed: OpenFOAM's sign is assumed
+  shear_on: fluid
   conditions:
     inlet_velocity: 1.0
     air_density: 1.0

@@ -1,5 +1,5 @@
 # DrivAerNet++ (Harvard Dataverse; CC BY-NC). One folder tree per quantity; surface fields lie on points.
-# Written from descriptions of the dataset: it has not met the real files. Run `inspect` first.
+# The tables' headers are those of the real files; the meshes' layout is from descriptions. Run `inspect` first.
 raw:
   folders: null
   name_prefix: DrivAer_
@@ -18,9 +18,11 @@ raw:
     air_density: 1.184
 
 forces:
-  # Each body's own frontal area, measured here. For the dataset's own figures, whose file and column names are
-  # unconfirmed, set raw.tables to that CSV and put the column's name here.
+  # Each body's own frontal area, measured here. For the dataset's own figures, set raw.tables to its table of areas
+  # (`Car Design,Frontal Area (m²)`), and area to "Frontal Area (m²)". That table has 8,007 rows, so it lacks some cars.
   area: null
+  # Set `table` to its table of drags (`ID,Drag_Value`, 8,121 rows, no lift) to check Cd against it.
+  cd_column: Drag_Value
 
 data:
   grid: [32, 16, 16]

@@ -13,28 +13,86 @@ from domino_pipe.errors import ConfigError
 
 Overrides = Iterable[str] | Mapping[str, Any]
 _TAG = "tag:yaml.org,2002:"
-_YAML_ERRORS = (yaml.YAMLError, RecursionError, ValueError)
+_YAML_ERRORS = (yaml.YAMLError, RecursionError, ValueError, KeyError)
+_MAX_NODES = 200_000  # a few aliases can stand for billions
+
+# Keys whose values are names, however much they look like numbers.
+_CASE_LISTS = ("split.train", "split.val", "split.test")
+_NAMES = (
+    "base",
+    "raw.folders",
+    "raw.name_prefix",
+    "raw.case_column",
+    "raw.patches",
+    "data.cache_dir",
+    "train.init_from",
+)
+
+_DIGITS = r"[0-9]+(?:_[0-9]+)*"
+_SCALARS = {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"true|True|TRUE|false|False|FALSE|yes|Yes|YES|no|No|NO|on|On|ON|off|Off|OFF",
+    "int": rf"[-+]?{_DIGITS}|0x[0-9a-fA-F]+",
+    "float": rf"[-+]?({_DIGITS}\.?|({_DIGITS})?\.{_DIGITS})([eE][-+]?[0-9]+)?|[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)",
+    "merge": r"<<",
+}
+_PATTERN_START = re.compile(r"\*|\{(case|n|[0-9]+\.\.[0-9]+)\}")
 
 
 class _Loader(yaml.SafeLoader):
-    """Safe YAML that refuses a key given twice, and leaves dates as text."""
+    """Safe YAML with numbers as people mean them: 040 is 40, 1e-3 is a number, and 1:30 and dates are text."""
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        names = [key.value for key, _ in node.value]
-        for place, (key, _) in enumerate(node.value):
-            if key.value in names[:place]:
-                raise yaml.MarkedYAMLError(problem=f"found duplicate key {key.value}", problem_mark=key.start_mark)
-        return super().construct_mapping(node, deep)
+    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
 
 
-_Loader.add_implicit_resolver(f"{_TAG}float", re.compile(r"[-+]?[0-9][0-9_]*(\.[0-9_]*)?[eE][-+]?[0-9]+$"), None)
-_Loader.add_constructor(f"{_TAG}timestamp", lambda loader, node: node.value)
+for _kind, _pattern in _SCALARS.items():
+    _Loader.add_implicit_resolver(_TAG + _kind, re.compile(rf"(?:{_pattern})\Z"), None)
+_Loader.add_constructor(f"{_TAG}int", lambda loader, node: int(node.value, 16 if "x" in node.value else 10))
+
+
+def _load(text: str, key: str = "") -> Any:
+    """The value of a YAML text that stands at the dotted `key` of a config."""
+    root = yaml.compose(text, _Loader)
+    if root is None:
+        return None
+    nodes = [(root, key, False)]
+    for node, path, is_listed in nodes:  # grows as it is walked
+        if len(nodes) > _MAX_NODES:
+            raise ValueError(f"with its aliases it has over {_MAX_NODES:,} values")
+        if isinstance(node, yaml.MappingNode):
+            _refuse_duplicate_keys(node)
+            for name, value in node.value:
+                nodes.append((value, f"{path}.{name.value}".lstrip(".")[:100], False))
+                if path == "raw.conditions" and name.value != "<<":
+                    name.tag = f"{_TAG}str"
+        elif isinstance(node, yaml.SequenceNode):
+            nodes += [(item, path, True) for item in node.value]
+        elif _is_name(node, path, is_listed):
+            node.tag = f"{_TAG}str"
+    return _Loader("").construct_document(root)
+
+
+def _is_name(node: yaml.Node, key: str, is_listed: bool) -> bool:
+    kind = node.tag.removeprefix(_TAG)
+    if key in _CASE_LISTS and is_listed:
+        return not re.fullmatch(r"0|[1-9][0-9]*", node.value)  # these read back as written, and runs hold them as ints
+    if key in _CASE_LISTS:
+        return kind != "null"
+    return key in _NAMES and kind in ("int", "float")
+
+
+def _refuse_duplicate_keys(mapping: yaml.MappingNode) -> None:
+    seen = set()
+    for key, _ in mapping.value:
+        if str(key.value) in seen:
+            raise yaml.MarkedYAMLError(problem=f"found duplicate key {key.value}", problem_mark=key.start_mark)
+        seen.add(str(key.value))
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
     """The sections of a config file."""
     try:
-        values = plain(yaml.load(read_text(path).expandtabs(4), _Loader))
+        values = plain(_load(read_text(path).expandtabs(4)))
     except (OSError, *_YAML_ERRORS) as error:
         raise ConfigError(
             f"{path}: not readable as YAML ({_one_line(error)}). Mend that line; a pattern that begins with * "
@@ -62,12 +120,16 @@ def _setting(word: str) -> tuple[str, Any]:
     key, equals, text = word.partition("=")
     if not key or not equals:
         raise ConfigError(f"'{word}' is not an override. Write key=value, such as train.steps=100.")
+    if _PATTERN_START.match(text):  # to YAML, an alias or a mapping
+        return key, text
     try:
-        return key, yaml.load(text, _Loader)
+        return key, _load(text, key)
     except _YAML_ERRORS as error:
+        if re.fullmatch(r"\[[^\[\]'\":]*[*{][^\[\]'\":]*\]", text):  # a list of patterns
+            return key, [item.strip() for item in text[1:-1].split(",")]
         raise ConfigError(
             f"command line: cannot parse {word} ({_one_line(error)}). Write lists as [1,2,3], and put "
-            "quotes inside the value around text that begins with * or {."
+            "quotes inside the value around text that holds brackets or a colon."
         ) from None
 
 

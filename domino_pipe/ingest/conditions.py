@@ -1,22 +1,26 @@
 """A raw case's flow conditions and force references, from the config and from tables."""
 
+import math
 from pathlib import Path
 
 from domino_pipe.cases.case import CaseInfo
 from domino_pipe.cases.forces import force_reference
 from domino_pipe.cases.units import check_conditions, source_units
-from domino_pipe.config.schema import Config, as_tuple
+from domino_pipe.config.schema import Condition, Config, ForcesConfig, as_tuple
 from domino_pipe.errors import ConfigError, DataError, listing, suggest
 from domino_pipe.ingest.layout import RawCase
+from domino_pipe.ingest.table_rows import Subject
 from domino_pipe.ingest.tables import load_table
+
+# Numbers that our own formulas use, and so must be in known units. Any other condition is taken as written.
+_QUANTITIES = {"inlet_velocity": "speed", "air_density": "density"}
 
 
 def check_conditions_are_declared(config: Config) -> None:
     raw = config.raw
-    needed = [
-        "inlet_velocity",
-        *(["air_density"] if "pascal" in (raw.pressure_units, raw.volume_pressure_units) else []),
-    ]
+    needed = ["inlet_velocity"]
+    if "pascal" in (raw.pressure_units, raw.volume_pressure_units):
+        needed.append("air_density")
     for name in needed:
         if name not in raw.full_conditions():
             raise ConfigError(
@@ -26,55 +30,84 @@ def check_conditions_are_declared(config: Config) -> None:
             )
 
 
-def _look_up(case: RawCase, tables: list[Path], column: str, config: Config, key: str) -> float:
-    found = {
-        path: load_table(path).number(column, case.name, config.raw.case_column, path in case.shared_tables)
-        for path in tables
-        if load_table(path).place(column) is not None
-    }
-    if len(set(found.values())) > 1:
-        raise DataError(
-            f"{listing(found)}: they disagree on '{column}' of '{case.name}'. Narrow the pattern of tables."
-        )
-    if found:
-        return next(iter(found.values()))
-    if not tables:
-        patterns = listing(as_tuple(config.raw.tables)) or "not set"
-        raise DataError(
-            f"{case.folder}: {key} needs the column '{column}', but no table matches raw.tables ({patterns}). "
-            "Add the table, or give a number."
-        )
-    headers = [name for path in tables for name in load_table(path).header]
-    raise DataError(f"{listing(tables)}: there is no column '{column}' for {key}. {suggest(column, headers)}")
-
-
 def read_case_info(case: RawCase, config: Config) -> CaseInfo:
+    """The case's conditions, force references and the solver's own coefficients.
+
+    Raises:
+        DataError: A table lacks a value, or the value is in doubt.
+    """
     info, tables = CaseInfo(source_units=source_units(config.raw)), case.matches.get("tables", [])
     for name, condition in config.raw.full_conditions().items():
-        key = f"raw.conditions.{name}"
-        values = list(as_tuple(condition.value)) or [
-            _look_up(case, tables, column, config, key) for column in as_tuple(condition.column)
-        ]
-        references = as_tuple(condition.reference) or [value or 1.0 for value in as_tuple(condition.value)] or [1.0]
+        values = list(as_tuple(condition.value))
+        for column in as_tuple(condition.column):
+            values += _look_up(case, tables, column, config, f"raw.conditions.{name}", _QUANTITIES.get(name))
         info.conditions[name] = values
-        info.references[name] = list(references) * (len(values) // len(references))
+        info.references[name] = _references(condition, len(values))
     check_conditions(info.conditions, listing(tables) or str(case.folder))
 
     info.force_reference = force_reference(config.forces)
     for name in ("area", "length"):
-        if isinstance(column := info.force_reference[name], str):
-            value = info.force_reference[name] = _look_up(case, tables, column, config, f"forces.{name}")
-            if not 0 < value < float("inf"):
-                raise DataError(
-                    f"{listing(tables)}: '{column}' of '{case.name}' is {value}. Give a reference {name} above zero."
-                )
-
-    # The solver's own coefficients only serve as a check, so a fault in them does not cost the case.
-    for name, column in (("cd", config.forces.cd_column), ("cl", config.forces.cl_column)):
-        if force_tables := case.matches.get("forces"):
-            try:
-                value = _look_up(case, force_tables, column, config, f"forces.{name}_column")
-                info.solver_coefficients |= {name: value} if abs(value) < float("inf") else {}
-            except DataError as error:
-                info.provenance["force_table_fault"] = str(error).replace(str(case.folder), case.name)
+        column = info.force_reference[name]
+        if not isinstance(column, str):
+            continue
+        values = _look_up(case, tables, column, config, f"forces.{name}", name)
+        if len(values) > 1 or not 0 < values[0] < math.inf:
+            raise DataError(
+                f"{listing(tables)}: '{column}' of '{case.name}' is {listing(values)}. "
+                f"Give one reference {name} above zero."
+            )
+        info.force_reference[name] = values[0]
+    _add_solver_coefficients(info, case, config)
     return info
+
+
+def _references(condition: Condition, components: int) -> list[float]:
+    """What each component is divided by: the given reference, or a constant itself, or else 1."""
+    constants = [value or 1.0 for value in as_tuple(condition.value)]
+    references = list(as_tuple(condition.reference)) or constants or [1.0]
+    return references * (components // len(references))
+
+
+def _add_solver_coefficients(info: CaseInfo, case: RawCase, config: Config) -> None:
+    """They only serve as a check, so a fault in them does not cost the case."""
+    tables = case.matches.get("forces", [])
+    if not tables:
+        return
+    for name, column in (("cd", config.forces.cd_column), ("cl", config.forces.cl_column)):
+        try:
+            is_optional = name == "cl" and column == ForcesConfig.cl_column  # some datasets give drag alone
+            if is_optional and not any(load_table(path).components(column) for path in tables):
+                continue
+            value = _look_up(case, tables, column, config, f"forces.{name}_column", "coefficient")[-1]
+        except DataError as error:
+            info.provenance.setdefault("force_table_fault", str(error).replace(str(case.folder), case.name))
+            continue
+        if math.isfinite(value):
+            info.solver_coefficients[name] = value
+
+
+def _look_up(
+    case: RawCase, tables: list[Path], column: str, config: Config, key: str, quantity: str | None
+) -> tuple[float, ...]:
+    """The case's value in every table that has the column: one number, or those of a JSON list."""
+    raw = config.raw
+    if not tables:
+        raise DataError(
+            f"{case.folder}: {key} needs the column '{column}', but no table matches raw.tables "
+            f"({listing(as_tuple(raw.tables)) or 'not set'}). Add the table, or give a number."
+        )
+    found = {}
+    for path in tables:
+        table, shared = load_table(path), path in case.shared_tables
+        subject = Subject(case.name, raw.case_column, shared, raw.name_prefix, case.all_names, case.namesake)
+        values = tuple(table.number(item, subject, quantity, raw.mesh_scale) for item in table.components(column))
+        if values:
+            found[path] = values
+    if not found:
+        headers = [name for path in tables for name in load_table(path).header]
+        raise DataError(f"{listing(tables)}: there is no column '{column}' for {key}. {suggest(column, headers)}")
+    if len(set(found.values())) > 1:
+        raise DataError(
+            f"{listing(found)}: they disagree on '{column}' of '{case.name}'. Narrow the pattern of tables."
+        )
+    return found.popitem()[1]

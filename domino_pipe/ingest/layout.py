@@ -1,152 +1,255 @@
 """Finds each case's files in a folder of raw data."""
 
-import fnmatch
 import os
-import re
+import shlex
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from domino_pipe.cases.case import natural_key
-from domino_pipe.config.schema import Config, as_tuple
-from domino_pipe.errors import DataError, listing
+from domino_pipe.config.schema import Config, RawConfig, as_tuple
+from domino_pipe.errors import DataError, listing, log, warn
+from domino_pipe.ingest import left_out
 from domino_pipe.ingest.formats.openfoam import is_openfoam_case
+from domino_pipe.ingest.patterns import (
+    PIECE,
+    PLACEHOLDER,
+    FileFinder,
+    at_latest_time,
+    joined_name,
+    joined_suffix,
+    last_number,
+    matching,
+)
+
+__all__ = ["NOT_CASES", "ROLES", "RawCase", "find_raw_cases", "joined_name", "joined_suffix", "matching"]
 
 ROLES = ("geometry", "surface", "shear_file", "volume")
 NOT_CASES = {"slices", "images", "splits", "__MACOSX", "__pycache__"}
-_PIECE = re.compile(r"(.*)\.([0-9]+)\.part", re.IGNORECASE)
 
 
 @dataclass
 class RawCase:
-    """`matches` holds whatever each role's pattern found; `files` then insists on one."""
+    """A case's files.
+
+    Attributes:
+        name: The case's name.
+        folder: Its own folder, or the top one if it has none.
+        matches: Whatever each role's pattern found; `files` then insists on one. Also its "tables" and "forces".
+        shared_tables: Those of its tables that serve other cases too.
+        all_names: The names of all the cases that were found with it, in lower case.
+        namesake: One of those whose name ends in the same number, so that the number names neither.
+    """
 
     name: str
     folder: Path
     matches: dict[str, list[Path]] = field(default_factory=dict)
     shared_tables: list[Path] = field(default_factory=list)
+    all_names: frozenset[str] = field(default=frozenset(), repr=False)
+    namesake: str | None = None
 
     def files(self, role: str) -> list[Path]:
         """The role's one file, or its byte pieces in order; empty if the case has none."""
         found = self.matches.get(role, [])
-        wholes = [path for path in found if not _PIECE.fullmatch(path.name)]
-        names = {joined_name(path.name) for path in found}
-        if len(names) > 1 or len(wholes) > 1:
+        if self.is_ambiguous(role):
             raise DataError(
                 f"{self.folder}: raw.{role} is ambiguous for '{self.name}': "
-                f"it matches {listing(path.name for path in found)}. "
+                f"it matches {listing(os.path.relpath(path, self.folder) for path in found)}. "
                 "Narrow the pattern, or remove all but one."
             )
-        if wholes or not found:
+        pieces = [path for path in found if PIECE.fullmatch(path.name)]
+        wholes = [path for path in found if path not in pieces]
+        is_failed_download = bool(pieces and wholes) and wholes[0].is_file() and wholes[0].stat().st_size == 0
+        if not pieces or (wholes and not is_failed_download):
             return wholes
-        numbers = [int(path.suffixes[-2][1:]) for path in found]
+        numbers = [int(path.suffixes[-2][1:]) for path in pieces]
         if numbers != list(range(len(numbers))):
-            missing = min(set(range(max(numbers) + 2)) - set(numbers))
-            raise DataError(f"{found[0].with_name(names.pop())}.{missing:02}.part: this part is missing. Download it.")
-        return found
+            missing = min(set(range(len(numbers) + 1)) - set(numbers))
+            whole = pieces[0].with_name(joined_name(pieces[0].name))
+            raise DataError(f"{whole}.{missing:02}.part: this part is missing. Download it.")
+        return pieces
+
+    def is_ambiguous(self, role: str) -> bool:
+        return len({(path.parent, joined_name(path.name)) for path in self.matches.get(role, [])}) > 1
 
     def all_files(self) -> list[Path]:
         return sorted({path for paths in self.matches.values() for path in paths if path.is_file()})
 
 
-def joined_name(name: str) -> str:
-    piece = _PIECE.fullmatch(name)
-    return piece[1] if piece else name
-
-
-def joined_suffix(path: Path) -> str:
-    return Path(joined_name(path.name)).suffix.lower()
-
-
-def matching(folder: Path, patterns: Any, name: str = "*") -> list[Path]:
-    """What the first fruitful pattern finds, ignoring letter case and hidden files.
-
-    `{case}` stands for the case's name, and `{n}` for the number that ends it.
-    """
-    number = re.search(r"[0-9]+$", name)
-    for pattern in as_tuple(patterns):
-        filled = pattern.replace("{case}", name.replace("[", "[[]")).replace("{n}", number[0] if number else "*")
-        found = [folder]
-        for step in Path(filled).parts:
-            if step in ("/", ".."):
-                found = [parent / step for parent in found]
-                continue
-            found = [
-                parent / entry
-                for parent in found
-                if parent.is_dir()
-                for entry in os.listdir(parent)  # noqa: PTH208
-                if not entry.startswith(".") and fnmatch.fnmatchcase(joined_name(entry).lower(), step.lower())
-            ]
-        if found:
-            return sorted(found, key=lambda path: natural_key(str(path)))
-    return []
-
-
 def find_raw_cases(root: Path, config: Config) -> list[RawCase]:
-    """In natural order of their names."""
+    """The cases under `root`, in natural order of their names. It warns of whatever it leaves out.
+
+    Raises:
+        DataError: There is no case, two have one name, or the config does not fit the folder's layout.
+    """
     if not root.is_dir():
         raise DataError(f"{root}: there is no such folder. Give the folder that holds the raw cases.")
-    cases = _cases_by_file_name(root, config) if config.raw.folders is None else _cases_by_folder(root, config)
+    search = _Search(root, config)
+    cases = search.by_file_name() if config.raw.folders is None else search.by_folder()
     if not cases:
         patterns = listing(
             f"raw.{role}={'|'.join(as_tuple(getattr(config.raw, role)))}" for role in ("geometry", "surface", "volume")
         )
         raise DataError(
-            f"{root}: no cases were found by {patterns}. Run `domino-pipe inspect {root}` for a starter config."
+            f"{root}: no cases were found by {patterns}. {''.join(f'{line} ' for line in search.remarks())}"
+            f"Run `domino-pipe inspect {root}` for a starter config."
         )
-    names = [case.name for case in cases]
-    if len(set(names)) < len(names):
-        twice = next(name for name in names if names.count(name) > 1)
-        raise DataError(f"{root}: several folders are named '{twice}'. Rename them, or narrow raw.folders.")
-    return sorted(cases, key=lambda case: natural_key(case.name))
+    name, count = Counter(case.name for case in cases).most_common(1)[0]
+    if count > 1:
+        raise DataError(f"{root}: several folders are named '{name}'. Rename them, or narrow raw.folders.")
+    cases.sort(key=lambda case: natural_key(case.name))
+    _introduce(cases)
+    for case in cases:
+        search.add_tables(case)
+    for line in search.remarks():
+        warn(f"{root}: {line}")
+    _note_idle_settings(cases, config)
+    return cases
 
 
-def _cases_by_folder(root: Path, config: Config) -> list[RawCase]:
-    def case_in(folder: Path) -> RawCase | None:
-        name = (folder.resolve() if folder == root else folder).name.removeprefix(config.raw.name_prefix)
-        matches = {role: matching(folder, getattr(config.raw, role), name) for role in ROLES}
-        if is_openfoam_case(folder):
-            matches |= {
-                role: [folder] for role in ("surface", "volume") if getattr(config.raw, role) and not matches[role]
-            }
-        if not any(matches.values()):
+class _Search:
+    """One look through a raw folder. It gathers the names of what it passes over, by cause."""
+
+    def __init__(self, root: Path, config: Config) -> None:
+        self._root, self._config, self._raw = root, config, config.raw
+        self._finder = FileFinder()
+        self._passed_over: dict[str, list[str]] = defaultdict(list)
+
+    def remarks(self) -> list[str]:
+        """One line for each cause."""
+        for path, cause in self._finder.unreadable.items():
+            self._pass_over(path, f"cannot be read ({cause})")
+        return [f"left out {listing(dict.fromkeys(names))}: {cause}." for cause, names in self._passed_over.items()]
+
+    def _pass_over(self, path: Path, cause: str) -> None:
+        self._passed_over[cause].append(os.path.relpath(path, self._root))
+
+    def by_folder(self) -> list[RawCase]:
+        """A case is a folder in which a pattern matches. With no such folder, it may be the root itself."""
+        entries = [] if is_openfoam_case(self._root) else self._finder.first(self._root, self._raw.folders)
+        found = {entry: self._case_in(entry) for entry in entries if entry.name not in NOT_CASES}
+        cases = list(filter(None, found.values())) or list(filter(None, [self._case_in(self._root)]))
+        if len(cases) <= len(ROLES):
+            self._check_for_a_file_per_case(cases)
+        if not cases or cases[0].folder != self._root:
+            names = {case.folder.name for case in cases}
+            forms = set(map(left_out.name_form, names))
+            for entry in (entry for entry, case in found.items() if case is None):
+                cause = left_out.why_left_out(entry, self._finder, names, forms)
+                if cause:
+                    self._pass_over(entry, cause)
+        return cases
+
+    def _case_in(self, folder: Path) -> RawCase | None:
+        if not self._finder.entries(folder):
             return None
-        shared = []
-        for role, patterns in (("tables", config.raw.tables), ("forces", config.forces.table)):
-            matches[role] = []
+        name = (folder.resolve() if folder == self._root else folder).name.removeprefix(self._raw.name_prefix)
+        patterns = {role: as_tuple(getattr(self._raw, role)) for role in ROLES}
+        found = {role: self._finder.first(folder, patterns[role], name) for role in ROLES}
+        try:
+            is_openfoam = is_openfoam_case(folder)
+        except OSError as error:
+            self._finder.unreadable[folder] = error.strerror or str(error)
+            return None
+        for role in ("surface", "volume"):
+            if is_openfoam and patterns[role] and not found[role]:
+                found[role] = [folder]
+        if not any(found.values()):
+            return None
+        for role in ROLES:
+            if not found[role]:
+                for path in left_out.packed_matches(folder, patterns[role], name, self._finder):
+                    self._pass_over(path, "compressed, so no pattern matches. Unpack each")
+            for path in left_out.passed_over(folder, patterns[role], name, self._finder):
+                self._pass_over(path, f"of the list in raw.{role}, only the first pattern that matches is read")
+        return RawCase(name, folder, {role: at_latest_time(paths) for role, paths in found.items()})
+
+    def _check_for_a_file_per_case(self, cases: list[RawCase]) -> None:
+        """A folder for each kind of file looks like a few ambiguous cases, or like a single one."""
+        keys = left_out.keys_for_a_file_per_case(self._root, self._raw)
+        if not keys:
+            return
+        words = " ".join(shlex.quote(f"raw.{key}={value or 'null'}") for key, value in keys.items())
+        message = f"{self._root}: it seems to hold a file for each case, not a folder. To read them all, set `{words}`."
+        solved = [case for case in cases if case.matches["surface"] or case.matches["volume"]]
+        if all(any(map(case.is_ambiguous, ROLES)) for case in solved):
+            raise DataError(f"{message} If it is one case, the patterns are ambiguous: narrow them.")
+        warn(message)
+
+    def by_file_name(self) -> list[RawCase]:
+        """For data with one folder tree per quantity: `{case}` in a file's name says whose it is."""
+        cases: dict[str, RawCase] = {}
+        for role in ROLES:
+            for pattern in as_tuple(getattr(self._raw, role)):
+                before, *rest = PLACEHOLDER.split(Path(pattern).name)
+                if len(rest) != 1 or not rest[0] or "*" in before + rest[0]:
+                    raise DataError(
+                        f"raw.{role}: with raw.folders null, '{pattern}' must end in a name like {{case}}.vtk. "
+                        "Correct it, or set it to null."
+                    )
+                for path in self._finder.find(self._root, pattern):
+                    name = joined_name(path.name)[len(before) : -len(rest[0])].removeprefix(self._raw.name_prefix)
+                    case = cases.setdefault(name, RawCase(name, self._root))
+                    case.matches.setdefault(role, []).append(path)
+                for path in left_out.packed_matches(self._root, (pattern,), "*", self._finder):
+                    if not path.with_suffix("").exists():
+                        self._pass_over(path, "compressed, so no pattern matches. Unpack each")
+        # Such trees often hold more shapes than solutions.
+        unsolved = [name for name, case in cases.items() if not case.matches.keys() & {"surface", "volume"}]
+        if unsolved:
+            log.info(f"{self._root}: left out {listing(unsolved)}, which have neither a surface nor a volume.")
+        return [case for case in cases.values() if case.matches.keys() & {"surface", "volume"}]
+
+    def add_tables(self, case: RawCase) -> None:
+        """Each pattern is tried in the case's own folder, then in the top one."""
+        for role, patterns in (("tables", self._raw.tables), ("forces", self._config.forces.table)):
+            case.matches[role] = []
             for pattern in as_tuple(patterns):
-                own = matching(folder, pattern, name)
-                matches[role] += own or matching(root, pattern, name)
-                shared += [
-                    path for path in matches[role] if path not in own or path.parent.resolve() != folder.resolve()
-                ]
-        return RawCase(
-            name, folder, matches, [path for path in shared if folder.resolve() not in path.resolve().parents]
-        )
+                own = [] if self._raw.folders is None else self._finder.find(case.folder, pattern, case.name)
+                found = at_latest_time(own) if ".." not in pattern else own
+                found = found or self._in_top_folder(pattern, case)
+                case.matches[role] += found
+                if not _names_one_case(pattern, case):
+                    case.shared_tables += [path for path in found if not (own and _lies_in(path, case.folder))]
 
-    folders = [] if is_openfoam_case(root) else matching(root, config.raw.folders)
-    cases = [case_in(folder) for folder in folders if folder.is_dir() and folder.name not in NOT_CASES]
-    return [case for case in (cases if any(cases) else [case_in(root)]) if case is not None]
+    def _in_top_folder(self, pattern: str, case: RawCase) -> list[Path]:
+        names = dict.fromkeys([case.name, self._raw.name_prefix + case.name])
+        return next(filter(None, (self._finder.find(self._root, pattern, name) for name in names)), [])
 
 
-def _cases_by_file_name(root: Path, config: Config) -> list[RawCase]:
-    """For data with one folder tree per quantity: `{case}` in a file's name says whose it is."""
-    cases: dict[str, RawCase] = {}
-    tables = {
-        role: [path for pattern in as_tuple(patterns) for path in matching(root, pattern)]
-        for role, patterns in (("tables", config.raw.tables), ("forces", config.forces.table))
-    }
-    for role in ROLES:
-        for pattern in as_tuple(getattr(config.raw, role)):
-            before, _, after = Path(pattern).name.partition("{case}")
-            if not after or "*" in before + after:
-                raise DataError(
-                    f"raw.{role}: with raw.folders null, '{pattern}' must end in a name like {{case}}.vtk. Correct it."
-                )
-            for path in matching(root, pattern):
-                name = joined_name(path.name)[len(before) : -len(after)].removeprefix(config.raw.name_prefix)
-                case = cases.setdefault(name, RawCase(name, root, dict(tables), tables["tables"] + tables["forces"]))
-                case.matches.setdefault(role, []).append(path)
-    # A geometry alone is no case here: such trees often hold more shapes than solutions.
-    return [case for case in cases.values() if "surface" in case.matches or "volume" in case.matches]
+def _lies_in(path: Path, folder: Path) -> bool:
+    """A link in the folder to a table elsewhere counts as the folder's own."""
+    return ".." not in path.parts[len(folder.parts) :] and path.is_relative_to(folder)
+
+
+def _names_one_case(pattern: str, case: RawCase) -> bool:
+    has_one_number = left_out.name_form(case.name).count("#") == 1 and last_number(case.name) is not None
+    return "{case}" in pattern or ("{n}" in pattern and has_one_number and case.namesake is None)
+
+
+def _introduce(cases: list[RawCase]) -> None:
+    """Tells each case of the others, which a table might mistake it for."""
+    all_names = frozenset(case.name.casefold() for case in cases)
+    first_with_number: dict[int, RawCase] = {}
+    for case in cases:
+        case.all_names = all_names
+        number = last_number(case.name)
+        first = case if number is None else first_with_number.setdefault(int(number), case)
+        if first is not case:
+            first.namesake, case.namesake = case.name, first.name
+
+
+def _note_idle_settings(cases: list[RawCase], config: Config) -> None:
+    """No warning, since a preset names files that a download may well lack."""
+    raw, defaults = config.raw, RawConfig()
+    given = {role: getattr(raw, role) for role in ROLES if getattr(raw, role) != getattr(defaults, role)}
+    for role, patterns in (given | {"tables": raw.tables, "forces": config.forces.table}).items():
+        if patterns and not any(case.matches.get(role) for case in cases):
+            key = "forces.table" if role == "forces" else f"raw.{role}"
+            log.warning(f"{key} ({listing(as_tuple(patterns))}) matches no file of any case.")
+    if raw.case_column is not None and not raw.tables and not config.forces.table:
+        log.warning("raw.case_column has no effect: neither raw.tables nor forces.table is set.")
+    columns = [condition.column for condition in raw.full_conditions().values() if condition.column]
+    columns += [size for size in (config.forces.area, config.forces.length) if isinstance(size, str)]
+    if raw.tables and not columns:
+        log.warning("raw.tables has no effect: no condition, area or length names a column.")

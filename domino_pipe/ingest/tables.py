@@ -1,131 +1,154 @@
-"""Reads numbers from CSV tables as solvers, people and spreadsheets write them."""
+"""Reads a case's numbers from a table. docs/tables.md gives the rules."""
 
-import csv
 import functools
-import io
+import math
 import re
-import unicodedata
 from pathlib import Path
 
-from domino_pipe.config.text import read_text
-from domino_pipe.errors import DataError, listing
+from domino_pipe.errors import DataError, listing, warn
+from domino_pipe.ingest.table_files import NUMBER, Row, count_filled, read_sheet
+from domino_pipe.ingest.table_rows import RowFinder, Subject, column_key
+from domino_pipe.ingest.table_units import SI_UNITS, is_certain, is_unit, road_speed_in, stated_factor, without_unit
 
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
-_COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")  # a spreadsheet's #DIV/0! is none
-_CASE_HEADER = re.compile(r"(run|case|design|experiment)(id|name|number|no)?|name|id")
-
-
-def _plain(cell: str) -> str:
-    visible = "".join(
-        character for character in unicodedata.normalize("NFKC", cell) if unicodedata.category(character) != "Cf"
-    )
-    return visible.replace("\u2212", "-").strip().strip("\"'").strip()
-
-
-def _column_key(name: str) -> str:
-    """`Inlet Velocity` and `inlet_velocity` are one column."""
-    return re.sub(r"[\W_]+", "", name).casefold()
+_SMALL_FILE = 1 << 16
 
 
 class Table:
-    """A header and rows of text. Title lines above the header, comments and empty rows are skipped."""
+    """A CSV or JSON file: `header` holds the names of its columns, and `rows` its rows of values."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        try:
-            text = re.sub(r"\A\"?sep=.\"?\n", "\n", read_text(path))
-            readings = {mark: self._split(text, mark) for mark in (";", "\t", "|", ",")}
-        except (OSError, csv.Error) as error:
-            raise DataError(f"{path}: not readable as CSV ({error}). Save it again as CSV.") from None
-        # The delimiter is the one that gives the widest row of names.
-        found = {mark: self._find_header(rows) for mark, rows in readings.items()}
-        self._delimiter = max(found, key=lambda mark: (len(list(filter(None, found[mark][0]))), mark == ";"))
-        self.header, self.rows = found[self._delimiter]
-        if not self.rows:
-            raise DataError(f"{path}: it has no header with a row of numbers under it. Give column names, then values.")
-
-    @staticmethod
-    def _split(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        rows = [(reader.line_num, [_plain(cell) for cell in row]) for row in reader]
-        return [(line, cells) for line, cells in rows if any(cells)]
-
-    @staticmethod
-    def _find_header(rows: list[tuple[int, list[str]]]) -> tuple[list[str], list[tuple[int, list[str]]]]:
-        header: list[str] = []
-        for place, (_, cells) in enumerate(rows):
-            filled = len(list(filter(None, cells)))
-            if not any(_NUMBER.fullmatch(cell) for cell in cells):
-                # Titles above the names are narrower; a row of units below them is as wide.
-                header = cells if filled > len(list(filter(None, header))) or filled == 1 >= len(header) else header
-            elif header and (filled > 2 or filled >= len(list(filter(None, header))) - 1):
-                return header, [row for row in rows[place:] if not _COMMENT.match(row[1][0]) and row[1] != header]
-        return [], []
+        self._sheet = read_sheet(path)
+        self.header, self.rows = self._sheet.header, self._sheet.rows
 
     def place(self, column: str) -> int | None:
-        places = [place for place, name in enumerate(self.header) if _column_key(name) == _column_key(column)]
-        if len(places) > 1:
-            raise DataError(f"{self.path}: {len(places)} columns are named '{column}'. Rename all but one.")
-        return places[0] if places else None
+        """The place of the column with that name, or else with that name and a unit. None if there is none."""
+        wanted = column_key(column)
+        for names in self._names:
+            places = [place for place, keys in enumerate(names) if wanted in keys]
+            if len(places) > 1:
+                raise DataError(
+                    f"{self.path}: {len(places)} columns are named '{column}': "
+                    f"{listing(self.header[place] for place in places)}. Give one's full name, or rename all but one."
+                )
+            if places:
+                return places[0]
+        return None
 
-    def number(self, column: str, case: str, case_column: str | None, shared: bool) -> float:
-        """The case's value. A table in the case's own folder needs no column of case names if it has one row."""
-        line, cells = self.rows[0] if len(self.rows) == 1 and not shared else self._row_of(case, case_column)
-        if any(cells[len(self.header) :]) or len(cells) < len(list(filter(None, self.header))):
+    def components(self, column: str) -> list[str]:
+        """The columns that a name stands for: itself, or the items of a JSON list."""
+        items: list[str] = []
+        while not self._sheet.delimiter and self.place(f"{column}.{len(items)}") is not None:
+            items.append(f"{column}.{len(items)}")
+        return [column] if self.place(column) is not None else items
+
+    def number(self, column: str, case: Subject, quantity: str | None = None, mesh_scale: float = 1.0) -> float:
+        """The case's value in a column that the table has.
+
+        Args:
+            column: The column's name.
+            case: Whose row to read.
+            quantity: A key of `SI_UNITS`, if the value is wanted in SI. Else it is taken as written.
+            mesh_scale: The factor on the meshes' coordinates.
+
+        Raises:
+            DataError: The row, the number or its unit is in doubt.
+        """
+        named_place = None if case.column is None else self.place(case.column)
+        row = self._finder.row_of(case, named_place)
+        where = f"{self.path}: {'line' if self._sheet.delimiter else 'object'} {row.line}"
+        if any(row.cells[len(self.header) :]) or len(row.cells) < count_filled(self.header):
             raise DataError(
-                f"{self.path}: line {line} has {len(cells)} values under {len(self.header)} names. Give one value per "
+                f"{where} has {len(row.cells)} values under {len(self.header)} names. Give one value per "
                 "column; with decimal commas, separate by semicolons."
             )
-        place = self.place(column) or 0
-        cell = cells[place] if place < len(cells) else ""
-        if not _NUMBER.fullmatch(cell):
-            raise DataError(
-                f"{self.path}: line {line}, column '{column}' holds '{cell}', which is no number. "
-                "Give a plain number, with no unit."
-            )
-        self._refuse_thousands(cell, line, column)
-        return float(cell.replace(",", "."))
+        place = self.place(column)
+        assert place is not None
+        cell = row.cell(place)
+        holds = f"{where}, column '{column}' holds '{cell}'"
+        if not NUMBER.fullmatch(cell):
+            raise DataError(f"{holds}, which is no number. Give a plain number, with no unit.")
+        self._refuse_thousands(cell, holds)
+        factor = 1.0 if quantity is None else self._factor(place, row, quantity, mesh_scale)
+        return float(cell.replace(",", ".")) * factor
 
-    def _refuse_thousands(self, cell: str, line: int, column: str) -> None:
+    @functools.cached_property
+    def _finder(self) -> RowFinder:
+        return RowFinder(self.path, self._sheet)
+
+    @functools.cached_property
+    def _names(self) -> list[list[set[str]]]:
+        """What each column answers to: in full, then without its unit, then by the end of a nested JSON key."""
+        bare = [without_unit(name) for name in self.header]
+        names = [[{column_key(name)} for name in header] for header in (self.header, bare)]
+        if not self._sheet.delimiter:
+            paths = [re.sub(r"\.values?(?=(\.\d+)?$)", "", name).split(".") for name in bare]
+            names.append([{column_key("".join(path[start:])) for start in range(len(path))} for path in paths])
+        return names
+
+    @functools.cached_property
+    def _decimal_marks(self) -> set[str]:
+        numbers = "".join(cell for row in self.rows for cell in row.cells if NUMBER.fullmatch(cell))
+        return {mark for mark in ".," if mark in numbers}
+
+    def _refuse_thousands(self, cell: str, holds: str) -> None:
         """`1,234` is a decimal only if nothing in the table suggests that its mark groups thousands."""
         grouped = re.fullmatch(r"[+-]?[1-9]\d{0,2}([.,])\d{3}", cell)
-        if not grouped:
-            return
-        numbers = [other for _, cells in self.rows for other in cells if _NUMBER.fullmatch(other)]
-        other_mark = "," if grouped[1] == "." else "."
-        if any(other_mark in other for other in numbers) or (grouped[1] == "," and self._delimiter == ","):
+        if grouped and (len(self._decimal_marks) > 1 or grouped[1] == self._sheet.delimiter):
             raise DataError(
-                f"{self.path}: line {line}, column '{column}' holds '{cell}', "
-                f"where '{grouped[1]}' may mark decimals or "
-                "thousands. Use one decimal mark in the whole table, and no thousands separators."
+                f"{holds}, where '{grouped[1]}' may mark decimals or thousands. "
+                "Use one decimal mark in the whole table, and no thousands separators."
             )
 
-    def _row_of(self, case: str, case_column: str | None) -> tuple[int, list[str]]:
-        usual = (place for place, name in enumerate(self.header) if _CASE_HEADER.fullmatch(_column_key(name)))
-        place = next(usual, 0) if case_column is None else self.place(case_column)
-        if place is None:
+    def _factor(self, place: int, row: Row, quantity: str, mesh_scale: float) -> float:
+        name = self.header[place]
+        labels = [units.cell(place).lstrip("# ") for units in self._sheet.unit_rows]
+        labels += self._units_beside(place, row, quantity)
+        stated = {label: stated_factor(label, quantity) for label in labels}
+        stated[name] = stated_factor(re.sub(r"(\.values?)?(\.\d+)?$", "", name), quantity, is_name=True)
+        factors = {label: factor for label, factor in stated.items() if factor is not None}
+        if not factors:
+            unit = road_speed_in(self._sheet.remarks) if quantity == "speed" else None
+            if unit:
+                warn(f"{self.path}: a title or comment says {unit}, but '{name}' is read as it is. Put its unit in [].")
+            return 1.0
+        factor = next(iter(factors.values()))
+        agree = all(math.isclose(other, factor) for other in factors.values())
+        if not (agree and is_certain(factor, quantity, mesh_scale)):
             raise DataError(
-                f"{self.path}: it has no column '{case_column}', only: {listing(self.header, 30)}. "
-                "Correct raw.case_column."
+                f"{self.path}: the unit of column '{name}' ({listing(factors)}) cannot be converted with certainty. "
+                f"Give it in {SI_UNITS[quantity]}; if the solver's files use this unit too, remove it from the table."
             )
-        named = [(row[1][place] if place < len(row[1]) else "", row) for row in self.rows]
-        number = re.search(r"[0-9]+$", case)
-        matches = [row for name, row in named if name.casefold() == case.casefold()] or [
-            row for name, row in named if number and re.fullmatch(r"[0-9]+", name) and int(name) == int(number[0])
-        ]
-        if len(matches) != 1:
-            raise DataError(
-                f"{self.path}: {len(matches)} rows of column '{self.header[place]}' name the case '{case}'. Give it "
-                "exactly one row, or name the column of case names in raw.case_column."
-            )
-        return matches[0]
+        return factor
+
+    def _units_beside(self, place: int, row: Row, quantity: str) -> list[str]:
+        """Units in columns of their own: `speed_unit` or `units.speed` for `speed`, or a plain `unit`."""
+        name = re.sub(r"(\.values?)?(\.\d+)?$", "", self.header[place])
+        own_keys = {column_key(name), column_key(name.rpartition(".")[2])}
+        found = []
+        for other, other_name in enumerate(self.header):
+            before, word, after = column_key(other_name).replace("units", "unit").partition("unit")
+            cell = row.cell(other)
+            if not word or other == place:
+                continue
+            is_general = before + after in ("", quantity, "velocity")
+            fits = is_unit(cell) and stated_factor(f"x {cell}", quantity, is_name=True) is not None
+            if before + after in own_keys or (is_general and fits):
+                found.append(cell)
+        return found
 
 
 @functools.lru_cache(maxsize=16)
-def _table(path: Path, content: bytes) -> Table:
+def _table(path: Path, version: object) -> Table:
     return Table(path)
 
 
 def load_table(path: Path) -> Table:
     """Parsed once, however many cases share it."""
-    return _table(path, path.read_bytes())
+    try:
+        status = path.stat()
+        # A small file can be rewritten within one tick of the file system's clock.
+        content = path.read_bytes() if status.st_size < _SMALL_FILE else None
+    except OSError as error:
+        raise DataError(f"{path}: cannot be read ({error.strerror}). Check that it exists and is readable.") from None
+    return _table(path, (content, status.st_size, status.st_ino, status.st_ctime_ns))

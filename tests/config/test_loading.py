@@ -3,7 +3,7 @@
 import pytest
 
 import domino_pipe as dp
-from domino_pipe.config.loading import load_config
+from domino_pipe.config.loading import load_config, parse_overrides
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
@@ -72,3 +72,47 @@ def test_a_factory_does_not_inherit_the_presets_ensemble():
     assert load_config("ahmed_rans", ["model.factory=null"]).model.members > 1
     assert load_config("ahmed_rans", ["model.factory=mine:make"]).model.members == 1
     assert load_config({"base": "ahmed_rans", "model": {"factory": "mine:make", "members": 3}}).model.members == 3
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("040", 40),
+        ("-08", -8),
+        ("1_000", 1000),
+        ("1e-3", 0.001),
+        ("-.5", -0.5),
+        ("[010, 0]", [10, 0]),
+        ("1:30", "1:30"),
+    ],
+)
+def test_numbers_are_decimal(tmp_path, text, value):
+    (tmp_path / "c.yaml").write_text(f"model:\n  options:\n    x: {text}\n")
+    assert load_config(tmp_path / "c.yaml").model.options == parse_overrides([f"x={text}"]) == {"x": value}
+
+
+def test_names_stay_as_written(tmp_path):
+    names = ["010", "1.10", "1_0", "no", "on", "y", "1e3", "12:30", "2024-01-05", "0x1", "null", "7"]
+    listed = f"[{', '.join(names)}]"
+    (tmp_path / "c.yaml").write_text(f"split: {{val: {listed}, test: 010}}\nraw: {{name_prefix: 08, overwrite: yes}}")
+    config = load_config(tmp_path / "c.yaml")
+    assert config == load_config(
+        None, [f"split.val={listed}", "split.test=010", "raw={name_prefix: 08, overwrite: on}"]
+    )
+    assert list(map(str, config.split.val)) == names
+    assert (config.split.test, config.raw.name_prefix, config.raw.overwrite) == ("010", "08", True)
+
+
+def test_patterns_need_no_quotes_in_overrides():
+    words = ["raw.surface=*.vtp", "raw.volume={case}.vtu", "raw.geometry=[*.stl, car_{n}.obj]", "split.val={1..3}"]
+    config = load_config(None, words)
+    assert (config.raw.surface, config.raw.volume, config.split.val) == ("*.vtp", "{case}.vtu", "{1..3}")
+    assert config.raw.geometry == ("*.stl", "car_{n}.obj")
+
+
+def test_anchors_work_and_a_loop_of_them_is_refused(tmp_path):
+    (tmp_path / "c.yaml").write_text("data: &a {seed: 3}\nraw: {<<: *a, workers: 2}")
+    assert load_config(tmp_path / "c.yaml").raw.seed == 3
+    (tmp_path / "c.yaml").write_text("data: &a {curated: *a}")
+    with pytest.raises(dp.ConfigError, match="aliases"):
+        load_config(tmp_path / "c.yaml")

@@ -1,0 +1,115 @@
+"""File patterns: they ignore letter case and hidden files, and may hold `{case}` and `{n}`."""
+
+import fnmatch
+import os
+import re
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from domino_pipe.cases.case import natural_key
+from domino_pipe.config.schema import as_tuple
+
+PIECE = re.compile(r"(.*)\.([0-9]+)\.part", re.IGNORECASE)
+PLACEHOLDER = re.compile(r"\{case\}|\{n\}")
+_TIME = re.compile(r"()([0-9]+(?:\.[0-9]+)?(?:e[+-]?[0-9]+)?)()")
+_NUMBERED_EXPORT = re.compile(r"(.*_)([0-9]+)(\.\w+|)")  # foamToVTK's VTK/NAME_STEP
+
+
+def joined_name(name: str) -> str:
+    piece = PIECE.fullmatch(name)
+    return piece[1] if piece else name
+
+
+def joined_suffix(path: Path) -> str:
+    return Path(joined_name(path.name)).suffix.lower()
+
+
+def last_number(name: str) -> str | None:
+    found = re.search(r"[0-9]+$", name)
+    return found[0] if found else None
+
+
+class FileFinder:
+    """Matches patterns, and lists each folder once: many cases look in the same folders.
+
+    Attributes:
+        unreadable: The folders that could not be listed, with the cause.
+    """
+
+    def __init__(self) -> None:
+        self.unreadable: dict[Path, str] = {}
+        self._entries: dict[Path, list[str]] = {}
+        self._candidates: dict[tuple[Path, str], dict[int | None, list[str]]] = {}
+
+    def entries(self, folder: Path) -> list[str]:
+        """The names in a folder, less the hidden ones. Anything but a readable folder has none."""
+        if folder not in self._entries:
+            self._entries[folder] = []
+            try:
+                self._entries[folder] = [name for name in os.listdir(folder) if name[0] != "."]  # noqa: PTH208
+            except (FileNotFoundError, NotADirectoryError):
+                pass
+            except OSError as error:
+                self.unreadable[folder] = error.strerror or str(error)
+        return self._entries[folder]
+
+    def find(self, folder: Path, pattern: str, name: str = "*") -> list[Path]:
+        """What one pattern finds for the case `name`, in natural order."""
+        found = [folder]
+        for step in Path(pattern).parts:
+            if step in ("/", ".."):
+                found = [parent / step for parent in found]
+            else:
+                found = [parent / entry for parent in found for entry in self._step(parent, step, name)]
+        return sorted(found, key=lambda path: natural_key(str(path)))
+
+    def first(self, folder: Path, patterns: Any, name: str = "*") -> list[Path]:
+        """What the first fruitful pattern finds."""
+        findings = (self.find(folder, pattern, name) for pattern in as_tuple(patterns))
+        return next(filter(None, findings), [])
+
+    def _step(self, folder: Path, step: str, name: str) -> list[str]:
+        candidates, number = self._by_number(folder, step), last_number(name)
+        if not PLACEHOLDER.search(step):
+            return candidates.get(None, [])
+        filled = step.replace("{case}", name.replace("[", "[[]")).replace("{n}", number or "*").lower()
+        entries = candidates.get(int(number) if number else None, [])  # so that run_1* does not find run_10
+        if not re.search(r"[*?\[]", filled):  # compiling a pattern for each case would cost more than all the rest
+            return [entry for entry in entries if joined_name(entry).lower() == filled]
+        return [entry for entry in entries if fnmatch.fnmatchcase(joined_name(entry).lower(), filled)]
+
+    def _by_number(self, folder: Path, step: str) -> dict[int | None, list[str]]:
+        """The entries that fit a step for any case: all under None, and each under the numbers in its name."""
+        if (folder, step) not in self._candidates:
+            general = PLACEHOLDER.sub("*", step).lower()
+            index: dict[int | None, list[str]] = defaultdict(list)
+            for entry in self.entries(folder):
+                whole = joined_name(entry).lower()
+                if fnmatch.fnmatchcase(whole, general):
+                    for number in {None, *map(int, re.findall(r"[0-9]+", whole))}:
+                        index[number].append(entry)
+            self._candidates[folder, step] = index
+        return self._candidates[folder, step]
+
+
+def matching(folder: Path, patterns: Any, name: str = "*") -> list[Path]:
+    """What the first fruitful pattern finds. `{case}` stands for `name`, and `{n}` for the number that ends it."""
+    return FileFinder().first(folder, patterns, name)
+
+
+def at_latest_time(paths: list[Path]) -> list[Path]:
+    """Of paths that differ only in a time, as `walls/50/car.vtp` and `walls/100/car.vtp` do, the latest. Else all."""
+    if len({len(path.parts) for path in paths}) != 1:
+        return paths
+    steps = list(zip(*((*path.parent.parts, joined_name(path.name)) for path in paths), strict=True))
+    varying = [place for place, names in enumerate(steps) if len(set(names)) > 1]
+    if len(varying) != 1:
+        return paths
+    place = varying[0]
+    form = _NUMBERED_EXPORT if place and steps[place - 1][0] == "VTK" else _TIME
+    times = [time for time in map(form.fullmatch, steps[place]) if time]
+    if len(times) < len(paths) or len({(time[1], time[3]) for time in times}) > 1:
+        return paths
+    latest = max(float(time[2]) for time in times)
+    return [path for path, time in zip(paths, times, strict=True) if float(time[2]) == latest]
