@@ -50,13 +50,13 @@ def read_case_info(case: RawCase, config: Config) -> CaseInfo:
         column = info.force_reference[name]
         if not isinstance(column, str):
             continue
-        values = _look_up(case, tables, column, config, f"forces.{name}", name)
-        if len(values) > 1 or not 0 < values[0] < math.inf:
+        sizes = _look_up(case, tables, column, config, f"forces.{name}", name)
+        if len(sizes) > 1 or not 0 < sizes[0] < math.inf:
             raise DataError(
-                f"{listing(tables)}: '{column}' of '{case.name}' is {listing(values)}. "
+                f"{listing(tables)}: '{column}' of '{case.name}' is {listing(sizes)}. "
                 f"Give one reference {name} above zero."
             )
-        info.force_reference[name] = values[0]
+        info.force_reference[name] = sizes[0]
     _add_solver_coefficients(info, case, config)
     return info
 

@@ -85,11 +85,16 @@ def _sheet(text: str, delimiter: str) -> Sheet:
             continue
         if _holds_units(row.cells) and len(row.cells) <= len(header) and (len(row.cells) > 1 or len(header) == 1):
             unit_rows.append(row)
-        elif place < start or _COMMENT.match(row.cells[0]):
+        elif place < start or _COMMENT.match(row.cells[0]) or _is_note(row.cells, header):
             remarks += row.cells
         else:
             rows.append(row)
     return Sheet(header, rows, unit_rows, " ".join(remarks), delimiter)
+
+
+def _is_note(cells: list[str], header: list[str]) -> bool:
+    """A line of text alone, such as one that says who exported the table."""
+    return count_filled(cells) == 1 < count_filled(header) and bool(cells[0]) and not NUMBER.fullmatch(cells[0])
 
 
 def _holds_units(cells: list[str]) -> bool:

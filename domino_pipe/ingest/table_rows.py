@@ -188,9 +188,9 @@ class RowFinder:
             cell = column.cells[-1]
             if NUMBER.fullmatch(cell):
                 counts_cases = is_told or column.rank(word) == 3 or re.fullmatch(f"(run|case){_LABEL}", column.key)
-                is_another = bool(counts_cases and numbers) and column.by_spelling.keys() - numbers
+                is_another = bool(counts_cases and numbers and column.by_spelling.keys() - numbers)
             else:
-                is_known = cell.casefold() in case.others and (is_told or column.rank(word))
+                is_known = cell.casefold() in case.others and (is_told or column.rank(word) > 0)
                 is_another = is_known or (bool(numbers) and _form(_spelling(cell)) == _form(spelling))
             if is_another and len(column.cells) > 1:
                 raise self._no_certain_row(case, [column], {})

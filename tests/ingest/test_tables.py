@@ -135,6 +135,7 @@ def test_a_row_is_never_guessed(tmp_path, name, content, shared, about):
         "Time [s];V|0,5;9|7;8|8,5;40",
         "id,name,design,V|0,Ahmed body,3,40",
         "baseline,V|run_1,40",
+        "length,V|1,40|Exported on Monday",
     ],
 )
 def test_a_cases_own_table_gives_its_one_row_or_its_end(tmp_path, content):
