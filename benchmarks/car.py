@@ -134,6 +134,7 @@ def write_car(
             "surface_fields": ["p", "tau_x", "tau_y", "tau_z"],
             "volume_fields": ["u", "v", "w", "p", "nut"],
         }
+        info.surface_patches = ["car"]
         arrays, info.geometry = repaired_geometry(Triangles(*clean_mesh(triangles, wall)), "car")
         directions, corners = quads(surface_cells)
         arrays |= oriented_surface(
