@@ -2,8 +2,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # The version that CI runs; the package accepts a range. For a GPU, pick a build that suits your driver.
-TORCH ?= torch==2.13.0
 CUDA ?= 13
+ifeq ($(CUDA),12)
+# 2.13 needs toolkit 13, beside which CuPy for CUDA 12 does not install.
+TORCH ?= torch==2.9.1
+endif
+TORCH ?= torch==2.13.0
 # The peer brings a large torch of its own, so its venv lives outside the checkout. `make bench PEER=` goes without it.
 PEER ?= $(HOME)/.cache/domino_pipe/physicsnemo-2.3.0
 

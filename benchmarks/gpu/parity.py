@@ -2,6 +2,7 @@
 
 import os
 import platform
+import sys
 from collections.abc import Iterator
 from importlib.metadata import version
 
@@ -24,10 +25,8 @@ def card(setting: Setting) -> Iterator[str]:
 
 
 def kernels(setting: Setting) -> Iterator[str]:
-    import cupy
-
     passed = _passed_tests("tests/kernels/test_cuda_kernels.py", setting)
-    backend = "the stand-in" if setting.rehearsal else f"CuPy {cupy.__version__}"
+    backend = "the stand-in" if setting.rehearsal else f"CuPy {sys.modules['cupy'].__version__}"
     yield f"  Kernels give the CPU's bits and brute force's answers: {passed} tests, on {backend}"
 
 
@@ -39,6 +38,9 @@ def batches(setting: Setting) -> Iterator[str]:
 def _passed_tests(file: str, setting: Setting) -> int:
     import pytest
 
+    from domino_pipe.kernels.cuda.launch import load_cupy
+
+    load_cupy()  # the tests import it plainly, which fails with a read-only home
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # a node's other plugins only cost time
     options = ["-q", "--tb=line", "--disable-warnings", "--capture=sys", "-p", "no:cacheprovider"]
     options += ["-p", "no:faulthandler", f"--basetemp={setting.folder / 'pytest'}"]  # the runner has its own handler

@@ -16,6 +16,7 @@ from benchmarks.gpu.runner import Setting
 from benchmarks.kernels import stretched_mesh
 from benchmarks.measuring import median_seconds
 from domino_pipe.kernels.arrays import to_host
+from domino_pipe.kernels.cuda.launch import load_cupy
 
 DEVICE = "cuda:0"
 MOST_BATCH_SECONDS = 1e-3
@@ -24,7 +25,7 @@ MOST_BATCH_SECONDS = 1e-3
 @contextlib.contextmanager
 def _cupy(setting: Setting) -> Iterator[Any]:
     if not setting.rehearsal:
-        yield importlib.import_module("cupy")
+        yield load_cupy()
         return
     from tests.cuda_stand_in.installing import stand_in
 

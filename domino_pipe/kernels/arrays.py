@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from domino_pipe.kernels.cuda.launch import load_cupy
+from domino_pipe.runtime.forks import torch_safe_after_fork
 
 
 def is_tensor(array: Any) -> bool:
@@ -27,7 +28,10 @@ def to_host(array: Any) -> np.ndarray:
 
 def _plain_tensor(tensor: Any) -> Any:
     tensor = tensor.detach()
-    return tensor.float() if tensor.dtype == sys.modules["torch"].bfloat16 else tensor
+    if tensor.dtype != sys.modules["torch"].bfloat16:
+        return tensor
+    with torch_safe_after_fork():
+        return tensor.float()
 
 
 @contextlib.contextmanager

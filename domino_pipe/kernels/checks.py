@@ -1,5 +1,6 @@
 """Refuses coordinates and faces that would crash a kernel or give a wrong answer."""
 
+import math
 import numbers
 from typing import Any
 
@@ -23,15 +24,33 @@ def checked_points(points: Any, name: str) -> Any:
             f"{name}: {points.dtype} of shape {points.shape} are not coordinates. Give numbers of shape (..., 3)."
         )
     xp = Home.of(points).xp
-    if (
-        points.size
-        and not np.abs(to_host(xp.stack([points.min(), points.max()])).astype(float)).max() <= MAX_COORDINATE
-    ):
+    extremes = to_host(xp.stack([points.min(), points.max()])) if points.size else np.zeros(1)
+    if not np.abs(extremes.astype(float)).max() <= MAX_COORDINATE:
         raise DataError(
             f"{name}: some coordinates are NaN, infinite or over the limit of {MAX_COORDINATE:g}. "
             "Remove or mend those rows."
         )
     return xp.ascontiguousarray(points, np.float32).reshape(-1, 3)
+
+
+def refuse_batch(array: np.ndarray, name: str) -> None:
+    """Flattening (B, N, 3) would mix the items of a batch."""
+    if math.prod(array.shape[:-2]) > 1:
+        raise DataError(
+            f"{name}: shape {array.shape} is a batch, whose items would be mixed. Call once for each item, or reshape "
+            "to (-1, 3) if all rows belong together."
+        )
+
+
+def checked_mesh(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One mesh, as float32 vertices (V, 3) and int32 faces (F, 3)."""
+    flat = checked_points(vertices, "vertices")
+    refuse_batch(faces, "faces")
+    triangles = checked_faces(faces, len(flat), "faces")
+    # Faces that reach past the first item do mean the flattened rows, as with corners (F, 3, 3).
+    if vertices.ndim > 2 and triangles.max() < vertices.shape[-2]:
+        refuse_batch(vertices, "vertices")
+    return flat, triangles
 
 
 def checked_faces(faces: np.ndarray, vertex_count: int, name: str) -> np.ndarray:

@@ -9,12 +9,26 @@ from domino_pipe.errors import DataError
 from domino_pipe.kernels.arrays import Home, is_cupy, is_tensor, to_host
 from domino_pipe.kernels.checks import checked_count
 from domino_pipe.kernels.cuda.gather import take_rows
+from domino_pipe.runtime.forks import torch_safe_after_fork
 from domino_pipe.runtime.profiling import profile
 
 
 @profile
 def pad(array: Any, n: int, value: Any = 0) -> tuple[Any, Any]:
-    """(padded, mask): `array` followed by rows of `value`, up to `n` rows. Nothing is cut. None gives (None, None)."""
+    """Appends rows to an array. Nothing is ever cut.
+
+    Args:
+        array: Rows (N, ...), or None.
+        n: How many rows the result has at least.
+        value: What the new rows hold.
+
+    Returns:
+        The rows (max(n, N), ...) and a mask (max(n, N),) that is true on the real ones, both of the array's kind and
+        on its device; or (None, None) for None.
+
+    Raises:
+        ConfigError: `n` is no whole number, 0 or more.
+    """
     if array is None:
         return None, None
     real = len(array)
@@ -22,8 +36,9 @@ def pad(array: Any, n: int, value: Any = 0) -> tuple[Any, Any]:
     if is_tensor(array):
         import torch
 
-        filler = array.new_full((n - real, *array.shape[1:]), value)
-        return torch.cat([array, filler]), torch.arange(n, device=array.device) < real
+        with torch_safe_after_fork():
+            filler = array.new_full((n - real, *array.shape[1:]), value)
+            return torch.cat([array, filler]), torch.arange(n, device=array.device) < real
     home = Home.of(array)
     with home.selected():
         rows = home.xp.arange(n, dtype=np.int64)
@@ -35,10 +50,21 @@ def pad(array: Any, n: int, value: Any = 0) -> tuple[Any, Any]:
 
 @profile
 def unpad(padded: Any, mask: Any) -> Any:
-    """The rows of `padded` where `mask` is true. The mask may be of another kind, or on another device."""
+    """Takes the real rows out of a padded array.
+
+    Args:
+        padded: Rows (N, ...), a batch (B, N, ...), or None.
+        mask: (N,) or (B, N), true on real rows, of any kind and on any device. None keeps `padded` as it is.
+
+    Returns:
+        The real rows (R, ...) in order, one item of a batch after another, of the array's kind and on its device.
+
+    Raises:
+        DataError: The array's shape does not start with the mask's.
+    """
     if padded is None or mask is None:
         return padded
-    padded, mask = (part if hasattr(part, "shape") else np.asarray(part) for part in (padded, mask))
+    padded, mask = (given if hasattr(given, "shape") else np.asarray(given) for given in (padded, mask))
     if tuple(mask.shape) != tuple(padded.shape[: mask.ndim]):
         raise DataError(
             f"mask: its shape {tuple(mask.shape)} does not lead the array's {tuple(padded.shape)}. Pass the mask that "
@@ -48,9 +74,11 @@ def unpad(padded: Any, mask: Any) -> Any:
         import torch
 
         if not is_tensor(mask):
-            with (origin := Home.of(mask)._replace(tensor=True)).selected():
+            origin = Home.of(mask)._replace(tensor=True)
+            with origin.selected():
                 mask = origin.give(mask if is_cupy(mask) else to_host(mask).astype(bool))
-        return padded[mask.to(padded.device, torch.bool)]
+        with torch_safe_after_fork():
+            return padded[mask.to(padded.device, torch.bool)]
     home = Home.of(padded)
     with home.selected():
         rows = home.xp.flatnonzero(home.bring(mask))

@@ -13,6 +13,7 @@ from domino_pipe.kernels.checks import checked_count
 from domino_pipe.kernels.cpu import draws as cpu_draws
 from domino_pipe.kernels.cuda import draws as cuda_draws
 from domino_pipe.kernels.cuda.gather import take_rows
+from domino_pipe.runtime.forks import torch_safe_after_fork
 from domino_pipe.runtime.memory import require_memory
 from domino_pipe.runtime.profiling import profile
 
@@ -23,7 +24,15 @@ def random_key(*parts: int | str) -> int:
 
 
 class WeightTable:
-    """The O(n) part of a weighted draw, to keep and pass as `weights`. The weights must not change afterwards."""
+    """The O(n) work of a weighted draw, to keep and pass to `sample_indices` as `weights`.
+
+    Args:
+        weights: One number (n,) for each row, on any device. They must not change afterwards.
+        home: Internal; leave it out.
+
+    Raises:
+        DataError: The weights are not (n,), some are negative or not finite, or all are zero.
+    """
 
     def __init__(self, weights: Any, home: Home | None = None) -> None:
         self.home = home or Home.of(weights)
@@ -54,11 +63,24 @@ class WeightTable:
 
 @profile
 def sample_indices(n: int, k: int, seed: int = 0, weights: Any = None, device: Any = "cpu") -> Any:
-    """min(n, k) distinct rows of `range(n)`, in random order, as int64.
+    """Draws distinct rows of `range(n)`, in random order.
 
-    With `weights` (n,), each next row is drawn in proportion to its weight among those left, and rows of weight 0
-    come last. The result is of the weights' kind and on their device. Without weights it is a NumPy array, or a
-    CuPy array if `device` is a GPU.
+    Args:
+        n: How many rows there are.
+        k: How many to draw. Above n, it is taken as n.
+        seed: The same seed gives the same rows on every device.
+        weights: Numbers (n,), or a `WeightTable` of them. Each next row is drawn in proportion to its weight among
+            those left, and rows of weight 0 come last. None draws uniformly.
+        device: A GPU to draw on, as `resolve_device` names it. Weights that are on a GPU already, and a `WeightTable`,
+            stay where they are.
+
+    Returns:
+        The int64 rows (k,): a tensor if the weights are one, else a NumPy array, or a CuPy array from a GPU.
+
+    Raises:
+        ConfigError: `n`, `k` or `seed` is no whole number, the rows would not fit in memory, or the GPU or CuPy is
+            missing.
+        DataError: The weights are not (n,), some are negative or not finite, or all are zero.
     """
     n = checked_count(n, "n")
     k, seed = min(checked_count(k, "k"), n), _checked_seed(seed)
@@ -81,14 +103,27 @@ def sample_indices(n: int, k: int, seed: int = 0, weights: Any = None, device: A
 
 @profile
 def shuffle(array: Any, seed: int = 0) -> tuple[Any, Any]:
-    """(rows, indices): the rows of `array` in random order, with `rows == array[indices]`. None gives (None, None)."""
+    """Puts an array's rows in random order.
+
+    Args:
+        array: Rows (N, ...), or None. Only the first axis is shuffled.
+        seed: The same seed gives the same order on every device.
+
+    Returns:
+        `array[indices]` and the int64 indices (N,), of the array's kind and on its device; or (None, None) for None.
+
+    Raises:
+        ConfigError: `seed` is no whole number, or the array is on a GPU and CuPy is missing.
+    """
     if array is None:
         return None, None
     home = Home.of(array)
     with home.selected():
-        indices = home.give(_draws(home).permutation(len(array), 0, len(array), random_key(_checked_seed(seed))))
+        key = random_key(_checked_seed(seed))
+        indices = home.give(_draws(home).permutation(len(array), 0, len(array), key))
         if home.tensor:
-            return array[indices], indices
+            with torch_safe_after_fork():
+                return array[indices], indices
         return np.asarray(array)[indices] if home.gpu is None else take_rows(array, indices), indices
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from domino_pipe.errors import ConfigError, DataError
 from domino_pipe.kernels.arrays import Home, to_host
-from domino_pipe.kernels.checks import checked_count, checked_faces, checked_points
+from domino_pipe.kernels.checks import checked_count, checked_mesh, checked_points, refuse_batch
 from domino_pipe.kernels.cpu.distance import query_mesh
 from domino_pipe.kernels.cpu.mesh_tree import build_mesh_tree
 from domino_pipe.kernels.cpu.neighbors import build_point_tree, query_points
@@ -17,15 +17,25 @@ from domino_pipe.runtime.profiling import profile
 
 @profile
 def signed_distance(vertices: Any, faces: Any, points: Any) -> tuple[Any, Any]:
-    """For points (..., 3): the distance (...) to the mesh and the closest point (..., 3), in float32.
+    """Finds the exact distance from each point to a triangle mesh.
 
-    The distance is negative where the winding number exceeds one half: inside a mesh that is wound outward, holes
-    or not. The results are of the points' kind and on their device. None gives (None, None).
+    Args:
+        vertices: One mesh's coordinates (V, 3).
+        faces: Its triangles, as vertex numbers (F, 3) or (3F,), or in VTK's `3,i,j,k` layout.
+        points: Coordinates (..., 3), or None.
+
+    Returns:
+        The distances (...) and the closest points (..., 3), in float32, of the points' kind and on their device; or
+        (None, None) for None. A distance is negative where the winding number exceeds one half: inside a mesh that is
+        wound outward, holes or not.
+
+    Raises:
+        DataError: Coordinates are misshapen or not finite, faces are empty or out of range, or the mesh is a batch.
+        ConfigError: The points are on a GPU, and CuPy is missing.
     """
     if points is None:
         return None, None
-    vertices = checked_points(to_host(vertices), "vertices")
-    tree = build_mesh_tree(vertices, checked_faces(to_host(faces), len(vertices), "faces"))
+    tree = build_mesh_tree(*checked_mesh(to_host(vertices), to_host(faces)))
     home = Home.of(points)
     with home.selected():
         points = home.bring(points)
@@ -37,14 +47,27 @@ def signed_distance(vertices: Any, faces: Any, points: Any) -> tuple[Any, Any]:
 
 @profile
 def nearest(points: Any, queries: Any, k: int) -> tuple[Any, Any]:
-    """For queries (..., 3): rows (..., k) of the nearest `points` (N, 3) and their distances, nearest first.
+    """Finds the exact nearest points to each query. Ties go to the lower row.
 
-    Ties go to the lower row. With k above N there are N columns. The results are of the queries' kind and on their
-    device. None gives (None, None).
+    Args:
+        points: One set of coordinates (N, 3) to search among, or None.
+        queries: Coordinates (..., 3), or None.
+        k: How many neighbours to find. Above N, it is taken as N.
+
+    Returns:
+        The int64 rows (..., k) of `points` and their float32 distances (..., k), nearest first, of the queries' kind
+        and on their device; or (None, None) if either input is None.
+
+    Raises:
+        DataError: Coordinates are misshapen or not finite, or `points` is empty or a batch (B, N, 3).
+        ConfigError: `k` is no whole number above 0, the results would not fit in memory, or the queries are on a GPU
+            and CuPy is missing.
     """
     if points is None or queries is None:
         return None, None
-    points = checked_points(to_host(points), "points")
+    points = to_host(points)
+    refuse_batch(points, "points")
+    points = checked_points(points, "points")
     if len(points) == 0:
         raise DataError("points: there are none to search among. Give at least one.")
     k = min(checked_count(k, "k"), len(points))

@@ -114,3 +114,13 @@ def test_importing_touches_neither_cupy_nor_vtk():
         "torch.cuda.is_initialized())"
     )
     assert run(sys.executable, "-c", code + check).strip() == "[] False"
+
+
+@on_linux
+def test_cupy_loads_with_a_home_that_cannot_be_written(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.delenv("CUPY_CACHE_DIR", raising=False)
+    code = "from domino_pipe.kernels.cuda.launch import load_cupy; print(load_cupy().__name__)"
+    assert run(sys.executable, "-c", code, HOME=tmp_path / "file", TMPDIR=tmp_path).strip() == "cupy"
+    (folder,) = tmp_path.glob("domino_pipe-cupy-*")
+    assert folder.stat().st_mode & 0o777 == 0o700

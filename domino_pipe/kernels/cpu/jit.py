@@ -1,26 +1,39 @@
 """How every CPU kernel is compiled: without the GIL, without fast-math, and cached on disk."""
 
 import os
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core.compiler_lock import global_compiler_lock
+
+from domino_pipe.kernels.cpu.disk_cache import KernelCache, sources_key
+from domino_pipe.runtime.scratch import private_folder
 
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
 
+# A child that is forked while another thread compiles or loads a kernel would wait for this lock for ever.
+os.register_at_fork(
+    before=global_compiler_lock.acquire,
+    after_in_parent=global_compiler_lock.release,
+    after_in_child=global_compiler_lock.release,
+)
+
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """An entry point. Numba caches it beside the source, or in the user's cache folder if that is read-only."""
+    """An entry point. It is cached beside the source, or in the user's cache folder if that is read-only."""
+    dispatcher = numba.njit(**_OPTIONS)(function)
     try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:
-        return _without_a_home(function)
+        dispatcher._cache = KernelCache(function)
+    except RuntimeError:  # neither can be written
+        numba.config.CACHE_DIR = private_folder("numba")
+        dispatcher._cache = KernelCache(function)
+    return dispatcher
 
 
 def helper(function: Callable[..., Any]) -> Any:
     """A function that only kernels call. It allocates nothing, so it can skip reference counting."""
+    sources_key(function.__module__)  # now, while the file still holds what was imported
     return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False, **_OPTIONS)(
         function
     )
@@ -31,14 +44,3 @@ def frozen(array: Any) -> Any:
     view = array.view()
     view.flags.writeable = False
     return view
-
-
-def _without_a_home(function: Callable[..., Any]) -> Any:
-    # Numba loads its cache as code, so the folder must be this user's alone.
-    folder = Path(tempfile.gettempdir()) / f"domino_pipe-numba-{os.getuid()}"
-    folder.mkdir(mode=0o700, exist_ok=True)
-    status = folder.lstat()
-    private = status.st_uid == os.getuid() and not status.st_mode & 0o077
-    if private:
-        numba.config.CACHE_DIR = str(folder)
-    return numba.njit(cache=private, **_OPTIONS)(function)

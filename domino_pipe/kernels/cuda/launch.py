@@ -5,14 +5,17 @@ CuPy's RawKernel checks neither the count nor the types of arguments, and ignore
 
 import functools
 import importlib.util
+import os
 import re
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from domino_pipe.errors import ConfigError
+from domino_pipe.runtime.scratch import private_folder
 
 # Fused multiply-adds would round differently from the CPU.
 OPTIONS = ("--std=c++17", "--fmad=false")
@@ -36,11 +39,25 @@ def has_cupy() -> bool:
 
 
 def load_cupy() -> Any:
+    if "cupy" not in sys.modules:
+        _give_cupy_a_cache_folder()
     try:
         import cupy
-    except ImportError as error:
+    except (ImportError, OSError) as error:
         raise ConfigError(f"Kernels on a GPU need CuPy, which cannot be imported ({error}). {INSTALL_HINT}") from None
     return cupy
+
+
+def _give_cupy_a_cache_folder() -> None:
+    """CuPy makes one in the home folder on import, and fails where that is read-only, as on many compute nodes."""
+    if "CUPY_CACHE_DIR" in os.environ:
+        return
+    usual = os.path.expanduser("~/.cupy/kernel_cache")  # noqa: PTH111 (Path's raises for a user with no home)
+    try:
+        Path(usual).mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=usual).close()
+    except OSError:
+        os.environ["CUPY_CACHE_DIR"] = private_folder("cupy")
 
 
 def source(file: str) -> str:

@@ -1,0 +1,34 @@
+"""Keeps torch from hanging in a forked child, where its pool's threads are gone and it would wait for them."""
+
+import contextlib
+import functools
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+_FIRST_PID = os.getpid()
+_FORKED_WITHOUT_EXEC = 0x40  # among the flags of /proc/PID/stat
+
+
+@functools.cache
+def _is_forked(pid: int) -> bool:
+    """Linux also knows of a fork from before this module was imported."""
+    stat = Path("/proc/self/stat")
+    flags = int(stat.read_bytes().rpartition(b")")[2].split()[6]) if stat.exists() else 0
+    return pid != _FIRST_PID or bool(flags & _FORKED_WITHOUT_EXEC)
+
+
+@contextlib.contextmanager
+def torch_safe_after_fork() -> Iterator[None]:
+    """In a forked child, torch works on one thread during the block. Elsewhere nothing changes."""
+    torch = sys.modules.get("torch")
+    if torch is None or not _is_forked(os.getpid()):
+        yield
+        return
+    former = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(former)
