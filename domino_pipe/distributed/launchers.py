@@ -1,5 +1,7 @@
 """Reads this process's place in a job from the variables of torchrun, Open MPI, MPICH or SLURM."""
 
+import contextlib
+import functools
 import os
 import re
 import zlib
@@ -20,17 +22,44 @@ class Launch:
 def detect_launch() -> Launch:
     """torchrun comes first, since it often runs inside srun or mpirun."""
     env = os.environ
-    if "RANK" in env and "WORLD_SIZE" in env:
-        return _launch("torchrun", "RANK", "WORLD_SIZE", "LOCAL_RANK", _number("LOCAL_WORLD_SIZE", 1))
+    # A script may export just these two from its launcher's own, and leave the local rank to the launcher.
+    exported = ("RANK", "WORLD_SIZE") if "RANK" in env and "WORLD_SIZE" in env else None
+    if exported and "LOCAL_RANK" in env:
+        return _launch("torchrun", exported, "LOCAL_RANK", _number("LOCAL_WORLD_SIZE", 1))
     if "OMPI_COMM_WORLD_SIZE" in env:
-        names = [f"OMPI_COMM_WORLD_{name}" for name in ("RANK", "SIZE", "LOCAL_RANK")]
-        return _launch("mpirun", names[0], names[1], names[2], _number("OMPI_COMM_WORLD_LOCAL_SIZE", 1))
+        names = exported or ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE")
+        return _launch("mpirun", names, "OMPI_COMM_WORLD_LOCAL_RANK", _number("OMPI_COMM_WORLD_LOCAL_SIZE", 1))
     if "MPI_LOCALRANKID" in env and "PMI_SIZE" in env:  # MPICH's and Intel's
-        return _launch("mpirun", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", _number("MPI_LOCALNRANKS", 1))
-    # A plain sbatch script has SLURM_NTASKS too, but no peers: only a step proves them.
-    if "SLURM_STEP_NUM_TASKS" in env and "SLURM_PROCID" in env:
-        return _launch("srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", _slurm_tasks_here())
+        names = exported or ("PMI_RANK", "PMI_SIZE")
+        return _launch("mpirun", names, "MPI_LOCALRANKID", _number("MPI_LOCALNRANKS", 1))
+    if exported and "SLURM_LOCALID" not in env:
+        return _launch("torchrun", exported, "LOCAL_RANK", _number("LOCAL_WORLD_SIZE", 1))
+    if exported or _is_slurm_task():
+        names = exported or ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")
+        return _launch("srun", names, "SLURM_LOCALID", _slurm_tasks_here())
     return Launch()
+
+
+def _is_slurm_task() -> bool:
+    """A plain sbatch script has SLURM_NTASKS too, and the shell of `srun --pty` even a step. Neither has peers."""
+    env = os.environ
+    if "SLURM_STEP_NUM_TASKS" not in env or "SLURM_PROCID" not in env:
+        return False
+    # An srun that is typed into such a shell hands SLURM_PTY_PORT on to its own tasks.
+    return "SLURM_PTY_PORT" not in env or _started_by_slurm_without_terminal()
+
+
+@functools.cache
+def _started_by_slurm_without_terminal() -> bool:
+    import psutil
+
+    task = psutil.Process()
+    with contextlib.suppress(psutil.Error):
+        for parent in task.parents():
+            if parent.name() == "slurmstepd":
+                return task.terminal() is None
+            task = parent
+    return False
 
 
 def rendezvous_address(launch: Launch) -> tuple[str, int]:
@@ -39,7 +68,9 @@ def rendezvous_address(launch: Launch) -> tuple[str, int]:
     host = env.get("MASTER_ADDR")
     if host is None and launch.local_size == launch.world_size:
         host = "127.0.0.1"
-    nodes = env.get("SLURM_STEP_NODELIST") or env.get("SLURM_JOB_NODELIST")
+    nodes = env.get("SLURM_JOB_NODELIST")
+    if launch.launcher != "mpirun":  # its step holds the helpers that it starts on the other nodes, and not rank 0's
+        nodes = env.get("SLURM_STEP_NODELIST") or nodes
     if host is None and nodes:
         host = _first_host(nodes)
     if host is None:
@@ -54,7 +85,8 @@ def rendezvous_address(launch: Launch) -> tuple[str, int]:
     return host, _number("MASTER_PORT", 20000 + zlib.crc32(job.encode()) % 10000)
 
 
-def _launch(launcher: str, rank: str, size: str, local_rank: str, local_size: int) -> Launch:
+def _launch(launcher: str, names: tuple[str, str], local_rank: str, local_size: int) -> Launch:
+    rank, size = names
     launch = Launch(launcher, _number(rank, 0), _number(size, 1), _number(local_rank, 0), max(local_size, 1))
     if not 0 <= launch.rank < launch.world_size:
         raise ConfigError(

@@ -1,6 +1,7 @@
-"""How ranks find each other, and how they notice that a machine has vanished."""
+"""How ranks find each other, how they part, and how they notice that a machine has vanished."""
 
 import contextlib
+import itertools
 import os
 import socket
 import stat
@@ -11,6 +12,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+import torch
 import torch.distributed as dist
 
 from domino_pipe.distributed.launchers import Launch, rendezvous_address
@@ -27,7 +29,8 @@ def meeting_store(launch: Launch) -> Any:
     try:
         serves = launch.rank == 0 and not agent_serves
         store = dist.TCPStore(host, port, launch.world_size, serves, _PATIENCE, multi_tenant=True)
-        return dist.PrefixStore(f"domino/{attempt_name(store, launch) if agent_serves else ''}", store)
+        attempt = attempt_name(store, launch) if agent_serves else ""
+        return dist.PrefixStore(f"domino/{attempt}", store)
     except RuntimeError as error:  # a DistError in newer torch
         raise RankFailure(
             f"The {launch.world_size} ranks cannot meet at {host}:{port} ({str(error).splitlines()[0]}). Check that "
@@ -50,13 +53,33 @@ def attempt_name(store: Any, launch: Launch) -> str:
     answered: set[bytes] = set()
     deadline = time.monotonic() + _PATIENCE.total_seconds()
     while store.add(f"domino/agreed/{token}", 0) < launch.world_size - 1:
-        for other in set(store.multi_get([f"domino/token/{rank}" for rank in range(1, launch.world_size)])) - answered:
+        tokens = store.multi_get([f"domino/token/{rank}" for rank in range(1, launch.world_size)])
+        for other in set(tokens) - answered:
             store.set(f"domino/answer/{other.decode()}", token)
             answered.add(other)
         if time.monotonic() > deadline:
             raise dist.DistStoreError("some never came")
         time.sleep(0.02)
     return token
+
+
+def all_are_leaving(group: Any, patience: timedelta) -> bool:
+    """Whether every rank of this gloo group calls this in time. If not, its connections close, which ends their waits.
+
+    Ranks report to rank 0, which answers once all have. A collective could pair up with one that another rank is in.
+    """
+    token = torch.zeros(1, device="cpu")
+    calls: tuple[Any, Any]
+    if dist.get_rank() == 0:
+        calls, peers = (dist.irecv, dist.isend), range(1, dist.get_world_size())
+    else:
+        calls, peers = (dist.isend, dist.irecv), range(1)
+    try:
+        for call, peer in itertools.product(calls, peers):
+            call(token, peer, group).wait(patience)
+    except RuntimeError:
+        return False
+    return True
 
 
 @contextlib.contextmanager
@@ -81,6 +104,7 @@ def _open_sockets() -> set[tuple[int, int]]:
     found = set()
     for entry in Path("/dev/fd").glob("*"):
         with contextlib.suppress(OSError):
-            if stat.S_ISSOCK((status := os.fstat(int(entry.name))).st_mode):
+            status = os.fstat(int(entry.name))
+            if stat.S_ISSOCK(status.st_mode):
                 found.add((status.st_ino, int(entry.name)))
     return found

@@ -13,7 +13,18 @@ Device = str | torch.device
 
 
 def resolve_device(device: Device = "auto") -> torch.device:
-    """`"auto"`, a string or a `torch.device` as a device that exists here. A bare `"cuda"` is this rank's GPU."""
+    """Turns a device's name into a device that exists here.
+
+    Args:
+        device: `"cpu"`, `"cuda:N"` or a `torch.device`; `"cuda"` for this rank's own GPU; or `"auto"` for that GPU if
+            torch sees any, and else the CPU.
+
+    Returns:
+        The CPU, or a CUDA device with its index.
+
+    Raises:
+        ConfigError: It names no device, or a GPU that this process cannot see.
+    """
     name = str(device)
     if not isinstance(device, str | torch.device) or not re.fullmatch(r"auto|cpu(:0)?|cuda(:\d+)?", name):
         raise ConfigError(f"device: {device!r} is no device. Give 'auto', 'cpu', 'cuda', 'cuda:N' or a torch.device.")
@@ -44,7 +55,17 @@ def _own_gpu(visible: int) -> int:
 
 @contextlib.contextmanager
 def device_guard(device: Device) -> Iterator[torch.device]:
-    """Makes `device` current in this thread, and restores the former one afterwards. On the CPU it does nothing."""
+    """Makes a device current in this thread for a `with` block, then restores the former. The CPU changes nothing.
+
+    Args:
+        device: Anything that `resolve_device` takes.
+
+    Yields:
+        The resolved device.
+
+    Raises:
+        ConfigError: It names no device, or a GPU that this process cannot see.
+    """
     device = resolve_device(device)
     # Restoring with set_device would open a context on the former GPU, which may be another rank's.
     with contextlib.nullcontext() if device.type == "cpu" else torch.cuda.device(device.index):

@@ -41,8 +41,9 @@ class Progress:
         if self._first_share is None:
             self._first_share, self._start = share, now
         gained = share - self._first_share
-        left = f", {timedelta(seconds=round((now - self._start) * (1 - share) / gained))} left" if gained > 0 else ""
-        text = f"{share:4.0%} {note}{left if share < 1 else ''}"
+        text = f"{share:4.0%} {note}"
+        if gained > 0 and share < 1:
+            text += f", {timedelta(seconds=round((now - self._start) * (1 - share) / gained))} left"
         if self._bar is not None:
             self._bar.update(self._task, completed=share, description=text)
         elif not self._silent and (share >= 1 or now - self._last_line > _SECONDS_BETWEEN_LINES):

@@ -15,18 +15,25 @@ _pool: ThreadPoolExecutor | None = None
 def thread_count() -> int:
     """Ranks on one machine divide its cores. DOMINO_PIPE_THREADS, then OMP_NUM_THREADS, override that."""
     launch = detect_launch()
+    under_torchrun = launch.launcher == "torchrun"
     # torchrun sets OMP_NUM_THREADS=1 on its own, which would leave most of a node idle.
-    for name in (
-        ("DOMINO_PIPE_THREADS",) if launch.launcher == "torchrun" else ("DOMINO_PIPE_THREADS", "OMP_NUM_THREADS")
-    ):
-        if os.environ.get(name, "").isdigit():
-            return max(int(os.environ[name]), 1)
+    chosen = _count_in("DOMINO_PIPE_THREADS") or (None if under_torchrun else _count_in("OMP_NUM_THREADS"))
+    if chosen:
+        return chosen
     machine = min(os.cpu_count() or 1, _container_cores())
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else machine
-    if launch.launcher == "torchrun":
+    # Unbound SLURM tasks each see all the job's cores. A torchrun that no srun started stands for all the tasks.
+    if not under_torchrun or "SLURM_STEP_NUM_TASKS" in os.environ:
+        allowed = min(allowed, _count_in("SLURM_CPUS_PER_TASK") or allowed)
+    if under_torchrun:
         return max(min(allowed, machine) // launch.local_size, 1)
     # mpirun and srun may already have bound each rank to cores of its own.
     return max(min(allowed, machine // launch.local_size), 1)
+
+
+def _count_in(variable: str) -> int | None:
+    text = os.environ.get(variable, "")
+    return max(int(text), 1) if text.isdigit() else None
 
 
 @functools.cache

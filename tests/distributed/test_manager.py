@@ -10,6 +10,8 @@ import pytest
 import torch
 
 import domino_pipe as dp
+from domino_pipe.distributed import launchers, waiting
+from domino_pipe.distributed import manager as managing
 from domino_pipe.distributed.launchers import Launch, detect_launch, rendezvous_address
 from domino_pipe.distributed.rendezvous import attempt_name, meeting_store, probing_new_connections
 from domino_pipe.errors import RankFailure
@@ -39,7 +41,21 @@ MPICH = {"PMI_RANK": "6", "PMI_SIZE": "8", "MPI_LOCALRANKID": "2", "MPI_LOCALNRA
 OUTER_STEP = SRUN | {"SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "2", "SLURM_LOCALID": "0"}
 
 
-@pytest.mark.parametrize("variables", [TORCHRUN, MPIRUN, SRUN, OUTER_STEP | TORCHRUN, OUTER_STEP | MPICH])
+EXPORTED = {"RANK": "6", "WORLD_SIZE": "8"}
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        TORCHRUN,
+        MPIRUN,
+        SRUN,
+        OUTER_STEP | TORCHRUN,
+        OUTER_STEP | MPICH,
+        SRUN | EXPORTED,
+        OUTER_STEP | MPIRUN | EXPORTED,
+    ],
+)
 def test_each_rank_gets_its_own_gpu_and_share_of_the_cores(four_gpus, monkeypatch, variables):
     monkeypatch.setattr(os, "cpu_count", lambda: 16)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16), raising=False)
@@ -108,8 +124,83 @@ def test_wrapping_follows_the_models_device(four_gpus, monkeypatch, device, back
     with (
         mock.patch.dict(os.environ, TORCHRUN | {"MASTER_ADDR": "127.0.0.1"}),
         mock.patch.multiple(torch.distributed, get_backend=lambda: backend, **stand_ins) as calls,
+        mock.patch.object(managing, "_refuse_shared_gpus") as refusal,
+        mock.patch("atexit.register"),
         mock.patch("torch.nn.parallel.DistributedDataParallel") as wrapper,
     ):
         dp.DistributedManager().wrap(model)
     assert calls["init_process_group"].call_args.args == (backend,)
     assert wrapper.call_args.kwargs["device_ids"] == ids and four_gpus == set(ids or [])
+    assert refusal.called == bool(ids)
+
+
+@pytest.mark.parametrize(
+    ("ancestors", "terminal", "size"),
+    [
+        ([], None, 1),
+        (["bash", "slurmstepd"], "/dev/pts/0", 1),
+        (["slurmstepd"], None, 8),
+        (["sh", "slurmstepd"], None, 8),
+    ],
+)
+def test_an_interactive_shell_is_one_process_but_an_srun_typed_into_it_is_not(monkeypatch, ancestors, terminal, size):
+    parents = [mock.Mock(**{"name.return_value": name, "terminal.return_value": terminal}) for name in ancestors]
+    monkeypatch.setattr("psutil.Process", lambda: mock.Mock(parents=lambda: parents, terminal=lambda: terminal))
+    uncached = launchers._started_by_slurm_without_terminal.__wrapped__
+    monkeypatch.setattr(launchers, "_started_by_slurm_without_terminal", uncached)
+    shell = SRUN | {"SLURM_PROCID": "0", "SLURM_PTY_PORT": "40000"}
+    with mock.patch.dict(os.environ, shell, clear=True):
+        assert dp.DistributedManager().world_size == size
+    with mock.patch.dict(os.environ, shell | TORCHRUN, clear=True):
+        assert detect_launch() == Launch("torchrun", 6, 8, 2, 4)
+
+
+def test_mpirun_in_a_slurm_job_meets_on_the_jobs_first_node():
+    for step in ({}, {"SLURM_STEP_NODELIST": "gpu04"}):
+        with mock.patch.dict(os.environ, MPIRUN | step | {"SLURM_JOB_NODELIST": "gpu[03-04]"}, clear=True):
+            assert rendezvous_address(detect_launch())[0] == "gpu03"
+
+
+@pytest.mark.parametrize(
+    ("variables", "threads"), [(SRUN, 8), (MPIRUN, 8), (OUTER_STEP | TORCHRUN, 2), (TORCHRUN, 16), ({}, 8)]
+)
+def test_a_slurm_task_takes_no_more_cores_than_it_was_given(monkeypatch, variables, threads):
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr("domino_pipe.runtime.threads._container_cores", lambda: 99)
+    with mock.patch.dict(os.environ, variables | {"SLURM_CPUS_PER_TASK": "8"}, clear=True):
+        assert thread_count() == threads
+
+
+def test_a_task_that_sees_only_its_own_gpu_takes_that(four_gpus, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    for variables in (SRUN, SRUN | EXPORTED):
+        with mock.patch.dict(os.environ, variables, clear=True):
+            assert dp.resolve_device("cuda") == torch.device("cuda:0")
+
+
+def test_two_ranks_on_one_gpu_are_refused(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: mock.Mock(uuid="mine"))
+    monkeypatch.setattr(managing, "gather_from_ranks", lambda mine: [[mine[0], "other"], mine, ["elsewhere", "mine"]])
+    managing._refuse_shared_gpus(torch.device("cuda:0"))
+    monkeypatch.setattr(managing, "gather_from_ranks", lambda mine: [[mine[0], "other"], mine, mine])
+    with pytest.raises(dp.ConfigError, match="Ranks 1 and 2 have the same GPU"):
+        managing._refuse_shared_gpus(torch.device("cuda:0"))
+
+
+def test_an_nccl_error_keeps_its_cause_and_blames_no_dead_rank():
+    text = "NCCL error in: NCCLUtils.cpp:94, unhandled system error\nLast error:\nNo space left in /dev/shm"
+    with pytest.raises(RankFailure, match="Last error: No space left in /dev/shm") as caught, managing.peers_alive():
+        raise RuntimeError(text)
+    assert "died" not in str(caught.value)
+
+
+def test_only_a_long_wait_is_announced_and_only_once(monkeypatch, caplog):
+    monkeypatch.setattr(waiting, "SECONDS_OF_SILENCE", 0.3)
+    with waiting.announced_if_long("short"):
+        pass
+    with waiting.announced_if_long("long"):
+        while not caplog.messages:
+            time.sleep(0.05)
+        time.sleep(0.7)
+    assert caplog.messages == ["long"]
