@@ -95,8 +95,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
         values = plain(_load(read_text(path).expandtabs(4)))
     except (OSError, *_YAML_ERRORS) as error:
         raise ConfigError(
-            f"{path}: not readable as YAML ({_one_line(error)}). Mend that line; a pattern that begins with * "
-            "needs quotes."
+            f"{path}: not readable as YAML ({_one_line(error)}). Mend that line: indent with spaces alone, and put "
+            "quotes around a pattern that begins with * or {."
         ) from None
     if not isinstance(values, dict) or not values:
         raise ConfigError(
