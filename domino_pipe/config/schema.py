@@ -5,7 +5,8 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+import pydantic
+from pydantic import Field
 
 from domino_pipe.config.coercion import BuiltIn, Numeric, Section
 from domino_pipe.config.limits import MAX_GRID_NODES, MAX_NEIGHBORS, MAX_SAMPLE_POINTS
@@ -24,7 +25,7 @@ Names = str | tuple[str, ...]
 Axis = Literal["x", "y", "z"]
 PressureUnits = Literal["kinematic", "pascal", "coefficient"]
 Scaling = Annotated[
-    Literal["mean_std", "min_max", "none"], BeforeValidator(lambda word: "none" if word is None else word)
+    Literal["mean_std", "min_max", "none"], pydantic.BeforeValidator(lambda word: "none" if word is None else word)
 ]
 _FIRST_FIT = Field(union_mode="left_to_right")  # a number in quotes is a number, not a column's name
 Size = Annotated[Positive | str, _FIRST_FIT]
