@@ -39,13 +39,13 @@ def only_read(raw: str) -> dict:
 def data_wait(raw: str, folder: str, device: str = "cpu", steps: int = 200) -> dict:
     """Preset `ahmed_rans`, with nothing filled ahead; the first fifth of the steps is left out."""
     from domino_pipe.runs.journal import read_journal
-    from domino_pipe.training.loop import train
 
     store, run = Path(folder, "cases"), Path(folder, "run")
     shutil.rmtree(run, ignore_errors=True)
     if not store.exists():
         dp.prepare(raw, store, "ahmed_rans")
-    train(store, run, "ahmed_rans", [f"train.steps={steps}", "train.validations=1", f"data.device={device}"])
+    settings = {"train.steps": steps, "train.validations": 1, "data.device": device}
+    dp.train(store, run, "ahmed_rans", overrides=settings)
     records = [record for record in read_journal(run) if record["step"] > steps // 5]
     return {
         "share": float(np.mean([record["data_wait"] for record in records])),

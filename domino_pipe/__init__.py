@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from domino_pipe import kernels
+    from domino_pipe.api import evaluate, train
     from domino_pipe.config.schema import DataConfig
     from domino_pipe.data.batch import collate
     from domino_pipe.data.dataset import DoMINODataset
@@ -31,10 +32,12 @@ __all__ = [
     "Predictor",
     "collate",
     "device_guard",
+    "evaluate",
     "kernels",
     "load_checkpoint",
     "prepare",
     "resolve_device",
+    "train",
 ]
 
 # Names load on first use, so that `--help` pays for neither torch nor Numba.
@@ -48,6 +51,8 @@ _HOMES = {
     "Predictor": "inference.predictor",
     "collate": "data.batch",
     "device_guard": "runtime.devices",
+    "evaluate": "api",
+    "train": "api",
     "load_checkpoint": "runs.checkpoint",
     "prepare": "ingest.prepare",
     "resolve_device": "runtime.devices",

@@ -1,1 +1,125 @@
-"""The operations that join several layers."""
+"""`train` and `evaluate`, which join several layers. The commands of those names only call these."""
+
+import os
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from domino_pipe.config.loading import ConfigSource
+from domino_pipe.distributed.manager import DistributedManager, failing_together
+from domino_pipe.errors import ConfigError, DataError, log, warn
+from domino_pipe.evaluation.scoring import Options, score_run
+from domino_pipe.inference.trained import CHUNK_ROWS
+from domino_pipe.models.building import GivenModel
+from domino_pipe.reports.terminal import scores_text
+from domino_pipe.runtime.files import local_path
+from domino_pipe.training.loop import Callback, train_run
+from domino_pipe.training.settings import Request
+from domino_pipe.training.setup import Setup
+
+_VOLUME_POINTS_TO_COMPARE = 1 << 16
+
+
+def train(
+    store: str | os.PathLike[str],
+    run: str | os.PathLike[str],
+    config: ConfigSource = None,
+    *,
+    overrides: Mapping[str, Any] | Sequence[str] | None = None,
+    model: GivenModel = None,
+    callbacks: Iterable[Callback] = (),
+) -> Path:
+    """Trains a model, or resumes a run. Under a launcher, call it on every rank.
+
+    Args:
+        store: The folder that `prepare` wrote, or one of PhysicsNeMo's curated files.
+        run: The folder for checkpoints and records. If it holds a run, that is resumed.
+        config: A preset's name, a YAML file or a dict. By default a resumed run's own, or the defaults.
+        overrides: Settings by dotted key, such as `{"train.steps": 100}`.
+        model: Your own model: a class or function that makes it, its `"module:name"`, or a finished
+            `torch.nn.Module`, which is trained in place. By default, the config's.
+        callbacks: Functions that get each record of `metrics.jsonl` as a dict, with its `"step"`, on the first rank.
+            The last step always has a record.
+
+    Returns:
+        The run's folder.
+
+    Raises:
+        DataError: A case cannot be used, or the folder cannot be written.
+        ConfigError: A setting is wrong or differs from the resumed run's, another job has the folder, or training
+            diverges.
+    """
+    store, run = local_path(store, "a store"), local_path(run, "a run")
+    request = Request(config, overrides, model)
+    setup = train_run(store, run.absolute(), request, list(callbacks))
+    if setup.config.train.init_from and setup.validation is not None:
+        _compare_with_parent(store, run, setup, request)
+    return run
+
+
+def evaluate(
+    run: str | os.PathLike[str],
+    store: str | os.PathLike[str],
+    *,
+    out: str | os.PathLike[str] | None = None,
+    split: str | None = None,
+    model: GivenModel = None,
+    checkpoint: str = "latest",
+    volume_points: int | None = None,
+    chunk_size: int = CHUNK_ROWS,
+    export: bool = False,
+    report: bool = True,
+    overrides: Mapping[str, Any] | Sequence[str] | None = None,
+) -> dict[str, Any]:
+    """Scores a run on every cell of solved cases. Under a launcher, call it on every rank.
+
+    Args:
+        run: The run's folder, or one of its checkpoints.
+        store: The cases.
+        out: A folder for `metrics.json`, `cases.csv` and `report.html`. By default nothing is written.
+        split: "train", "val", "test" or "all". By default the run's validation cases if the store has them, else its
+            test cases, else all.
+        model: The run's own model, as given to `train`. A checkpoint alone never causes an import.
+        checkpoint: "latest", or "best" for the one with the lowest validation loss.
+        volume_points: Scores a fair sample of this many cells of each volume.
+        chunk_size: The points in one pass of the network.
+        export: Also writes predicted, true and error fields into `out`.
+        report: Whether `out` gets `report.html`.
+        overrides: `data.device`, `data.cache_dir`, `data.drop_invalid_rows` or `data.curated`.
+
+    Returns:
+        What `metrics.json` holds: the scores, the same for a `trivial` predictor, and each of the `cases`' own.
+
+    Raises:
+        DataError: The run or a case cannot be used, or a file in `out` is not one that `evaluate` wrote.
+        ConfigError: The split is unknown or empty, or the run's own model was not named.
+    """
+    if export and out is None:
+        raise ConfigError("export: there is no folder for the fields. Give `out`.")
+    folder = None if out is None else local_path(out, "the folder for results")
+    options = Options(split, checkpoint, model, volume_points, chunk_size, export, overrides)
+    evaluation = score_run(local_path(run, "a run"), local_path(store, "a store"), folder, options)
+    with failing_together():
+        if folder is not None and report and DistributedManager().rank == 0:
+            from domino_pipe.reports.evaluation import write_report  # matplotlib takes a second to import
+
+            write_report(folder / "report.html", evaluation)
+    return evaluation.metrics
+
+
+def _compare_with_parent(store: Path, run: Path, setup: Setup, request: Request) -> None:
+    """Shows what fine-tuning gained or lost on the validation cases."""
+    data, parent = setup.config.data, str(setup.config.train.init_from)
+    machine = {"data.device": data.device, "data.cache_dir": data.cache_dir}
+    volume_points = _VOLUME_POINTS_TO_COMPARE if "volume" in setup.training.config.parts else None
+    options = Options("val", model=request.trusted_model(), volume_points=volume_points, overrides=machine)
+    try:
+        with warnings.catch_warnings(action="ignore"):  # training has given them all
+            after = score_run(run, store, None, options).metrics
+            before = score_run(Path(parent), store, None, replace(options, split=list(after["cases"]))).metrics
+    except (DataError, ConfigError) as error:
+        warn(f"{run} is trained, but cannot be compared with {parent}: {error}")
+        return
+    log.info(scores_text(after, before=before, after=after))

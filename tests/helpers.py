@@ -15,21 +15,23 @@ import torch
 
 import domino_pipe as dp
 from domino_pipe.cli import main
+from domino_pipe.config.syntax import parse_overrides
 from tests.shapes import BOXES
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests/fixtures"
 DEMO_DATA = Path(dp.__file__).with_name("demo_data")
 TINY = [
-    "data.grid=[12,8,8]",
     "data.body_grid=[13,7,7]",
     "data.surface_points=64",
     "data.volume_points=64",
-    "data.geometry_points=32",
     "model.width=16",
     "model.depth=2",
     "data.device=cpu",
 ]
+TINY_OVERRIDES = {
+    f"{section}.{key}": value for section, keys in parse_overrides(TINY).items() for key, value in keys.items()
+}
 MODULE = [sys.executable, "-m", "domino_pipe"]
 
 
@@ -43,6 +45,10 @@ def small_config(**changes):
         "device": "cpu",
     }
     return dp.DataConfig(**(settings | BOXES | changes))
+
+
+def files_in(folder):
+    return {path: (path.stat().st_mtime_ns, path.stat().st_size) for path in folder.rglob("*") if path.is_file()}
 
 
 def command(*words, status=0):

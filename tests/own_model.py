@@ -15,3 +15,53 @@ class Pointwise(torch.nn.Module):
         assert not any(key.endswith("fields") for key in batch)
         volume, surface = batch["volume_mesh_centers"], batch["surface_mesh_centers"]
         return None if volume is None else self.volume(volume), None if surface is None else self.surface(surface)
+
+
+class SurfaceAttention(torch.nn.Module):
+    """Offers the whole contract, and reads no grid and no volume."""
+
+    batch_keys = ("geometry_coordinates", "surface_mesh_centers")
+    encoded = 0
+
+    def __init__(self, surface_channels, width=8):
+        super().__init__()
+        self.tokens, self.queries = torch.nn.Linear(3, width), torch.nn.Linear(3, width)
+        self.mix, self.head = torch.nn.Linear(width, width, bias=False), torch.nn.Linear(width, surface_channels)
+        self.register_buffer("cases_seen", torch.zeros(()))
+
+    def calibrate(self, batches):
+        self.cases_seen += sum(batch["surface_fields"] is not None for batch in batches)
+
+    def augment(self, sample, generator):
+        return sample | {"jitter": torch.tensor(generator.normal(0, 0.01), dtype=torch.float32)}
+
+    def parameter_groups(self):
+        return [{"params": [self.mix.weight], "optimizer": "muon"}, {"params": [self.head.bias], "lr_scale": 0}]
+
+    def encode(self, batch):
+        assert batch.keys() == {"geometry_coordinates", "geometry_mask", *["jitter"] * self.training}
+        SurfaceAttention.encoded += 1
+        return self.tokens(batch["geometry_coordinates"])
+
+    def decode(self, state, points):
+        assert points.keys() == {"surface_mesh_centers", "surface_mask"}
+        if points["surface_mask"] is None:
+            return None, None
+        queries = self.queries(points["surface_mesh_centers"])
+        attended = torch.nn.functional.scaled_dot_product_attention(queries, state, state)
+        return None, self.head(self.mix(attended) + queries)
+
+
+class Fourier(torch.nn.Module):
+    """Its weights are complex."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.zeros(3, 9, dtype=torch.complex64))
+
+    def forward(self, batch):
+        volume, surface = (
+            None if points is None else ((1j * points).exp() @ self.weight).real
+            for points in (batch["volume_mesh_centers"], batch["surface_mesh_centers"])
+        )
+        return None if volume is None else volume[..., 4:], None if surface is None else surface[..., :4]

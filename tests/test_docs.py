@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from domino_pipe.cli import _parser
+from domino_pipe.cli import make_parser
 from domino_pipe.config import schema
 from domino_pipe.config.loading import load_config
 from tests.helpers import DEMO_DATA, ROOT, copy_runs
@@ -37,7 +37,7 @@ def test_configs_load_commands_parse_and_links_resolve(page, tmp_path):
         (tmp_path / "example.yaml").write_text(text)
         assert load_config(tmp_path / "example.yaml") != load_config()
     for line in re.findall(r"(?:^domino-pipe|-m domino_pipe) ([^\n\[#]*)", "".join(blocks(page, "sh")), re.MULTILINE):
-        assert all("=" in word for word in _parser().parse_known_args(shlex.split(line))[1])
+        assert all("=" in word for word in make_parser().parse_known_args(shlex.split(line))[1])
     for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
         assert (page.parent / target).exists(), target
 

@@ -1,10 +1,12 @@
 """Forces and moments from surface fields, and their coefficients. Sums are in float64."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from domino_pipe.cases.case import Case
+from domino_pipe.cases.fields import Field
 from domino_pipe.cases.units import flow_speed
 from domino_pipe.config.coercion import plain
 from domino_pipe.config.schema import ForcesConfig
@@ -16,6 +18,11 @@ from domino_pipe.kernels.cpu.triples import cross, plus, row, times
 
 FORCE_NAMES = ("drag", "side_force", "lift", "roll_moment", "pitch_moment", "yaw_moment")
 COEFFICIENT_NAMES = ("cd", "cs", "cl", "c_roll", "c_pitch", "c_yaw")
+
+
+def stresses(fields: Sequence[Field], values: np.ndarray) -> np.ndarray:
+    """Of a surface's values (S, C), the pressure and any shear: further fields exert no force."""
+    return values[:, : sum(len(field.columns) for field in fields if field.scale != "none")]
 
 
 def integrate(

@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 import pydantic
@@ -263,7 +263,3 @@ class Config(Section):
     split: SplitConfig = field(default_factory=SplitConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
-
-    def check(self) -> None:
-        if self.model.factory is None and self.data.body_grid is None:  # the built-in model reads this grid
-            object.__setattr__(self, "data", replace(self.data, body_grid=(73, 37, 37)))

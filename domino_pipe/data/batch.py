@@ -1,10 +1,13 @@
 """The keys of a sample, their padding, and how samples become a batch."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import torch
 
-from domino_pipe.errors import DataError
+from domino_pipe.cases.case import PARTS
+from domino_pipe.config.schema import DataConfig
+from domino_pipe.errors import ConfigError, DataError, suggest
+from domino_pipe.kernels.columns import ColumnPlan, Output
 
 Sample = dict[str, torch.Tensor | None]
 
@@ -35,10 +38,49 @@ POINT_KEYS: dict[str, dict[str, float | tuple[float, float, float]]] = {
     "geometry": {"geometry_coordinates": GEOMETRY_PADDING, "geometry_mask": False},
 }
 PADDING = {key: value for keys in POINT_KEYS.values() for key, value in keys.items()}
+_VOLUME_BOX_KEYS = ("volume_min_max", "grid", "sdf_grid")
+_CASE_KEYS = ("global_params_values", "global_params_reference", "body_min_max", "surface_min_max")
+ALL_KEYS = (*PADDING, *_CASE_KEYS, "surf_grid", "sdf_surf_grid", "sdf_body_grid", *_VOLUME_BOX_KEYS, "case_index")
+DEFAULT_BODY_GRID = (73, 37, 37)
+
+
+def chosen_keys(config: DataConfig, wanted: Iterable[str] | None) -> tuple[str, ...]:
+    """The keys of a sample: those that are wanted with their masks and `case_index`, or all that the config gives."""
+    if wanted is None:
+        left_out = [] if config.body_grid else ["sdf_body_grid"]
+        left_out += [] if "volume" in config.parts else _VOLUME_BOX_KEYS
+        return tuple(key for key in ALL_KEYS if key not in left_out)
+    names = {wanted} if isinstance(wanted, str) else set(wanted)
+    for name in names.difference(ALL_KEYS):
+        raise ConfigError(f"keys: '{name}' is no key of a batch. {suggest(name, ALL_KEYS)}")
+    masks = {f"{kind}_mask" for kind, keys in POINT_KEYS.items() if names & keys.keys()}
+    return tuple(key for key in ALL_KEYS if key in names | masks | {"case_index"})
+
+
+def parts_of(keys: Collection[str]) -> tuple[str, ...]:
+    """The parts of which any per-point key is among `keys`."""
+    return tuple(part for part in PARTS if POINT_KEYS[part].keys() & keys)
+
+
+def column_plan(outputs: Sequence[Output], keys: Collection[str]) -> ColumnPlan:
+    """For those of a table's outputs that `keys` names, or its first if they name only the mask."""
+    wanted = [output for output in outputs if output.name in keys] or outputs[:1]
+    return ColumnPlan([output._replace(padding=PADDING[output.name]) for output in wanted])
 
 
 def collate(samples: Sequence[Sample]) -> Sample:
-    """Adds the batch axis. A key is None if it is None in every sample; otherwise short or absent parts are padded."""
+    """Joins samples into a batch. Pass it as `collate_fn` to torch's DataLoader.
+
+    Args:
+        samples: Samples of one config.
+
+    Returns:
+        Their tensors with a leading batch axis. Short or absent parts are padded, with false masks. A key is None if
+        it is None in every sample.
+
+    Raises:
+        DataError: There are no samples, or a key that cannot be padded differs between them in shape.
+    """
     if not samples:
         raise DataError("collate: there are no samples. Pass at least one.")
     return {key: _stacked(key, [sample.get(key) for sample in samples]) for key in samples[0]}
@@ -69,10 +111,8 @@ def _stacked(key: str, tensors: list[torch.Tensor | None]) -> torch.Tensor | Non
 
 def as_filler(sample: Sample) -> Sample:
     """The sample with every mask false, for a rank that has no case in a step but must still take part in it."""
-    masks = {
-        key: torch.zeros_like(value) for key, value in sample.items() if key.endswith("_mask") and value is not None
-    }
-    return sample | masks
+    masks = {key: value for key, value in sample.items() if key.endswith("_mask") and value is not None}
+    return sample | {key: torch.zeros_like(mask) for key, mask in masks.items()}
 
 
 def one_padding_row(part: str, neighbors: int, device: torch.device) -> Sample:

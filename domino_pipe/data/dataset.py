@@ -3,87 +3,141 @@
 import contextlib
 import operator
 import os
-from collections.abc import Callable, Iterable
-from pathlib import Path
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 
 from domino_pipe.cases.case import Case
 from domino_pipe.config.schema import DataConfig
-from domino_pipe.data.batch import Sample
+from domino_pipe.data.batch import Sample, chosen_keys
+from domino_pipe.data.collection import CaseCollection
 from domino_pipe.data.derived.view import CaseView
 from domino_pipe.data.normalization import Normalization
-from domino_pipe.data.opening import cache_for, find_cases, open_case
 from domino_pipe.data.sampling.sampler import Sampler, check_sample_size
 from domino_pipe.distributed.manager import DistributedManager
-from domino_pipe.errors import ConfigError
+from domino_pipe.errors import ConfigError, warn
+from domino_pipe.kernels.sampling import random_key
 from domino_pipe.runtime.devices import resolve_device
 from domino_pipe.runtime.profiling import profile
 from domino_pipe.runtime.progress import Progress
-from domino_pipe.store.chunks import DamagedFile
+from domino_pipe.store.bytes import ChangedFile, DamagedFile
 
 Result = TypeVar("Result")
-_MOST_REPAIRS = 12  # more than a case has files in the cache
+Transform = Callable[[Sample, np.random.Generator], Sample]
+_MOST_REPAIRS = 16  # more than a case has files in the cache
+_EPOCH, _SERVED, _SETTLED = range(3)  # the counters that a dataset shares with torch's workers
 
 
 class DoMINODataset(torch.utils.data.Dataset[Sample]):
     """The cases of a store or of a folder of curated files, in natural order of their names.
 
-    `cases` chooses some by name. Without `normalization`, boxes and statistics come from these cases; hand a training
-    set's to its validation set.
+    Args:
+        store: The folder that `prepare` wrote, or one of PhysicsNeMo's curated files.
+        config: What a sample holds, and where it is built.
+        cases: The names of the cases to use. By default, all.
+        normalization: Boxes and statistics. By default they come from these cases; hand a training set's to its
+            validation set.
+        keys: The keys to make, beside their masks and `case_index`. Nothing else is computed or cached. By default,
+            all that the config gives.
+        transform: `transform(sample, generator)` gives the sample to use instead. The NumPy generator is seeded by
+            the seed, the epoch and the case's name.
+
+    Attributes:
+        names: The cases' names. A sample's `case_index` is a place in this list.
+        normalization: The boxes and statistics in use.
+        device: Where samples are built.
+
+    Raises:
+        DataError: The store is absent or empty, lacks a named case, or holds one that cannot be used.
+        ConfigError: A key is unknown, a sample cannot fit in memory, or `normalization` contradicts the config.
     """
 
     def __init__(
         self,
-        store: str | os.PathLike[str],
+        store: str | os.PathLike[str] | CaseCollection,
         config: DataConfig | None = None,
         cases: Iterable[str] | None = None,
         normalization: Normalization | dict[str, Any] | None = None,
+        *,
+        keys: Iterable[str] | None = None,
+        transform: Transform | None = None,
     ) -> None:
         self.config = DataConfig() if config is None else config
         if not isinstance(self.config, DataConfig):
             raise ConfigError(f"config: {config!r} is not a DataConfig. Pass dp.DataConfig(...).")
-        check_sample_size(self.config)
-        # torch's DataLoader workers build on the CPU, and must not touch a GPU.
-        self.device = resolve_device(self.config.device if torch.utils.data.get_worker_info() is None else "cpu")
-        self._paths = find_cases(Path(store), cases)
-        self.names = list(self._paths)
-        self._cache = cache_for(Path(store), self.config)
-        self._cases: dict[int, Case] = {}
+        self._keys, self._transform = chosen_keys(self.config, keys), transform
+        check_sample_size(self.config, self._keys)
+        self.device = resolve_device("cpu" if _in_worker() else self.config.device)
+        collection = store if isinstance(store, CaseCollection) else CaseCollection(store, self.config)
+        self._cases = collection.only(cases)
+        self.names = self._cases.names
         self._process: int | None = None
-        self._epoch = torch.zeros((), dtype=torch.int64, device="cpu")
+        self._counters = torch.zeros(3, dtype=torch.int64, device="cpu")
         with contextlib.suppress(RuntimeError):  # shared, so that persistent workers see set_epoch
-            self._epoch.share_memory_()
+            self._counters.share_memory_()
         if normalization is None:
-            # Each rank opens its own share first, and then finds the others' work in the cache. Nobody waits.
-            mine = self._share()
-            for index in [*mine, *reversed(range(len(self)))]:
-                self.case(index)
-            self.normalization = Normalization.of_cases([self.case(index) for index in range(len(self))], self.config)
-        else:
-            given = Normalization.from_dict(normalization) if isinstance(normalization, dict) else normalization
-            self.normalization = given.agreeing_with(self.config)
+            normalization = Normalization.of_cases(list(self._cases), self.config)
+        elif isinstance(normalization, dict):
+            normalization = Normalization.from_dict(normalization)
+        self.normalization = normalization.agreeing_with(self.config)
 
     def __len__(self) -> int:
         return len(self.names)
 
     def __getitem__(self, index: int) -> Sample:
-        return self.sample(index, int(self._epoch))
+        sample = self.sample(index, int(self._counters[_EPOCH]))
+        self._count_served(by_a_loader=_in_worker())
+        return sample
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Sample]:
+        """What torch's DataLoader calls."""
+        samples = [self[index] for index in indices]
+        self._count_served(by_a_loader=True, count=0)
+        return samples
 
     def set_epoch(self, epoch: int) -> None:
-        """Chooses the epoch of `dataset[index]`."""
-        self._epoch.fill_(operator.index(epoch))
+        """Chooses the epoch of `dataset[index]`. Call it before each pass of torch's DataLoader.
+
+        Args:
+            epoch: Each epoch draws other points.
+        """
+        self._counters[_EPOCH] = operator.index(epoch)
+        self._counters[_SETTLED] = 1
 
     @profile
     def sample(self, index: int, epoch: int = 0) -> Sample:
-        """Tensors with no batch axis, and None for the per-point keys of an absent part. They are the caller's to
-        edit."""
-        return self.with_view(index, lambda sampler, view: sampler.sample(view, operator.index(epoch)))
+        """Draws one case's points.
+
+        Args:
+            index: The case's place in `names`.
+            epoch: Each epoch draws other points.
+
+        Returns:
+            Tensors with no batch axis, which are the caller's to edit. The per-point keys of an absent part are None.
+
+        Raises:
+            DataError: The case is damaged, has no point inside the box, or was replaced since it was opened.
+        """
+        index, epoch = range(len(self))[index], operator.index(epoch)
+        sample = self.with_view(index, lambda sampler, view: sampler.sample(view, epoch, index))
+        if self._transform is None:
+            return sample
+        generator = np.random.default_rng(random_key(self.config.seed, epoch, self.names[index], "augment"))
+        transformed = self._transform(sample, generator)
+        if not isinstance(transformed, dict):
+            raise ConfigError(f"transform: it gave {type(transformed).__name__}. Make it return the sample.")
+        return transformed
 
     def fill_cache(self) -> None:
-        """Does now all the work that first use would do. Ranks share the cases, and do not wait for each other."""
-        mine = self._share()
+        """Does now all the work that first use would do. Ranks share the cases, and do not wait for each other.
+
+        Raises:
+            DataError: A case cannot be used, or the cache cannot be written.
+        """
+        manager = DistributedManager()
+        mine = range(manager.rank, len(self), manager.world_size)
         with Progress("cache") as progress:
             for done, index in enumerate(mine, 1):
                 self.with_view(index, lambda _, view: view.fill())
@@ -91,18 +145,14 @@ class DoMINODataset(torch.utils.data.Dataset[Sample]):
 
     def case(self, index: int) -> Case:
         """Internal: the opened case."""
-        if index not in self._cases:
-            self._cases[index] = open_case(self._paths[self.names[index]], self._cache, self.config)
-        return self._cases[index]
+        return self._cases[self.names[index]]
 
     def with_view(self, index: int, work: Callable[[Sampler, CaseView], Result]) -> Result:
-        """Internal: runs `work` on a case, again if a torn cache entry had to be rebuilt."""
+        """Internal: runs `work` on a case, again if a torn cache entry had to be rebuilt or a file was touched."""
         index = range(len(self))[index]
         if self._process != os.getpid():  # locks and device memory do not survive a fork
-            in_worker = torch.utils.data.get_worker_info() is not None
-            self._sampler = Sampler(
-                self.config, self.normalization, self._cache, torch.device("cpu") if in_worker else self.device
-            )
+            device = torch.device("cpu") if _in_worker() else self.device
+            self._sampler = Sampler(self.config, self.normalization, self._keys, self._cases.cache, device)
             self._views: dict[int, CaseView] = {}
             self._process = os.getpid()
         repairs = 0
@@ -112,14 +162,29 @@ class DoMINODataset(torch.utils.data.Dataset[Sample]):
                 return work(self._sampler, view)
             except DamagedFile as error:
                 repairs += 1
-                if repairs > _MOST_REPAIRS or not self._cache.discard(error.path):
+                is_curable = self._cases.cache.discard(error.path) or isinstance(error, ChangedFile)
+                if repairs > _MOST_REPAIRS or not is_curable:
                     raise
                 self._views.pop(index, None)
-                self._cases.pop(index, None)
+                self._cases.reopen(self.names[index])
 
-    def _share(self) -> range:
-        manager = DistributedManager()
-        return range(manager.rank, len(self), manager.world_size)
+    def _count_served(self, by_a_loader: bool, count: int = 1) -> None:
+        """Warns once if passes repeat and nobody calls `set_epoch`, as under Lightning."""
+        counters = self._counters.numpy()
+        counters[_SERVED] += count
+        harmless = len(self) if by_a_loader else max(2 * len(self), 32)
+        if counters[_SERVED] > harmless and not counters[_SETTLED]:
+            counters[_SETTLED] = 1
+            warn(
+                "Every pass over this dataset draws the same points, since set_epoch was never called. Call "
+                "dataset.set_epoch(epoch) before each pass (in Lightning: in on_train_epoch_start), or use dp.Loader. "
+                "To keep the same points, as for validation, call set_epoch(0) once."
+            )
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_process": None, "_sampler": None, "_views": {}}
+
+
+def _in_worker() -> bool:
+    """torch's DataLoader workers build on the CPU, and must not touch a GPU."""
+    return torch.utils.data.get_worker_info() is not None

@@ -1,5 +1,6 @@
 """Batches in a seeded order, prefetched on threads. The order and the samples do not depend on the number of ranks."""
 
+import os
 import weakref
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -25,10 +26,19 @@ class Share(NamedTuple):
 
 
 class Loader:
-    """Each pass is the next epoch. `batch_size` counts the cases of all ranks together.
+    """Batches of a dataset, built ahead on threads. Each pass is the next epoch.
 
     An epoch's last batch may be short. Every rank gets every batch: one with no case in it gets a stand-in whose
-    masks are all false. `prefetch` batches are built ahead.
+    masks are all false.
+
+    Args:
+        data: The dataset.
+        batch_size: The cases in a batch, over all ranks together.
+        shuffle: Whether each epoch takes the cases in a new, seeded order.
+        prefetch: How many batches are built ahead.
+
+    Raises:
+        ConfigError: `batch_size` or `prefetch` is not a count.
     """
 
     def __init__(self, data: DoMINODataset, batch_size: int = 1, shuffle: bool = True, *, prefetch: int = 2) -> None:
@@ -38,9 +48,7 @@ class Loader:
         self._prefetch = checked_count(prefetch, "prefetch")
         self._position = 0  # cases handed out since the start, over all ranks
         self._resuming = False
-        self._ahead: dict[Share, Future[Sample]] = {}
-        self._pool = ThreadPoolExecutor(max(prefetch, 1), "domino-prefetch")
-        weakref.finalize(self, self._pool.shutdown, wait=False, cancel_futures=True)
+        self._process: int | None = None
         if self.batch_size < (ranks := DistributedManager().world_size):
             warn(
                 f"batch_size: {batch_size} counts the cases of all {ranks} ranks together, so some ranks idle. "
@@ -55,21 +63,40 @@ class Loader:
         if not self._resuming:
             self._position += -self._position % count
         self._resuming = False
-        end = (self._position // count + 1) * count
-        while self._position < end:
-            yield self.next_batch()[1]
+        position = self._position  # its own, so that two passes can be under way at once
+        end = (position // count + 1) * count
+        while position < end:
+            batch = self._batch_at(position)[1]
+            position = self._after(position)
+            self._position = max(self._position, position)
+            yield batch
 
     def state_dict(self) -> dict[str, int]:
+        """Where the loader stands, for `load_state_dict`."""
         return {"position": self._position}
 
     def load_state_dict(self, state: dict[str, int]) -> None:
-        """The next pass carries on from there, on any number of ranks."""
+        """Makes the next pass carry on from there, on any number of ranks.
+
+        Args:
+            state: What `state_dict` gave.
+        """
         self._position, self._resuming = checked_count(state["position"], "position"), True
 
-    @profile
     def next_batch(self) -> tuple[Share, Sample]:
         """Internal: the next batch, across the ends of epochs, and what it holds."""
-        shares, position = [], self._position
+        share, batch = self._batch_at(self._position)
+        self._position = self._after(self._position)
+        return share, batch
+
+    @profile
+    def _batch_at(self, position: int) -> tuple[Share, Sample]:
+        if self._process != os.getpid():  # threads do not survive a fork
+            self._process = os.getpid()
+            self._ahead: dict[Share, Future[Sample]] = {}
+            self._pool = ThreadPoolExecutor(max(self._prefetch, 1), "domino-prefetch")
+            weakref.finalize(self, _shut_down, self._pool, self._process)
+        shares = []
         for _ in range(self._prefetch + 1):
             shares.append(self._share(position))
             position = self._after(position)
@@ -80,7 +107,6 @@ class Loader:
         for share in shares[1:]:
             if share not in self._ahead:
                 self._ahead[share] = self._pool.submit(_build, self.data, share)
-        self._position = self._after(self._position)
         return shares[0], batch
 
     def _after(self, position: int) -> int:
@@ -93,6 +119,11 @@ class Loader:
         key = random_key(self.data.config.seed, epoch, "order")
         cases = permutation(count, start, stop, key).tolist() if self.shuffle else range(start, stop)
         return Share(epoch, tuple(cases[manager.rank :: manager.world_size]), cases[0])
+
+
+def _shut_down(pool: ThreadPoolExecutor, owner: int) -> None:
+    if os.getpid() == owner:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 @profile

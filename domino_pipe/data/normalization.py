@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from domino_pipe.cases.case import Case
+from domino_pipe.cases.case import PARTS, Case
 from domino_pipe.cases.fields import Field, fields_of
 from domino_pipe.cases.moments import merged
 from domino_pipe.config.coercion import plain
 from domino_pipe.config.schema import Box, DataConfig
+from domino_pipe.data.targets import Targets, stored_extras, target_fields
 from domino_pipe.errors import ConfigError, DataError, suggest
 from domino_pipe.kernels.arrays import Home, is_tensor
 
@@ -26,7 +27,10 @@ _BOX_OF_KEY = {
 
 @dataclass(frozen=True)
 class Normalization:
-    """Every member is plain data, so that a checkpoint can hold it."""
+    """The boxes and statistics of a training set: `dataset.normalization`.
+
+    Every member is plain data, so that a checkpoint can hold it.
+    """
 
     surface_box: Box
     volume_box: Box
@@ -35,40 +39,55 @@ class Normalization:
     columns: dict[str, list[str]]
     references: dict[str, list[float]]  # of the conditions, in their order
     ranges: dict[str, list[float]]  # lowest and highest of each measure of shape and flow among the cases
+    extra_targets: Targets = field(default_factory=dict)
 
     @classmethod
     def of_cases(cls, cases: Sequence[Case], config: DataConfig) -> "Normalization":
-        statistics, columns = {}, {}
-        for key in ("surface_fields", "volume_fields"):
-            holders = [case for case in cases if key in case.info.columns and key.partition("_")[0] in config.parts]
-            if holders:
-                columns[key] = holders[0].info.columns[key]
-                for case in holders:
-                    _check_columns(case, key, columns[key])
-                total = merged(case.info.moments[key] for case in holders)
-                deviation = np.sqrt(np.divide(total["m2"], total["count"])).tolist()
-                statistics[key] = {"mean": total["mean"], "std": deviation, "min": total["min"], "max": total["max"]}
+        statistics, columns, targets = {}, {}, {}
+        for part in config.parts:
+            key = f"{part}_fields"
+            holders = [case for case in cases if key in case.info.columns]
+            if not holders:
+                continue
+            columns[key] = holders[0].info.columns[key]
+            for case in holders:
+                _check_columns(case, key, columns[key])
+            total = merged(case.info.moments[key] for case in holders)
+            deviation = np.sqrt(np.divide(total["m2"], total["count"])).tolist()
+            statistics[key] = {"mean": total["mean"], "std": deviation, "min": total["min"], "max": total["max"]}
+            targets[part] = holders[0].info.provenance.get("targets", {}).get(part, {})
+        _check_targets_exist(cases, config, targets)
         bounds = np.array([case.info.geometry["bounds"] for case in cases])
         surface_box, volume_box = _boxes_around(bounds[:, 0].min(0), bounds[:, 1].max(0))
-        found = [measures(case) for case in cases]
-        ranges = {name: [pick(own[name] for own in found if name in own) for pick in (min, max)] for name in found[0]}
         boxes = config.surface_box or surface_box, config.volume_box or volume_box
-        normalization = cls(*boxes, config.scaling, statistics, columns, cases[0].info.references, ranges)
+        references = cases[0].info.references
+        normalization = cls(*boxes, config.scaling, statistics, columns, references, ranges_of(cases), targets)
         for case in cases:
             normalization.check(case, config.parts)
         return normalization
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Normalization":
+        """The inverse of `to_dict`."""
         boxes: dict[str, Any] = {name: tuple(map(tuple, values[name])) for name in ("surface_box", "volume_box")}
         return cls(**(values | boxes))
 
     def to_dict(self) -> dict[str, Any]:
+        """Plain dicts and lists, which a dataset takes as `normalization`."""
         return plain(self)
 
+    @property
+    def parts(self) -> tuple[str, ...]:
+        """The parts that the training cases have fields for."""
+        return tuple(part for part in PARTS if f"{part}_fields" in self.columns)
+
     def fields(self, part: str) -> list[Field]:
-        """What the columns of `surface_fields` or `volume_fields` hold."""
-        return fields_of(part, self.columns.get(f"{part}_fields", ()))
+        """What the columns of `surface_fields` or `volume_fields` hold, each with its `name` and its `places`."""
+        return fields_of(part, self.columns.get(f"{part}_fields", ()), target_fields(self.extra_targets, part))
+
+    def condition_ranges(self) -> list[list[float]]:
+        """The lowest and the highest value of each row of `global_params_values`."""
+        return [self.ranges[name] for name in _by_component(self.references)]
 
     def agreeing_with(self, config: DataConfig) -> "Normalization":
         for name in ("surface_box", "volume_box", "scaling"):
@@ -81,9 +100,8 @@ class Normalization:
 
     def check(self, case: Case, parts: Sequence[str]) -> None:
         """Refuses a case whose conditions or columns mean something else than the training set's."""
-        ours, theirs = (
-            [(name, len(values)) for name, values in given.items()] for given in (self.references, case.info.conditions)
-        )
+        ours = [(name, len(values)) for name, values in self.references.items()]
+        theirs = [(name, len(values)) for name, values in case.info.conditions.items()]
         if ours != theirs:
             raise DataError(
                 f"{case.origin}: its conditions (global_params_values) are {dict(theirs)}, but the other cases have "
@@ -111,14 +129,25 @@ class Normalization:
         return shift.astype(np.float32), (1 / spread).astype(np.float32)
 
     def scale(self, key: str, values: Any) -> Any:
-        """From the store's values to a batch's. Takes an array, a tensor or None."""
+        """From the store's values to a batch's: the inverse of `unscale`."""
         if values is None:
             return None
         shift, scale = _beside(values, self.terms(key))
         return (values - shift) * scale
 
     def unscale(self, key: str, values: Any) -> Any:
-        """From a batch's or a model's values back to the store's: nondimensional fields, physical coordinates."""
+        """From a batch's or a model's values back to the store's.
+
+        Args:
+            key: The batch key that the values belong to, such as `surface_fields` or `volume_mesh_centers`.
+            values: An array or a tensor (..., C), or None.
+
+        Returns:
+            Nondimensional fields, or physical coordinates, of the same kind as `values`.
+
+        Raises:
+            ConfigError: The key has no scaling.
+        """
         if values is None:
             return None
         shift, scale = _beside(values, self.terms(key))
@@ -142,6 +171,26 @@ def _check_columns(case: Case, key: str, expected: list[str] | None) -> None:
         )
 
 
+def _check_targets_exist(cases: Sequence[Case], config: DataConfig, found: Targets) -> None:
+    for name in config.extra_targets:
+        if not any(name in own for own in found.values()):
+            stored = {extra for case in cases for part in config.parts for extra in stored_extras(case, part)}
+            raise ConfigError(
+                f"data.extra_targets: no case has a field '{name}' in its {' or '.join(config.parts)}. Prepare them "
+                "with it in raw.extra_surface_fields or raw.extra_volume_fields. " + suggest(name, sorted(stored))
+            )
+
+
+def ranges_of(cases: Sequence[Case]) -> dict[str, list[float]]:
+    """The lowest and the highest value of each measure."""
+    found = [measures(case) for case in cases]
+    ranges = {}
+    for name in found[0]:
+        values = [own[name] for own in found if name in own]
+        ranges[name] = [min(values), max(values)]
+    return ranges
+
+
 def measures(case: Case) -> dict[str, float]:
     """Numbers that describe a case's shape and flow, whatever its mesh."""
     geometry = case.info.geometry
@@ -152,9 +201,15 @@ def measures(case: Case) -> dict[str, float]:
         found[f"size in {name}"] = size[axis]
         found[f"position in {name}"] = (low[axis] + high[axis]) / 2
         found[f"area seen along {name}"] = geometry["projected_areas"][axis]
-    for name, values in case.info.conditions.items():
-        found |= {name if len(values) == 1 else f"{name}[{place}]": value for place, value in enumerate(values)}
+    found |= _by_component(case.info.conditions)
     return {name: float(value) for name, value in found.items()}
+
+
+def _by_component(conditions: dict[str, list[float]]) -> dict[str, float]:
+    found: dict[str, float] = {}
+    for name, values in conditions.items():
+        found |= {name if len(values) == 1 else f"{name}[{place}]": value for place, value in enumerate(values)}
+    return found
 
 
 def _boxes_around(low: np.ndarray, high: np.ndarray) -> tuple[Box, Box]:

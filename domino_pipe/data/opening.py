@@ -11,9 +11,11 @@ import xxhash
 from domino_pipe.cases.case import Case, CaseInfo, natural_key
 from domino_pipe.config.coercion import plain
 from domino_pipe.config.schema import DataConfig
-from domino_pipe.data.derived.cache import Cache, EntryWriter
+from domino_pipe.data.derived.cache import Cache
+from domino_pipe.data.derived.entries import EntryWriter
 from domino_pipe.errors import DataError, listing, suggest, warn
 from domino_pipe.ingest.importing import import_curated
+from domino_pipe.runtime.files import local_path
 from domino_pipe.store.description import digest
 from domino_pipe.store.groups import is_sealed, open_stored_case, verify
 
@@ -37,7 +39,7 @@ def holds_cases(path: Path) -> bool:
     return bool(suffixes & set(SUFFIXES)) and not suffixes & {".vtp", ".vtu"}
 
 
-def find_cases(store: Path, wanted: Iterable[str] | None = None) -> dict[str, Path]:
+def find_cases(store: Path) -> dict[str, Path]:
     """By name, in natural order. `store` is a folder of cases, or one case."""
     if not store.exists():
         raise DataError(
@@ -55,6 +57,10 @@ def find_cases(store: Path, wanted: Iterable[str] | None = None) -> dict[str, Pa
         raise DataError(
             f"{store}: it holds no cases ({listing(SUFFIXES)}). For raw CFD files, run `domino-pipe prepare` first."
         )
+    return found
+
+
+def chosen_cases(found: dict[str, Path], wanted: Iterable[str] | None, store: Path) -> dict[str, Path]:
     if wanted is None:
         return found
     names = {wanted} if isinstance(wanted, str) else set(map(str, wanted))
@@ -71,7 +77,7 @@ def cache_for(store: Path, config: DataConfig) -> Cache:
     folder = store.parent if is_single_case(store) else store
     if config.cache_dir is None:
         return Cache(folder.with_name(f"{folder.name}.cache"))
-    chosen = Path(config.cache_dir).expanduser().resolve()
+    chosen = local_path(config.cache_dir, "data.cache_dir").expanduser().resolve()
     if chosen.is_relative_to(store):
         raise DataError(
             f"{chosen}: the cache would lie inside the store, which must hold only cases. "
@@ -91,11 +97,14 @@ def open_case(path: Path, cache: Cache, config: DataConfig) -> Case:
 
 def _open_curated(path: Path, cache: Cache, config: DataConfig) -> Case:
     settings = [plain(config.curated), config.drop_invalid_rows]
-    content = _once_per_state(path, cache, "states", lambda files: _content_hash(path, files))
+    content = _content_of(path, cache)
     fingerprint = digest([content, settings])
 
     def build(writer: EntryWriter) -> dict[str, Any]:
-        return dataclasses.asdict(import_curated(path, writer, config.curated, config.drop_invalid_rows))
+        info = import_curated(path, writer, config.curated, config.drop_invalid_rows)
+        if _content_of(path, cache) != content:
+            raise DataError(f"{path}: it changed while it was read. Wait until it is written, and run again.")
+        return dataclasses.asdict(info)
 
     entry = cache.entry(fingerprint, "rows", None, build)
     case = Case(path.stem, str(path), entry.arrays, CaseInfo(**entry.facts), fingerprint)
@@ -104,15 +113,20 @@ def _open_curated(path: Path, cache: Cache, config: DataConfig) -> Case:
     return case
 
 
+def _content_of(path: Path, cache: Cache) -> str:
+    return _once_per_state(path, cache, "states", lambda files: _content_hash(path, files))
+
+
 def _once_per_state(path: Path, cache: Cache, shelf: str, work: Callable[[list[Path]], Any]) -> Any:
     """Remembers work on a case's bytes for as long as its files keep their sizes, times and inodes."""
     walked = [Path(folder, name) for folder, _, names in os.walk(path, followlinks=True) for name in names]
     files = sorted(walked) if path.is_dir() else [path]
+    state = []
     try:
-        state = [
-            (str(file.relative_to(path)), (s := file.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino)
-            for file in files
-        ]
+        for file in files:
+            status = file.stat()
+            name = str(file.relative_to(path))
+            state.append((name, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino))
     except OSError as error:
         raise DataError(
             f"{error.filename}: cannot be read ({error.strerror}). Check that it exists and is readable."

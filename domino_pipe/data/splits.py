@@ -1,12 +1,12 @@
 """Divides a store's cases into training, validation and test lists."""
 
 import re
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from domino_pipe.config.schema import Config, SplitConfig, as_tuple
-from domino_pipe.data.opening import cache_for, find_cases, open_case
+from domino_pipe.data.collection import CaseCollection
 from domino_pipe.errors import ConfigError, listing, log, suggest
 from domino_pipe.kernels.sampling import random_key
 
@@ -26,25 +26,36 @@ def _expanded(names: Any) -> list[str]:
     return list(dict.fromkeys(expanded))
 
 
-def split_store(store: Path, config: Config) -> Split:
-    paths, cache = find_cases(store), cache_for(store, config.data)
+def split_cases(
+    cases: CaseCollection, config: Config, learnt: Collection[str] = (), validated: Collection[str] = ()
+) -> Split:
+    """For weights that exist: `learnt` holds the geometries that they were trained on, and `validated` names the cases
+    that they were validated on."""
 
     def geometry_of(name: str) -> str:
-        return open_case(paths[name], cache, config.data).info.geometry["digest"]
+        return cases[name].info.geometry["digest"]
 
-    return resolve_split(list(paths), config.split, config.data.seed, geometry_of)
+    return resolve_split(cases.names, config.split, config.data.seed, geometry_of, learnt, validated)
 
 
-def resolve_split(names: Sequence[str], config: SplitConfig, seed: int, geometry_of: Callable[[str], str]) -> Split:
+def resolve_split(
+    names: Sequence[str],
+    config: SplitConfig,
+    seed: int,
+    geometry_of: Callable[[str], str],
+    learnt: Collection[str] = (),
+    validated: Collection[str] = (),
+) -> Split:
     """The config's lists if they apply, or else a seeded split that keeps the cases of one geometry together."""
-    split = {part: _expanded(getattr(config, part)) for part in SPLITS}
-    listed = [name for part in SPLITS for name in split[part]]
-    absent = [name for name in listed if name not in names]
+    split = {role: _expanded(getattr(config, role)) for role in SPLITS}
+    listed = Counter(name for role in SPLITS for name in split[role])
+    present = set(names)
+    absent = [name for name in listed if name not in present]
     if not listed or (absent and config.optional):
-        return _seeded(names, config.val_share, seed, geometry_of)
+        return _seeded(names, config.val_share, seed, geometry_of, learnt, validated)
     if absent:
         raise ConfigError(f"split: it names cases that the store lacks: {listing(absent)}. {suggest(absent[0], names)}")
-    if twice := [name for name in dict.fromkeys(listed) if listed.count(name) > 1]:
+    if twice := [name for name, count in listed.items() if count > 1]:
         raise ConfigError(
             f"split: {listing(twice)} would be in two lists, and scores would flatter. Keep each case in one."
         )
@@ -58,15 +69,27 @@ def resolve_split(names: Sequence[str], config: SplitConfig, seed: int, geometry
     return split
 
 
-def _seeded(names: Sequence[str], val_share: float, seed: int, geometry_of: Callable[[str], str]) -> Split:
+def _seeded(
+    names: Sequence[str],
+    val_share: float,
+    seed: int,
+    geometry_of: Callable[[str], str],
+    learnt: Collection[str],
+    validated: Collection[str],
+) -> Split:
     groups: dict[str, list[str]] = {}
     for name in names:
         groups.setdefault(geometry_of(name), []).append(name)
     wanted = max(round(val_share * len(names)), val_share > 0)
-    held_out: list[str] = []
-    for group in sorted(groups.values(), key=lambda group: random_key(seed, "split", group[0]))[:-1]:
+    unseen = [group for geometry, group in groups.items() if geometry not in learnt]
+    unseen.sort(key=lambda group: random_key(seed, "split", group[0]))
+    # New cases are there to be learnt, so a parent's validation cases serve again if there are any.
+    held_out = {name for group in unseen for name in group if set(group) & set(validated)}
+    if held_out == set(names) or not wanted:
+        held_out = set()
+    for group in [] if held_out else unseen[:-1]:
         if len(held_out) < wanted:
-            held_out += group
+            held_out.update(group)
     split = {
         "train": [name for name in names if name not in held_out],
         "val": [name for name in names if name in held_out],

@@ -12,7 +12,7 @@ from domino_pipe.inference.shape_model import ShapeModel
 from domino_pipe.inference.trained import CHUNK_ROWS, TrainedModel
 from domino_pipe.kernels.arrays import to_host
 from domino_pipe.kernels.checks import checked_faces, checked_points
-from domino_pipe.models.building import Factory
+from domino_pipe.models.building import GivenModel
 from domino_pipe.runtime.devices import Device
 
 
@@ -41,7 +41,7 @@ class Predictor:
         device: Device = "auto",
         *,
         checkpoint: str = "latest",
-        model: str | Factory | None = None,
+        model: GivenModel = None,
         chunk_size: int = CHUNK_ROWS,
     ) -> None:
         trained = TrainedModel(run, device, checkpoint, model)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from domino_pipe.cases.case import Case, CaseInfo
-from domino_pipe.cases.forces import Reference, integrate
+from domino_pipe.cases.forces import Reference, integrate, stresses
 from domino_pipe.cases.units import check_conditions, in_source_terms
 from domino_pipe.config.schema import as_tuple
 from domino_pipe.data.derived.volume_table import rows_inside
@@ -83,7 +83,7 @@ class ShapeModel:
         if faces is not None and case.info.geometry["connected_parts"] > 1:
             step = np.float32(1e-4 * longest_side(case.info.geometry))
             wetted = areas * (signed_distance(*case.triangles(), centers + step * normals)[0] > 0)
-        loads = integrate(centers, normals, wetted, fields)[0]
+        loads = integrate(centers, normals, wetted, stresses(self._trained.normalization.fields("surface"), fields))[0]
         reference = Reference.of(case, self._trained.config.forces)
         forces = reference.forces(loads) | reference.coefficients(loads)
         forces |= {"reference_area": reference.area, "reference_length": reference.length}

@@ -16,11 +16,11 @@ from domino_pipe.ingest.budget import MemoryBudget, check_disk, memory_needed
 from domino_pipe.ingest.conditions import check_conditions_are_declared
 from domino_pipe.ingest.layout import RawCase, find_raw_cases
 from domino_pipe.ingest.provenance import changes_since, provenance
-from domino_pipe.runtime.files import sweep, writing
+from domino_pipe.runtime.files import local_path, sweep, writing
 from domino_pipe.runtime.memory import require_memory
 from domino_pipe.runtime.progress import Progress
 from domino_pipe.runtime.threads import thread_count
-from domino_pipe.store.chunks import DamagedFile
+from domino_pipe.store.bytes import DamagedFile
 from domino_pipe.store.groups import is_sealed, open_stored_case, verify, write_case
 
 
@@ -43,11 +43,11 @@ def prepare(raw: str | os.PathLike[str], store: str | os.PathLike[str], config: 
         DataError: There are no cases, or the disk is too full. Or, once the others are stored, some cases could not
             be prepared: the message names each, with its cause.
     """
-    manager, store = join_ranks(), Path(store)
+    manager, store = join_ranks(), local_path(store, "a store")
     with failing_together():
         settings = load_config(config)
         check_conditions_are_declared(settings)
-        sources = find_raw_cases(Path(raw), settings)
+        sources = find_raw_cases(local_path(raw, "raw data"), settings)
         check_disk(sources, settings, store)
     created = not store.exists()
     with writing(store):

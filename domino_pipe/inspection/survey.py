@@ -17,7 +17,6 @@ from domino_pipe.data.derived.cache import Cache
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.data.opening import find_cases, holds_cases, open_case
 from domino_pipe.errors import DataError, listing
-from domino_pipe.evaluation.scores import shown
 from domino_pipe.inspection.findings import Findings, examine, outlying
 from domino_pipe.runtime.files import remove
 from domino_pipe.store.groups import open_stored_case, verify
@@ -100,7 +99,9 @@ def _row(found: Findings) -> str:
     info = found.case.info
     sizes = [f"{count:,}" if count else "-" for count in found.sizes]
     forces = [
-        shown(name, own.get(name)) for name in ("cd", "cl") for own in (found.coefficients, info.solver_coefficients)
+        f"{own[name]:.4f}" if name in own else "-"
+        for name in ("cd", "cl")
+        for own in (found.coefficients, info.solver_coefficients)
     ]
     return _COLUMNS.format(found.case.name, *sizes, f"{np.linalg.norm(info.conditions['inlet_velocity']):.4g}", *forces)
 

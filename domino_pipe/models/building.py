@@ -1,47 +1,100 @@
-"""Makes the built-in network, or the user's own."""
+"""Makes the built-in network or the user's own, by one road."""
 
 import importlib
 import inspect
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from domino_pipe.config.schema import Config
-from domino_pipe.data.batch import Sample
 from domino_pipe.data.normalization import Normalization
-from domino_pipe.errors import ConfigError
+from domino_pipe.errors import ConfigError, listing, warn
+from domino_pipe.models.contract import Network
+from domino_pipe.models.ensemble import Ensemble
 from domino_pipe.models.surrogate import Surrogate
 
 Factory = Callable[..., torch.nn.Module]
+GivenModel = str | Factory | torch.nn.Module | None  # "module:name", a class or a function, or a finished module
+_BUILT_IN_KEYS = {
+    "model": ("width", "depth", "stencil_radii", "shape_lattice", "shape_features"),
+    "train": ("shape_noise", "stretch"),
+}
 
 
-def build_model(config: Config, normalization: Normalization, trusted: str | Factory | None) -> torch.nn.Module:
-    """`trusted` is the factory as the user named it. One that only a checkpoint names is never imported."""
-    facts = {
-        "surface_channels": len(normalization.columns.get("surface_fields", ())),
-        "volume_channels": len(normalization.columns.get("volume_fields", ())),
-        "condition_count": sum(map(len, normalization.references.values())),
-    }
-    name = config.model.factory
+def name_of(model: GivenModel) -> str | None:
+    """What `model.factory` records of it."""
+    if model is None or isinstance(model, str):
+        return model
+    named: Any = model if hasattr(model, "__qualname__") else type(model)
+    return f"{named.__module__}:{named.__qualname__}"
+
+
+def build_network(config: Config, normalization: Normalization, given: GivenModel) -> Network:
+    """`given` is the model as the user named it. One that only a checkpoint names is never imported."""
+    factory = _factory(config.model.factory, given)
+    members = config.model.members
+    if isinstance(factory, torch.nn.Module):
+        if members > 1:
+            raise ConfigError(
+                f"model.members: {members} members cannot be made from one finished module. Pass its class or a "
+                "function that makes it, or set model.members=1."
+            )
+        return Network(factory)
+    first = Network(_made_by(factory, config, normalization))
+    if members == 1 or getattr(first.module, "stacks_members", False):
+        return first
+    return Ensemble([first, *(Network(_made_by(factory, config, normalization)) for _ in range(members - 1))])
+
+
+def settings_without_effect(config: Config) -> list[str]:
+    """The keys that are set, but belong to another model than the config's."""
+    if config.model.factory is None:
+        return ["model.options"] if config.model.options else []
+    defaults = Config()
+    return [
+        f"{section}.{key}"
+        for section, keys in _BUILT_IN_KEYS.items()
+        for key in keys
+        if getattr(getattr(config, section), key) != getattr(getattr(defaults, section), key)
+    ]
+
+
+def _factory(name: str | None, given: GivenModel) -> Any:
     if name is None:
-        return Surrogate(config.model, normalization, facts["surface_channels"], facts["volume_channels"])
-    if not callable(trusted) and trusted != name:
+        if given is not None:
+            warn(f"model: this run has the built-in network, so {name_of(given)} has no effect. Leave it out.")
+        return Surrogate
+    if callable(given):
+        return given
+    if given != name:
         raise ConfigError(
             f"model.factory: this run's model is made by '{name}', and importing that runs its code. If you trust it, "
             f"name it yourself: --model {name} for evaluate and predict, model.factory={name} for train, or "
-            f"Predictor(run, model='{name}')."
+            f"model='{name}' or the class itself in Python."
         )
-    factory = trusted if callable(trusted) else _imported(name)
-    signature = inspect.signature(factory)
-    offered = facts | {"data": config.data, "normalization": normalization}
-    arguments = {key: value for key, value in offered.items() if key in signature.parameters} | config.model.options
+    return _imported(name)
+
+
+def _made_by(factory: Factory, config: Config, normalization: Normalization) -> torch.nn.Module:
+    offered = {
+        "surface_channels": len(normalization.columns.get("surface_fields", ())),
+        "volume_channels": len(normalization.columns.get("volume_fields", ())),
+        "condition_count": sum(map(len, normalization.references.values())),
+        "data": config.data,
+        "normalization": normalization,
+        "run_config": config,
+    }
+    name, signature = config.model.factory, inspect.signature(factory)
+    arguments = {key: value for key, value in offered.items() if key in signature.parameters}
+    arguments |= config.model.options if name else {}
     try:
         signature.bind(**arguments)
     except TypeError as error:
         raise ConfigError(
-            f"model.options: '{name}' does not take them ({error}). It is also offered: {', '.join(offered)}."
+            f"model.options: '{name}' does not take them ({error}). It is also offered: {listing(offered)}."
         ) from None
     model = factory(**arguments)
     if not isinstance(model, torch.nn.Module):
@@ -58,30 +111,5 @@ def _imported(name: str) -> Factory:
     except (ImportError, AttributeError, ValueError) as error:
         raise ConfigError(
             f"model.factory: '{name}' cannot be imported ({error}). Give module:name, "
-            "for a module that is installed or "
-            "in the current folder."
+            "for a module that is installed or in the current folder."
         ) from None
-
-
-def run_model(model: Callable[..., object], batch: Sample) -> dict[str, torch.Tensor]:
-    """Scaled float32 predictions (B, N, C) by part, or in training (members, B, N, C). The model never sees the
-    targets."""
-    outputs = model({key: value for key, value in batch.items() if not key.endswith("_fields")})
-    if not isinstance(outputs, tuple | list) or len(outputs) != 2:
-        raise ConfigError(
-            "model.factory: the model's forward must return (volume, surface), with None for a part that it lacks."
-        )
-    predictions = {}
-    for part, output in zip(("volume", "surface"), outputs, strict=True):
-        mask, target = batch[f"{part}_mask"], batch[f"{part}_fields"]
-        if mask is None:
-            continue
-        fits = output is not None and output.ndim in (3, 4) and output.shape[-3:-1] == mask.shape
-        if not fits or (target is not None and output.shape[-3:] != target.shape):
-            wanted = tuple(target.shape) if target is not None else (*mask.shape, "C")
-            raise ConfigError(
-                f"model.factory: the model's {part} output is {getattr(output, 'shape', None)}, not {wanted}. Return "
-                "(volume, surface), or leave that part out with data.mode."
-            )
-        predictions[part] = output.float()
-    return predictions

@@ -4,16 +4,22 @@ Nothing in it depends on the mesh: it sees no cell area, no neighbour and no ver
 members learn separately and are averaged, which with few shapes beats one larger network.
 """
 
+import contextlib
+import math
 from collections.abc import Iterable
-from typing import Any
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from domino_pipe.config.schema import ModelConfig
+from domino_pipe.config.schema import Config
 from domino_pipe.data.normalization import Normalization
+from domino_pipe.errors import ConfigError
+from domino_pipe.models.contract import Outputs
 from domino_pipe.models.grid_reading import LocalStencil, ShapeCode
+from domino_pipe.runtime.memory import require_memory
 
 # In units of the surface box's mean side.
 _FACE_SCALES, _WALL_SCALES, _OFFSET_SCALE = (0.03, 0.1, 0.3), (0.02, 0.07, 0.25), 0.2
@@ -34,8 +40,24 @@ class MemberLinear(nn.Module):
         return values @ self.weight if self.bias is None else torch.baddbmm(self.bias, values, self.weight)
 
 
+class Shape(NamedTuple):
+    """What is known of each case before any point is asked for."""
+
+    grid: Tensor  # (B, nx, ny, nz)
+    middle: Tensor  # (B, 1, 3), of the body's bounding box
+    half: Tensor  # (B, 1, 3), that box's half sides
+    stretch: Tensor | float  # (B, 1, 3), noise on lengths
+    contexts: tuple[Tensor, ...]  # for each layer, (M, B, 1, W)
+
+
 class Surrogate(nn.Module):
     """Coordinates are centred on the surface box and measured in its mean side, equally along every axis."""
+
+    batch_keys = (
+        *("sdf_body_grid", "body_min_max", "global_params_values", "global_params_reference"),
+        *("surface_mesh_centers", "surface_normals", "volume_mesh_centers", "pos_volume_closest"),
+    )
+    stacks_members = True  # batched products make them several times faster than separate copies
 
     center: Tensor
     surface_half: Tensor
@@ -45,9 +67,11 @@ class Surrogate(nn.Module):
     wall_rates: Tensor
 
     def __init__(
-        self, config: ModelConfig, normalization: Normalization, surface_channels: int, volume_channels: int
+        self, run_config: Config, normalization: Normalization, surface_channels: int, volume_channels: int
     ) -> None:
         super().__init__()
+        config, self._train = run_config.model, run_config.train
+        _check_size(run_config)
         surface, volume = np.array(normalization.surface_box), np.array(normalization.volume_box)
         self._unit = float(np.ptp(surface, axis=0).prod() ** (1 / 3))
         constants = {
@@ -79,42 +103,53 @@ class Surrogate(nn.Module):
         self.outer = nn.ModuleList(MemberLinear(members, width, width, bias=False) for _ in range(config.depth))
         self.head = MemberLinear(members, width, surface_channels + volume_channels)
 
-    def trunk_matrices(self) -> list[Any]:
-        return [layer.weight for layer in (*self.inner, *self.outer)]
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return [{"params": [layer.weight for layer in (*self.inner, *self.outer)], "optimizer": "muon"}]
 
-    @torch.no_grad()
     def calibrate(self, batches: Iterable[dict[str, Any]]) -> None:
-        """Call once, on a new model, with some training cases."""
         self.code.calibrate(torch.cat([self._shape_code(batch) for batch in batches]))
 
-    def forward(self, batch: dict[str, Any]) -> tuple[Tensor | None, Tensor | None]:
-        """Scaled fields: volume (B, Nv, Cv) and surface (B, Ns, Cs), or None for a part that the batch lacks.
+    def augment(self, sample: dict[str, Any], generator: np.random.Generator) -> dict[str, Any]:
+        """Noise on what measures the shape, against memorising a few."""
+        device = sample["body_min_max"].device
+        for key, shape in (("shape_noise", (self.members, self.code.width)), ("stretch", (3,))):
+            noise = torch.from_numpy(getattr(self._train, key) * generator.standard_normal(shape, np.float32))
+            sample[key] = noise.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else noise
+        return sample
 
-        In training mode, each member's own fields, along a leading axis.
-        """
-        surface_rows, volume_rows = (
-            0 if batch[key] is None else batch[key].shape[1] for key in ("surface_mesh_centers", "volume_mesh_centers")
-        )
-        if not surface_rows + volume_rows:
-            return None, None
+    def encode(self, batch: dict[str, Any]) -> Shape:
         code = self._shape_code(batch).expand(self.members, -1, -1)  # (M, B, D)
-        if batch.get("shape_noise") is not None:
+        if "shape_noise" in batch:
             code = code + batch["shape_noise"].transpose(0, 1)
-        first, *contexts = self.context(self.bottleneck(code))[:, :, None].chunk(len(self.inner) + 1, dim=-1)
+        with _full_precision(code):
+            squeezed = self.bottleneck(code)
+        contexts = self.context(squeezed)[:, :, None].chunk(len(self.inner) + 1, dim=-1)
+        stretch = batch["stretch"].exp()[:, None] if "stretch" in batch else 1.0
+        return Shape(batch["sdf_body_grid"], *self._body(batch), stretch, contexts)
+
+    def decode(self, shape: Shape, points: dict[str, Any]) -> Outputs:
+        """Each member's scaled fields: volume (M, B, Nv, Cv) and surface (M, B, Ns, Cs)."""
+        surface, volume = points["surface_mesh_centers"], points["volume_mesh_centers"]
+        if surface is None and volume is None:
+            return None, None
+        cases = len(shape.grid)
 
         def activated(values: Tensor, context: Tensor) -> Tensor:
             """Values (M, B * N, W), with each case's context (M, B, 1, W)."""
-            return nn.functional.silu(values.unflatten(1, (code.shape[1], -1)) + context).flatten(1, 2)
+            return nn.functional.silu(values.unflatten(1, (cases, -1)) + context).flatten(1, 2)
 
-        hidden = activated(
-            self.embedding(self._point_features(batch).flatten(0, 1).expand(self.members, -1, -1)), first
-        )
-        for inner, outer, context in zip(self.inner, self.outer, contexts, strict=True):
+        with _full_precision(shape.grid):
+            features = self._point_features(shape, points).flatten(0, 1)
+            hidden = self.embedding(features.expand(self.members, -1, -1))
+        hidden = activated(hidden, shape.contexts[0])
+        for inner, outer, context in zip(self.inner, self.outer, shape.contexts[1:], strict=True):
             hidden = hidden + outer(activated(inner(hidden), context))
-        fields = self.head(hidden).unflatten(1, (code.shape[1], -1))  # (M, B, Ns + Nv, Cs + Cv)
-        fields, split = fields if self.training else fields.mean(0), self._surface_channels
-        volume, surface = fields[..., surface_rows:, split:], fields[..., :surface_rows, :split]
-        return volume if volume_rows else None, surface if surface_rows else None
+        with _full_precision(hidden):
+            fields = self.head(hidden.float()).unflatten(1, (cases, -1))  # (M, B, Ns + Nv, Cs + Cv)
+        rows, split = 0 if surface is None else surface.shape[1], self._surface_channels
+        volume_fields = None if volume is None else fields[..., rows:, split:]
+        surface_fields = None if surface is None else fields[..., :rows, :split]
+        return volume_fields, surface_fields
 
     def _body(self, batch: dict[str, Any]) -> tuple[Tensor, Tensor]:
         """The centre and the half sides of the body's bounding box, each (B, 1, 3)."""
@@ -126,25 +161,23 @@ class Surrogate(nn.Module):
         conditions = batch["global_params_values"][..., 0] / torch.where(references == 0, 1.0, references)
         return self.code(batch["sdf_body_grid"], self._body(batch)[1] / self.surface_half, conditions)
 
-    def _point_features(self, batch: dict[str, Any]) -> Tensor:
+    def _point_features(self, shape: Shape, batch: dict[str, Any]) -> Tensor:
         """(B, Ns + Nv, F). A surface point is a volume point with no offset from the wall, and a flag."""
         parts = []
         if batch["surface_mesh_centers"] is not None:
             points = batch["surface_mesh_centers"] * self.surface_half
             parts.append((points, torch.zeros_like(points), batch["surface_normals"], torch.ones_like(points[..., :1])))
         if batch["volume_mesh_centers"] is not None:
-            points, stretched = (
-                batch["volume_mesh_centers"] * self.volume_half + self.volume_center,
-                batch["pos_volume_closest"],
-            )
+            points = batch["volume_mesh_centers"] * self.volume_half + self.volume_center
+            stretched = batch["pos_volume_closest"]
             # The wall's normal is perpendicular in the stretched space, so it maps back by the inverse stretch.
             normals = nn.functional.normalize(stretched / self.volume_half, dim=-1)
             parts.append((points, stretched * self.volume_half, normals, torch.full_like(points[..., :1], -1.0)))
         points, offsets, normals, flags = (torch.cat(same, dim=1) for same in zip(*parts, strict=True))
 
-        middle, half = self._body(batch)
-        low, high, in_body_box = middle - half, middle + half, (points - middle) / half
-        stretch = 1.0 if batch.get("stretch") is None else batch["stretch"].exp()[:, None]
+        middle, half, stretch = shape.middle, shape.half, shape.stretch
+        low, high = middle - half, middle + half
+        in_body_box = (points - middle) / half
         from_faces = torch.cat([(points - low) * stretch, (high - points) * stretch], dim=-1)  # (B, N, 6)
         features = [
             points * stretch,
@@ -154,6 +187,21 @@ class Surrogate(nn.Module):
             2 * (offsets / _OFFSET_SCALE).tanh(),
             2 * (offsets.norm(dim=-1, keepdim=True) * self.wall_rates).clamp_min(-30).exp() * (flags < 0),
             flags,
-            self.stencil(batch["sdf_body_grid"], in_body_box - offsets / half, half / self.surface_half),
+            self.stencil(shape.grid, in_body_box - offsets / half, half / self.surface_half),
         ]
         return torch.cat(features, dim=-1)
+
+
+def _full_precision(values: Tensor) -> AbstractContextManager[Any]:
+    """For the first and last layers: bfloat16 would round positions along a car to steps of 12 mm."""
+    kind = values.device.type
+    return torch.autocast(kind, enabled=False) if kind in ("cpu", "cuda") else contextlib.nullcontext()
+
+
+def _check_size(config: Config) -> None:
+    model = config.model
+    lattice = math.prod(model.shape_lattice)
+    weights = model.members * (2 * model.depth * model.width**2 + lattice * model.shape_features)
+    weights += model.members * model.shape_features * model.width * model.depth
+    remedy = "Lower model.members, width, depth, shape_lattice or shape_features."
+    require_memory(4 * weights + 32 * lattice, "model: a network of this size", remedy, ConfigError)

@@ -3,16 +3,17 @@
 import io
 import os
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from domino_pipe.errors import DataError, warn
+from domino_pipe.runs.description import FORMAT, FORMAT_VERSION, Checkpoint, upgraded
 from domino_pipe.runtime.devices import Device, resolve_device
-from domino_pipe.runtime.files import atomic_path, flush_to_disk
+from domino_pipe.runtime.files import atomic_path, flush_to_disk, local_path
 
-FORMAT, FORMAT_VERSION = "domino_pipe.checkpoint", 1
 LATEST, PREVIOUS, BEST = "latest.pt", "previous.pt", "best.pt"
 
 
@@ -20,10 +21,10 @@ class TornCheckpoint(DataError):
     """The file is cut short or fails its checksum."""
 
 
-def save_checkpoint(state: dict[str, Any], path: Path) -> None:
+def save_checkpoint(state: Mapping[str, Any], path: Path) -> None:
     """Writing `latest.pt` keeps the former one as `previous.pt`."""
     content = io.BytesIO()  # torch reports a full disk as a RuntimeError with no cause
-    torch.save({"format": FORMAT, "format_version": FORMAT_VERSION, **state}, content)
+    torch.save({**state, "format": FORMAT, "format_version": FORMAT_VERSION}, content)
     with atomic_path(path, durable=False, remedy="The earlier checkpoints are intact.") as temporary:
         temporary.write_bytes(content.getvalue())
         flush_to_disk(temporary)
@@ -31,9 +32,20 @@ def save_checkpoint(state: dict[str, Any], path: Path) -> None:
             path.replace(path.with_name(PREVIOUS))
 
 
-def load_checkpoint(path: str | os.PathLike[str], device: Device = "cpu") -> dict[str, Any]:
-    """A checkpoint file, or a run folder's newest whole one, with its tensors on `device`, wherever it was written."""
-    target, path = resolve_device(device), Path(path)
+def load_checkpoint(path: str | os.PathLike[str], device: Device = "cpu") -> Checkpoint:
+    """Reads a checkpoint, wherever and by whichever release it was written. Its pickle is never run.
+
+    Args:
+        path: A checkpoint file, or a run folder for its newest whole one.
+        device: Where its tensors go.
+
+    Returns:
+        A dict with `step`, `model` (the weights), `config`, `split`, `normalization`, and the state to resume from.
+
+    Raises:
+        DataError: There is no whole checkpoint, or it is foreign or of a newer format version.
+    """
+    target, path = resolve_device(device), local_path(path, "a run")
     state = _newest_whole(path) if path.is_dir() else _read(path)
     return state if target.type == "cpu" else _moved(state, target)
 
@@ -42,7 +54,7 @@ def has_checkpoint(run: Path) -> bool:
     return any((run / name).exists() for name in (LATEST, PREVIOUS, BEST))
 
 
-def _newest_whole(run: Path) -> dict[str, Any]:
+def _newest_whole(run: Path) -> Checkpoint:
     faults: list[str] = []
     for name in (LATEST, PREVIOUS, BEST):
         try:
@@ -70,7 +82,7 @@ def _is_whole(path: Path) -> bool:
         return False
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: Path) -> Checkpoint:
     if not _is_whole(path):
         cause = "it is torn, or no checkpoint" if path.exists() else "there is no such file"
         raise TornCheckpoint(f"{path}: {cause}. Give a run folder, or another of its checkpoints.")
@@ -82,14 +94,7 @@ def _read(path: Path) -> dict[str, Any]:
             "and its pickle was not run. "
             "Give a checkpoint that `train` wrote."
         ) from None
-    if not isinstance(state, dict) or state.get("format") != FORMAT:
-        raise DataError(f"{path}: it is not a domino_pipe checkpoint. Give one that `train` wrote.")
-    if state.get("format_version") != FORMAT_VERSION:
-        raise DataError(
-            f"{path}: its format version is {state.get('format_version')}, newer than version {FORMAT_VERSION}, which "
-            "this release reads. Upgrade domino_pipe."
-        )
-    return state
+    return upgraded(state, path)
 
 
 def _moved(value: Any, device: torch.device) -> Any:

@@ -26,9 +26,8 @@ class Journal:
     def __init__(self, run: Path, step: int) -> None:
         """Drops the records after `step`: those steps are about to be done again."""
         self._path = run / FILE_NAME
-        write_text(
-            self._path, "".join(json.dumps(record) + "\n" for record in read_journal(run) if record["step"] <= step)
-        )
+        kept = [record for record in read_journal(run) if record["step"] <= step]
+        write_text(self._path, "".join(json.dumps(record) + "\n" for record in kept))
         self._board: Any = None
         if importlib.util.find_spec("tensorboard") is not None:
             from torch.utils.tensorboard import SummaryWriter
@@ -36,11 +35,11 @@ class Journal:
             with writing(run / "tensorboard"):
                 self._board = SummaryWriter(str(run / "tensorboard"), purge_step=step + 1)
 
-    def add(self, step: int, values: dict[str, float]) -> None:
+    def add(self, record: dict[str, Any]) -> None:
         with writing(self._path), self._path.open("a") as file:
-            file.write(json.dumps({"step": step, **values}) + "\n")
-            for name, value in values.items() if self._board is not None else ():
-                self._board.add_scalar(name, value, step)
+            file.write(json.dumps(record) + "\n")
+            for name in record.keys() - {"step"} if self._board is not None else ():
+                self._board.add_scalar(name, record[name], record["step"])
 
     def close(self) -> None:
         if self._board is not None:

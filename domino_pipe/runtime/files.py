@@ -20,6 +20,16 @@ from domino_pipe.errors import DataError
 HOST = re.sub(r"\W", "_", socket.gethostname())
 
 
+def local_path(address: str | os.PathLike[str], role: str) -> Path:
+    """Refuses a URL, which Path would take for a folder called `s3:`."""
+    if scheme := re.match(r"([A-Za-z][A-Za-z0-9+.-]+):/", os.fspath(address)):
+        raise DataError(
+            f"{address}: {role} must be a path on a local or mounted disk, and this is a {scheme[1]}:// address. "
+            "Copy or mount it, and give that path."
+        )
+    return Path(address)
+
+
 @contextlib.contextmanager
 def writing(path: Path, remedy: str = "Choose another folder.") -> Iterator[None]:
     """Turns a failed write into a DataError."""
@@ -50,6 +60,26 @@ def atomic_path(path: Path, *, durable: bool = True, remedy: str = "Choose anoth
             temporary.replace(path)
     finally:
         remove(temporary)
+
+
+def foreign_file(path: Path) -> DataError:
+    return DataError(
+        f"{path}: it would be replaced, but this command did not write it. Move it, or choose another --out."
+    )
+
+
+def begins_with(path: Path, signature: bytes) -> bool:
+    """Whether the start of the file matches the pattern by which a command knows its own output."""
+    try:
+        with path.open("rb") as file:
+            return re.match(signature, file.read(1 << 16), re.DOTALL) is not None
+    except OSError:
+        return False
+
+
+def check_replaceable(path: Path, signature: bytes) -> None:
+    if os.path.lexists(path) and not begins_with(path, signature):
+        raise foreign_file(path)
 
 
 def write_text(path: Path, text: str) -> None:

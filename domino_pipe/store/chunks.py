@@ -4,37 +4,23 @@ That is the body of a Zarr v3 shard with the `bytes` and `crc32c` codecs, so the
 reader. Offsets follow from the shape: a run of rows costs one read, and no file stays open.
 """
 
+import contextlib
 import math
-import mmap
-import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import google_crc32c
 import numpy as np
 
-from domino_pipe.errors import DataError
 from domino_pipe.runtime.profiling import profile
+from domino_pipe.store.bytes import ByteFile, ChangedFile, RangedRead, damaged
 
 CHUNK_ROWS = 2048
 CRC_BYTES = 4
-_CHUNKS_PER_CALL = 512  # a vectored call takes 1,024 buffers
 
 Span = tuple[int, int]
-
-
-class DamagedFile(DataError):
-    """A file is missing, short, or fails its checksum."""
-
-    path = ""
-
-
-def damaged(path: object, cause: str) -> DamagedFile:
-    error = DamagedFile(f"{path}: {cause}. Restore this case from a copy, or delete it and run `prepare` again.")
-    error.path = str(path)
-    return error
+Repair = Callable[[list[int]], np.ndarray]  # makes the chunks of these numbers
 
 
 def crc_bytes(data: Any) -> bytes:
@@ -43,11 +29,12 @@ def crc_bytes(data: Any) -> bytes:
 
 @dataclass(frozen=True)
 class ChunkedArray:
-    path: str
+    file: ByteFile
     shape: tuple[int, ...]
     dtype: np.dtype
     chunk_rows: int
     offset: int = 0
+    checksum: str = ""  # of all its chunks' checksums, where the store records one
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -68,95 +55,87 @@ class ChunkedArray:
         return self.read([rows.indices(len(self))[:2]])[0]
 
     @profile
-    def read(self, spans: Iterable[Span], repair: Callable[[list[int]], np.ndarray] | None = None) -> list[np.ndarray]:
-        """The rows of each (start, stop). `repair` makes the chunks that are not whole; without it, they are
-        refused."""
+    def read(self, spans: Iterable[Span], repair: Repair | None = None) -> list[np.ndarray]:
+        """The rows of each (start, stop). Chunks that are not whole are refused, unless `repair` makes them."""
         size, pieces, broken = self.chunk_rows, [], []
-        descriptor = self._open(required=repair is None)
-        try:
+        with self._opened(required=repair is None) as read:
             for start, stop in spans:
                 first, end = start // size, -(-stop // size)
                 chunks = np.empty((end - first, size, *self.shape[1:]), self.dtype)
-                broken += [(first + index, chunks[index]) for index in self._fill(descriptor, first, chunks)]
-                pieces.append(
-                    chunks.reshape(len(chunks) * size, *self.shape[1:])[start - first * size : stop - first * size]
-                )
-        finally:
-            if descriptor is not None:
-                os.close(descriptor)
-        if broken:
-            if repair is None:
-                raise damaged(self.path, f"chunk {broken[0][0]} is cut short or fails its checksum")
-            numbers = sorted({number for number, _ in broken})
-            made = dict(zip(numbers, repair(numbers), strict=True))
-            for number, target in broken:
-                target[...] = made[number]
+                broken += [(first + place, chunks[place]) for place in self._fill(read, first, chunks)]
+                rows = chunks.reshape(len(chunks) * size, *self.shape[1:])
+                pieces.append(rows[start - first * size : stop - first * size])
+        if not broken:
+            return pieces
+        if repair is None:
+            raise self._broken(broken[0][0])
+        numbers = sorted({number for number, _ in broken})
+        made = dict(zip(numbers, repair(numbers), strict=True))
+        for number, target in broken:
+            target[...] = made[number]
         return pieces
 
     @profile
     def read_into(self, target: np.ndarray, start: int = 0) -> None:
         """Fills contiguous `target` with the rows from `start` on, in one read and with no copy between."""
         size = self.chunk_rows
-        first, head_rows = divmod(start, size)
+        first, skipped = divmod(start, size)
         head = min(-start % size, len(target))
-        whole = (len(target) - head) // size
-        tail = len(target) - head - whole * size
+        whole, tail = divmod(len(target) - head, size)
         edges = np.empty((2, size, *self.shape[1:]), self.dtype)
         middle = target[head : head + whole * size].reshape(whole, size, *self.shape[1:])
-        descriptor = self._open(required=True)
-        try:
-            broken = self._fill(descriptor, first, [*edges[: int(head > 0)], *middle, *edges[1 : 1 + int(tail > 0)]])
-        finally:
-            os.close(descriptor)  # type: ignore[arg-type]
+        chunks = [*edges[: int(head > 0)], *middle, *edges[1 : 1 + int(tail > 0)]]
+        with self._opened(required=True) as read:
+            broken = self._fill(read, first, chunks)
         if broken:
-            raise damaged(self.path, f"chunk {first + broken[0]} is cut short or fails its checksum")
-        target[:head] = edges[0, head_rows : head_rows + head]
+            raise self._broken(first + broken[0])
+        target[:head] = edges[0, skipped : skipped + head]
         target[len(target) - tail :] = edges[1, :tail]
 
-    def mapped(self, verify: bool) -> np.ndarray:
-        """A single-chunk array, memory-mapped for scattered access."""
-        lead = self.offset % mmap.ALLOCATIONGRANULARITY
-        try:
-            with Path(self.path).open("rb") as file:
-                mapping = mmap.mmap(
-                    file.fileno(), lead + self.stored_bytes, access=mmap.ACCESS_READ, offset=self.offset - lead
-                )
-        except (FileNotFoundError, ValueError):
-            raise damaged(self.path, "the file is missing or cut short") from None
-        except OSError as error:
-            raise DataError(
-                f"{self.path}: cannot be mapped ({error.strerror}). Raise the memory limit, or check the disk."
-            ) from None
-        array = np.frombuffer(mapping, self.dtype, math.prod(self.shape), lead).reshape(self.shape)
-        if verify and crc_bytes(array) != mapping[-CRC_BYTES:]:
-            raise damaged(self.path, "an array fails its checksum")
-        return array
+    def write(self, first_row: int, rows: np.ndarray) -> list[bytes]:
+        """Writes rows that start on a chunk's edge, and gives each chunk's checksum. Zeros fill a short last chunk."""
+        size = self.chunk_rows
+        rows = np.ascontiguousarray(rows, self.dtype)
+        chunks = [rows[start : start + size] for start in range(0, len(rows), size)]
+        if len(rows) % size:
+            filling = np.zeros((-len(rows) % size, *rows.shape[1:]), self.dtype)
+            chunks[-1] = np.concatenate([chunks[-1], filling])
+        checksums = [crc_bytes(chunk) for chunk in chunks]
+        buffers = [buffer for pair in zip(chunks, checksums, strict=True) for buffer in pair]
+        self.file.write(self._place(first_row // size), buffers)
+        return checksums
 
-    def _open(self, required: bool) -> int | None:
-        try:
-            return os.open(self.path, os.O_RDONLY)
-        except OSError as error:
-            if required:
-                raise damaged(self.path, f"the file cannot be opened ({error.strerror})") from None
-            return None
+    def _place(self, chunk: int) -> int:
+        return self.offset + chunk * (self.chunk_bytes + CRC_BYTES)
 
-    def _fill(self, descriptor: int | None, first: int, chunks: Any) -> list[int]:
-        """Reads consecutive chunks, and returns the places of those that are not whole."""
-        if descriptor is None:
-            return list(range(len(chunks)))
-        stride, broken = self.chunk_bytes + CRC_BYTES, []
-        for start in range(0, len(chunks), _CHUNKS_PER_CALL):
-            pairs = [(chunk, bytearray(CRC_BYTES)) for chunk in chunks[start : start + _CHUNKS_PER_CALL]]
-            try:
-                got = os.preadv(
-                    descriptor, [part for pair in pairs for part in pair], self.offset + (first + start) * stride
-                )
-            except OSError as error:
-                raise damaged(self.path, f"the file cannot be read ({error.strerror})") from None
-            broken += [
-                start + i for i, (chunk, crc) in enumerate(pairs) if (i + 1) * stride > got or crc_bytes(chunk) != crc
-            ]
-        return broken
+    @contextlib.contextmanager
+    def _opened(self, required: bool) -> Iterator[RangedRead]:
+        """A file that is absent and not required reads as empty."""
+        try:
+            with contextlib.ExitStack() as stack:
+                try:
+                    read = stack.enter_context(self.file.opened())
+                except OSError:
+                    if required:
+                        raise
+                    read = _read_nothing
+                yield read
+        except OSError as error:
+            raise damaged(self.file.path, f"the file cannot be read ({error.strerror})", ChangedFile) from None
+
+    def _fill(self, read: RangedRead, first: int, chunks: Any) -> list[int]:
+        """Reads consecutive chunks, and gives the places of those that are not whole."""
+        pairs = [(chunk, bytearray(CRC_BYTES)) for chunk in chunks]
+        length = read(self._place(first), [buffer for pair in pairs for buffer in pair])
+        present = length // (self.chunk_bytes + CRC_BYTES)
+        return [place for place, (chunk, crc) in enumerate(pairs) if place >= present or crc_bytes(chunk) != crc]
+
+    def _broken(self, chunk: int) -> Exception:
+        return damaged(self.file.path, f"chunk {chunk} is cut short or fails its checksum")
+
+
+def _read_nothing(offset: int, buffers: object) -> int:
+    return 0
 
 
 def read_spans(array: Any, spans: Iterable[Span]) -> list[np.ndarray]:
@@ -165,28 +144,8 @@ def read_spans(array: Any, spans: Iterable[Span]) -> list[np.ndarray]:
 
 
 def read_into(array: Any, target: np.ndarray, start: int = 0) -> None:
+    """Fills `target` with the rows from `start` on, from an array on disk or in memory."""
     if isinstance(array, ChunkedArray):
         array.read_into(target, start)
     else:
         target[...] = array[start : start + len(target)]
-
-
-def write_chunks(descriptor: int, array: ChunkedArray, first_row: int, rows: np.ndarray) -> list[bytes]:
-    """Writes rows that start on a chunk's edge, and returns each chunk's checksum. A short last chunk is zero-
-    filled."""
-    size = array.chunk_rows
-    rows = np.ascontiguousarray(rows, array.dtype)
-    chunks = [rows[start : start + size] for start in range(0, len(rows), size)]
-    if chunks and len(chunks[-1]) < size:
-        chunks[-1] = np.concatenate([chunks[-1], np.zeros((size - len(chunks[-1]), *rows.shape[1:]), array.dtype)])
-    checksums = [crc_bytes(chunk) for chunk in chunks]
-    parts = [memoryview(part).cast("B") for pair in zip(chunks, checksums, strict=True) for part in pair]  # type: ignore[arg-type]
-    position, done = array.offset + first_row // size * (array.chunk_bytes + CRC_BYTES), 0
-    while done < len(parts):
-        written = os.pwritev(descriptor, parts[done : done + 2 * _CHUNKS_PER_CALL], position)
-        position += written
-        while done < len(parts) and written >= len(parts[done]):
-            written, done = written - len(parts[done]), done + 1
-        if written:
-            parts[done] = parts[done][written:]
-    return checksums

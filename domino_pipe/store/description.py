@@ -8,7 +8,7 @@ import xxhash
 
 from domino_pipe.cases.case import CaseInfo
 from domino_pipe.errors import DataError
-from domino_pipe.store.chunks import damaged
+from domino_pipe.store.bytes import damaged
 
 FORMAT, FORMAT_VERSION = "domino_pipe.case", 1
 CONVENTIONS = {

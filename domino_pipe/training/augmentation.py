@@ -1,13 +1,13 @@
-"""Keeps a model from memorising its few shapes: mirrored cases, and noise on what measures the shape."""
+"""Mirrored cases, which keep a model from memorising its few shapes."""
+
+import re
+from typing import Any
 
 import numpy as np
-import torch
 
 from domino_pipe.data.batch import Sample
-from domino_pipe.data.dataset import DoMINODataset
 from domino_pipe.data.normalization import Normalization
-from domino_pipe.errors import ConfigError
-from domino_pipe.kernels.sampling import random_key
+from domino_pipe.errors import ConfigError, warn
 
 _VECTORS = (
     "surface_mesh_centers",
@@ -19,6 +19,7 @@ _VECTORS = (
     "pos_volume_closest",
     "pos_volume_center_of_mass",
 )
+_GRIDS = ("sdf_surf_grid", "sdf_grid", "sdf_body_grid")
 
 
 class Mirror:
@@ -35,43 +36,34 @@ class Mirror:
         # key, last-axis index, offset: the image of x is offset - x
         self._flips = [(key, axis, 0.0) for key in _VECTORS]
         self._flips += [(key, axis, float(surface.sum())) for key in ("geometry_coordinates", "body_min_max")]
-        for key, column in (("surface_fields", f"tau_{axis_name}"), ("volume_fields", "uvw"[axis])):
-            if column in normalization.columns.get(key, ()):
-                place, (shift, scale) = normalization.columns[key].index(column), normalization.terms(key)
-                self._flips.append((key, place, float(-2 * shift[place] * scale[place])))
+        for part in normalization.parts:
+            shift, scale = normalization.terms(f"{part}_fields")
+            for field in filter(lambda field: field.is_vector, normalization.fields(part)):
+                place = field.first + axis
+                self._flips.append((f"{part}_fields", place, float(-2 * shift[place] * scale[place])))
+                if re.search("vortic|curl", field.name, re.IGNORECASE):
+                    warn(f"'{field.name}' is mirrored as a velocity is, but a curl is not. Set train.mirror=null.")
         sizes = [len(values) for values in normalization.references.values()]
         self._condition_rows = [sum(sizes[:place]) + axis for place, size in enumerate(sizes) if size == 3]
 
     def __call__(self, sample: Sample) -> Sample:
         """Edits the sample in place."""
+        present = {key: values for key, values in sample.items() if values is not None and values.numel()}
         for key, place, offset in self._flips:
-            if (values := sample.get(key)) is not None and values.numel():
-                column = values.select(-1, place).neg_()
+            if key in present:
+                column = present[key].select(-1, place).neg_()
                 if offset:
                     column.add_(offset)
-        for key in ("sdf_surf_grid", "sdf_grid", "sdf_body_grid"):
-            if (grid := sample.get(key)) is not None:
-                sample[key] = grid.flip(self._axis)
-        bounds, conditions = sample["body_min_max"], sample["global_params_values"]
-        assert bounds is not None and conditions is not None
-        bounds[:, self._axis] = bounds[:, self._axis].flip(0)
-        for row in self._condition_rows:
-            conditions[row].neg_()
+        for key in present.keys() & _GRIDS:
+            sample[key] = present[key].flip(self._axis)
+        if "body_min_max" in present:
+            bounds = present["body_min_max"]
+            bounds[:, self._axis] = bounds[:, self._axis].flip(0)
+        for row in self._condition_rows if "global_params_values" in present else ():
+            present["global_params_values"][row].neg_()
         return sample
 
-
-class AugmentedDataset(DoMINODataset):
-    """Its choices follow from the seed, the epoch and the case's name, and so are the same on any number of ranks."""
-
-    mirror: Mirror | None = None
-    noise: dict[str, tuple[float, tuple[int, ...]]] | None = None  # by key: its standard deviation and shape
-
-    def sample(self, index: int, epoch: int = 0) -> Sample:
-        sample, key = super().sample(index, epoch), random_key(self.config.seed, epoch, self.names[index], "augment")
-        generator = np.random.default_rng(key)
-        for name, (deviation, shape) in (self.noise or {}).items():
-            values = torch.from_numpy(deviation * generator.standard_normal(shape, np.float32))
-            sample[name] = (
-                values if self.device.type == "cpu" else values.pin_memory().to(self.device, non_blocking=True)
-            )
-        return self.mirror(sample) if self.mirror is not None and key & 1 else sample
+    def half_the_time(self, sample: Sample, generator: np.random.Generator) -> Sample:
+        """A transform. It goes by the generator's seed, and so takes none of its numbers."""
+        seed: Any = generator.bit_generator.seed_seq
+        return self(sample) if seed.entropy & 1 else sample

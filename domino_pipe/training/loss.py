@@ -3,14 +3,12 @@
 import numpy as np
 import torch
 
-from domino_pipe.cases.case import PARTS
 from domino_pipe.data.batch import Sample
 from domino_pipe.data.normalization import Normalization
 
 # Errors count as squares below this many standard deviations and in proportion above it, so that the mesh's noise
 # at sharp edges does not steer the fit.
 _KNEE = 0.3
-_WEIGHTS = {"p": 3.0, "nut": 0.5}  # pressure is one quantity, as a vector's three columns are
 
 
 class Loss:
@@ -18,18 +16,19 @@ class Loss:
 
     def __init__(self, normalization: Normalization, device: torch.device) -> None:
         self._terms = {}
-        for part in PARTS:
-            if columns := normalization.columns.get(key := f"{part}_fields"):
-                deviations = np.array(normalization.statistics[key]["std"]) * normalization.terms(key)[1]
-                weights = np.array([_WEIGHTS.get(name, 1.0) for name in columns])
-                terms = np.array([1 / np.where(deviations > 0, deviations, 1), weights / weights.sum()], np.float32)
-                self._terms[part] = torch.from_numpy(terms).to(device).unbind()
+        for part in normalization.parts:
+            key = f"{part}_fields"
+            deviations = np.array(normalization.statistics[key]["std"]) * normalization.terms(key)[1]
+            fields = normalization.fields(part)
+            weights = np.array([field.weight / len(field.columns) for field in fields for _ in field.columns])
+            terms = np.array([1 / np.where(deviations > 0, deviations, 1), weights / weights.sum()], np.float32)
+            self._terms[part] = torch.from_numpy(terms).to(device).unbind()
 
     def __call__(self, predictions: dict[str, torch.Tensor], batch: Sample) -> dict[str, torch.Tensor]:
         """By part, (B,): each case's mean over its real rows, and 0 for a case that has none."""
         losses = {}
         for part, predicted in predictions.items():
-            target, mask = batch[f"{part}_fields"], batch[f"{part}_mask"]
+            target, mask = batch.get(f"{part}_fields"), batch[f"{part}_mask"]
             if target is not None and mask is not None:
                 units, weights = self._terms[part]
                 squares = (torch.where(mask[..., None], predicted - target, 0.0) * units).square()  # (B, N, C)

@@ -5,7 +5,8 @@ from typing import Any
 import torch
 
 from domino_pipe.config.schema import TrainConfig
-from domino_pipe.models.surrogate import Surrogate
+from domino_pipe.errors import ConfigError
+from domino_pipe.models.contract import Network
 
 _WARM_UP, _DECAY = 0.03, 0.7
 
@@ -16,16 +17,17 @@ def learning_rate(config: TrainConfig, progress: float) -> float:
 
 
 class Muon(torch.optim.Optimizer):
-    """Momentum made orthogonal, for stacks of square matrices. torch's own works in bfloat16, which most CPUs lack."""
+    """Momentum made orthogonal, for matrices of one shape. torch's own works in bfloat16, which most CPUs lack."""
 
     _step_supports_amp_scaling = True  # the scaler then passes `found_inf`, instead of waiting for the GPU to read it
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
-            matrices = group["params"]
-            gradients = torch.cat([matrix.grad for matrix in matrices])  # (layers * members, W, W)
-            momentum = self.state[matrices[0]].setdefault("momentum", torch.zeros_like(gradients))
+            shape = (-1, *group["params"][0].shape[-2:])
+            matrices = [matrix.view(shape) for matrix in group["params"]]
+            gradients = torch.cat([matrix.grad.view(shape) for matrix in group["params"]])  # (matrices, rows, columns)
+            momentum = self.state[group["params"][0]].setdefault("momentum", torch.zeros_like(gradients))
             rate = group["lr"]
             if (overflowed := getattr(self, "found_inf", None)) is not None:
                 gradients, rate = torch.where(overflowed > 0, momentum, gradients), rate * (overflowed == 0)
@@ -33,24 +35,33 @@ class Muon(torch.optim.Optimizer):
             update /= update.norm(dim=(1, 2), keepdim=True) + 1e-9
             for _ in range(4):  # Newton-Schulz steps push every singular value toward 1
                 gram = update @ update.mT
-                update = torch.baddbmm(
-                    update, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), update, beta=3.4445
-                )
+                polynomial = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+                update = torch.baddbmm(update, polynomial, update, beta=3.4445)
             # This size matches AdamW's steps, so that one learning rate serves both.
-            update.mul_(0.2 * update.shape[1] ** 0.5).add_(torch.cat(matrices), alpha=group["weight_decay"]).mul_(rate)
-            torch._foreach_sub_(matrices, update.chunk(len(matrices)))
+            update.mul_(0.2 * max(update.shape[1:]) ** 0.5).add_(torch.cat(matrices), alpha=group["weight_decay"]).mul_(
+                rate
+            )
+            torch._foreach_sub_(matrices, update.split([len(matrix) for matrix in matrices]))
 
 
-def make_optimizers(model: torch.nn.Module, config: TrainConfig) -> list[torch.optim.Optimizer]:
-    """Muon for the built-in trunk, and AdamW for everything else."""
-    matrices = model.trunk_matrices() if isinstance(model, Surrogate) else []
-    rest = [
-        item for item in model.parameters() if item.requires_grad and all(item is not matrix for matrix in matrices)
-    ]
-    fused = all(item.device.type in ("cpu", "cuda") for item in rest)
-    adam = torch.optim.AdamW(rest, config.learning_rate, (0.9, 0.99), weight_decay=config.weight_decay, fused=fused)
-    return (
-        [adam, Muon(matrices, {"lr": config.learning_rate, "weight_decay": config.weight_decay})]
-        if matrices
-        else [adam]
-    )
+def make_optimizers(network: Network, config: TrainConfig) -> list[torch.optim.Optimizer]:
+    """AdamW for every parameter that the model's groups do not give to Muon."""
+    groups: dict[str, list[dict[str, Any]]] = {"adamw": [], "muon": []}
+    for given in network.parameter_groups():
+        group = given | {"params": list(given["params"])}
+        kind = group.pop("optimizer", "adamw")
+        if kind not in groups:
+            raise ConfigError(f"model.factory: a parameter group asks for '{kind}'. Give 'adamw' or 'muon'.")
+        groups[kind].append(group)
+    grouped = {id(item) for group in (*groups["adamw"], *groups["muon"]) for item in group["params"]}
+    trained = [item for item in network.parameters() if item.requires_grad]
+    rest = {"params": [item for item in trained if id(item) not in grouped]}
+    can_fuse = all(item.device.type in ("cpu", "cuda") and item.is_floating_point() for item in trained)
+    defaults: dict[str, Any] = {"lr": config.learning_rate, "weight_decay": config.weight_decay}
+    adam_groups = [group for group in (rest, *groups["adamw"]) if group["params"]]
+    optimizers: list[torch.optim.Optimizer] = []
+    if adam_groups:
+        optimizers.append(torch.optim.AdamW(adam_groups, betas=(0.9, 0.99), fused=can_fuse, **defaults))
+    if groups["muon"]:
+        optimizers.append(Muon(groups["muon"], defaults))
+    return optimizers

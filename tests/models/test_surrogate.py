@@ -9,7 +9,7 @@ import domino_pipe as dp
 from domino_pipe.config.loading import load_config
 from domino_pipe.config.schema import Config
 from domino_pipe.data.batch import POINT_KEYS
-from domino_pipe.models.building import build_model, run_model
+from domino_pipe.models.building import build_network
 from domino_pipe.training.loss import Loss
 from domino_pipe.training.stepper import Stepper
 from tests.helpers import assert_same, small_config
@@ -22,9 +22,9 @@ def test_padding_changes_neither_loss_nor_gradients(tmp_path, cells):
     for points in (None, 200):
         data = dp.DoMINODataset(folder, small_config(surface_points=points, volume_points=points))
         torch.manual_seed(0)
-        model, batch = build_model(Config(model={"members": 2}), data.normalization, None), dp.collate([data[0]])
+        model, batch = build_network(Config(model={"members": 2}), data.normalization, None), dp.collate([data[0]])
         batch["volume_fields"][~batch["volume_mask"]] = 1e6
-        loss = sum(Loss(data.normalization, torch.device("cpu"))(run_model(model, batch), batch).values()).sum()
+        loss = sum(Loss(data.normalization, torch.device("cpu"))(model(batch), batch).values()).sum()
         loss.backward()
         outcomes.append({"loss": loss} | {name: parameter.grad for name, parameter in model.named_parameters()})
     assert outcomes[0]["loss"].isfinite()
@@ -33,28 +33,38 @@ def test_padding_changes_neither_loss_nor_gradients(tmp_path, cells):
 
 def test_the_model_compiles_as_one_graph(mixed):
     data = dp.DoMINODataset(mixed, small_config())
-    model, batch = build_model(Config(), data.normalization, None), dp.collate([data[0]])
-    assert_same(
-        run_model(torch.compile(model, backend="aot_eager", fullgraph=True), batch), run_model(model, batch), atol=1e-5
-    )
+    model, batch = build_network(Config(), data.normalization, None), dp.collate([data[0]])
+    assert_same(torch.compile(model, backend="aot_eager", fullgraph=True)(batch), model(batch), atol=1e-5)
 
 
 def test_the_drivaerml_model_takes_a_step(mixed):
     config = load_config("drivaerml", ["train.precision=fp32"])
     data = dp.DoMINODataset(mixed, dataclasses.replace(small_config(), surface_neighbors=1))
-    model = build_model(config, data.normalization, None)
-    before = model.head.weight.clone()
+    model = build_network(config, data.normalization, None)
+    before = model.module.head.weight.clone()
     loss = Stepper(model, config.train, data.normalization, torch.device("cpu")).step(
         dp.collate([data[0]]), {"surface": 1, "volume": 1}, 1e-3
     )
-    assert loss.isfinite().all() and not torch.equal(before, model.head.weight)
+    assert loss.isfinite().all() and not torch.equal(before, model.module.head.weight)
     assert sum(parameter.numel() for parameter in model.parameters()) == 5_034_889
 
 
 def test_the_built_in_model_ignores_the_mesh(mixed):
     data = dp.DoMINODataset(mixed, small_config())
-    model, batch = build_model(Config(), data.normalization, None), dp.collate([data[0]])
+    model, batch = build_network(Config(), data.normalization, None), dp.collate([data[0]])
     meshless = batch | dict.fromkeys(
         [*POINT_KEYS["geometry"], *(key for key in batch if "area" in key or "neighbors" in key)]
     )
-    assert_same(run_model(model, meshless), run_model(model, batch))
+    assert_same(model(meshless), model(batch))
+
+
+def test_under_bf16_near_points_still_get_answers_of_their_own(mixed):
+    data = dp.DoMINODataset(mixed, small_config(surface_points=100))
+    model, batch = build_network(Config(), data.normalization, None).eval(), dp.collate([data[0]])
+    embedded = []
+    model.module.embedding.register_forward_hook(lambda _, inputs, output: embedded.append(output))
+    with torch.autocast("cpu", torch.bfloat16):
+        rounded = model(batch)
+    exact = model(batch)
+    assert torch.equal(*embedded)
+    assert_same(rounded, exact, atol=0.02)

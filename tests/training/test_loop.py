@@ -69,6 +69,8 @@ def test_a_signal_saves_and_the_resumed_run_equals_an_unbroken_one(train, tmp_pa
         "split.val_share=0",
         "train.mirror=y",
         f"model.factory={model}",
+        "data.grid=[12,8,8]",
+        "data.geometry_points=32",
     ]
     train("unbroken", *settings)
     stop_after(monkeypatch, 4, number)
@@ -111,16 +113,22 @@ def test_fine_tuning_starts_from_the_other_runs_weights_and_scaling(train, tmp_p
 
 
 @pytest.mark.parametrize("setting", ["train.precision=bf16", "train.precision=fp16", "train.micro_batch_size=1"])
-def test_precision_and_accumulation_give_the_same_loss(train, tmp_path, setting):
-    losses = []
-    for name, extra in (("plain", []), ("other", [setting])):
-        train(name, "train.steps=4", *extra)
-        losses.append([record["loss"] for record in read_journal(tmp_path / name)])
-    assert losses[1] == pytest.approx(losses[0], rel=1e-5 if "micro" in setting else 0.05)
+def test_precision_and_accumulation_give_the_same_losses_and_weights(train, tmp_path, setting):
+    train("start", "train.steps=1", "train.learning_rate=1e-12")
+    train("plain", "train.steps=6")
+    train("other", "train.steps=6", setting)
+    plain, other = ([record["loss"] for record in read_journal(tmp_path / name)] for name in ("plain", "other"))
+    assert other == pytest.approx(plain, rel=1e-5 if "micro" in setting else 0.002)
+    # Losses hardly move in six steps, so only the weights show whether the steps were taken.
+    start, plain, other = (
+        torch.cat([weights.ravel() for weights in weights_of(tmp_path / name).values()])
+        for name in ("start", "plain", "other")
+    )
+    assert (other - plain).norm() < (1e-3 if "micro" in setting else 0.15) * (plain - start).norm()
 
 
 def test_a_users_model_is_imported_only_when_the_user_names_it(train, mixed, tmp_path, monkeypatch):
-    train("run", "train.steps=2", f"model.factory={OWN_MODEL}", "model.options.hidden=5")
+    train("run", "train.steps=2", f"model.factory={OWN_MODEL}", "model.options.hidden=5", "data.grid=[12,8,8]")
     monkeypatch.delitem(sys.modules, "tests.own_model")
     evaluate = ["evaluate", tmp_path / "run", mixed, "--out", tmp_path / "scores", "--split", "all", "--no-report"]
     assert f"--model {OWN_MODEL}" in command(*evaluate, status=1)

@@ -7,7 +7,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 import domino_pipe as dp
 from domino_pipe.config.schema import Config
 from domino_pipe.data.batch import as_filler
-from domino_pipe.models.building import build_model
+from domino_pipe.models.building import build_network
 from domino_pipe.training.augmentation import Mirror
 from domino_pipe.training.stepper import Stepper
 from tests.helpers import small_config
@@ -23,7 +23,7 @@ def test_a_training_step_makes_no_tensor_on_the_wrong_device(mixed):
         {key: None if value is None else value.to(elsewhere) for key, value in data[index].items()}
         for index in range(3)
     ]
-    model = build_model(config, data.normalization, None).to(elsewhere)
+    model = build_network(config, data.normalization, None).to(elsewhere)
     stepper, mirror = Stepper(model, config.train, data.normalization, elsewhere), Mirror("y", data.normalization)
     # Without a shape environment, reading a value on the host would fail too: the step must not wait for the device.
     with FakeTensorMode(allow_non_fake_inputs=True):

@@ -5,50 +5,59 @@ Rows are grouped by area class, so that an area-weighted draw needs one short ru
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
 from domino_pipe.cases.case import Case
 from domino_pipe.config.schema import DataConfig
-from domino_pipe.data.batch import PADDING
-from domino_pipe.data.derived.cache import Cache, EntryWriter, joined_spans
+from domino_pipe.data.batch import column_plan
+from domino_pipe.data.derived.cache import Cache
+from domino_pipe.data.derived.entries import Entry, EntryWriter
+from domino_pipe.data.derived.memo import joined_spans
 from domino_pipe.data.derived.volume_table import nothing_inside, rows_inside
 from domino_pipe.data.normalization import Normalization
-from domino_pipe.data.sampling.windows import AreaClass, Window, class_window
-from domino_pipe.kernels.columns import ColumnPlan, Output
+from domino_pipe.data.sampling.windows import AreaClass, Window, class_window, window_rows
+from domino_pipe.kernels.columns import Output
 from domino_pipe.kernels.cpu.gather import scatter_columns
 from domino_pipe.kernels.cpu.jit import frozen, kernel
 from domino_pipe.kernels.cpu.neighbors import PointTree, build_point_tree
 from domino_pipe.runtime.profiling import profile
 from domino_pipe.runtime.threads import parallel_ranges
-from domino_pipe.store.chunks import Span
+from domino_pipe.store.chunks import CHUNK_ROWS, Span, read_spans
 
 PointQuery = Callable[[PointTree, np.ndarray, int], np.ndarray]
 _BLOCK_ROWS, _PIECE_ROWS = 128, 1 << 17
 _AREA, _CELL = 6, 7
 _NEVER_DRAWN = 255
+_NEIGHBOR_KEYS = frozenset({"surface_mesh_neighbors", "surface_neighbors_normals", "surface_neighbors_areas"})
 _SMALLEST_AREA = np.float32(1e-30)  # models take the logarithm of areas
 
 
 class SurfaceTable:
     def __init__(
-        self, case: Case, cache: Cache, normalization: Normalization, config: DataConfig, query: PointQuery
+        self,
+        case: Case,
+        cache: Cache,
+        normalization: Normalization,
+        config: DataConfig,
+        keys: Collection[str],
+        query: PointQuery,
     ) -> None:
-        self._case, self._query, self._box = case, query, normalization.volume_box
+        self._case, self._cache, self._query, self._box = case, cache, query, normalization.volume_box
         self._outward = config.normals == "outward" or case.info.normal_sign == 1
-        self._neighbors = config.surface_neighbors - 1
+        self._neighbors = config.surface_neighbors - 1 if _NEIGHBOR_KEYS & set(keys) else 0
         self.area_column = _AREA if config.surface_sampling == "area" else None
-        settings = [self._box, self._outward]
+        settings = [self._box, self._outward, case.info.columns.get("surface_fields")]
         self._entry = cache.entry(case.fingerprint, "surface", settings, self._arrange)
+        self._tree: Entry | None = None
         self._classes = [AreaClass(*item) for item in self._entry.facts["classes"]]
         self.drawable = sum(item.rows for item in self._classes)
         self.count, own = self._entry.arrays["cells"].shape
         self.width = own + _CELL * self._neighbors
-        self._memo = cache.memo(
-            case.fingerprint, "stencils", [*settings, self._neighbors], (self.count, self.width), _BLOCK_ROWS
-        )
+        shape = (self.count, self.width)
+        self._memo = cache.memo(case.fingerprint, "stencils", [*settings, self._neighbors], shape, _BLOCK_ROWS)
 
         shift, scale = normalization.terms("surface_mesh_centers")
         around = own + _CELL * np.arange(self._neighbors)[:, None] + np.arange(_CELL)
@@ -62,10 +71,9 @@ class SurfaceTable:
             Output("surface_neighbors_areas", (self._neighbors,), around[:, _AREA].tolist()),
         ]
         if own > _CELL:
-            outputs.append(
-                Output("surface_fields", (own - _CELL,), range(_CELL, own), *normalization.terms("surface_fields"))
-            )
-        self.plan = ColumnPlan([output._replace(padding=PADDING[output.name]) for output in outputs])
+            terms = normalization.terms("surface_fields")
+            outputs.append(Output("surface_fields", (own - _CELL,), range(_CELL, own), *terms))
+        self.plan = column_plan(outputs, keys)
 
     def window(self, k: int, key: int) -> Window:
         return class_window(self._classes, k, key, by_area=self.area_column is not None)
@@ -73,11 +81,14 @@ class SurfaceTable:
     @profile
     def read(self, spans: list[Span]) -> np.ndarray:
         """(rows, width) float32."""
-        pieces = self._memo.read(joined_spans(spans), self._stencils)
+        if self._neighbors:
+            pieces = self._memo.read(joined_spans(spans), self._stencils)
+        else:
+            pieces = read_spans(self._entry.arrays["cells"], joined_spans(spans))
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
     def fill(self, span: Span) -> None:
-        self._memo.read([span], self._stencils)
+        self.read([span])
 
     def store_rows(self, span: Span) -> np.ndarray:
         """Where these rows stand in the case's arrays."""
@@ -85,12 +96,12 @@ class SurfaceTable:
 
     def true_fields(self, span: Span) -> np.ndarray:
         """Unscaled, and so free of the scaling's rounding."""
-        return self._entry.whole("cells")[slice(*span), _CELL:].copy()
+        return self._entry.arrays["cells"][slice(*span)][:, _CELL:].copy()
 
     @profile
     def _arrange(self, writer: EntryWriter) -> dict[str, Any]:
         """One array at a time, so that memory holds little more than the table itself."""
-        arrays, ranks = self._case.arrays, self._ranks()
+        ranks = self._ranks()
         order = np.argsort(ranks, kind="stable").astype(np.int32)
         sizes = np.bincount(ranks, minlength=_NEVER_DRAWN)[:_NEVER_DRAWN]
         writer.add("order", order)
@@ -98,34 +109,41 @@ class SurfaceTable:
         places[order] = np.arange(len(order), dtype=np.int32)
         del order
 
-        names = [
-            "surface_mesh_centers",
-            "surface_normals",
-            "surface_areas",
-            *["surface_fields"] * ("surface_fields" in arrays),
+        cells = self._cells_at(places)
+        writer.add("cells", cells, CHUNK_ROWS)
+        groups = np.split(cells[: sizes.sum(), _AREA], np.cumsum(sizes)[:-1])
+        classes = [
+            (len(areas), float(areas.mean(dtype=np.float64)), float(areas.max())) for areas in groups if len(areas)
         ]
-        cells, first = np.empty((len(places), sum(math.prod(arrays[name].shape[1:]) for name in names)), np.float32), 0
-        for name in names:
+        return {"classes": classes}
+
+    def _cells_at(self, places: np.ndarray) -> np.ndarray:
+        """(S, 7 + C): the case's rows, each at its place (S,)."""
+        arrays = self._case.arrays
+        names = ("surface_mesh_centers", "surface_normals", "surface_areas", "surface_fields")
+        widths = {name: math.prod(arrays[name].shape[1:]) for name in names if name in arrays}
+        cells, first = np.empty((len(places), sum(widths.values())), np.float32), 0
+        for name, width in widths.items():
+            is_turned = name == "surface_normals" and self._outward
             for start in range(0, len(places), _PIECE_ROWS):
                 span = slice(start, start + _PIECE_ROWS)
-                rows = (
-                    self._case.outward_normals(span)
-                    if name == "surface_normals" and self._outward
-                    else arrays[name][span]
-                )
-                scatter_columns(
-                    frozen(rows.reshape(len(rows), -1).view(np.int32)), places[span], cells.view(np.int32), first
-                )
-            first += math.prod(arrays[name].shape[1:])
+                rows = self._case.outward_normals(span) if is_turned else arrays[name][span]
+                words = frozen(rows.reshape(-1, width).view(np.int32))
+                scatter_columns(words, places[span], cells.view(np.int32), first)
+            first += width
         np.maximum(cells[:, _AREA], _SMALLEST_AREA, out=cells[:, _AREA])
-        writer.add("cells", cells)
-        groups = [group for group in np.split(cells[: sizes.sum(), _AREA], np.cumsum(sizes)[:-1]) if len(group)]
-        classes = [(len(group), float(group.mean(dtype=np.float64)), float(group.max())) for group in groups]
-        centers = cells[: sizes.sum(), :3].copy()
-        del cells, groups, places
-        for name, array in build_point_tree(centers)._asdict().items():
-            writer.add(name, array)
-        return {"classes": classes}
+        return cells
+
+    def _point_tree(self) -> PointTree:
+        def build(writer: EntryWriter) -> dict[str, Any]:
+            centers = self._entry.chunks("cells")[..., :3].copy().reshape(-1, 3)[: self.drawable]
+            for name, array in build_point_tree(centers)._asdict().items():
+                writer.add(name, array)
+            return {}
+
+        if self._tree is None:
+            self._tree = self._cache.entry(self._case.fingerprint, "neighbors", self._box, build)
+        return PointTree(*map(self._tree.whole, PointTree._fields))
 
     def _ranks(self) -> np.ndarray:
         """(S,) uint8: each cell's class of area."""
@@ -142,12 +160,11 @@ class SurfaceTable:
 
     @profile
     def _stencils(self, spans: list[Span]) -> np.ndarray:
-        cells = self._entry.whole("cells")
-        own = np.concatenate([cells[start:stop] for start, stop in spans])
-        if not self._neighbors:
-            return own
-        tree = PointTree(*map(self._entry.whole, PointTree._fields))
-        found = self._query(tree, np.ascontiguousarray(own[:, :3]), min(self._neighbors + 1, self.drawable))
+        cells = self._entry.chunks("cells")
+        numbers = window_rows(Window(spans))
+        own = cells[np.divmod(numbers, cells.shape[1])]
+        wanted = min(self._neighbors + 1, self.drawable)
+        found = self._query(self._point_tree(), np.ascontiguousarray(own[:, :3]), wanted)
         table = np.empty((len(own), self.width), np.float32)
         parallel_ranges(lambda a, b: _with_neighbors(own[a:b], frozen(cells), found[a:b], table[a:b]), len(own), 4096)
         if self.drawable == 1:  # a lone cell's neighbours stand off it, since models divide by their distance
@@ -158,12 +175,13 @@ class SurfaceTable:
 
 @kernel
 def _with_neighbors(own: Any, cells: Any, found: Any, table: Any) -> None:
-    """The first hit is the cell itself. Where cells are too few, the farthest neighbour repeats."""
+    """`cells` is (chunks, rows, C). The first hit is the cell itself; where cells are few, the last repeats."""
     width = own.shape[1]
     for i in range(len(own)):
         for column in range(width):
             table[i, column] = own[i, column]
         for neighbor in range((table.shape[1] - width) // _CELL):
-            other = np.uint64(found[i, min(neighbor + 1, found.shape[1] - 1)])
+            other = np.uint32(found[i, min(neighbor + 1, found.shape[1] - 1)])
+            chunk, row = divmod(other, np.uint32(cells.shape[1]))
             for column in range(_CELL):
-                table[i, width + _CELL * neighbor + column] = cells[other, column]
+                table[i, width + _CELL * neighbor + column] = cells[chunk, row, column]

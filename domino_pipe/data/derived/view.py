@@ -1,63 +1,90 @@
-"""One case as the settings see it. Each derived piece is opened or built at its first use."""
+"""One case as the settings and the chosen keys see it. Each derived piece is opened or built at its first use."""
 
 import threading
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Collection
+from typing import Any, Protocol
 
-from domino_pipe.cases.case import PARTS, Case
+import numpy as np
+
+from domino_pipe.cases.case import Case
 from domino_pipe.config.schema import DataConfig
+from domino_pipe.data.batch import DEFAULT_BODY_GRID, parts_of
 from domino_pipe.data.derived.cache import Cache
 from domino_pipe.data.derived.surface_table import SurfaceTable
-from domino_pipe.data.derived.volume_table import VolumeTable
+from domino_pipe.data.derived.volume_table import WALL_KEYS, VolumeTable
 from domino_pipe.data.derived.walls import Wall
 from domino_pipe.data.normalization import Normalization
+from domino_pipe.kernels.cpu.mesh_tree import MeshTree
+from domino_pipe.kernels.cpu.neighbors import PointTree
 
 Table = SurfaceTable | VolumeTable
 FILL_ROWS = {"surface": 1 << 17, "volume": 1 << 20}  # enough for coherent searches, few enough to stream
+_GRID_KEYS = {"surface": {"box": "sdf_surf_grid", "body": "sdf_body_grid"}, "volume": {"box": "sdf_grid"}}
+
+
+class Searcher(Protocol):
+    """Searches trees, on the CPU or on a GPU."""
+
+    def query_mesh(self, tree: MeshTree, points: np.ndarray) -> np.ndarray: ...
+
+    def query_points(self, tree: PointTree, queries: np.ndarray, k: int) -> np.ndarray: ...
 
 
 class CaseView:
-    """`searcher` answers `query_mesh` and `query_points`, on the CPU or on a GPU."""
-
     def __init__(
-        self, case: Case, cache: Cache, normalization: Normalization, config: DataConfig, searcher: Any
+        self,
+        case: Case,
+        cache: Cache,
+        normalization: Normalization,
+        config: DataConfig,
+        keys: Collection[str],
+        searcher: Searcher,
     ) -> None:
         normalization.check(case, config.parts)
-        self.case, self._cache, self._normalization, self._config, self._searcher = (
-            case,
-            cache,
-            normalization,
-            config,
-            searcher,
-        )
-        self.parts = tuple(part for part in config.parts if case.rows(part))
-        self.grid_parts = PARTS if "volume" in config.parts else ("surface",)
-        self._walls = {part: Wall(case, cache, normalization, part, searcher.query_mesh) for part in self.grid_parts}
-        self._pieces: dict[tuple[str, str], Any] = {}
+        self.case, self._cache, self._normalization = case, cache, normalization
+        self._config, self._keys, self._searcher = config, keys, searcher
+        self.parts = tuple(part for part in parts_of(keys) if part in config.parts and case.rows(part))
+        measures_points = "volume" in self.parts and bool(WALL_KEYS & set(keys))
+        self._walls = {
+            "surface": Wall(case, cache, normalization, "surface", searcher.query_mesh, keeps_tree=False),
+            "volume": Wall(case, cache, normalization, "volume", searcher.query_mesh, keeps_tree=measures_points),
+        }
+        self._pieces: dict[str, Any] = {}
         self._lock = threading.Lock()
 
-    def distance_grids(self, part: str) -> dict[str, Any]:
-        body_grid = self._config.body_grid if part == "surface" else None
-        return self._piece("grid", part, lambda: self._walls[part].grids(self._config.grid, body_grid))
+    def distance_grids(self) -> dict[str, Any]:
+        """By key, on disk or in memory."""
+        return self._piece("grids", self._grids)
 
     def table(self, part: str) -> Table:
-        common = self.case, self._cache, self._normalization
-        if part == "surface":
-            return self._piece("table", part, lambda: SurfaceTable(*common, self._config, self._searcher.query_points))
-        return self._piece("table", part, lambda: VolumeTable(*common, self._walls[part]))
+        return self._piece(part, self._surface_table if part == "surface" else self._volume_table)
 
     def fill(self) -> None:
         """Makes whatever the cache lacks, and checks what it has."""
-        for part in self.grid_parts:
-            for grid in self.distance_grids(part).values():
-                grid[:]
+        for grid in self.distance_grids().values():
+            grid[:]
         for part in self.parts:
             table = self.table(part)
             for start in range(0, table.count, FILL_ROWS[part]):
                 table.fill((start, min(start + FILL_ROWS[part], table.count)))
 
-    def _piece(self, kind: str, part: str, make: Callable[[], Any]) -> Any:
+    def _grids(self) -> dict[str, Any]:
+        sizes = {"box": self._config.grid, "body": self._config.body_grid or DEFAULT_BODY_GRID}
+        grids: dict[str, Any] = {}
+        for part, keys in _GRID_KEYS.items():
+            wanted = {kind: sizes[kind] for kind, key in keys.items() if key in self._keys}
+            grids |= {keys[kind]: grid for kind, grid in self._walls[part].grids(wanted).items()}
+        return grids
+
+    def _surface_table(self) -> SurfaceTable:
+        search = self._searcher.query_points
+        return SurfaceTable(self.case, self._cache, self._normalization, self._config, self._keys, search)
+
+    def _volume_table(self) -> VolumeTable:
+        return VolumeTable(self.case, self._cache, self._normalization, self._keys, self._walls["volume"])
+
+    def _piece(self, name: str, make: Callable[[], Any]) -> Any:
         with self._lock:  # two prefetch threads may reach a new case together
-            if (kind, part) not in self._pieces:
-                self._pieces[kind, part] = make()
-            return self._pieces[kind, part]
+            if name not in self._pieces:
+                self._pieces[name] = make()
+            return self._pieces[name]

@@ -1,24 +1,29 @@
-"""A case's volume cells inside the box, as one table: centre (3), wall distance, wall offset (3), fields."""
+"""A case's volume cells inside the box, as one table: centre (3), wall distance, wall offset (3), fields.
 
+The wall's columns and the fields are left out where no key needs them.
+"""
+
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
 from domino_pipe.cases.case import Case
-from domino_pipe.data.batch import PADDING
-from domino_pipe.data.derived.cache import Cache, EntryWriter
+from domino_pipe.data.batch import column_plan
+from domino_pipe.data.derived.cache import Cache
+from domino_pipe.data.derived.entries import EntryWriter
 from domino_pipe.data.derived.walls import Wall
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.data.sampling.windows import Window, uniform_window
 from domino_pipe.errors import DataError
-from domino_pipe.kernels.columns import ColumnPlan, Output
+from domino_pipe.kernels.columns import Output
 from domino_pipe.kernels.cpu.jit import frozen, kernel
 from domino_pipe.runtime.profiling import profile
 from domino_pipe.runtime.threads import parallel_ranges
 from domino_pipe.store.chunks import CHUNK_ROWS, Span, read_spans
 
 _BLOCK_ROWS, _SCAN_ROWS = 256, 1 << 18
-_FIELDS_AT = 7
+WALL_KEYS = frozenset({"sdf_nodes", "pos_volume_closest"})
 
 
 @kernel
@@ -36,9 +41,9 @@ def rows_inside(points: np.ndarray, box: np.ndarray) -> np.ndarray:
 
 def nothing_inside(case: Case, part: str, box: Any) -> DataError:
     extent = case.info.moments.get(f"{part}_mesh_centers")
-    where = (
-        f" They span {np.round(extent['min'], 3).tolist()} to {np.round(extent['max'], 3).tolist()}." if extent else ""
-    )
+    where = ""
+    if extent:
+        where = f" They span {np.round(extent['min'], 3).tolist()} to {np.round(extent['max'], 3).tolist()}."
     return DataError(
         f"{case.origin}: none of '{part}_mesh_centers' lies inside the volume box {box}.{where} Correct "
         "data.volume_box, or the case's units."
@@ -50,15 +55,20 @@ class VolumeTable:
 
     area_column = None
 
-    def __init__(self, case: Case, cache: Cache, normalization: Normalization, wall: Wall) -> None:
-        self._centers, self._fields = case.arrays["volume_mesh_centers"], case.arrays.get("volume_fields")
-        self._wall, self._box = wall, np.array(normalization.volume_box, np.float32)
+    def __init__(
+        self, case: Case, cache: Cache, normalization: Normalization, keys: Collection[str], wall: Wall
+    ) -> None:
+        self._centers, self._all_fields = case.arrays["volume_mesh_centers"], case.arrays.get("volume_fields")
+        self._fields = self._all_fields if "volume_fields" in keys else None
+        self._wall = wall if WALL_KEYS & set(keys) else None
+        self._box = np.array(normalization.volume_box, np.float32)
         index = cache.entry(case.fingerprint, "inside", normalization.volume_box, self._scan)
         self._marks = index.arrays["marks"]
         self.drawable = self.count = index.facts["count"]
         if not self.count:
             raise nothing_inside(case, "volume", normalization.volume_box)
-        self.width = _FIELDS_AT + (0 if self._fields is None else self._fields.shape[1])
+        fields_at = 3 if self._wall is None else 7
+        self.width = fields_at + (0 if self._fields is None else self._fields.shape[1])
         self._memo = cache.memo(case.fingerprint, "walls", normalization.volume_box, (self.count, 4), _BLOCK_ROWS)
 
         shift, scale = normalization.terms("volume_mesh_centers")
@@ -69,9 +79,9 @@ class VolumeTable:
             Output("pos_volume_center_of_mass", (3,), range(3), case.info.geometry["centroid"], scale),
         ]
         if self._fields is not None:
-            columns = range(_FIELDS_AT, self.width)
+            columns = range(fields_at, self.width)
             outputs.append(Output("volume_fields", (len(columns),), columns, *normalization.terms("volume_fields")))
-        self.plan = ColumnPlan([output._replace(padding=PADDING[output.name]) for output in outputs])
+        self.plan = column_plan(outputs, keys)
 
     def window(self, k: int, key: int) -> Window:
         return uniform_window(self.count, k, key)
@@ -80,9 +90,10 @@ class VolumeTable:
     def read(self, spans: list[Span]) -> np.ndarray:
         """(rows, width) float32."""
         table = np.empty((sum(stop - start for start, stop in spans), self.width), np.float32)
-        walls = self._memo.read(spans, self._wall_offsets)
         regions, centers, places = self._locate(spans)
-        fields = centers if self._fields is None else read_spans(self._fields, regions)
+        no_columns = [np.empty((0, 0), np.float32)] * len(spans)
+        walls = no_columns if self._wall is None else self._memo.read(spans, self._wall_offsets)
+        fields = no_columns if self._fields is None else read_spans(self._fields, regions)
         first = 0
         for pieces in zip(centers, walls, fields, places, strict=True):
             _join(*map(frozen, pieces), table[first : first + len(pieces[3])])
@@ -90,7 +101,8 @@ class VolumeTable:
         return table
 
     def fill(self, span: Span) -> None:
-        self._memo.read([span], self._wall_offsets)
+        if self._wall is not None:
+            self._memo.read([span], self._wall_offsets)
 
     def store_rows(self, span: Span) -> np.ndarray:
         """Where these rows stand in the case's arrays."""
@@ -100,13 +112,13 @@ class VolumeTable:
     def true_fields(self, span: Span) -> np.ndarray:
         """Unscaled, and so free of the scaling's rounding."""
         rows = self.store_rows(span)
-        return self._fields[rows[0] : rows[-1] + 1][rows - rows[0]]  # type: ignore[index]
+        return self._all_fields[rows[0] : rows[-1] + 1][rows - rows[0]]  # type: ignore[index]
 
     def _wall_offsets(self, spans: list[Span]) -> np.ndarray:
         _, centers, places = self._locate(spans)
-        return self._wall.offsets(
-            np.concatenate([region.take(rows, axis=0) for region, rows in zip(centers, places, strict=True)])
-        )
+        points = [region.take(rows, axis=0) for region, rows in zip(centers, places, strict=True)]
+        assert self._wall is not None
+        return self._wall.offsets(np.concatenate(points))
 
     def _locate(self, spans: list[Span]) -> tuple[list[Span], list[np.ndarray], list[np.ndarray]]:
         """For each span: the region of the store that holds it, that region's centres, and its places among them."""
@@ -126,19 +138,22 @@ class VolumeTable:
         """Marks the store row at which each block of inside rows begins."""
         marks, count, total = [], 0, len(self._centers)
         for first in range(0, total, 16 * _SCAN_ROWS):
-            found: dict[int, np.ndarray] = {}
-
-            def scan(start: int, stop: int, first: int = first, found: dict[int, np.ndarray] = found) -> None:
-                found[start] = (
-                    first + start + rows_inside(frozen(self._centers[first + start : first + stop]), self._box)
-                )
-
-            parallel_ranges(scan, min(16 * _SCAN_ROWS, total - first), _SCAN_ROWS)
-            for _, rows in sorted(found.items()):
+            for rows in self._rows_inside(first, min(first + 16 * _SCAN_ROWS, total)):
                 marks.append(rows[-count % _BLOCK_ROWS :: _BLOCK_ROWS].astype(np.int32))
                 count += len(rows)
         writer.add("marks", np.concatenate([*marks, np.array([total], np.int32)]), CHUNK_ROWS // 2)
         return {"count": count}
+
+    def _rows_inside(self, first: int, last: int) -> list[np.ndarray]:
+        """In pieces, which are found on all threads."""
+        found = {}
+
+        def scan(start: int, stop: int) -> None:
+            centers = self._centers[first + start : first + stop]
+            found[start] = first + start + rows_inside(frozen(centers), self._box)
+
+        parallel_ranges(scan, last - first, _SCAN_ROWS)
+        return [found[start] for start in sorted(found)]
 
 
 @kernel
@@ -147,7 +162,7 @@ def _join(centers: Any, walls: Any, fields: Any, places: Any, table: Any) -> Non
         place = np.uint64(places[i])
         for column in range(3):
             table[i, column] = centers[place, column]
-        for column in range(4):
+        for column in range(walls.shape[1]):
             table[i, 3 + column] = walls[i, column]
-        for column in range(table.shape[1] - _FIELDS_AT):
-            table[i, _FIELDS_AT + column] = fields[place, column]
+        for column in range(fields.shape[1]):
+            table[i, 3 + walls.shape[1] + column] = fields[place, column]

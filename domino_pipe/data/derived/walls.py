@@ -1,12 +1,14 @@
 """Distances to a case's wall, in the stretched space of a box: on a grid, and from any points."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from domino_pipe.cases.case import Case
-from domino_pipe.data.derived.cache import Cache, Entry, EntryWriter
+from domino_pipe.data.derived.cache import Cache
+from domino_pipe.data.derived.entries import Entry, EntryWriter
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.kernels.cpu.jit import kernel
 from domino_pipe.kernels.cpu.mesh_tree import MeshTree, build_mesh_tree
@@ -37,30 +39,35 @@ def fill_grid(nodes: np.ndarray) -> np.ndarray:
 class Wall:
     """A case's triangles as one of the two boxes stretches them."""
 
-    def __init__(self, case: Case, cache: Cache, normalization: Normalization, part: str, query: MeshQuery) -> None:
-        self._case, self._cache, self._part, self._query = case, cache, part, query
+    def __init__(
+        self, case: Case, cache: Cache, normalization: Normalization, part: str, query: MeshQuery, keeps_tree: bool
+    ) -> None:
+        self._case, self._cache, self._query, self._keeps_tree = case, cache, query, keeps_tree
         self._box = getattr(normalization, f"{part}_box")
         self._shift, self._scale = normalization.terms(f"{part}_mesh_centers")
         self._tree_entry: Entry | None = None
 
     @profile
-    def grids(self, shape: tuple[int, int, int], body_shape: tuple[int, int, int] | None = None) -> dict[str, Any]:
+    def grids(self, shapes: dict[str, tuple[int, int, int]]) -> dict[str, Any]:
         """Signed distances (nx, ny, nz), on disk or in memory: "box" over the box, and "body" around the body."""
+        # Only a tree that is searched again is worth its place on disk.
+        tree = functools.cache(self._kept_tree if self._keeps_tree else self._new_tree)
 
-        def build(writer: EntryWriter) -> dict[str, Any]:
-            # Only the volume's tree is searched again, so only that one is worth its place on disk.
-            tree = self._kept_tree() if self._part == "volume" and self._case.rows("volume") else self._new_tree()
-            body = (np.array(self._case.info.geometry["bounds"], np.float32) - self._shift) * self._scale
-            for name, size in {"box": shape, "body": body_shape}.items():
-                if size is not None:
-                    nodes = fill_grid(np.empty((*size, 3), np.float32)).reshape(-1, 3)
-                    if name == "body":
-                        nodes = body.mean(0) + nodes * (BODY_GRID_SPAN * (body[1] - body[0]) / 2)
-                    distances = self._query(tree, nodes)[:, 0].reshape(size)
-                    writer.add(name, distances, chunk_rows=len(distances) if distances.nbytes < 1 << 26 else 1)
+        def build(kind: str, writer: EntryWriter) -> dict[str, Any]:
+            nodes = fill_grid(np.empty((*shapes[kind], 3), np.float32)).reshape(-1, 3)
+            if kind == "body":
+                body = (np.array(self._case.info.geometry["bounds"], np.float32) - self._shift) * self._scale
+                nodes = body.mean(0) + nodes * (BODY_GRID_SPAN * (body[1] - body[0]) / 2)
+            distances = self._query(tree(), nodes)[:, 0].reshape(shapes[kind])
+            writer.add("distances", distances, chunk_rows=len(distances) if distances.nbytes < 1 << 26 else 1)
             return {}
 
-        return self._cache.entry(self._case.fingerprint, "grid", [self._box, shape, body_shape], build).arrays
+        grids = {}
+        for kind, shape in shapes.items():
+            settings = [self._box, kind, shape]
+            entry = self._cache.entry(self._case.fingerprint, "grid", settings, functools.partial(build, kind))
+            grids[kind] = entry.arrays["distances"]
+        return grids
 
     @profile
     def offsets(self, points: np.ndarray) -> np.ndarray:

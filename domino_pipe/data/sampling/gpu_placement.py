@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from domino_pipe.config.schema import DataConfig
 from domino_pipe.data.derived.view import FILL_ROWS, CaseView, Table
 from domino_pipe.data.sampling.placement import Filler, HostPlacement, KeptTable
 from domino_pipe.kernels.arrays import gpu_selected
@@ -31,10 +30,10 @@ GPU_SEARCH_FROM = 1 << 16
 
 
 class GpuPlacement(HostPlacement):
-    def __init__(self, device: torch.device, config: DataConfig) -> None:
+    def __init__(self, device: torch.device, budget_gb: float) -> None:
         super().__init__(device)
-        self._cupy, self._config = load_cupy(), config
-        self._free_bytes = config.device_budget_gb * 1e9
+        self._cupy = load_cupy()
+        self._free_bytes = budget_gb * 1e9
         self._admitted: dict[str, bool] = {}
         self._kept: dict[Hashable, Any] = {}
         self._uploads: deque[tuple[Any, np.ndarray]] = deque()
@@ -52,8 +51,8 @@ class GpuPlacement(HostPlacement):
         name = view.case.fingerprint
         if name and name not in self._admitted:
             floats = sum(view.table(part).count * view.table(part).width for part in view.parts)
-            floats += math.prod(self._config.body_grid or ())
-            floats += len(view.grid_parts) * math.prod(self._config.grid) + 3 * len(view.case.arrays["stl_coordinates"])
+            floats += sum(math.prod(grid.shape) for grid in view.distance_grids().values())
+            floats += 3 * len(view.case.arrays["stl_coordinates"])
             with self._lock:
                 if name not in self._admitted:
                     self._admitted[name] = 4 * floats <= self._free_bytes
@@ -77,6 +76,9 @@ class GpuPlacement(HostPlacement):
         if keep_as not in self._kept:
             self._kept[keep_as] = self.filled(shape, fill)
         return self._kept[keep_as].clone()
+
+    def number(self, value: int) -> torch.Tensor:
+        return torch.from_dlpack(self._cupy.arange(value, value + 1, dtype=np.int64))[0]
 
     @profile
     def gathered(self, plan: ColumnPlan, table: Any, picks: np.ndarray, rows: int) -> dict[str, torch.Tensor]:

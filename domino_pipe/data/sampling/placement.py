@@ -45,6 +45,10 @@ class HostPlacement:
         fill(array)
         return self._tensor(array)
 
+    def number(self, value: int) -> torch.Tensor:
+        """An int64 scalar."""
+        return self._tensor(np.array(value, np.int64))
+
     @profile
     def gathered(self, plan: ColumnPlan, table: Any, picks: np.ndarray, rows: int) -> dict[str, torch.Tensor]:
         """The plan's outputs, for the table's rows `picks`, padded to `rows`."""

@@ -9,19 +9,15 @@ import pytest
 
 import domino_pipe as dp
 from domino_pipe.data.derived import walls
-from domino_pipe.data.derived.cache import MOST_MAPPINGS
+from domino_pipe.data.derived.entries import MOST_MAPPINGS
 from domino_pipe.store import shuffling
-from tests.helpers import TINY, assert_same, command, small_config
+from tests.helpers import TINY, assert_same, command, files_in, small_config
 from tests.shapes import curated_case, fields_at, write_cases
 
 
 @pytest.fixture
 def cases(tmp_path):
     return write_cases(tmp_path / "cases", a=curated_case(surface=6000, volume=9000))
-
-
-def files_in(folder):
-    return {path: (path.stat().st_mtime_ns, path.stat().st_size) for path in folder.rglob("*") if path.is_file()}
 
 
 def test_filling_ahead_changes_no_sample_and_leaves_no_work(cases, tmp_path):
@@ -36,7 +32,7 @@ def test_filling_ahead_changes_no_sample_and_leaves_no_work(cases, tmp_path):
 
 
 def test_the_cache_command_fills_what_training_needs(mixed, tmp_path):
-    command("cache", mixed, *TINY)
+    command("cache", mixed, *TINY, "data.grid=[12,8,8]")
     filled = files_in(tmp_path / "mixed.cache")
     command("train", mixed, "--out", tmp_path / "run", *TINY, "train.steps=4")
     assert files_in(tmp_path / "mixed.cache") == filled

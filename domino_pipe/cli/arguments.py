@@ -1,0 +1,43 @@
+"""What several commands share."""
+
+import argparse
+from collections.abc import Sequence
+
+from domino_pipe.errors import listing, warn
+
+
+def add_overrides(
+    parser: argparse.ArgumentParser, meaning: str = "override the config, such as train.steps=100"
+) -> None:
+    parser.epilog = f"Any further key=value words {meaning}."
+
+
+def add_config(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", metavar="NAME|FILE", help="a preset's name, such as ahmed_rans, or a YAML file")
+    add_overrides(parser)
+
+
+def add_run_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", required=True, metavar="DIR", help="the folder for the results")
+    parser.add_argument("--checkpoint", choices=("latest", "best"), default="latest")
+    parser.add_argument("--model", metavar="MODULE:NAME", help="allow the import of the run's own model")
+    parser.add_argument("--chunk-size", type=count, default=8192, metavar="N", help="points per pass of the network")
+
+
+def count(text: str) -> int:
+    if not text.isdigit() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number above 0")
+    return int(text)
+
+
+def warn_of_other_sections(overrides: Sequence[str], *read: str) -> None:
+    """A config file serves all commands, but a word on the command line is meant for this one."""
+    keys = [word.partition("=")[0] for word in overrides]
+    if unread := [key for key in keys if key.partition(".")[0] not in read]:
+        warn(f"{listing(unread)}: no effect here. This command reads only the sections {listing(read)}.")
+
+
+def is_first_rank() -> bool:
+    from domino_pipe.distributed.launchers import detect_launch
+
+    return detect_launch().rank == 0

@@ -1,0 +1,123 @@
+"""One entry of the cache: named arrays, then a footer with their places and some plain facts."""
+
+import contextlib
+import functools
+import json
+import math
+import os
+import tempfile
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from domino_pipe.errors import DataError
+from domino_pipe.store.bytes import damaged
+from domino_pipe.store.chunks import CHUNK_ROWS, CRC_BYTES, ChunkedArray, crc_bytes
+from domino_pipe.store.local import LocalFile
+
+MOST_MAPPINGS = 20  # the trees and cells of two cases
+_FOOTER_GUESS = 1 << 14
+
+
+@dataclass(eq=False)
+class Entry:
+    """Named arrays and plain facts."""
+
+    arrays: dict[str, Any] = field(default_factory=dict)
+    facts: dict[str, Any] = field(default_factory=dict)
+    verified: set[str] = field(default_factory=set)
+
+    def chunks(self, name: str) -> np.ndarray:
+        """An array as (chunks, rows of a chunk, ...), mapped for scattered access."""
+        array = self.arrays[name]
+        if isinstance(array, np.ndarray):
+            return array[None]
+        with contextlib.suppress(FileNotFoundError):  # a mapping outlives its file, but not a cut in it
+            if array.file.size() < array.offset + array.stored_bytes:
+                raise damaged(array.file.path, "the file is cut short")
+        return _mapped(self, name)
+
+    def whole(self, name: str) -> np.ndarray:
+        """An array that was added as one chunk, mapped."""
+        return self.chunks(name)[0]
+
+
+@functools.lru_cache(maxsize=MOST_MAPPINGS)
+def _mapped(entry: Entry, name: str) -> np.ndarray:
+    """The last few stay mapped: a new mapping pays a page fault for each scattered row."""
+    array = entry.arrays[name]
+    try:
+        memory = array.file.mapped(array.offset, array.stored_bytes)
+    except (FileNotFoundError, ValueError):
+        raise damaged(array.file.path, "the file is missing or cut short") from None
+    except OSError as error:
+        raise DataError(
+            f"{array.file.path}: cannot be mapped ({error.strerror}). Raise the memory limit, or check the disk."
+        ) from None
+    records = np.frombuffer(memory, np.uint8).reshape(array.chunk_count, -1)
+    if name not in entry.verified and any(crc_bytes(row[:-CRC_BYTES]) != bytes(row[-CRC_BYTES:]) for row in records):
+        raise damaged(array.file.path, "an array fails its checksum")
+    entry.verified.add(name)
+    return records[:, :-CRC_BYTES].view(array.dtype).reshape(-1, array.chunk_rows, *array.shape[1:])
+
+
+class EntryWriter:
+    """Fills an entry: in memory, or in the file `path`."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self.entry, self._path, self._end = Entry(), path, 0
+        self.folder = path.parent if path else Path(tempfile.gettempdir())
+
+    def declare(self, name: str, shape: tuple[int, ...], dtype: Any, chunk_rows: int = CHUNK_ROWS) -> None:
+        if self._path is None:
+            self.entry.arrays[name] = np.empty(shape, dtype)
+            return
+        file = LocalFile(str(self._path))
+        array = ChunkedArray(file, tuple(shape), np.dtype(dtype), min(chunk_rows, shape[0]), self._end)
+        self.entry.arrays[name] = array
+        self._end = math.ceil((self._end + array.stored_bytes) / 64) * 64
+
+    def write(self, name: str, first_row: int, rows: np.ndarray) -> None:
+        if self._path is None:
+            self.entry.arrays[name][first_row : first_row + len(rows)] = rows
+        else:
+            self.entry.arrays[name].write(first_row, rows)
+
+    def add(self, name: str, array: np.ndarray, chunk_rows: int | None = None) -> None:
+        """As one chunk, unless `chunk_rows` is given."""
+        self.declare(name, array.shape, array.dtype, chunk_rows or len(array))
+        self.write(name, 0, array)
+
+    def finish(self, facts: dict[str, Any], path: Path) -> Entry:
+        """Appends the footer, and returns the entry as it will be once its file is renamed to `path`."""
+        arrays = self.entry.arrays
+        layout = {name: [a.shape, a.dtype.str, a.chunk_rows, a.offset] for name, a in arrays.items()}
+        footer = json.dumps({"arrays": layout, "facts": facts}).encode()
+        with Path(self._path or path).open("ab") as file:
+            file.write(footer + crc_bytes(footer) + len(footer).to_bytes(4, "little"))
+        renamed = {name: replace(array, file=LocalFile(str(path))) for name, array in arrays.items()}
+        return Entry(renamed, json.loads(footer)["facts"])
+
+
+def read_entry(path: Path) -> Entry | None:
+    """None if the file is absent or its footer is torn."""
+    try:
+        with path.open("rb", buffering=0) as file:
+            size = os.fstat(file.fileno()).st_size
+            tail = os.pread(file.fileno(), _FOOTER_GUESS, max(size - _FOOTER_GUESS, 0))
+            length = int.from_bytes(tail[-4:], "little") + CRC_BYTES + 4
+            if len(tail) < length <= min(size, 1 << 26):
+                tail = os.pread(file.fileno(), length, size - length)
+        footer = tail[-length:-8]
+        if crc_bytes(footer) != tail[-8:-4]:
+            return None
+        content = json.loads(footer)
+    except (OSError, ValueError):
+        return None
+    arrays = {
+        name: ChunkedArray(LocalFile(str(path)), tuple(shape), np.dtype(dtype), chunk_rows, offset)
+        for name, (shape, dtype, chunk_rows, offset) in content["arrays"].items()
+    }
+    return Entry(arrays, content["facts"])

@@ -1,0 +1,72 @@
+"""The folder that `evaluate` writes: its files agree with each other, and none of the user's is replaced."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from domino_pipe.cases.case import PARTS
+from domino_pipe.inference.export import write_csv
+from domino_pipe.runtime.files import begins_with, check_replaceable, remove, sweep, write_json
+
+# How each file begins, by which it is known as ours.
+_SUMMARIES = {
+    "metrics.json": rb'\{\n  "surface_pressure": .*"trivial": \{',
+    "cases.csv": rb"case,surface_pressure,",
+    "report.html": rb"<!doctype html>.*<title>Surrogate report: ",
+}
+_RESULT = rb'\{\n  "key": "\w+",\n  "exported": '
+_EXPORT = rb'.*Name="source_row"'
+
+
+class ScoresFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def begin(self, names: Iterable[str], exports: bool) -> None:
+        """Refuses foreign files before any work, and removes the summaries, which are about to be outdated."""
+        for name, signature in _SUMMARIES.items():
+            check_replaceable(self.path / name, signature)
+        for name in names:
+            check_replaceable(self._result_path(name), _RESULT)
+            for part in PARTS if exports else ():
+                check_replaceable(self.export_path(name, part), _EXPORT)
+        for name in _SUMMARIES:
+            remove(self.path / name)
+        sweep(self.path / "cases")
+
+    def earlier_result(self, name: str, key: str, exported_parts: Iterable[str]) -> dict[str, Any] | None:
+        """A case's figures from an attempt with the same weights, data and options."""
+        try:
+            saved = json.loads(self._result_path(name).read_text())
+            is_whole = all(saved["exported"] and self.export_path(name, part).exists() for part in exported_parts)
+            return saved["result"] if saved["key"] == key and is_whole else None
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
+
+    def forget(self, name: str) -> None:
+        """Removes a case's result and its exported fields."""
+        for part in PARTS:
+            if begins_with(self.export_path(name, part), _EXPORT):
+                remove(self.export_path(name, part))
+        remove(self._result_path(name))
+
+    def save_result(self, name: str, key: str, exported: bool, result: dict[str, Any]) -> None:
+        write_json(self._result_path(name), {"key": key, "exported": exported, "result": result})
+
+    def finish(self, metrics: dict[str, Any]) -> None:
+        """Writes the summaries, and removes the cases that they do not cover."""
+        for path in (self.path / "cases").glob("*.json"):
+            if path.stem not in metrics["cases"] and begins_with(path, _RESULT):
+                self.forget(path.stem)
+        write_json(self.path / "metrics.json", metrics)
+        rows = []
+        for name, case in metrics["cases"].items():
+            rows.append({"case": name} | {key: value for key, value in case.items() if not isinstance(value, dict)})
+        write_csv(self.path / "cases.csv", rows)
+
+    def export_path(self, name: str, part: str) -> Path:
+        return self.path / "fields" / f"{name}_{part}.{'vtp' if part == 'surface' else 'vtu'}"
+
+    def _result_path(self, name: str) -> Path:
+        return self.path / "cases" / f"{name}.json"

@@ -1,0 +1,174 @@
+"""What a model may offer, and the adapter that gives every model all of it. Nothing outside `models/` knows more."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from domino_pipe.cases.case import PARTS
+from domino_pipe.config.schema import DataConfig
+from domino_pipe.data.batch import POINT_KEYS, Sample, chosen_keys, parts_of
+from domino_pipe.data.normalization import Normalization
+from domino_pipe.errors import ConfigError
+
+# Scaled (volume, surface). Each is (B, N, C); or (members, B, N, C) from an ensemble; or None for an absent part.
+Outputs = tuple[Tensor | None, Tensor | None]
+_PER_POINT = POINT_KEYS["surface"].keys() | POINT_KEYS["volume"].keys()
+_HIDDEN = {"surface_fields", "volume_fields", "case_index"}  # a new shape has none of them
+
+
+class Model(Protocol):
+    """A `torch.nn.Module` that has `batch_keys`. Each method is optional.
+
+    A model needs either `encode` and `decode`, or a plain `forward(batch) -> (volume, surface)`. Of a module without
+    `batch_keys`, only `forward` is called, and it gets every key.
+
+    Attributes:
+        batch_keys: The batch keys that it reads. Only these and their masks are made. It predicts the parts of which
+            it reads a per-point key.
+    """
+
+    batch_keys: Sequence[str]
+
+    def encode(self, batch: Sample) -> Any:
+        """Runs once for a shape.
+
+        Args:
+            batch: The keys that describe whole cases, and any that `augment` added.
+
+        Returns:
+            Any state, for `decode`.
+        """
+
+    def decode(self, state: Any, points: Sample) -> Outputs:
+        """Runs for each chunk of points.
+
+        Args:
+            state: What `encode` gave.
+            points: The per-point keys. Those of an absent part are None.
+
+        Returns:
+            Scaled (volume, surface), each (B, N, C) or None. With a leading axis of members, each learns by itself,
+            and they are averaged to predict.
+        """
+
+    def calibrate(self, batches: Iterable[Sample]) -> None:
+        """Runs once on a new model, before its first step.
+
+        Args:
+            batches: Up to 64 training cases, one in each.
+        """
+
+    def augment(self, sample: Sample, generator: np.random.Generator) -> Sample:
+        """Runs on each training sample, on the loader's threads.
+
+        Args:
+            sample: Without a batch axis, and with its targets.
+            generator: Seeded by the seed, the epoch and the case's name.
+
+        Returns:
+            The sample to train on. It may have further keys.
+        """
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """Says which parameters AdamW should not train in the usual way.
+
+        Returns:
+            Groups with `params`, and any of `lr_scale`, `weight_decay` and `optimizer`. That is "adamw", or "muon"
+            for matrices of one shape.
+        """
+
+
+class Network(torch.nn.Module):
+    """Any model, with the whole contract. `module` is the model itself, whose weights a checkpoint holds."""
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        super().__init__()
+        self.module = module
+        declared: Any = getattr(module, "batch_keys", None)
+        self.batch_keys: tuple[str, ...] | None = None if declared is None else tuple(declared)
+        self.decodes = self._offered("decode") is not None
+
+    def sampling(self, config: DataConfig, normalization: Normalization) -> tuple[DataConfig, tuple[str, ...]]:
+        """The config for the parts that the model and the training cases both have, and the keys to train on."""
+        read = PARTS if self.batch_keys is None else parts_of(chosen_keys(config, self.batch_keys))
+        parts = [part for part in normalization.parts if part in read and part in config.parts]
+        if not parts:
+            raise ConfigError(
+                f"model.factory: its batch_keys name no per-point key of the {' or '.join(normalization.parts)}, which "
+                "is what the cases have. Add one, such as surface_mesh_centers, or change data.mode."
+            )
+        mode: Any = parts[0] if len(parts) == 1 else "combined"
+        config = dataclasses.replace(config, mode=mode)
+        if self.batch_keys is None:
+            return config, chosen_keys(config, None)
+        return config, chosen_keys(config, [*self.batch_keys, *(f"{part}_fields" for part in parts)])
+
+    def forward(self, batch: Sample) -> dict[str, Tensor]:
+        """Scaled float32 predictions by part: (B, N, C), or in training also (members, B, N, C)."""
+        return self.predict(self.encode(batch), batch)
+
+    def encode(self, batch: Sample) -> Any:
+        context = {key: value for key, value in batch.items() if key not in _PER_POINT and key not in _HIDDEN}
+        encode = self._offered("encode")
+        return encode(context) if encode and self.decodes else context
+
+    def decode(self, state: Any, batch: Sample) -> Outputs:
+        points = {key: value for key, value in batch.items() if key in _PER_POINT and key not in _HIDDEN}
+        model: Any = self.module
+        outputs = model.decode(state, points) if self.decodes else model(state | points)
+        if not isinstance(outputs, tuple | list) or len(outputs) != 2:
+            raise ConfigError(
+                "model.factory: the model must return (volume, surface), with None for a part that it lacks."
+            )
+        return outputs[0], outputs[1]
+
+    def predict(self, state: Any, batch: Sample) -> dict[str, Tensor]:
+        """As `forward`, for an encoded shape."""
+        predictions = {}
+        for part, output in zip(reversed(PARTS), self.decode(state, batch), strict=True):
+            if batch.get(f"{part}_mask") is not None:
+                output = _checked(part, output, batch).float()
+                predictions[part] = output.mean(0) if output.ndim == 4 and not self.training else output
+        return predictions
+
+    def load_weights(self, weights: dict[str, Any], origin: object) -> None:
+        try:
+            self.module.load_state_dict(weights)
+        except RuntimeError as error:
+            detail = " ".join(str(error).split())[:300]
+            raise ConfigError(
+                f"{origin}: its weights do not fit this model ({detail}). Use that run's model and `model` settings."
+            ) from None
+
+    @torch.no_grad()
+    def calibrate(self, batches: Callable[[], Iterable[Sample]]) -> None:
+        if calibrate := self._offered("calibrate"):
+            calibrate(batches())
+
+    def augment(self, sample: Sample, generator: np.random.Generator) -> Sample:
+        augment = self._offered("augment")
+        return augment(sample, generator) if augment else sample
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        groups = self._offered("parameter_groups")
+        return groups() if groups else []
+
+    def _offered(self, name: str) -> Any:
+        """Without `batch_keys`, a method of such a name is the model's own business."""
+        return None if self.batch_keys is None else getattr(self.module, name, None)
+
+
+def _checked(part: str, output: Tensor | None, batch: Any) -> Tensor:
+    mask, target = batch[f"{part}_mask"], batch.get(f"{part}_fields")
+    has_rows = output is not None and output.ndim in (3, 4) and output.shape[-3:-1] == mask.shape
+    if output is not None and has_rows and (target is None or output.shape[-1] == target.shape[-1]):
+        return output
+    wanted = (*mask.shape, "C") if target is None else tuple(target.shape)
+    raise ConfigError(
+        f"model.factory: the model's {part} output is {getattr(output, 'shape', None)}, not {wanted}. Return "
+        "(volume, surface), or leave that part out with data.mode."
+    )

@@ -1,0 +1,35 @@
+"""A run's charts: its losses, and its coefficients against the true ones."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+TRUE, PREDICTED = "#222222", "#d9541e"
+
+
+def loss_curves(records: list[dict[str, Any]]) -> Figure:
+    figure = Figure((9, 3), layout="constrained")
+    plot = figure.subplots()
+    for name, label, color, marker in (("loss", "training", TRUE, ""), ("val_loss", "validation", PREDICTED, "o")):
+        if points := [(record["step"], record[name]) for record in records if name in record]:
+            plot.plot(*np.array(points).T, label=label, color=color, marker=marker, lw=1, ms=3)
+    plot.set(xlabel="step", ylabel="loss", yscale="log")
+    plot.grid(alpha=0.25, which="both")
+    plot.legend()
+    return figure
+
+
+def coefficient_scatter(cases: list[dict[str, Any]]) -> Figure:
+    figure = Figure((9, 4), layout="constrained")
+    for plot, name in zip(figure.subplots(1, 2), ("cd", "cl"), strict=True):
+        true, predicted = np.array([(case[f"{name}_true"], case[name]) for case in cases]).T
+        low, high = min(true.min(), predicted.min()), max(true.max(), predicted.max())
+        ends = low - 0.1 * (high - low) - 1e-3, high + 0.1 * (high - low) + 1e-3
+        plot.plot(ends, ends, color="#999999", lw=1)
+        plot.scatter(true, predicted, color=PREDICTED, s=22, zorder=3)
+        plot.set(
+            xlabel=f"true {name.title()}", ylabel=f"predicted {name.title()}", xlim=ends, ylim=ends, aspect="equal"
+        )
+        plot.grid(alpha=0.25)
+    return figure

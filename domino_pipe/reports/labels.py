@@ -1,0 +1,37 @@
+"""Scores as words and figures."""
+
+from typing import Any
+
+from domino_pipe.cases.fields import STANDARD_FIELDS
+
+_LABELS = {field.name: field.name.replace("_", " ").capitalize() for field in STANDARD_FIELDS}
+_COEFFICIENTS = {
+    "cd": "Cd",
+    "cd_true": "Cd, true",
+    "cl": "Cl",
+    "cl_true": "Cl, true",
+    "cd_r2": "Cd, R2",
+    "cd_mean_absolute_error": "Cd, mean absolute error",
+    "cd_rank_correlation": "Cd, rank correlation",
+    "cl_r2": "Cl, R2",
+    "cl_mean_absolute_error": "Cl, mean absolute error",
+    "cl_rank_correlation": "Cl, rank correlation",
+}
+
+
+def label(key: str) -> str:
+    """A user's field keeps its own name."""
+    name = key.removesuffix("_area_weighted")
+    return (_LABELS | _COEFFICIENTS).get(name, name) + ("" if name == key else ", weighted by area")
+
+
+def shown(key: str, value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.4f}" if key in _COEFFICIENTS else f"{value:.1%}"
+
+
+def score_rows(metrics: dict[str, Any], *columns: dict[str, Any]) -> list[list[str]]:
+    """For each score that `metrics` has: its label, and its figure in each of the columns."""
+    keys = [key for key in metrics["trivial"] if metrics[key] is not None]
+    return [[label(key), *(shown(key, column.get(key)) for column in columns)] for key in keys]

@@ -1,0 +1,33 @@
+"""Tables for a terminal or a log file."""
+
+import io
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from domino_pipe.reports.labels import score_rows
+
+
+def table_text(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Columns as wide as their content, whatever the terminal's width. The first is on the left."""
+    table = Table(box=None, pad_edge=False)
+    for place, title in enumerate(header):
+        table.add_column(Text(title), justify="right" if place else "left")
+    for row in rows:
+        table.add_row(*map(Text, row))
+    text = io.StringIO()
+    Console(file=text, width=10_000, color_system=None, force_jupyter=False).print(table)
+    return text.getvalue().rstrip()
+
+
+def scores_text(metrics: dict[str, Any], **columns: dict[str, Any]) -> str:
+    """By default, the model beside the trivial predictor."""
+    columns = columns or {"model": metrics, "trivial": metrics["trivial"]}
+    title = f"{len(metrics['cases'])} case(s) of '{metrics['split']}'"
+    text = table_text([title, *columns], score_rows(metrics, *columns.values()))
+    if metrics["volume_points"]:
+        text += f"\nVolume scores are of a sample: at most {metrics['volume_points']:,} cells of each case."
+    return text

@@ -1,0 +1,62 @@
+"""What a checkpoint holds, and the one place where an older version is upgraded."""
+
+from collections.abc import Iterable
+from typing import Any, TypedDict
+
+from domino_pipe.cases.case import Case
+from domino_pipe.errors import DataError
+
+FORMAT, FORMAT_VERSION = "domino_pipe.checkpoint", 2
+
+
+class Lineage(TypedDict):
+    """The cases that a run or any of its parents was trained on."""
+
+    geometries: list[str]
+    fingerprints: list[str]
+
+
+class Facts(TypedDict):
+    """What every checkpoint of a run repeats."""
+
+    config: dict[str, Any]
+    split: dict[str, list[str]]
+    normalization: dict[str, Any]
+    fingerprints: dict[str, str]  # of the training cases, by name
+    lineage: Lineage
+    training_set: dict[str, Any]  # what prediction and scoring must know of the training cases, once those are gone
+
+
+class Checkpoint(Facts):
+    format_version: int  # the one that it was written in
+    step: int
+    model: dict[str, Any]
+    position: dict[str, Any]
+    optimizers: list[dict[str, Any]]
+    scaler: dict[str, Any]
+    loader: dict[str, int]
+
+
+def upgraded(state: Any, origin: object) -> Checkpoint:
+    """A file's content, as this release lays it out."""
+    if not isinstance(state, dict) or state.get("format") != FORMAT:
+        raise DataError(f"{origin}: it is not a domino_pipe checkpoint. Give one that `train` wrote.")
+    version = state.get("format_version")
+    if version not in range(1, FORMAT_VERSION + 1):
+        raise DataError(
+            f"{origin}: its format version is {version}, newer than version {FORMAT_VERSION}, which this release "
+            "reads. Upgrade domino_pipe."
+        )
+    if version == 1:
+        state.setdefault("lineage", Lineage(geometries=[], fingerprints=list(state["fingerprints"].values())))
+        if state["config"]["model"]["factory"] is not None:  # only the built-in network had members
+            state["config"]["model"]["members"] = 1
+    checkpoint: Any = state
+    return checkpoint
+
+
+def learnt_geometries(lineage: Lineage, cases: Iterable[Case]) -> set[str]:
+    """Version 1 recorded no geometries, so those of `cases` that it knows by their fingerprints are added."""
+    fingerprints = set(lineage["fingerprints"])
+    recognised = {case.info.geometry["digest"] for case in cases if case.fingerprint in fingerprints}
+    return recognised.union(lineage["geometries"])

@@ -1,0 +1,70 @@
+"""The contract for where bytes lie: ranged reads, and folders that are written whole or not at all."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, Protocol
+
+from domino_pipe.errors import DataError
+
+# Fills the buffers, one after another, from an offset on. Gives the number of bytes that there were.
+RangedRead = Callable[[int, Sequence[Any]], int]
+
+
+class DamagedFile(DataError):
+    """A file is missing, short, or fails its checksum."""
+
+    path = ""
+
+
+class ChangedFile(DamagedFile):
+    """A file is no longer the one that was opened."""
+
+
+def damaged(path: object, cause: str, kind: type[DamagedFile] = DamagedFile) -> DamagedFile:
+    error = kind(f"{path}: {cause}. Restore this case from a copy, or delete it and run `prepare` again.")
+    error.path = str(path)
+    return error
+
+
+class ByteFile(Protocol):
+    """One file. Its methods raise OSError where the system does."""
+
+    @property
+    def path(self) -> str:
+        """Its address, for messages."""
+
+    def size(self) -> int: ...
+
+    def pinned(self) -> "ByteFile":
+        """The file as it is now. Once it has been replaced or changed, reading raises ChangedFile."""
+
+    def opened(self) -> AbstractContextManager[RangedRead]: ...
+
+    def write(self, offset: int, buffers: Sequence[Any]) -> None:
+        """Writes the buffers one after another, and makes the file if it is absent."""
+
+
+class ByteFolder(Protocol):
+    """The files of one case."""
+
+    @property
+    def scratch(self) -> Path:
+        """A local folder with room for a copy of the case."""
+
+    def file(self, name: str) -> ByteFile: ...
+
+    def replacement(self) -> AbstractContextManager["ByteFolder"]:
+        """An empty folder, which takes this one's place if the block succeeds, and otherwise leaves no trace."""
+
+    def seal(self, files: Iterable[ByteFile], checksum: str) -> None:
+        """Marks the files as finished, in a way that any later write undoes."""
+
+    def is_sealed(self, files: Iterable[ByteFile], checksum: str) -> bool: ...
+
+
+def read_whole(file: ByteFile) -> bytes:
+    content = bytearray(file.size())
+    with file.opened() as read:
+        length = read(0, [content])
+    return bytes(content[:length])

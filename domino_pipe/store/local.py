@@ -1,0 +1,144 @@
+"""Bytes on a local or mounted disk."""
+
+import contextlib
+import mmap
+import os
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from domino_pipe.runtime.files import flush_to_disk, remove, temporary_name, writing
+from domino_pipe.store.bytes import ChangedFile, RangedRead, damaged
+
+_BUFFERS_PER_CALL = 1024  # the most that a vectored call takes
+_SEAL_PERIOD = 256  # seconds
+
+
+class _State(NamedTuple):
+    inode: int
+    size: int
+    written: int
+    changed: int
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> "_State":
+        return cls(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+@dataclass(frozen=True)
+class LocalFile:
+    """A ByteFile. Nothing stays open between reads."""
+
+    path: str
+    pin: _State | None = None
+
+    def state(self) -> _State:
+        return self.pin or _State.of(Path(self.path).stat())
+
+    def size(self) -> int:
+        return self.state().size
+
+    def pinned(self) -> "LocalFile":
+        return LocalFile(self.path, self.state())
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[RangedRead]:
+        descriptor = os.open(self.path, os.O_RDONLY)
+
+        def read(offset: int, buffers: Sequence[Any]) -> int:
+            length = 0
+            for first in range(0, len(buffers), _BUFFERS_PER_CALL):
+                length += os.preadv(descriptor, buffers[first : first + _BUFFERS_PER_CALL], offset + length)
+            return length
+
+        try:
+            if self.pin is not None and _State.of(os.fstat(descriptor)) != self.pin:
+                raise damaged(self.path, "the file has changed since it was opened", ChangedFile)
+            yield read
+        finally:
+            os.close(descriptor)
+
+    def write(self, offset: int, buffers: Sequence[Any]) -> None:
+        views = [memoryview(buffer).cast("B") for buffer in buffers]
+        descriptor, done = os.open(self.path, os.O_WRONLY | os.O_CREAT, 0o666), 0
+        try:
+            while done < len(views):
+                written = os.pwritev(descriptor, views[done : done + _BUFFERS_PER_CALL], offset)
+                offset += written
+                while done < len(views) and written >= len(views[done]):
+                    written -= len(views[done])
+                    done += 1
+                if written:
+                    views[done] = views[done][written:]
+            self._after_write(descriptor)
+        finally:
+            os.close(descriptor)
+
+    def mapped(self, offset: int, length: int) -> memoryview:
+        """For scattered access, which only the cache needs. Raises ValueError if the file is too short."""
+        lead = offset % mmap.ALLOCATIONGRANULARITY
+        with Path(self.path).open("rb") as file:
+            mapping = mmap.mmap(file.fileno(), lead + length, access=mmap.ACCESS_READ, offset=offset - lead)
+        return memoryview(mapping)[lead:]
+
+    def _after_write(self, descriptor: int) -> None:
+        pass
+
+
+class _DurableFile(LocalFile):
+    """A file of a folder that is being written."""
+
+    def write(self, offset: int, buffers: Sequence[Any]) -> None:
+        Path(self.path).parent.mkdir(parents=True, exist_ok=True)
+        super().write(offset, buffers)
+
+    def _after_write(self, descriptor: int) -> None:
+        if hasattr(os, "posix_fadvise"):  # starts the write-back now, so that the final fsync finds little to do
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+@dataclass(frozen=True)
+class LocalFolder:
+    """A ByteFolder. It appears by a rename, and its seal is one timestamp that follows from the checksum."""
+
+    scratch: Path
+    _file_type: type[LocalFile] = LocalFile
+
+    def file(self, name: str) -> LocalFile:
+        return self._file_type(str(self.scratch.absolute() / name))
+
+    @contextlib.contextmanager
+    def replacement(self) -> Iterator["LocalFolder"]:
+        path = self.scratch
+        temporary = temporary_name(path).with_suffix(".tmp")
+        older = temporary_name(path).with_suffix(".old")
+        try:
+            with writing(path):
+                temporary.mkdir(parents=True)
+                yield LocalFolder(temporary, _DurableFile)
+                for file in filter(Path.is_file, temporary.rglob("*")):
+                    flush_to_disk(file)
+                if path.exists():
+                    path.rename(older)
+                temporary.rename(path)
+        finally:
+            if older.exists() and not path.exists():
+                older.rename(path)
+            remove(temporary)
+            remove(older)
+
+    def seal(self, files: Iterable[Any], checksum: str) -> None:
+        now = int(time.time())
+        moment = now - (now - _seal_phase(checksum)) % _SEAL_PERIOD
+        for file in files:
+            os.utime(file.path, (moment, moment))
+
+    def is_sealed(self, files: Iterable[Any], checksum: str) -> bool:
+        moments = {file.state().written for file in files}
+        return len(moments) == 1 and moments.pop() % (_SEAL_PERIOD * 10**9) == _seal_phase(checksum) * 10**9
+
+
+def _seal_phase(checksum: str) -> int:
+    return int(checksum[:8], 16) % _SEAL_PERIOD

@@ -1,0 +1,40 @@
+"""What prediction and scoring must know of the training cases, once those are gone."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from domino_pipe.cases.case import Case
+from domino_pipe.cases.forces import Reference
+from domino_pipe.config.schema import Config
+from domino_pipe.errors import warn
+
+
+def describe_training_set(cases: Sequence[Case], config: Config) -> dict[str, Any]:
+    scalings = {case.info.provenance.get("scaling", "declared") for case in cases}
+    if len(scalings) > 1:
+        warn(
+            "Prepared and curated cases are mixed, but data.curated does not say how the curated ones are scaled. "
+            "Declare it."
+        )
+    loaded = [case for case in cases if case.info.loads]
+    coefficients = [Reference.of(case, config.forces).coefficients(case.info.loads) for case in loaded]
+    means = {name: float(np.mean([own[name] for own in coefficients])) for name in ("cd", "cl")} if loaded else {}
+    return {
+        "source_units": cases[0].info.source_units,
+        "recipe": cases[0].info.provenance.get("recipe", {}),
+        "force_reference": _shared_reference(cases),
+        "scaling_is_declared": scalings == {"declared"},
+        "mean_coefficients": means,
+    }
+
+
+def _shared_reference(cases: Sequence[Case]) -> dict[str, Any]:
+    """An area, a length or a direction of drag that varies from case to case says nothing about a new shape."""
+    references = [case.info.force_reference for case in cases if case.info.force_reference]
+    shared = dict(references[0]) if references else {}
+    for key in shared.keys() - {"moment_center", "lift_direction"}:
+        if any(other[key] != shared[key] for other in references):
+            shared[key] = None
+    return shared
