@@ -9,12 +9,14 @@ from domino_pipe.errors import ConfigError
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN")
-    parser.add_argument("files", nargs="+", metavar="FILE", help="an STL, or a surface or volume mesh to predict on")
+    parser.add_argument("files", nargs="+", metavar="FILE", help="an STL, a folder of them, or a solver's mesh")
     add_run_options(parser)
     parser.add_argument("--only", choices=("surface", "volume"), help="predict one part")
     parser.add_argument("--geometry", type=Path, metavar="STL", help="the body's shape, for a mesh")
     parser.add_argument("--device", default="auto")
-    add_overrides(parser, "are flow conditions, such as inlet_velocity=40")
+    add_overrides(
+        parser, "are flow conditions, such as inlet_velocity=40, or say how to read, as raw.patches=[body] does"
+    )
 
 
 def run(args: argparse.Namespace, conditions: list[str]) -> None:
@@ -30,6 +32,7 @@ def run(args: argparse.Namespace, conditions: list[str]) -> None:
     if not files:
         raise ConfigError("FILE: none was given. Name an STL or a mesh.")
     trained = TrainedModel(args.run, args.device, args.checkpoint, args.model)
-    for row in FilePredictor(trained, args.only, args.geometry, args.chunk_size).predict(files, out, given):
+    raw = given.pop("raw") if isinstance(given.get("raw"), dict) else None
+    for row in FilePredictor(trained, args.only, args.geometry, args.chunk_size, raw).predict(files, out, given):
         print(f"{row['case']}: Cd {row['cd']:.4f}, Cl {row['cl']:.4f}, drag {row['drag']:.4g}, lift {row['lift']:.4g}")
     print(f"Results: {out}")

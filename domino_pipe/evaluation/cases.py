@@ -98,4 +98,4 @@ class CaseScorer:
             mesh = export.polygon_mesh(polygons.subset(is_kept))
         else:
             mesh = export.point_cloud(case.arrays[f"{part}_mesh_centers"][:][rows], as_grid=part == "volume")
-        export.save_mesh(mesh, arrays, path)
+        export.save_mesh(export.with_arrays(mesh, arrays), path)

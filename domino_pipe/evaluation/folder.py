@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from domino_pipe.cases.case import PARTS
-from domino_pipe.inference.export import write_csv
+from domino_pipe.inference.export import mesh_name, write_csv
 from domino_pipe.runtime.files import begins_with, check_replaceable, remove, sweep, write_json
 
 # How each file begins, by which it is known as ours.
@@ -66,7 +66,7 @@ class ScoresFolder:
         write_csv(self.path / "cases.csv", rows)
 
     def export_path(self, name: str, part: str) -> Path:
-        return self.path / "fields" / f"{name}_{part}.{'vtp' if part == 'surface' else 'vtu'}"
+        return self.path / "fields" / mesh_name(name, part)
 
     def _result_path(self, name: str) -> Path:
         return self.path / "cases" / f"{name}.json"

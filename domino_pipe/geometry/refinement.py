@@ -4,22 +4,69 @@ import numpy as np
 
 # Forces are sums over these pieces, so their size, not the STL's, sets the accuracy.
 _PIECES = 20_000
+_MOST_STRIPS = 30_000  # over all slivers, which are cut more coarsely if they are many
+_GOLDEN = 0.6180339887
+
+Pieces = tuple[np.ndarray, np.ndarray]  # corners (P, 3, 3), and the face (P,) that each is a piece of
 
 
-def refined_triangles(vertices: np.ndarray, faces: np.ndarray, area: float) -> tuple[np.ndarray, np.ndarray]:
-    """Corners (P, 3, 3) of pieces that tile the triangles, and the face (P,) of each. Long edges are halved in turn."""
-    longest_allowed = 4 * area / _PIECES  # squared
+def refined_triangles(vertices: np.ndarray, faces: np.ndarray, area: float) -> Pieces:
+    """Pieces that tile the triangles."""
+    size = np.sqrt(4 * area / _PIECES)
     corners, owners = vertices[faces].astype(np.float64), np.arange(len(faces))
+    a, b, c = _longest_edge_first(corners)
+    length = np.linalg.norm(b - a, axis=1)
+    height = np.linalg.norm(np.cross(b - a, c - a), axis=1) / np.maximum(length, 1e-300)
+    # Halving a sliver leaves long edges behind, so its pieces would grow with the square of its length.
+    is_sliver = (length > 4 * size) & (height < size / 2) & (height < length / 32)
+    halved = _halved(corners[~is_sliver], owners[~is_sliver], size)
+    strips = _in_strips(a[is_sliver], b[is_sliver], c[is_sliver], owners[is_sliver], size)
+    pieces, faces_of_pieces = zip(*halved, *strips, strict=True)
+    return np.concatenate(pieces).astype(np.float32), np.concatenate(faces_of_pieces)
+
+
+def _squared_edges(corners: np.ndarray) -> np.ndarray:
+    edges = corners[:, [1, 2, 0]] - corners
+    return np.einsum("ijk,ijk->ij", edges, edges)
+
+
+def _longest_edge_first(corners: np.ndarray) -> np.ndarray:
+    """(3, F, 3): the corners, turned so that the longest edge joins the first two."""
+    turn = (_squared_edges(corners).argmax(axis=1)[:, None] + np.arange(3)) % 3
+    return np.take_along_axis(corners, turn[..., None], axis=1).transpose(1, 0, 2)
+
+
+def _halved(corners: np.ndarray, owners: np.ndarray, size: float) -> list[Pieces]:
+    """Long edges are halved in turn."""
     finished = []
     while len(corners):
-        edges = corners[:, [1, 2, 0]] - corners
-        squares = np.einsum("ijk,ijk->ij", edges, edges)
-        is_long = squares.max(axis=1) > longest_allowed
+        is_long = _squared_edges(corners).max(axis=1) > size**2
         finished.append((corners[~is_long], owners[~is_long]))
-        turn = (squares[is_long].argmax(axis=1)[:, None] + np.arange(3)) % 3
-        a, b, c = np.take_along_axis(corners[is_long], turn[..., None], axis=1).transpose(1, 0, 2)
+        a, b, c = _longest_edge_first(corners[is_long])
         middle = (a + b) / 2
         corners = np.concatenate([np.stack([a, middle, c], axis=1), np.stack([middle, b, c], axis=1)])
         owners = np.tile(owners[is_long], 2)
-    pieces, faces_of_pieces = zip(*finished, strict=True)
-    return np.concatenate(pieces).astype(np.float32), np.concatenate(faces_of_pieces)
+    return finished
+
+
+def _in_strips(a: np.ndarray, b: np.ndarray, c: np.ndarray, owners: np.ndarray, size: float) -> list[Pieces]:
+    """Each sliver is two needles, which meet under `c` on the longest edge. Needles are cut across."""
+    along = np.einsum("ij,ij->i", c - a, b - a) / np.einsum("ij,ij->i", b - a, b - a)
+    foot = a + along[:, None] * (b - a)
+    tips, lefts, rights = np.concatenate([a, b]), np.concatenate([foot, c]), np.concatenate([c, foot])
+    lengths = np.linalg.norm(np.tile(foot, (2, 1)) - tips, axis=1)
+    steps = lengths / max(size, lengths.sum() / _MOST_STRIPS)
+    phases = 1 - np.arange(len(tips)) * _GOLDEN % 1  # so that neighbours' cuts do not line up
+    counts = np.where(lengths > 0, np.ceil(steps - phases).astype(int) + 1, 0)
+    needle = np.repeat(np.arange(len(tips)), counts)
+    strip = np.arange(len(needle)) - (np.cumsum(counts) - counts)[needle]
+
+    def cut(number: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        share = np.clip((number - 1 + phases[needle]) / steps[needle], 0, 1) * (number > 0)
+        return tips[needle] + share[:, None] * (ends - tips)[needle]
+
+    near_left, far_left = cut(strip, lefts), cut(strip + 1, lefts)
+    near_right, far_right = cut(strip, rights), cut(strip + 1, rights)
+    faces, has_width = np.tile(owners, 2)[needle], strip > 0
+    second_halves = np.stack([near_left, far_right, near_right], axis=1)[has_width]
+    return [(np.stack([near_left, far_left, far_right], axis=1), faces), (second_halves, faces[has_width])]

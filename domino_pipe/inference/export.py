@@ -1,6 +1,7 @@
 """Writes fields and forces in the names and units of the training data."""
 
 import csv
+import html
 import io
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +12,8 @@ import numpy as np
 from domino_pipe.geometry.polygons import Polygons
 from domino_pipe.ingest.source import Block
 from domino_pipe.runtime.files import atomic_path, write_text
+
+_MARK = b"<!-- Written by domino_pipe. -->\n"
 
 
 def polygon_mesh(polygons: Polygons) -> Any:
@@ -53,28 +56,54 @@ def volume_mesh(blocks: Sequence[Block], scale: float, arrays: dict[str, np.ndar
     return mesh
 
 
-def save_mesh(mesh: Any, arrays: dict[str, np.ndarray], path: Path) -> None:
+def with_arrays(mesh: Any, arrays: dict[str, np.ndarray]) -> Any:
     for name, values in arrays.items():
         (mesh.cell_data if len(values) == mesh.n_cells else mesh.point_data)[name] = values
+    return mesh
+
+
+def mesh_name(name: str, part: str) -> str:
+    return f"{name}_{part}.{'vtp' if part == 'surface' else 'vtu'}"
+
+
+def save_mesh(mesh: Any, path: Path) -> None:
+    """Renames the mesh's arrays on the way, since VTK writes their names into XML as they are."""
+    for data in (mesh.GetCellData(), mesh.GetPointData()):
+        for array in map(data.GetAbstractArray, range(data.GetNumberOfArrays())):
+            array.SetName(html.escape(array.GetName()))
     with atomic_path(path) as temporary:
         mesh.save(temporary)
-        with temporary.open("rb") as file:  # VTK only logs a failed write
-            file.seek(max(temporary.stat().st_size - 64, 0))
-            if b"</VTKFile>" not in file.read():
-                raise OSError("the file came out short, so the disk may be full")
+        if b"</VTKFile>" not in _tail(temporary):  # VTK only logs a failed write
+            raise OSError("the file came out short, so the disk may be full")
+        with temporary.open("ab") as file:
+            file.write(_MARK)
+
+
+def is_our_mesh(path: Path) -> bool:
+    """A file that another program has saved again is the user's."""
+    return path.is_file() and _tail(path).endswith(_MARK)
+
+
+def _tail(path: Path) -> bytes:
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - 64, 0))
+        return file.read()
 
 
 def write_csv(path: Path, rows: Sequence[dict[str, Any]]) -> None:
+    write_cells(path, [{csv_cell(name): csv_cell(value) for name, value in row.items()} for row in rows])
+
+
+def write_cells(path: Path, rows: Sequence[dict[str, str]]) -> None:
     """One line a row, under all the names that any row has."""
-    names = list(dict.fromkeys(name for row in rows for name in row))
     text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(map(_csv_cell, names))
-    writer.writerows([_csv_cell(row.get(name)) for name in names] for row in rows)
+    writer = csv.DictWriter(text, list(dict.fromkeys(name for row in rows for name in row)))
+    writer.writeheader()
+    writer.writerows(rows)
     write_text(path, text.getvalue())
 
 
-def _csv_cell(value: Any) -> str:
+def csv_cell(value: Any) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     if not isinstance(value, str):
         return "" if value is None else f"{value:.7g}"

@@ -1,6 +1,5 @@
 """`predict`: from STLs and meshes to VTP, VTU and a table of forces."""
 
-import dataclasses
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,14 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from domino_pipe.cases.case import PARTS, Case
+from domino_pipe.cases.case import PARTS, Case, natural_key
 from domino_pipe.cases.fields import extra_columns
+from domino_pipe.config.coercion import plain
+from domino_pipe.config.loading import load_config
 from domino_pipe.config.schema import as_tuple
-from domino_pipe.errors import DataError, listing, log, warn
+from domino_pipe.errors import ConfigError, DataError, listing, log, warn
 from domino_pipe.inference import export
+from domino_pipe.inference.folder import PredictionFolder
 from domino_pipe.inference.queries import grid_axes, grid_centers
 from domino_pipe.inference.shape_model import ShapeModel
 from domino_pipe.inference.trained import CHUNK_ROWS, TrainedModel
+from domino_pipe.ingest.formats.openfoam import is_openfoam_case
 from domino_pipe.ingest.formats.registry import read_source
 from domino_pipe.ingest.layout import matching
 from domino_pipe.ingest.parts import read_triangles, surface_of, volume_of
@@ -26,7 +29,10 @@ _AS_TRAINED = ("geometry_scale", "mesh_scale", "half_model", "patches")
 
 
 class FilePredictor:
-    """`only` names one part to predict. `geometry` is the body's shape, for files that hold a mesh."""
+    """`only` names one part to predict. `geometry` is the body's shape, for files that hold a mesh.
+
+    `raw` holds the keys of that section in which the new files differ from the training files.
+    """
 
     def __init__(
         self,
@@ -34,36 +40,50 @@ class FilePredictor:
         only: str | None = None,
         geometry: Path | None = None,
         chunk_size: int = CHUNK_ROWS,
+        raw: dict[str, Any] | None = None,
     ) -> None:
         self._model, self._box = ShapeModel(trained, chunk_size), trained.normalization.volume_box
         self._only, self._geometry, self._wanted = only, geometry, self._model.checked_parts(only)
         # New files come from the same CAD and solver as the training files did.
         recipe = trained.training_set["recipe"]
         as_trained = {key: recipe[key] for key in _AS_TRAINED if key in recipe}
-        self._raw = dataclasses.replace(trained.config.raw, **as_trained)
+        own = raw or {}
+        if fixed := [f"raw.{key}" for key in own if key not in _AS_TRAINED]:
+            raise ConfigError(
+                f"{listing(fixed)}: a run fixes that. Of `raw`, only these can change: {listing(_AS_TRAINED)}."
+            )
+        self._raw = load_config({"raw": plain(trained.config.raw) | as_trained | own}).raw
+        self._names_patches = "patches" in own
+        self._label = f"step {trained.state['step']} ({trained.identity[:8]})"
 
     def predict(self, files: Sequence[Path], out: Path, conditions: dict[str, Any]) -> list[dict[str, Any]]:
         """Returns the rows of `forces.csv`. A bad file stops no other: one DataError at the end lists them."""
         if self._raw.geometry_scale != 1:
             log.info(f"Shapes are scaled by {self._raw.geometry_scale:g}, as in training.")
+        files = [file for path in files for file in _files_for(path)]
         names = _result_names(files)
         shapes = [path for path in files if path.suffix.lower() in _SHAPE_SUFFIXES]
+        if self._geometry and len(shapes) == len(files):
+            warn(f"--geometry: no effect, since {listing(files)} is a shape itself. It is meant for a solver's mesh.")
+        folder = PredictionFolder(out, self._label)
+        folder.check(names, [*files, self._geometry] if self._geometry else files)
         rows, failures = [], []
         for path, name in zip(files, names, strict=True):
             try:
-                rows += self._predict_file(path, shapes, conditions, out / name)
+                meshes, forces = self._predict_file(path, shapes, conditions)
+                row = None if forces is None else {"case": name} | forces
+                folder.save(name, meshes, row)
+                rows += [row] if row else []
             except DataError as error:
                 failures.append(str(error))
             except OSError as error:
                 failures.append(f"{error.filename or path}: cannot be read ({error.strerror}). Check the path.")
-        if rows:
-            export.write_csv(out / "forces.csv", rows)
         if failures:
             raise DataError("\n".join(failures))
         return rows
 
-    def _predict_file(self, path: Path, shapes: list[Path], conditions: Any, stem: Path) -> list[dict[str, Any]]:
-        """Writes the file's fields, and returns its row of forces if it has one."""
+    def _predict_file(self, path: Path, shapes: list[Path], conditions: Any) -> tuple[dict[str, Any], Any]:
+        """The file's meshes with their fields, by part, and its forces if it has a surface."""
         source = Source() if path in shapes else self._read_mesh(path)
         held = [part for part in PARTS if source.blocks_of(part)]
         wanted = tuple(part for part in held if part in self._wanted) or self._model.checked_parts(held or self._only)
@@ -76,17 +96,14 @@ class FilePredictor:
             shape = self._shape_for(path, shapes)
         triangles = None if shape is None else read_triangles(shape, self._raw)
         case = self._model.case_of(triangles, conditions, str(path), surface, self._raw.half_model)
-        rows = []
+        meshes, forces = {}, None
         if "surface" in wanted:
             result = self._model.surface(case)
-            mesh = export.polygon_mesh(result.polygons)
-            export.save_mesh(mesh, result.fields, stem.with_name(f"{stem.name}_surface.vtp"))
-            remarks = {"warnings": " ".join(case.info.warnings)}
-            rows.append({"case": stem.name} | result.forces | _condition_columns(case) | remarks)
+            meshes["surface"] = export.with_arrays(export.polygon_mesh(result.polygons), result.fields)
+            forces = result.forces | _condition_columns(case) | {"warnings": " ".join(case.info.warnings)}
         if "volume" in wanted:
-            mesh = self._flow_on_mesh(case, source) if "volume" in held else self._flow_on_grid(case)
-            export.save_mesh(mesh, {}, stem.with_name(f"{stem.name}_volume.vtu"))
-        return rows
+            meshes["volume"] = self._flow_on_mesh(case, source) if "volume" in held else self._flow_on_grid(case)
+        return meshes, forces
 
     def _read_mesh(self, path: Path) -> Source:
         path.stat()  # so that an absent file is reported as absent, not as corrupt
@@ -120,6 +137,16 @@ class FilePredictor:
                 "body, and hold NaN."
             )
         return export.volume_mesh(source.blocks_of("volume"), self._raw.mesh_scale, fields)
+
+
+def _files_for(path: Path) -> list[Path]:
+    """A folder stands for the shapes in it, unless it is an OpenFOAM case."""
+    if not path.is_dir() or is_openfoam_case(path):
+        return [path]
+    shapes = [file for file in path.glob("[!.]*") if file.suffix.lower() in _SHAPE_SUFFIXES]
+    if not shapes:
+        raise DataError(f"{path}: it holds no shapes ({listing(_SHAPE_SUFFIXES)}). Name the files to predict on.")
+    return sorted(shapes, key=lambda file: natural_key(file.name))
 
 
 def _result_names(files: Sequence[Path]) -> list[str]:

@@ -24,8 +24,10 @@ def doubts(case: Case, normalization: Normalization) -> list[str]:
         # A tenth of the range is no real extrapolation; the second term serves measures that never varied.
         scale = usual_size if name.startswith("position") else max(abs(low), abs(high))
         slack = 0.1 * (high - low) + 0.01 * scale
-        if not low - slack <= found[name] <= high + slack:
-            outside.append(f"{name} is {found[name]:.4g} (trained on {low:.4g} to {high:.4g})")
+        only_scales_forces = name == "air_density" and low == high
+        if not low - slack <= found[name] <= high + slack and not only_scales_forces:
+            trained_on = f"{low:.4g} alone" if low == high else f"{low:.4g} to {high:.4g}"
+            outside.append(f"{name} is {found[name]:.4g} (trained on {trained_on})")
     (low, high), (box_low, box_high) = np.array(case.info.geometry["bounds"]), np.array(normalization.surface_box)
     if (low < box_low - 0.01 * usual_size).any() or (high > box_high + 0.01 * usual_size).any():
         outside.append("the shape reaches out of the surface box")

@@ -62,7 +62,7 @@ class ShapeModel:
         info.conditions = self._conditions(conditions, origin)
         case = Case("shape", origin, {}, info, is_solved=False)
         Chain(case, half_model).add_body(triangles, origin, surface)
-        info.warnings = doubts(case, self._trained.normalization)
+        info.warnings += doubts(case, self._trained.normalization)
         for text in info.warnings:
             warn(f"{origin}: {text}")
         return case
