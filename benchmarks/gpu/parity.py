@@ -8,6 +8,8 @@ from importlib.metadata import version
 
 from benchmarks.gpu.runner import ROOT, Setting
 
+_REHEARSED_TESTS = "tensors_stay or launcher or steady_sample"  # the test suite runs them all on the stand-in
+
 
 def card(setting: Setting) -> Iterator[str]:
     if setting.rehearsal:
@@ -44,8 +46,7 @@ def _passed_tests(file: str, setting: Setting) -> int:
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # a node's other plugins only cost time
     options = ["-q", "--tb=line", "--disable-warnings", "--capture=sys", "-p", "no:cacheprovider"]
     options += ["-p", "no:faulthandler", f"--basetemp={setting.folder / 'pytest'}"]  # the runner has its own handler
-    if not setting.rehearsal:
-        options.append("--gpu")
+    options += ["-k", _REHEARSED_TESTS] if setting.rehearsal else ["--gpu"]
     tally = _Tally()
     if pytest.main([str(ROOT / file), *options], plugins=[tally]) or not tally.passed:
         raise SystemExit(f"{file} does not pass.")

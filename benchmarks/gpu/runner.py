@@ -1,11 +1,13 @@
 """Runs each step in a process of its own, so that a crash or a hang costs that step alone.
 
-Only the standard library is imported here: the other packages may still lie in wheels.
+Only the standard library is imported at the top: the other packages may still lie in wheels.
 """
 
 import contextlib
 import faulthandler
+import importlib
 import json
+import multiprocessing
 import os
 import pkgutil
 import signal
@@ -15,11 +17,12 @@ import textwrap
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 ROOT = Path(__file__).resolve().parents[2]
 _LOG_LINES = 30
 _SECONDS_TO_DIE = 3
+_SHARED_IMPORTS = ("torch._dynamo", "scipy.linalg", "scipy.stats", "domino_pipe.kernels", "benchmarks.gpu.training")
 
 
 class Step(NamedTuple):
@@ -62,18 +65,10 @@ class Runner:
         return False
 
     def _fault(self, step: Step, seconds: float, log: Path) -> str | None:
-        orders = json.dumps([step.function, seconds, str(self.folder), self.scale, self.rehearsal])
-        variables = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *self.import_path])}
+        orders = [step.function, seconds, str(self.folder), self.scale, self.rehearsal]
         start = time.monotonic()
         with log.open("wb") as errors:
-            process = subprocess.Popen(
-                [sys.executable, "-m", __name__, orders],
-                cwd=ROOT,
-                env=variables,
-                stdin=subprocess.DEVNULL,
-                stderr=errors,
-                start_new_session=True,
-            )
+            process = (_Fork if self.rehearsal else _new_python)(orders, [str(ROOT), *self.import_path], errors)
         try:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(seconds + _SECONDS_TO_DIE)
@@ -88,7 +83,41 @@ class Runner:
         return f"ended with status {process.returncode}"
 
 
-def _end_with_children(process: subprocess.Popen) -> None:
+def _new_python(orders: list, import_path: list[str], errors: BinaryIO) -> subprocess.Popen:
+    return subprocess.Popen(
+        [sys.executable, "-m", __name__, json.dumps(orders)],
+        cwd=ROOT,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(import_path)},
+        stdin=subprocess.DEVNULL,
+        stderr=errors,
+        start_new_session=True,
+    )
+
+
+class _Fork:
+    """A rehearsal's process. It shares the imports, which are half of the time; CUDA would not survive that."""
+
+    def __init__(self, orders: list, import_path: list[str], errors: BinaryIO) -> None:
+        sys.path[:] = import_path
+        for name in _SHARED_IMPORTS:
+            with contextlib.suppress(ImportError):  # the step that needs it will say so
+                importlib.import_module(name)
+        self._process = multiprocessing.get_context("fork").Process(target=self._run, args=(orders, errors))
+        self._process.start()
+        self.pid, self.wait = self._process.pid, self._process.join
+
+    @property
+    def returncode(self) -> int | None:
+        return self._process.exitcode
+
+    @staticmethod
+    def _run(orders: list, errors: BinaryIO) -> None:
+        os.setsid()
+        os.dup2(errors.fileno(), 2)
+        _perform(*orders)
+
+
+def _end_with_children(process: subprocess.Popen | _Fork) -> None:
     with contextlib.suppress(ProcessLookupError):
         os.killpg(process.pid, signal.SIGKILL)
     with contextlib.suppress(subprocess.TimeoutExpired):  # a process that is stuck in a driver cannot be killed
@@ -108,4 +137,3 @@ def _perform(function: str, seconds: float, folder: str, scale: float, rehearsal
 
 if __name__ == "__main__":
     _perform(*json.loads(sys.argv[1]))
-    os._exit(0)  # all is printed, and taking torch apart would cost each step another second

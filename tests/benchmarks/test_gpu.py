@@ -89,6 +89,16 @@ def test_the_check_goes_on_past_a_failure_a_crash_and_a_hang(tmp_path, monkeypat
     assert not is_running(int(re.search(r"child (\d+)", output)[1]))
 
 
+def test_a_failing_step_fails_the_rehearsal_too():
+    code = (
+        "import sys; from benchmarks.gpu import __main__ as check, runner; runner._SHARED_IMPORTS = (); "
+        "check.STEPS = [runner.Step(name, f'tests.benchmarks.steps:{name}', 1) for name in ('fails', 'crashes')]; "
+        "sys.exit(check.main())"
+    )
+    output = run(sys.executable, "-c", code, "--rehearse", "--wheels", "none", status=1)
+    assert "| ValueError: a wrong result" in output and "crashes: crashed" in output and "0 of 2 steps" in output
+
+
 def test_no_step_starts_after_the_deadline(tmp_path, capfd):
     assert not Runner(tmp_path, sys.path, deadline=time.monotonic()).passes(step("fails"))
     assert capfd.readouterr().out == "FAILED  fails: not run, since the time is spent\n"
