@@ -89,7 +89,7 @@ class Chain:
         """The part's arrays, with fields in our units, and without the rows that do not count."""
         arrays, info, numbers = part.arrays, self.case.info, f"{part.name}_source_rows"
         if part.polygons is not None:
-            oriented = oriented_surface(part.polygons, self.normals)
+            oriented = oriented_surface(part.polygons, part.winding or self.normals)
             self.case.arrays |= {name: oriented.pop(name) for name in list(oriented) if "polygon" in name}
             arrays = oriented | arrays
         keep = self._chosen_rows(part)

@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 
 from domino_pipe.config.schema import RawConfig, as_tuple
+from domino_pipe.ingest.formats.headers import PACKED
 from domino_pipe.ingest.patterns import FileFinder, joined_name, joined_suffix
 
-_PACKED = re.compile(r"(\.tar)?\.(gz|bz2|xz|zst|zip|tgz|7z|tar)$", re.IGNORECASE)
 _MESH_SUFFIXES = (".stl", ".obj", ".vtp", ".vtu", ".vtk", ".vtm", ".pvtp", ".pvtu", ".pvd", ".case", ".encas", ".cgns")
 
 
@@ -24,10 +24,10 @@ def why_left_out(path: Path, finder: FileFinder, case_names: set[str], case_form
     if path.is_symlink() and not path.exists():
         return "a link that leads nowhere. Mend or remove it"
     if not path.is_dir():
-        unpacked = _PACKED.sub("", path.name)
+        unpacked = PACKED.sub("", path.name)
         is_packed_case = unpacked != path.name and unpacked not in case_names and name_form(unpacked) in case_forms
         return "an archive. Unpack it" if is_packed_case else None
-    if any(map(_PACKED.search, entries)):
+    if any(map(PACKED.search, entries)):
         return "it holds compressed files, and none that the patterns match. Unpack them"
     if "system" in entries and "constant" in entries:
         return "an OpenFOAM case with no constant/polyMesh. Mesh it; regions are not read"
@@ -47,7 +47,7 @@ def _holds_meshes(entries: list[str]) -> bool:
 def packed_matches(folder: Path, patterns: tuple[str, ...], name: str, finder: FileFinder) -> list[Path]:
     """Compressed files that the patterns would match once unpacked."""
     found = finder.first(folder, [f"{pattern}.*" for pattern in patterns], name)
-    return [path for path in found if _PACKED.search(path.name)]
+    return [path for path in found if PACKED.search(path.name)]
 
 
 def passed_over(folder: Path, patterns: tuple[str, ...], name: str, finder: FileFinder) -> list[Path]:

@@ -16,7 +16,7 @@ from domino_pipe.geometry.repair import Triangles
 from domino_pipe.ingest.checks import checked_cells, checked_columns
 from domino_pipe.ingest.formats.registry import read_source
 from domino_pipe.ingest.patches import body_blocks, body_triangles, short_name
-from domino_pipe.ingest.source import Block, Request, Source
+from domino_pipe.ingest.source import ONLY_3D, Block, Request, Source
 from domino_pipe.kernels.search import nearest
 
 # A field's columns lie side by side in its arrays, each (N, C): a vector is one array, or three.
@@ -36,6 +36,7 @@ class Part:
     factors: np.ndarray | None = None  # (C,) for fields that come side by side in `arrays`, as curated ones do
     valid: np.ndarray | None = None  # (N,)
     patch_names: tuple[str, ...] = ("body",)
+    winding: str | None = None  # "outward" if the file's word made the polygons so
 
     def triangles(self) -> Triangles:
         """The surface as the body's shape, without triangles that have an invalid corner."""
@@ -57,10 +58,39 @@ def array_names(raw: RawConfig, part: str) -> list[str]:
     return [*standard, *getattr(raw, f"extra_{part}_fields")]
 
 
+def check_units(source: Source, raw: RawConfig, part: str, density: float | None, origin: str) -> None:
+    """Refuses a config that contradicts the units that the file states."""
+    key = "volume_pressure_units" if part == "volume" and raw.volume_pressure_units else "pressure_units"
+    declared = getattr(raw, key)
+    wanted = {"pressure": declared, "shear": declared, "velocity": "velocity"}
+    for known, names in _named_fields(raw, part).items():
+        for name in names:
+            stated, expected = source.units.get(name), wanted.get(known.scale)
+            if None in (stated, expected) or stated == expected:
+                continue
+            if {stated, expected} == {"kinematic", "pascal"} and density == 1:
+                continue
+            if known.scale == "velocity" or stated not in ("kinematic", "pascal", "coefficient"):
+                raise DataError(
+                    f"{origin}: the dimensions of '{name}' are {stated}, which raw.{known.raw_key} cannot have. "
+                    "Name the right field."
+                )
+            raise DataError(
+                f"{origin}: the dimensions of '{name}' say {stated}, but raw.{key} is {declared}. Set "
+                f"raw.{key}={stated}{' and raw.conditions.air_density' if stated == 'pascal' else ''}. "
+                "A surface's pressure and shear must be in the same units."
+            )
+
+
 def read_triangles(path: Path, raw: RawConfig) -> Triangles:
     """The body's shape, from an STL or from any surface."""
     patterns = as_tuple(raw.patches)
     source = read_source(path, Request({"surface": ()}, patches=patterns))
+    if source.triangles is None and not source.blocks:
+        raise DataError(
+            f"{path}: it holds no polygons, so it is not the body's shape. Point raw.geometry at that, or set "
+            "raw.geometry=null to take the shape from the surface."
+        )
     if source.triangles is None:
         scaled = RawConfig(patches=raw.patches, mesh_scale=raw.geometry_scale)
         return surface_of(source, scaled, str(path), with_fields=False).triangles()
@@ -82,11 +112,21 @@ def surface_of(
             _join_shear(block, shear.blocks[0], raw, f"{origin} (its raw.shear_file)")
         points = np.ascontiguousarray(_scaled(points, raw.mesh_scale), np.float32)
         mesh = Polygons(points, offsets.astype(np.int64), corners[: offsets[-1]].astype(np.int32))
+        if block.winding is not None and raw.normals not in ("auto", block.winding):
+            raise DataError(
+                f"{place}: its format winds faces {block.winding}, but raw.normals is {raw.normals}. "
+                "Set raw.normals=auto."
+            )
+        mesh = mesh.reversed_where(np.full(len(offsets) - 1, block.winding == "inward"))
         rows: Any = slice(None) if block.valid is None else block.valid
         meshes.append(mesh if block.valid is None else mesh.subset(block.valid))
         values.append({name: _on_cells(block, name, raw.location, place)[rows] for name in names})
     labels = [short_name(block.name) or "body" for block in blocks]
-    part = Part("surface", origin, polygons=joined_polygons(meshes), patch_names=tuple(dict.fromkeys(labels)))
+    polygons = joined_polygons(meshes)
+    part = Part("surface", origin, polygons=polygons, patch_names=tuple(dict.fromkeys(labels)))
+    part.winding = "outward" if all(block.winding for block in blocks) else None
+    if len(polygons.offsets) == 1:
+        raise DataError(f"{origin}: it marks every cell as a ghost or as invalid. Export it again.")
     block_ids = np.array([part.patch_names.index(label) for label in labels], np.int32)
     part.arrays["surface_part_ids"] = np.repeat(block_ids, [len(mesh.offsets) - 1 for mesh in meshes])
     return _with_fields(part, values, raw) if with_fields else part
@@ -97,7 +137,8 @@ def volume_of(source: Source, raw: RawConfig, origin: str, with_fields: bool = T
     blocks: list[Any] = source.blocks_of("volume")
     if not blocks:
         raise DataError(
-            f"{origin}: it holds no volume cells. Point raw.volume at the flow's export, or set it to null."
+            f"{origin}: it holds no volume cells, so it is a wall or a 2D flow. {ONLY_3D} "
+            "Point raw.volume at the flow's export, or set it to null."
         )
     centers = [np.asarray(_scaled(block.centers[:], raw.mesh_scale), np.float32) for block in blocks]
     part = Part("volume", origin, {"volume_mesh_centers": _stacked(centers)})
@@ -106,6 +147,8 @@ def volume_of(source: Source, raw: RawConfig, origin: str, with_fields: bool = T
     if any(block.valid is not None for block in blocks):
         masks = [np.ones(len(block.centers), bool) if block.valid is None else block.valid for block in blocks]
         part.valid = np.concatenate(masks)
+        if not part.valid.any():
+            raise DataError(f"{origin}: it marks every cell as a ghost or as invalid. Export it again.")
     names = array_names(raw, "volume")
     values = [{name: _on_cells(block, name, raw.location, origin) for name in names} for block in blocks]
     return _with_fields(part, values, raw)

@@ -7,7 +7,7 @@ import numpy as np
 
 from domino_pipe.errors import DataError, listing
 from domino_pipe.geometry.repair import Triangles
-from domino_pipe.ingest.source import Block, Source
+from domino_pipe.ingest.source import ONLY_3D, Block, Source
 
 
 def short_name(name: str) -> str:
@@ -20,21 +20,59 @@ def matches_patch(name: str, patterns: Sequence[str]) -> bool:
     return any(fnmatch.fnmatch(text, pattern.lower()) for pattern in patterns for text in texts)
 
 
+def matching_blocks(blocks: Sequence[Block], patterns: Sequence[str]) -> list[Block]:
+    """A pattern that matches no patch may be the whole name of a group."""
+    groups = {text.lower() for text in patterns if not any(matches_patch(block.name, [text]) for block in blocks)}
+    return [
+        block
+        for block in blocks
+        if matches_patch(block.name, patterns) or groups.intersection(map(str.lower, block.patch.groups))
+    ]
+
+
 def body_blocks(source: Source, patterns: Sequence[str], origin: str) -> list[Block]:
     blocks = source.blocks_of("surface")
     if not blocks:
-        raise DataError(
-            f"{origin}: it holds no surface polygons. Point raw.surface at the wall's export, or set it to null."
-        )
+        raise DataError(f"{origin}: {_why_no_surface(source.dimensions)}")
     if not source.names_patches or (not patterns and len(blocks) == 1):
         return blocks
-    chosen = [block for block in blocks if matches_patch(block.name, patterns)]
-    unmatched = [pattern for pattern in patterns if not any(matches_patch(block.name, [pattern]) for block in chosen)]
-    if not chosen or any("*" not in pattern for pattern in unmatched):
+    walls = [block for block in blocks if block.patch.type == "wall"]
+    if not patterns and len(walls) == 1:
+        return walls
+    chosen = matching_blocks(blocks, patterns)
+    unmatched = [pattern for pattern in patterns if not matching_blocks(blocks, [pattern])]
+    strays = _not_of_the_body(chosen) if walls else []
+    if strays:
+        kinds = listing(f"{short_name(block.name)} ({block.patch.type})" for block in strays)
+        cause = f"raw.patches takes in {kinds}, which the file says is no wall"
+    elif not chosen or any("*" not in pattern for pattern in unmatched):
         cause = f"no patch matches {listing(unmatched)}" if unmatched else "it has several patches"
-        names = listing((short_name(block.name) for block in blocks), 60)
-        raise DataError(f"{origin}: {cause}. Name the body's in raw.patches, from: {names}.")
-    return chosen
+    else:
+        return chosen
+    names = [short_name(block.name) for block in walls or blocks]
+    groups = [group for block in walls for group in block.patch.groups]
+    choices = listing(dict.fromkeys(names + groups), 60)
+    raise DataError(f"{origin}: {cause}. Name the body's in raw.patches, from: {choices}.")
+
+
+def _why_no_surface(dimensions: set[int]) -> str:
+    if dimensions >= {2, 3}:
+        return "it mixes dimensions: solid cells and polygons lie in one grid. Export the wall as a file of its own."
+    if max(dimensions, default=0) == 1:
+        return f"it holds lines and no surface polygons, as the wall of a 2D flow does. {ONLY_3D}"
+    return "it holds no surface polygons. Point raw.surface at the wall's export, or set it to null."
+
+
+def _not_of_the_body(chosen: Sequence[Block]) -> list[Block]:
+    """Those that are no walls, but for openings within the walls' bounds, such as an exhaust."""
+    points = {block.name: block.polygons.points for block in chosen if block.polygons is not None}
+    others = [block for block in chosen if block.patch.type not in ("wall", None)]
+    walls = [points[block.name] for block in chosen if block.patch.type == "wall"]
+    if not walls or not others:
+        return others
+    low, high = np.concatenate(walls).min(axis=0), np.concatenate(walls).max(axis=0)
+    reach = 0.55 * (high - low)
+    return [block for block in others if (np.abs(points[block.name] - (low + high) / 2) > reach).any()]
 
 
 def body_triangles(triangles: Triangles, patterns: Sequence[str]) -> Triangles:

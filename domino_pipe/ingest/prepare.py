@@ -76,9 +76,13 @@ def prepare(raw: str | os.PathLike[str], store: str | os.PathLike[str], config: 
 
 
 def _prepare_all(sources: list[RawCase], config: Config, store: Path) -> dict[str, dict[str, Any]]:
-    budget, outcomes = MemoryBudget(), {}
-    pool = ThreadPoolExecutor(config.raw.workers or thread_count(), "domino-prepare")
-    try:
+    from domino_pipe.ingest.formats.registry import readers_for
+
+    budget, outcomes, threads = MemoryBudget(), {}, config.raw.workers or thread_count()
+    new = sum(not (store / f"{source.name}.zarr").exists() for source in sources)
+    with readers_for(min(threads, len(sources) if config.raw.overwrite else new)), contextlib.ExitStack() as stack:
+        pool = ThreadPoolExecutor(threads, "domino-prepare")
+        stack.callback(pool.shutdown, cancel_futures=True)
         with Progress("prepare") as progress:
             jobs = {pool.submit(_prepare_one, source, config, store, budget): source for source in sources}
             for job in as_completed(jobs):
@@ -87,12 +91,11 @@ def _prepare_all(sources: list[RawCase], config: Config, store: Path) -> dict[st
                     outcomes[source.name] = job.result()
                 except DataError as error:
                     outcomes[source.name] = {"error": str(error)}
-                except Exception as error:  # one strange file must not cost a night's work on the others
-                    cause = f"'{source.name}' cannot be read ({error!r})"
-                    outcomes[source.name] = {"error": f"{source.folder}: {cause}. Check its files, or leave it out."}
+                except Exception as error:  # a bug must not cost a night's work on the other cases
+                    log.debug(f"{source.folder}: '{source.name}' met a bug.", exc_info=error)
+                    cause = f"'{source.name}' met a bug in domino_pipe ({error!r}), and its files may be sound"
+                    outcomes[source.name] = {"error": f"{source.folder}: {cause}. --debug shows the traceback."}
                 progress.update(len(outcomes) / len(jobs), f"{len(outcomes)}/{len(jobs)} cases")
-    finally:
-        pool.shutdown(cancel_futures=True)
     return outcomes
 
 

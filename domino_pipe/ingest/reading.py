@@ -8,9 +8,10 @@ from domino_pipe.config.schema import Config, RawConfig, as_tuple
 from domino_pipe.errors import DataError
 from domino_pipe.ingest.chain import Chain
 from domino_pipe.ingest.conditions import read_case_info
+from domino_pipe.ingest.formats.headers import check_is_mesh
 from domino_pipe.ingest.formats.registry import read_source
 from domino_pipe.ingest.layout import ROLES, RawCase, joined_suffix
-from domino_pipe.ingest.parts import array_names, read_triangles, surface_of, volume_of
+from domino_pipe.ingest.parts import array_names, check_units, read_triangles, surface_of, volume_of
 from domino_pipe.ingest.source import Request, Source
 from domino_pipe.runtime.files import remove, temporary_name, writing
 from domino_pipe.runtime.profiling import profile
@@ -41,7 +42,11 @@ def _read(found: RawCase, config: Config, scratch: Path) -> Case:
 
     def load(part: str) -> Source:
         wanted = {other: array_names(raw, other) for other in PARTS if files[other] == files[part]}
-        return _read_segments(files[part], Request(wanted, raw.location, as_tuple(raw.patches)), scratch)
+        source = _read_segments(files[part], Request(wanted, raw.location, as_tuple(raw.patches)), scratch)
+        (density, *_) = case.info.conditions.get("air_density", [None])
+        for held in wanted:
+            check_units(source, raw, held, density, str(files[part][0]))
+        return source
 
     source = surface = shear = None
     if files["surface"]:
@@ -87,6 +92,8 @@ def _read_segments(segments: list[Path], request: Request, scratch: Path) -> Sou
     if segments[0].suffix.lower() != ".part":
         return read_source(segments[0], request)
     joined = temporary_name(scratch).with_suffix(joined_suffix(segments[0]))
+    for segment in segments:
+        check_is_mesh(segment)
     try:
         with writing(joined), joined.open("wb") as target:
             for segment in segments:
@@ -95,6 +102,7 @@ def _read_segments(segments: list[Path], request: Request, scratch: Path) -> Sou
         try:
             return read_source(joined, request)
         except DataError as error:  # the user knows the segments, not the joined file
-            raise DataError(str(error).replace(str(joined), str(segments[-1]))) from None
+            names = f"{segments[0].parent}/{' + '.join(segment.name for segment in segments)}"
+            raise DataError(str(error).replace(str(joined), names)) from None
     finally:
         remove(joined)

@@ -2,17 +2,26 @@
 
 A reader is a function `read(path, request) -> Source`. It gives the file's numbers as they are, and what the file
 states about them. It mends nothing and converts no units: that is the chain's work. It raises `DataError` for a file
-that it cannot read.
+that it cannot read. It runs in a process of its own, so what it returns must pickle.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
 from domino_pipe.geometry.polygons import Polygons
 from domino_pipe.geometry.repair import Triangles
+
+ONLY_3D = "Only 3D flows around a body are supported."
+
+
+class Patch(NamedTuple):
+    """What a file states of a patch: its type, such as "wall", and the groups that it is in."""
+
+    type: str | None = None
+    groups: tuple[str, ...] = ()
 
 
 class Rows(Protocol):
@@ -58,8 +67,7 @@ class Block:
         valid: (N,) false for rows that do not count, such as another rank's ghosts.
         normals: (N, 3) of a curated surface, which has no polygons.
         areas: (N,) likewise.
-        patch_type: Such as "wall", if the file says.
-        patch_groups: The groups that the file puts the patch in.
+        patch: Its type and groups, if the file says.
         winding: Whether the polygons face into the body or out of it, if the format says.
         mesh: The volume as VTK holds it, if the request keeps meshes. Only the export looks into it.
     """
@@ -74,8 +82,7 @@ class Block:
     valid: np.ndarray | None = None
     normals: Rows | None = None
     areas: Rows | None = None
-    patch_type: str | None = None
-    patch_groups: Sequence[str] = ()
+    patch: Patch = field(default_factory=Patch)
     winding: Literal["inward", "outward"] | None = None
     mesh: Any = None
 
@@ -84,8 +91,7 @@ class Block:
 class Source:
     """What one file holds, as plain arrays and plain facts.
 
-    The config, not the file, decides patches, winding and units: `time`, `pressure_units` and a block's `patch_type`,
-    `patch_groups` and `winding` change no result.
+    What it states wins: a config that contradicts it is refused.
 
     Attributes:
         blocks: Its surface and volume meshes.
@@ -93,7 +99,8 @@ class Source:
         names_patches: Whether `raw.patches` chooses among the surface blocks. If not, all are the body.
         conditions: The flow conditions that it records, by name.
         references: The reference values that it records for those, in their order.
-        pressure_units: "kinematic", "pascal" or "coefficient", if the file says.
+        units: Of the arrays whose units it states: "kinematic", "pascal", "coefficient", "velocity", or other text.
+        dimensions: Those of its cells: 1 for lines, 2 for polygons, 3 for solids.
         time: The time that was read, if it has a series.
         warnings: Doubts about a file that could still be read.
     """
@@ -103,9 +110,26 @@ class Source:
     names_patches: bool = False
     conditions: dict[str, float] = field(default_factory=dict)
     references: Sequence[float] = ()
-    pressure_units: str | None = None
+    units: dict[str, str] = field(default_factory=dict)
+    dimensions: set[int] = field(default_factory=set)
     time: float | None = None
     warnings: list[str] = field(default_factory=list)
 
     def blocks_of(self, part: str) -> list[Block]:
         return [block for block in self.blocks if block.part == part]
+
+
+class Contents(NamedTuple):
+    """What there is to choose from in a file.
+
+    Attributes:
+        arrays: For each part that it holds, its arrays with their numbers of components.
+        patches: By name; empty if `raw.patches` has nothing to choose among.
+        units: As in `Source`.
+        inflow: The free-stream velocities that it prescribes, by where each was found.
+    """
+
+    arrays: dict[str, dict[str, int]]
+    patches: dict[str, Patch]
+    units: dict[str, str]
+    inflow: dict[str, tuple[float, ...]]

@@ -8,7 +8,7 @@ from domino_pipe.cases.case import natural_key
 from domino_pipe.errors import DataError, listing
 from domino_pipe.ingest.formats.headers import array_widths
 from domino_pipe.ingest.formats.openfoam import is_openfoam_case
-from domino_pipe.ingest.formats.vtk_cells import contents
+from domino_pipe.ingest.formats.registry import read_contents
 from domino_pipe.ingest.layout import NOT_CASES, joined_name, joined_suffix
 from domino_pipe.ingest.tables import load_table
 
@@ -101,7 +101,8 @@ def _learn_from(path: Path, raw: dict[str, Any]) -> list[str]:
     if path.suffix == ".part" or (path.suffix == ".vtu" and path.stat().st_size > _SMALL_ENOUGH_TO_READ):
         found, patches = {"volume": array_widths(path)}, list[str]()
     else:
-        found, patches = contents(path)
+        held = read_contents(path)
+        found, patches = held.arrays, list(held.patches)
     notes = []
     for role, widths in found.items():
         if raw[role] is not None or not widths:

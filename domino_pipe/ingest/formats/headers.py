@@ -1,43 +1,81 @@
 """What a mesh file's first and last bytes tell, before VTK reads it: its size, and whether it is whole."""
 
 import html
+import json
 import re
 from pathlib import Path
+from xml.etree import ElementTree
 
 from domino_pipe.errors import DataError
 from domino_pipe.ingest.checks import check_cell_count
 from domino_pipe.ingest.formats.ensight import check_ensight, data_files
 from domino_pipe.ingest.formats.openfoam import case_folder, latest_solution
 
-_XML_SUFFIXES = (".vtp", ".vtu", ".vts", ".vtr", ".vti", ".pvtp", ".pvtu", ".vtm", ".pvd")
+ENSIGHT_SUFFIXES, SERIES_SUFFIXES = (".case", ".encas"), (".pvd", ".series")
+PACKED = re.compile(r"(\.tar)?\.(gz|bz2|xz|zst|zip|tgz|7z|tar)$", re.IGNORECASE)
+_XML_SUFFIXES = (".vtp", ".vtu", ".vts", ".vtr", ".vti", ".pvtp", ".pvtu", ".vtm")
 _HEADER_BYTES = 1 << 20
 _COUNT = re.compile(rb"""NumberOf(?:Cells|Polys|Points)=["']\s*([0-9]+)""")
 _OWNER_BYTES_PER_CELL, _ENSIGHT_BYTES_PER_CELL, _FILE_BYTES_PER_CELL = 12, 44, 60  # of binary hexahedra
 
 
-def check_complete(path: Path) -> None:
-    """VTK reads a file whose tail is cut off, if the arrays that were asked for come before the cut."""
-    if path.suffix.lower() == ".case":
-        check_ensight(path)
-    if path.suffix.lower() not in _XML_SUFFIXES:
+def check_is_mesh(path: Path) -> None:
+    """Names what stands in the place of a mesh after a download that was not finished."""
+    if case_folder(path):
         return
     with path.open("rb") as file:
-        file.seek(max(path.stat().st_size - 256, 0))
-        if b"</VTKFile>" not in file.read():
-            raise DataError(
-                f"{path}: it is truncated (no closing tag), or its last segment is missing. Copy or export it again."
-            )
+        head = file.read(64)
+    if not head:
+        raise DataError(f"{path}: it is empty: truncated, as by a failed download. Copy or export it again.")
+    if head.startswith(b"version https://git-lfs"):
+        raise DataError(f"{path}: it is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
+    if PACKED.search(path.name):
+        raise DataError(f"{path}: it is compressed. Unpack it, and name the unpacked file.")
+
+
+def check_complete(path: Path) -> None:
+    """VTK reads a file whose tail is cut off, if the arrays that were asked for come before the cut."""
+    if path.suffix.lower() in ENSIGHT_SUFFIXES:
+        return check_ensight(path)
+    if path.suffix.lower() in _XML_SUFFIXES:
+        with path.open("rb") as file:
+            file.seek(max(path.stat().st_size - 256, 0))
+            if b"</VTKFile>" not in file.read():
+                raise DataError(
+                    f"{path}: it is truncated (no closing tag), or its last segment is missing. "
+                    "Copy or export it again."
+                )
     for piece in linked_files(path):
         if not piece.is_file():
             raise DataError(f"{path}: its piece {piece} is missing. Copy the pieces along with it.")
+        check_is_mesh(piece)
         check_complete(piece)
 
 
+def latest_of_series(path: Path) -> tuple[float, list[Path]]:
+    """The latest time of a `.pvd` or a `.series`, wherever it is listed, and its files."""
+    try:
+        if path.suffix.lower() == ".series":
+            entries = [(float(file["time"]), 0, file["name"]) for file in json.loads(path.read_bytes())["files"]]
+        else:
+            sets = [item.attrib for item in ElementTree.parse(path).iter("DataSet")]
+            entries = [(float(item.get("timestep") or 0), int(item.get("part") or 0), item["file"]) for item in sets]
+        latest = max(entries)[0]
+        files = [path.parent / name for time, _, name in sorted(set(entries)) if time == latest]
+    except (ValueError, KeyError, TypeError, ElementTree.ParseError) as error:
+        raise DataError(f"{path}: it is truncated or corrupt ({error}). Copy or export it again.") from None
+    if any(file.suffix.lower() in SERIES_SUFFIXES for file in files):
+        raise DataError(f"{path}: it lists another series. Name that one instead.")
+    return latest, files
+
+
 def linked_files(path: Path) -> list[Path]:
-    """The files that hold the data of a `.pvtu`, `.pvtp`, `.vtm`, `.pvd` or EnSight file."""
-    if path.suffix.lower() == ".case":
+    """The files that hold the data of a `.pvtu`, `.pvtp`, `.vtm`, series or EnSight file."""
+    if path.suffix.lower() in ENSIGHT_SUFFIXES:
         return [file for _, files in data_files(path) for file in files]
-    if path.suffix.lower() not in (".pvtp", ".pvtu", ".vtm", ".pvd"):
+    if path.suffix.lower() in SERIES_SUFFIXES:
+        return latest_of_series(path)[1]
+    if path.suffix.lower() not in (".pvtp", ".pvtu", ".vtm"):
         return []
     names = re.findall(r"""\b(?:Source|file)=["']([^"']+)["']""", path.read_text(errors="replace"))
     return [path.parent / html.unescape(name) for name in names if path.parent / name != path]
@@ -53,13 +91,12 @@ def estimate_cells(files: list[Path]) -> int:
         homes = home.parent.glob("processor[0-9]*") if home.name == "processor0" else [home]
         owners = [path for home in homes for path in home.glob("constant/polyMesh/owner*")]
         return _total_bytes(owners) // _OWNER_BYTES_PER_CELL
-    if first.suffix.lower() == ".case":
+    if first.suffix.lower() in ENSIGHT_SUFFIXES:
         geometry = [files[-1] for kind, files in data_files(first) if kind == "model" and files]
         return _total_bytes(geometry) // _ENSIGHT_BYTES_PER_CELL
     pieces = [piece for piece in linked_files(first) if piece.is_file()]
     if pieces:
-        times = set(re.findall(r"""timestep=["']([^"']*)""", first.read_text(errors="replace")))
-        return sum(estimate_cells([piece]) for piece in pieces) // max(len(times), 1)
+        return sum(estimate_cells([piece]) for piece in pieces)
     with first.open("rb") as file:
         tags = re.findall(rb"<Piece\s[^>]*", file.read(_HEADER_BYTES))
     count = sum(max(map(int, _COUNT.findall(tag)), default=0) for tag in tags)

@@ -1,9 +1,19 @@
-"""An OpenFOAM case folder: whether it is one, and where its latest solution lies."""
+"""An OpenFOAM case folder: where its latest solution lies, and what its files state that VTK does not pass on."""
 
+import contextlib
+import gzip
+import itertools
+import mmap
 import re
+import zlib
+from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import Any
 
 from domino_pipe.errors import DataError
+from domino_pipe.ingest.source import ONLY_3D, Patch
+
+_UNITS = {"0 2 -2 0 0": "kinematic", "1 -1 -2 0 0": "pascal", "0 0 0 0 0": "coefficient", "0 1 -1 0 0": "velocity"}
 
 
 def is_openfoam_case(folder: Path) -> bool:
@@ -43,3 +53,113 @@ def _time(entry: Path) -> float:
     """0 if this is no time folder."""
     is_time = re.fullmatch(r"[0-9]+(\.[0-9]+)?(e[+-]?[0-9]+)?", entry.name) and entry.is_dir()
     return float(entry.name) if is_time else 0.0
+
+
+def patches(folder: Path) -> dict[str, Patch]:
+    """By name. A patch that holds the flow still is a wall, whatever type the mesh gives it.
+
+    Raises:
+        DataError: The case is two-dimensional.
+    """
+    latest, found = latest_solution(folder), {}
+    conditions = _boundary_conditions(latest / "U")
+    with _text(latest.parent / "constant/polyMesh/boundary") as text:
+        entries = re.findall(r"([^\s{}]+)\s*\{([^{}]*nFaces[^{}]*)", bytes(text).decode(errors="replace"))
+    for name, entry in entries:
+        kind = _value(entry, "type")
+        if kind in ("empty", "wedge") and _value(entry, "nFaces") != "0":
+            raise DataError(f"{folder}: its patch '{name}' is of type {kind}, so the flow is 2D. {ONLY_3D}")
+        condition = conditions.get(name, "")
+        is_still = _value(condition, "type") == "noSlip" or _fixed_velocity(condition) == (0, 0, 0)
+        groups = _value(entry, "inGroups").partition("(")[2].rstrip(")").split()
+        found[name] = Patch("wall" if is_still or kind.lower().endswith("wall") else kind, tuple(groups))
+    return found
+
+
+def field_units(folder: Path) -> dict[str, str]:
+    """What each field's `dimensions` say. See `Source.units`."""
+    units = {}
+    for path in filter(Path.is_file, latest_solution(folder).iterdir()):
+        with _text(path, 1 << 13) as text:
+            found = re.search(rb"\bdimensions\s*\[([-0-9\s]+)\]", text[: 1 << 13])
+        if found:
+            powers = " ".join(found[1].decode().split()[:5])
+            units[path.name.removesuffix(".gz")] = _UNITS.get(powers, f"[{powers}]")
+    return {} if units.get("U") == "coefficient" else units  # a case that was solved without dimensions
+
+
+def inflow(folder: Path) -> dict[str, tuple[float, ...]]:
+    """The uniform velocities that the case prescribes away from walls, by where each was found.
+
+    The latest time is asked first, since the solver writes it without macros.
+    """
+    latest = latest_solution(folder)
+    walls = {name for name, patch in patches(folder).items() if patch.type == "wall"}
+    homes = [folder] if latest.parent == folder else sorted(folder.glob("processor[0-9]*"))
+    for time, places in ((latest.name, homes), ("0", [folder])):
+        found = {}
+        for home in places:
+            for name, condition in _boundary_conditions(home / time / "U").items():
+                velocity = _fixed_velocity(condition)
+                if any(velocity) and name not in walls:
+                    found[f"{time}/U, patch {name}"] = velocity
+        if found:
+            return found
+    with _text(folder / "0/U") as text:
+        velocity = _vector(_value(text[: 1 << 13].decode(errors="replace"), "internalField"))
+    return {"0/U, internalField": velocity} if any(velocity) else {}
+
+
+def check_wall_values(folder: Path, field: str, names: Collection[str]) -> None:
+    """Where a patch stores no values, VTK gives those of the cells beside it, whatever the condition says."""
+    path = latest_solution(folder) / field
+    for name, condition in _boundary_conditions(path).items():
+        kind = _value(condition, "type")
+        is_derived = kind in ("fixedGradient", "mixed") and _value(condition, "gradient") != "uniform 0"
+        if name in names and is_derived and not _value(condition, "value"):
+            raise DataError(
+                f"{path}: the patch '{name}' is {kind} and stores no values. Export the case with `foamToVTK`, "
+                "which works them out."
+            )
+
+
+@contextlib.contextmanager
+def _text(path: Path, enough: int = -1) -> Iterator[Any]:
+    """The bytes of a file or of its `.gz`, and none if it is absent. Of a plain one, only those looked at are read."""
+    packed = path if path.suffix == ".gz" else path.with_name(f"{path.name}.gz")
+    if path != packed and path.is_file() and path.stat().st_size:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
+            yield text
+    elif packed.is_file():
+        try:
+            with gzip.open(packed) as stream:
+                yield stream.read(enough)
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise DataError(f"{packed}: it is truncated or corrupt ({error}). Copy it again.") from None
+    else:
+        yield b""
+
+
+def _boundary_conditions(path: Path) -> dict[str, str]:
+    """Each patch's entry in a field's file."""
+    with _text(path) as text:
+        start = text.rfind(b"boundaryField")
+        tail = text[start:].decode("latin-1") if start >= 0 else ""
+    # Binary lists may hold any byte, so an entry ends where the next begins, not at a brace.
+    pieces = re.split(r"\{(?=\s*type\s)", tail)
+    return {before[-256:].replace("{", " ").split()[-1]: entry for before, entry in itertools.pairwise(pieces)}
+
+
+def _value(entry: str, key: str) -> str:
+    found = re.search(rf"\b{key}\s+([^;]{{1,4096}})", entry)
+    return " ".join(found[1].split()) if found else ""
+
+
+def _fixed_velocity(condition: str) -> tuple[float, ...]:
+    is_fixed = _value(condition, "type") == "fixedValue"
+    return _vector(_value(condition, "value" if is_fixed else "freestreamValue"))
+
+
+def _vector(value: str) -> tuple[float, ...]:
+    found = re.fullmatch(r"uniform ?\( ?([-+.0-9e]+) ([-+.0-9e]+) ([-+.0-9e]+) ?\)", value)
+    return tuple(map(float, found.groups())) if found else ()

@@ -8,29 +8,45 @@ import numpy as np
 import pyvista as pv
 from vtkmodules.util.numpy_support import vtk_to_numpy
 
+from domino_pipe.errors import DataError
 from domino_pipe.geometry.polygons import Polygons
 from domino_pipe.ingest.checks import checked_cells, checked_columns
-from domino_pipe.ingest.formats.vtk_files import GHOSTS, read_mesh_file
-from domino_pipe.ingest.patches import matches_patch, short_name
-from domino_pipe.ingest.source import Block, Request, Source
+from domino_pipe.ingest.formats import openfoam
+from domino_pipe.ingest.formats.vtk_files import GHOST_LEVELS, GHOSTS, MARKS, MASKS, read_mesh_file
+from domino_pipe.ingest.patches import matching_blocks, short_name
+from domino_pipe.ingest.source import ONLY_3D, Block, Contents, Patch, Request, Source
 
 _FLAT_TYPES = (pv.CellType.TRIANGLE, pv.CellType.POLYGON, pv.CellType.QUAD)
 _GHOST_CELL = 1 | 8 | 32  # VTK's flags for duplicate, refined and hidden cells
-_GHOST_POINT = 1 | 2
+_DUPLICATE_POINT, _HIDDEN_POINT = 1, 2
 
 
 def read(path: Path, request: Request) -> Source:
+    case = openfoam.case_folder(path)
+    patches = openfoam.patches(case) if case else {}
     file = read_mesh_file(path, [name for names in request.arrays.values() for name in names])
-    source = Source(names_patches=file.is_multiblock, time=file.time)
+    source = Source(names_patches=file.is_multiblock, time=file.time, units=openfoam.field_units(case) if case else {})
     by_dimension: dict[int, list[Any]] = {0: [], 1: [], 2: [], 3: []}
     for name, mesh in file.blocks:
         by_dimension[_dimension(mesh)].append((name, mesh))
+    source.dimensions = {dimension for dimension, meshes in by_dimension.items() if meshes}
     if "surface" in request.arrays:
+        if not by_dimension[2]:
+            source.dimensions |= {mesh.GetMinSpatialDimension() for _, mesh in by_dimension[3]}
         for name, mesh in by_dimension[2]:
             block = Block("surface", name=name, unread=_array_names(mesh) + file.unread)
-            if not file.is_multiblock or not request.patches or matches_patch(name, request.patches):
-                _fill_surface(block, _as_polygon_mesh(mesh), request.arrays["surface"])
+            block.patch = patches.get(short_name(name), Patch())
+            block.winding = "inward" if case else None  # OpenFOAM's faces point out of the fluid
             source.blocks.append(block)
+        chooses = file.is_multiblock and request.patches
+        wanted = {block.name for block in matching_blocks(source.blocks, request.patches if chooses else ["*"])}
+        for block, (name, mesh) in zip(source.blocks, by_dimension[2], strict=True):
+            if name in wanted:
+                _fill_surface(block, _as_polygon_mesh(mesh), request.arrays["surface"], str(path))
+        if case:
+            walls = {short_name(name) for name in wanted if patches.get(short_name(name), Patch()).type == "wall"}
+            for name in request.arrays["surface"]:
+                openfoam.check_wall_values(case, name, walls)
     if "volume" in request.arrays:
         for name, mesh in by_dimension[3] or by_dimension[0]:  # solid cells, or else a bare cloud of points
             block = Block("volume", name=name, unread=_array_names(mesh) + file.unread)
@@ -39,25 +55,29 @@ def read(path: Path, request: Request) -> Source:
     return source
 
 
-def contents(path: Path) -> tuple[dict[str, dict[str, int]], list[str]]:
-    """For each part, its arrays with their numbers of components; and the names of the patches."""
+def contents(path: Path) -> Contents:
+    case = openfoam.case_folder(path)
+    stated = openfoam.patches(case) if case else {}
     file = read_mesh_file(path, None)
-    widths: dict[str, dict[str, int]] = {}
-    patches = []
-    for name, mesh in file.blocks:
+    found = Contents({}, {}, openfoam.field_units(case) if case else {}, openfoam.inflow(case) if case else {})
+    meshes = [block for block in file.blocks if _dimension(block.mesh) != 1]
+    if not meshes:
+        raise DataError(f"{path}: it holds lines alone, as the wall of a 2D flow does. {ONLY_3D}")
+    for name, mesh in meshes:
         part = "surface" if _dimension(mesh) == 2 else "volume"
         arrays = dict(mesh.point_data) | dict(mesh.cell_data)
-        widths.setdefault(part, {}).update({key: array.size // max(len(array), 1) for key, array in arrays.items()})
+        widths = {key: array.size // max(len(array), 1) for key, array in arrays.items() if key not in MARKS}
+        found.arrays.setdefault(part, {}).update(widths)
         if part == "surface" and file.is_multiblock:
-            patches.append(short_name(name))
-    return widths, patches
+            found.patches[short_name(name)] = stated.get(short_name(name), Patch())
+    return found
 
 
-def _fill_surface(block: Block, mesh: Any, names: Sequence[str]) -> None:
+def _fill_surface(block: Block, mesh: Any, names: Sequence[str], origin: str) -> None:
     block.polygons = _cells(mesh)
     block.arrays = {name: np.asarray(mesh.cell_data[name]) for name in names if name in mesh.cell_data}
     block.point_arrays = {name: np.asarray(mesh.point_data[name]) for name in names if name in mesh.point_data}
-    block.valid = _without_flags(mesh.GetCellData(), _GHOST_CELL)
+    block.valid = _valid_cells(mesh, origin)
 
 
 def _fill_volume(block: Block, grid: Any, request: Request, origin: str) -> None:
@@ -77,9 +97,9 @@ def _fill_volume(block: Block, grid: Any, request: Request, origin: str) -> None
     block.arrays = {name: np.asarray(grid.cell_data[name]) for name in on_cells}
     block.arrays |= {name: at_rows(grid.point_data[name], name) for name in names if name not in on_cells}
     if rows_are_cells:
-        block.valid = _without_flags(grid.GetCellData(), _GHOST_CELL)
+        block.valid = _valid_cells(grid, origin)
     else:
-        block.valid = _without_flags(grid.GetPointData(), _GHOST_POINT)
+        block.valid = _unmarked(grid.GetPointData(), _DUPLICATE_POINT | _HIDDEN_POINT)
     block.mesh = grid if request.keeps_meshes else None
 
 
@@ -91,10 +111,24 @@ def _array_names(mesh: Any) -> list[str]:
     return [*mesh.cell_data, *mesh.point_data]
 
 
-def _without_flags(data: Any, flags: int) -> np.ndarray | None:
-    """A mask of the rows that are not another rank's ghosts. None if there are no ghosts."""
-    ghosts = data.GetArray(GHOSTS)
-    return None if ghosts is None else vtk_to_numpy(ghosts).astype(np.uint8) & flags == 0
+def _unmarked(data: Any, flags: int) -> np.ndarray | None:
+    """A mask of the rows that are neither ghosts, by these flags, nor masked out. None if nothing marks them."""
+    marks = {name: vtk_to_numpy(data.GetArray(name)) for name in MARKS if data.GetArray(name)}
+    valid = [marks[name] != 0 for name in MASKS if name in marks]
+    if GHOSTS in marks:
+        valid.append(marks[GHOSTS].astype(np.uint8) & flags == 0)
+    if GHOST_LEVELS in marks and flags & _DUPLICATE_POINT:
+        valid.append(marks[GHOST_LEVELS] == 0)
+    return np.logical_and.reduce(valid) if valid else None
+
+
+def _valid_cells(mesh: Any, origin: str) -> np.ndarray | None:
+    """A cell does not count if it is marked itself, or if one of its points has no values."""
+    cells, points = _unmarked(mesh.GetCellData(), _GHOST_CELL), _unmarked(mesh.GetPointData(), _HIDDEN_POINT)
+    if points is not None and not points.all():
+        whole = checked_cells(_cells(mesh), origin).means(np.float32(~points)[:, None])[:, 0] == 0
+        return whole if cells is None else whole & cells
+    return cells
 
 
 def _as_polygon_mesh(mesh: Any) -> Any:

@@ -1,6 +1,7 @@
 """Reads mesh files through VTK, with only the arrays asked for, and turns VTK's log messages into errors."""
 
 import contextlib
+import os
 import re
 import threading
 from collections.abc import Collection, Iterator
@@ -14,11 +15,14 @@ from vtkmodules.vtkCommonExecutionModel import vtkAlgorithm, vtkStreamingDemandD
 from vtkmodules.vtkIOXML import vtkXMLDataReader, vtkXMLPPolyDataReader
 
 from domino_pipe.errors import DataError
-from domino_pipe.ingest.formats.headers import check_complete
+from domino_pipe.ingest.formats.headers import ENSIGHT_SUFFIXES, SERIES_SUFFIXES, check_complete, latest_of_series
 from domino_pipe.ingest.formats.openfoam import case_folder, latest_solution
 
-GHOSTS = "vtkGhostType"
-_thread = threading.local()
+GHOSTS, GHOST_LEVELS = "vtkGhostType", "vtkGhostLevels"
+MASKS = ("vtkValidPointMask", "IBlank", "iblank", "IBLANK", "cellMask")  # 0 where a row has no values
+MARKS = (GHOSTS, GHOST_LEVELS, *MASKS)
+_turn = threading.RLock()  # VTK's log, and the C libraries behind some formats, are global
+os.register_at_fork(before=_turn.acquire, after_in_parent=_turn.release, after_in_child=_turn.release)
 
 
 class NamedMesh(NamedTuple):
@@ -33,54 +37,39 @@ class MeshFile(NamedTuple):
     time: float | None
 
 
-class _Messages:
-    """Routes VTK's messages to the thread that caused them, for as long as any thread is reading."""
+@contextlib.contextmanager
+def _collected_errors() -> Iterator[list[str]]:
+    messages: list[str] = []
 
-    def __init__(self) -> None:
-        self._lock, self._readers = threading.Lock(), 0
+    @calldata_type(VTK_STRING)
+    def note(_: Any, event: str, text: Any) -> None:
+        text = text if isinstance(text, str) else "unreadable data"
+        if "InformationKey" in text:  # a cached range that holds NaN or infinity; the data itself is checked later
+            return
+        if event == "ErrorEvent" or re.search(r"(?i)error|premature|unexpected|end of file|EOF|mismatch", text):
+            messages.append(re.sub(r"^.*?(line \d+\s|\): )+", "", " ".join(text.split()))[:200])
 
-    @contextlib.contextmanager
-    def collected(self) -> Iterator[list[str]]:
-        with self._lock:
-            if not self._readers:
-                self._former, self._verbosity = vtkOutputWindow.GetInstance(), vtkLogger.GetCurrentVerbosityCutoff()
-                window = vtkOutputWindow()
-                window.SetDisplayModeToNever()
-                for event in (vtkCommand.ErrorEvent, vtkCommand.WarningEvent):
-                    window.AddObserver(event, _note)
-                vtkOutputWindow.SetInstance(window)
-                vtkLogger.SetStderrVerbosity(vtkLogger.VERBOSITY_OFF)
-            self._readers += 1
-        _thread.messages = []
-        try:
-            yield _thread.messages
-        finally:
-            with self._lock:
-                self._readers -= 1
-                if not self._readers:
-                    vtkOutputWindow.SetInstance(self._former)
-                    vtkLogger.SetStderrVerbosity(self._verbosity)
-
-
-@calldata_type(VTK_STRING)
-def _note(_: Any, event: str, text: Any) -> None:
-    text = text if isinstance(text, str) else "unreadable data"
-    if "InformationKey" in text:  # a cached range that holds NaN or infinity; the data itself is checked later
-        return
-    if event == "ErrorEvent" or re.search(r"error|premature|unexpected|end of file|EOF|mismatch", text, re.IGNORECASE):
-        getattr(_thread, "messages", []).append(re.sub(r"^.*?(line \d+\s|\): )+", "", " ".join(text.split()))[:200])
-
-
-_messages = _Messages()
-# The C libraries behind these formats keep global state.
-_serial, _SERIAL_SUFFIXES = threading.Lock(), (".cgns", ".vtkhdf", ".hdf")
+    former, verbosity = vtkOutputWindow.GetInstance(), vtkLogger.GetCurrentVerbosityCutoff()
+    window = vtkOutputWindow()
+    window.SetDisplayModeToNever()
+    for event in (vtkCommand.ErrorEvent, vtkCommand.WarningEvent):
+        window.AddObserver(event, note)
+    vtkOutputWindow.SetInstance(window)
+    vtkLogger.SetStderrVerbosity(vtkLogger.VERBOSITY_OFF)
+    try:
+        yield messages
+    finally:
+        vtkOutputWindow.SetInstance(former)
+        vtkLogger.SetStderrVerbosity(verbosity)
 
 
 def read_mesh_file(path: Path, arrays: Collection[str] | None) -> MeshFile:
     """A mesh file or an OpenFOAM case folder, at its latest time. `arrays=None` reads them all."""
     check_complete(path)
-    turn = _serial if path.suffix.lower() in _SERIAL_SUFFIXES else contextlib.nullcontext()
-    with turn, _messages.collected() as messages:
+    if path.suffix.lower() in SERIES_SUFFIXES:
+        return _read_series(path, arrays)
+    arrays = None if arrays is None else [*arrays, *MARKS]
+    with _turn, _collected_errors() as messages:
         try:
             reader, unread = _reader(path, arrays)
             data, time = _at_latest_time(reader)
@@ -98,6 +87,19 @@ def read_mesh_file(path: Path, arrays: Collection[str] | None) -> MeshFile:
     return MeshFile(blocks, unread, data.IsA("vtkCompositeDataSet"), time)
 
 
+def _read_series(path: Path, arrays: Collection[str] | None) -> MeshFile:
+    time, paths = latest_of_series(path)
+    files = [read_mesh_file(member, arrays) for member in paths]
+    if path.suffix.lower() == ".series":
+        return files[-1]._replace(time=time)
+    blocks = [
+        NamedMesh(f"Block-{place:02}/{name}".rstrip("/"), mesh)
+        for place, file in enumerate(files)
+        for name, mesh in file.blocks
+    ]
+    return MeshFile(blocks, [name for file in files for name in file.unread], True, time)
+
+
 def _reader(path: Path, arrays: Collection[str] | None) -> tuple[Any, list[str]]:
     """VTK's reader, and the arrays that it was told to skip."""
     if folder := case_folder(path):
@@ -106,16 +108,15 @@ def _reader(path: Path, arrays: Collection[str] | None) -> tuple[Any, list[str]]
         pieces = vtkXMLPPolyDataReader()
         pieces.SetFileName(str(path))
         return pieces, []
+    suffix = path.suffix.lower()
     try:
-        reader = pv.get_reader(path, force_ext=path.suffix.lower())
+        reader = pv.get_reader(path, force_ext=".case" if suffix in ENSIGHT_SUFFIXES else suffix)
     except ValueError:
         raise DataError(
             f"{path}: files of type '{path.suffix}' cannot be read. Export it as VTK, EnSight, CGNS or STL."
         ) from None
     if isinstance(reader, pv.CGNSReader):
         reader.enable_all_bases()
-    if isinstance(reader, pv.PVDReader):  # pyvista's own, with no VTK pipeline to ask for times
-        reader.set_active_time_point(reader.number_time_points - 1)
     if isinstance(reader.reader, vtkXMLDataReader):
         # A reader that hears of a change in its choice of arrays parses the whole file again.
         for choice in (reader.reader.GetCellDataArraySelection(), reader.reader.GetPointDataArraySelection()):
@@ -126,7 +127,7 @@ def _reader(path: Path, arrays: Collection[str] | None) -> tuple[Any, list[str]]
             for name in getattr(reader, f"{kind}_array_names"):
                 # CGNS may list a vector under the names of its components.
                 stem = re.sub(r"_?[XYZ]$", "", name) if isinstance(reader, pv.CGNSReader) else name
-                if name != GHOSTS and name not in arrays and stem not in arrays:
+                if name not in arrays and stem not in arrays:
                     getattr(reader, f"disable_{kind}_array")(name)
                     unread.append(name)
     return reader.reader, unread
