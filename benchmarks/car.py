@@ -1,9 +1,5 @@
-"""The benchmarks' car-sized case, made from nothing: a curved, bumpy body, and cells that crowd toward its wall.
+"""The benchmarks' car-sized case, made from nothing: a curved, bumpy body, and cells that crowd toward its wall."""
 
-`python -m benchmarks.car STORE` writes a plain box with the same counts, on which the peer is much quicker.
-"""
-
-import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -124,6 +120,7 @@ def write_car(
     volume_cells: int = VOLUME_CELLS,
     triangles: int = TRIANGLES,
     wall: Callable = wall,
+    has_quads: bool = True,
 ) -> Path:
     """A store with the one case `car`, unless it is there already."""
     if not (store / "car.zarr").exists():
@@ -136,10 +133,10 @@ def write_car(
         }
         info.surface_patches = ["car"]
         arrays, info.geometry = repaired_geometry(Triangles(*clean_mesh(triangles, wall)), "car")
-        directions, corners = quads(surface_cells)
-        arrays |= oriented_surface(
-            Polygons(wall(directions), np.arange(0, corners.size + 1, 4), corners.ravel()), "outward"
-        )
+        directions, corners = quads(surface_cells if has_quads else surface_cells // 2)
+        corners = corners if has_quads else triangulated(corners)
+        offsets = np.arange(0, corners.size + 1, corners.shape[1])
+        arrays |= oriented_surface(Polygons(wall(directions), offsets, corners.ravel()), "outward")
         arrays["surface_fields"], pieces = fields_at(arrays["surface_mesh_centers"], 4), {}
         arrays |= {
             "volume_mesh_centers": _Generated(volume_cells, 3, pieces, wall),
@@ -178,7 +175,3 @@ def write_raw_car(raw: Path, scale: float = 1.0) -> Path:
         volume.save(folder / "volume_1.vtu")
         (folder / "geo_parameters_1.csv").write_text(f"inlet_velocity\n{SPEED}\n")
     return raw
-
-
-if __name__ == "__main__":
-    write_car(Path(sys.argv[1]), wall=box_wall)

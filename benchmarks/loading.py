@@ -32,6 +32,14 @@ def batch(data: dp.DoMINODataset, epoch: int, index: int = 0) -> int:
     return read_every_byte(dp.collate([data.sample(index, epoch)]))
 
 
+def copy_seconds(sample: dict) -> tuple[float, int]:
+    """The time of a plain copy of a sample, and its bytes."""
+    arrays = [value.numpy() for value in sample.values() if value is not None]
+    copies = [array.copy() for array in arrays]
+    floor = median_seconds(lambda _: [np.copyto(copy, array) for copy, array in zip(copies, arrays, strict=True)], 50)
+    return floor, sum(array.nbytes for array in arrays)
+
+
 def warm_up(small_store: str, cache: str) -> dict:
     """Compiles the kernels, or loads them from disk, on a small case."""
 
@@ -88,9 +96,7 @@ def filled(store: str, cache: str, settings: dict) -> dict:
     before = reads_so_far()
     warm = median_seconds(lambda repeat: batch(data, repeat), 100)
     reads, read_bytes = ((reads_so_far() - before) / 100).tolist()
-    arrays = [value.numpy() for value in data[0].values() if value is not None]
-    copies = [array.copy() for array in arrays]
-    floor = median_seconds(lambda _: [np.copyto(copy, array) for copy, array in zip(copies, arrays, strict=True)], 50)
+    floor, size = copy_seconds(data[0])
     cold = median_seconds(
         lambda repeat: batch(data, 1000 + repeat), 15, lambda: drop_from_page_cache(Path(store), Path(cache))
     )
@@ -98,7 +104,7 @@ def filled(store: str, cache: str, settings: dict) -> dict:
         "warm": warm,
         "cold": cold,
         "copy": floor,
-        "batch_bytes": sum(array.nbytes for array in arrays),
+        "batch_bytes": size,
         "reads": reads,
         "read_bytes": read_bytes,
         "peak_memory": peak.bytes,
@@ -130,19 +136,7 @@ def agreement(store: str, cache: str, settings: dict, peers_batch: str) -> dict:
             if value is not None and "geometry" not in key
         }
         for part in ("surface", "volume"):
-            wanted, rows = theirs[f"{part}_mesh_centers"], {}
-            tree, gaps = cKDTree(wanted), np.full(len(wanted), np.inf)
-            for _, chunk in sampler.chunks(view, part, 1 << 19):
-                points = chunk[f"{part}_mesh_centers"].numpy()
-                near = np.flatnonzero(
-                    np.isin(np.round(points[:, 0] * 2e6), np.round(wanted[:, 0] * 2e6)[:, None] + [-1, 0, 1])
-                )
-                found, places = tree.query(points[near], distance_upper_bound=1e-6)
-                for gap, place, row in zip(found, places, near, strict=True):
-                    if place < len(wanted) and gap < gaps[place]:
-                        gaps[place], rows[place] = gap, {key: value[row].numpy().copy() for key, value in chunk.items()}
-            assert len(rows) == len(wanted), f"the peer drew {len(wanted) - len(rows)} {part} rows that we lack"
-            ours |= {key: np.stack([rows[place][key] for place in range(len(wanted))]) for key in rows[0]}
+            ours |= rows_at(sampler, view, part, theirs[f"{part}_mesh_centers"])
         return ours
 
     ours, theirs = data.with_view(0, compare), dict(theirs)
@@ -157,4 +151,24 @@ def agreement(store: str, cache: str, settings: dict, peers_batch: str) -> dict:
             - data.normalization.unscale("surf_grid", side["surface_mesh_centers"])[:, None]
         )
         side["surface_mesh_neighbors"] = np.linalg.norm(offsets, axis=-1)
+    return shares_that_agree(ours, theirs)
+
+
+def rows_at(sampler: object, view: object, part: str, wanted: np.ndarray) -> dict[str, np.ndarray]:
+    """The per-point keys of our rows that lie at the scaled coordinates `wanted` (N, 3)."""
+    gaps, rows = np.full(len(wanted), np.inf), {}
+    for _, chunk in sampler.chunks(view, part, 1 << 19):
+        tree = cKDTree(chunk[f"{part}_mesh_centers"].numpy(), balanced_tree=False)
+        found, places = tree.query(wanted, distance_upper_bound=1e-6)
+        nearer = found < gaps
+        gaps[nearer] = found[nearer]
+        for key, tensor in chunk.items():
+            values = tensor.numpy()
+            rows.setdefault(key, np.zeros((len(wanted), *values.shape[1:]), values.dtype))
+            rows[key][nearer] = values[places[nearer]]
+    assert np.isfinite(gaps).all(), f"the peer drew {np.isinf(gaps).sum()} {part} rows that we lack"
+    return rows
+
+
+def shares_that_agree(ours: dict, theirs: dict) -> dict[str, float]:
     return {key: float((np.abs(ours[key] - value) <= 2e-5).mean()) for key, value in theirs.items() if key in ours}

@@ -1,7 +1,9 @@
 """Clocks and counters that our side and the peer's share. Only NumPy is imported, so that the peer's venv can use
 it."""
 
+import ctypes
 import json
+import mmap
 import os
 import subprocess
 import sys
@@ -78,7 +80,13 @@ def disk_bytes(*folders: Path) -> int:
 
 
 def drop_from_page_cache(*folders: Path) -> None:
-    """Needs no root, and works on files that nothing has mapped."""
+    """Needs no root. This process first lets go of the pages that it has mapped, since those would stay."""
+    inside = tuple(str(folder.resolve()) for folder in folders)
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        addresses, access, *_, name = line.split(maxsplit=5)
+        if name.startswith(inside) and access.endswith("s"):
+            start, stop = (int(address, 16) for address in addresses.split("-"))
+            ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(stop - start), mmap.MADV_DONTNEED)
     for path in files_under(*folders):
         descriptor = os.open(path, os.O_RDONLY)
         os.fsync(descriptor)

@@ -14,10 +14,11 @@ import numpy as np
 
 from benchmarks import car
 from benchmarks.measuring import in_new_process
+from benchmarks.samples import KINDS, POINTS
 from benchmarks.tables import chart, table
 from domino_pipe.demo import RAW
 
-GROUPS = ("batches", "kernels", "commands", "large")
+GROUPS = ("batches", "box", "samples", "feeding", "kernels", "commands", "large")
 SIZES = {"grid": [128, 64, 64], "surface_points": 8192, "volume_points": 8192, "geometry_points": 300_000}
 
 
@@ -57,7 +58,6 @@ class Bench:
         else:
             store, settings = car.write_car(self.work / "car", *self.cells, self.triangles), self.sizes | car.BOXES
             from_disk = self.cells[1] > 100 * settings["volume_points"]
-        common = {"store": store, "cache": self.cache, "settings": settings}
         with tempfile.TemporaryDirectory() as empty:
             found = {
                 "compilation": in_new_process(
@@ -68,11 +68,21 @@ class Bench:
                     cache=self.cache,
                 )
             }
+        found |= self._batch_times(store, settings, from_disk)
+        many = in_new_process("loading", "many_cases", store=store, cache=self.cache, settings=settings, count=1000)
+        return found | {"many_cases": many}
+
+    def box(self) -> dict:
+        """A plain box with the car's counts, on which the peer is much quicker."""
+        store = car.write_car(self.work / "box", *self.cells, self.triangles, car.box_wall)
+        return self._batch_times(store, self.sizes | car.BOXES, self.cells[1] > 100 * self.sizes["volume_points"])
+
+    def _batch_times(self, store: Path, settings: dict, from_disk: bool) -> dict:
+        found, common = {}, {"store": store, "cache": self.cache, "settings": settings}
         in_new_process("loading", "warm_up", small_store=self.small, cache=self.cache)
         found["unfilled"] = in_new_process("loading", "unfilled", small_store=self.small, **common)
         found["fill"] = in_new_process("loading", "fill", small_store=self.small, **common)
         found["filled"] = in_new_process("loading", "filled", **common)
-        found["many_cases"] = in_new_process("loading", "many_cases", count=1000, **common)
         normalization = found["unfilled"].pop("normalization")
         if self.args.peer:
             kept = self.work / "peers_batch.npz"
@@ -88,6 +98,28 @@ class Bench:
             )
             found["agreement"] = in_new_process("loading", "agreement", peers_batch=kept, **common)
         return found
+
+    def samples(self) -> dict:
+        common = {"work": self.work, "scale": self.args.scale}
+        found = {kind: in_new_process("samples", "timed", kind=kind, **common) for kind in KINDS}
+        found |= {"points": int(POINTS * self.args.scale), "agreement": {}}
+        for part in ("surface", "volume") if self.args.peer else ():
+            with tempfile.TemporaryDirectory(dir=self.work) as folder:
+                arrays, kept = Path(folder, "arrays.npz"), Path(folder, "sample.npz")
+                in_new_process("samples", "arrays_for_peer", part=part, keep=arrays, **common)
+                given = {"part": part, "arrays": arrays, "folder": folder, "points": found["points"], "keep": kept}
+                found[f"peer_{part}"] = in_new_process("peer_meshes", "timed", self.args.peer, **given)
+                found["agreement"] |= in_new_process("samples", "agreement", part=part, peers_sample=kept, **common)
+        return found
+
+    def feeding(self) -> dict:
+        common = {"work": self.work, "scale": self.args.scale}
+        return {
+            "surface": in_new_process("feeding", "little_operations", part="surface", **common),
+            "volume": in_new_process("feeding", "little_operations", part="volume", **common),
+            "preset": in_new_process("feeding", "preset", raw=self.args.runs, folder=self.work / "training"),
+            "start_up": in_new_process("feeding", "start_up", part="volume", **common),
+        }
 
     def kernels(self) -> dict:
         found = {"draw": in_new_process("kernels", "weighted_draw", rows=int(10_000_000 * self.args.scale))}
@@ -138,7 +170,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=GROUPS, default=GROUPS)
     parser.add_argument("--scale", type=float, default=1.0, help="shrinks the car, for a quick look")
     parser.add_argument(
-        "--work", type=Path, help="keeps the generated data here (about 16 GB), instead of in a temporary folder"
+        "--work", type=Path, help="keeps the generated data here (about 20 GB), instead of in a temporary folder"
     )
     parser.add_argument("--out", type=Path, default=Path("bench-results"))
     args = parser.parse_args()
@@ -157,11 +189,11 @@ def main() -> None:
     (args.out / "results.md").write_text(text)
     chart(results, args.out / "speed.png")
     print(f"{text}\nWritten to {args.out}")
-    checked = {
-        key: share for key, share in results.get("batches", {}).get("agreement", {}).items() if "_neighbors_" not in key
-    }
-    if wrong := {key: share for key, share in checked.items() if share < 0.999}:
-        raise SystemExit(f"Our batch differs from the peer's: {wrong}")
+    for group in args.only:
+        shares = results[group].get("agreement", {})
+        wrong = {key: share for key, share in shares.items() if share < 0.999 and "_neighbors_" not in key}
+        if wrong:
+            raise SystemExit(f"{group}: our values differ from the peer's: {wrong}")
 
 
 if __name__ == "__main__":

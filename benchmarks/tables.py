@@ -1,8 +1,15 @@
 """The benchmarks' results as a table and a chart."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 from matplotlib.figure import Figure
+
+_SAMPLES = {
+    "surface": ("surface", "surface points, drawn uniformly"),
+    "surface_by_area": ("surface", "surface points, drawn by area"),
+    "volume": ("volume", "volume points"),
+}
 
 
 def duration(seconds: float) -> str:
@@ -15,6 +22,10 @@ def size(count: float) -> str:
 
 def times(ratio: float) -> str:
     return f"{ratio:,.0f}x" if ratio >= 20 else f"{ratio:.1f}x" if ratio >= 2 else f"{ratio:.2f}x"
+
+
+def lead(ours: float, peer: float) -> str:
+    return f"{times(peer / ours)} faster" if ours <= peer else f"{times(ours / peer)} the time"
 
 
 def batch_times(found: dict) -> dict[str, float]:
@@ -90,6 +101,49 @@ def _batch_rows(found: dict) -> list[list[str]]:
     ]
 
 
+def _against_peer(name: str, ours: float, peer: float | None) -> list[str]:
+    return [name, duration(ours), duration(peer), lead(ours, peer)] if peer else [name, duration(ours), "", ""]
+
+
+def _against_floor(name: str, ours: float, floor: float) -> list[str]:
+    return [name, duration(ours), duration(floor), f"{times(ours / floor)} the time"]
+
+
+def _box_rows(found: dict) -> list[list[str]]:
+    figures = batch_times(found) | {"Filling a case's cache ahead": found["fill"]["seconds"]}
+    peer = found.get("peer", {}).get("batch")
+    return [_against_peer(f"Plain box: {name[0].lower()}{name[1:]}", ours, peer) for name, ours in figures.items()]
+
+
+def _sample_rows(found: dict) -> list[list[str]]:
+    rows = []
+    for kind, (part, name) in _SAMPLES.items():
+        ours, peer = found[kind], found.get(f"peer_{part}", {})
+        rows += [
+            _against_peer(f"{found['points']:,} {name}, against `MeshReader`", ours["warm"], peer.get("recipe")),
+            _against_peer("... against it with every column stored ready", ours["warm"], peer.get("cloud")),
+            _against_floor(f"... against a plain copy of its {size(ours['bytes'])}", ours["warm"], ours["copy"]),
+            _against_floor("... page cache dropped, against one read of as much", ours["cold"], ours["consecutive"]),
+        ]
+    return rows
+
+
+def _feeding_rows(found: dict) -> list[list[str]]:
+    steps = {
+        "surface": "many little operations, surface samples",
+        "volume": "many little operations, volume samples",
+        "preset": "preset `ahmed_rans`",
+    }
+    rows = []
+    for key, name in steps.items():
+        step = found[key]
+        figures = duration(step["loader"]), duration(step["kept"]), f"{step['ratio'] - 1:+.1%}"
+        rows.append([f"A step with the loader, against a kept batch: {name}", *figures])
+    ours, torch = found["start_up"]["first_batch"], found["start_up"]["torch"]
+    name = "A new process's first batch, against importing torch"
+    return [*rows, [name, duration(ours), duration(torch), f"{ours - torch:+.2f} s"]]
+
+
 def _kernel_rows(found: dict) -> list[list[str]]:
     rows, draw = [], found["draw"]
     for kind, name in (("clean", "a clean mesh"), ("hard", "an open mesh of 201 parts")):
@@ -153,7 +207,8 @@ def _large_rows(found: dict) -> list[list[str]]:
 
 
 def table(results: dict) -> str:
-    makers = {"batches": _batch_rows, "kernels": _kernel_rows, "commands": _command_rows, "large": _large_rows}
+    makers = {"batches": _batch_rows, "box": _box_rows, "samples": _sample_rows, "feeding": _feeding_rows}
+    makers |= {"kernels": _kernel_rows, "commands": _command_rows, "large": _large_rows}
     rows = [
         ["Measure", "Ours", "Against", "Ratio"],
         ["---"] * 4,
@@ -162,30 +217,53 @@ def table(results: dict) -> str:
     return f"{results['machine']}, scale {results['scale']:g}\n\n" + "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
+class Panel(NamedTuple):
+    """Bars of the chart, in seconds by label. Our leads are over the peer's first."""
+
+    title: str
+    peer: dict[str, float]
+    ours: dict[str, float]
+    copy: float
+
+
+def _panels(results: dict) -> list[Panel]:
+    panels = []
+    for group, body in (("batches", "the curved body"), ("box", "a plain box")):
+        if found := results.get(group):
+            peer = {"PhysicsNeMo's DoMINODataPipe": found["peer"]["batch"]} if "peer" in found else {}
+            ours = dict(reversed(batch_times(found).items()))
+            panels.append(Panel(f"DoMINO's batch, on {body}", peer, ours, found["filled"]["copy"]))
+    for part in ("surface", "volume") if "samples" in results else ():
+        found = results["samples"]
+        labels = {"recipe": "PhysicsNeMo's MeshReader", "cloud": "The same, every column stored ready"}
+        peer = {label: found[f"peer_{part}"][key] for key, label in labels.items() if f"peer_{part}" in found}
+        ours = {
+            "Filled ahead, page cache dropped": found[part]["cold"],
+            "A sample, cache filled ahead": found[part]["warm"],
+        }
+        panels.append(Panel(f"A transformer's {found['points']:,} {part} points", peer, ours, found[part]["copy"]))
+    return panels
+
+
 def chart(results: dict, path: Path) -> None:
-    if "batches" not in results:
+    panels = _panels(results)
+    if not panels:
         return
-    found = results["batches"]
-    peer = found.get("peer", {}).get("batch")
-    bars = (
-        ({"PhysicsNeMo 2.3.0, every batch": peer} if peer else {})
-        | dict(reversed(batch_times(found).items()))
-        | {"A plain copy of the batch": found["filled"]["copy"]}
-    )
-    figure = Figure((8.6, 2.9), layout="constrained")
-    plot, ours = figure.subplots(), batch_times(found)
-    drawn = plot.barh(
-        list(bars), list(bars.values()), color=["#d9541e" if name in ours else "#8b939c" for name in bars], log=True
-    )
-    labels = [
-        duration(value) + (f", {times(peer / value)} faster" if peer and name in ours else "")
-        for name, value in bars.items()
-    ]
-    plot.bar_label(drawn, labels, padding=4)
-    plot.invert_yaxis()
-    plot.set(
-        xlim=(min(bars.values()) / 2, max(bars.values()) * 6),
-        xlabel=f"seconds for one batch, log scale (CPU only: {results['machine']})",
-    )
-    plot.spines[["top", "right"]].set_visible(False)
+    heights = [len(panel.peer) + len(panel.ours) + 1 for panel in panels]
+    figure = Figure((8.6, 0.6 + 0.4 * len(panels) + 0.26 * sum(heights)), layout="constrained")
+    plots = figure.subplots(len(panels), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
+    for plot, panel in zip(plots, panels, strict=True):
+        bars = panel.peer | panel.ours | {"A plain copy of its bytes": panel.copy}
+        labels = {name: duration(value) for name, value in bars.items()}
+        for name, value in panel.ours.items() if panel.peer else ():
+            labels[name] += f", {lead(value, next(iter(panel.peer.values())))}"
+        colors = ["#d9541e" if name in panel.ours else "#8b939c" for name in bars]
+        drawn = plot.barh(list(bars), list(bars.values()), color=colors, log=True)
+        plot.bar_label(drawn, list(labels.values()), padding=4)
+        plot.invert_yaxis()
+        plot.set_title(panel.title, loc="left", fontsize="medium", fontweight="bold")
+        plot.spines[["top", "right"]].set_visible(False)
+    slowest = max(max((panel.peer | panel.ours).values()) for panel in panels)
+    plots[-1].set_xlim(min(panel.copy for panel in panels) / 2, slowest * 12)
+    plots[-1].set_xlabel(f"seconds, log scale; ours in orange\nCPU only: {results['machine']}")
     figure.savefig(path, dpi=120)
