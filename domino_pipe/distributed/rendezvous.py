@@ -76,7 +76,8 @@ def all_are_leaving(group: Any, patience: timedelta) -> bool:
         calls, peers = (dist.isend, dist.irecv), range(1)
     try:
         for call, peer in itertools.product(calls, peers):
-            call(token, peer, group).wait(patience)
+            work: Any = call(token, peer, group)
+            work.wait(patience)
     except RuntimeError:
         return False
     return True
