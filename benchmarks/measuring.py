@@ -1,6 +1,7 @@
 """Clocks and counters that our side and the peer's share. Only NumPy is imported, so that the peer's venv can use
 it."""
 
+import contextlib
 import ctypes
 import json
 import mmap
@@ -38,8 +39,9 @@ def read_every_byte(batch: dict) -> int:
     return sum(int(array.view(np.uint32 if array.itemsize == 4 else np.uint8).max(initial=0)) for array in arrays)
 
 
-def _proc(file: str, *names: str) -> list[int]:
-    values = dict(line.split(":") for line in Path("/proc/self", file).read_text().splitlines() if line.count(":") == 1)
+def _proc(file: str, *names: str, process: str = "self") -> list[int]:
+    lines = Path("/proc", process, file).read_text().splitlines()
+    values = dict(line.split(":") for line in lines if line.count(":") == 1)
     return [int(values[name].split()[0]) for name in names]
 
 
@@ -52,23 +54,36 @@ def private_bytes() -> int:
     return 1024 * sum(_proc("status", "RssAnon", "RssShmem"))
 
 
+def family_bytes() -> int:
+    """The private memory of this process and its children. A page that they share since a fork counts once."""
+    children = []
+    for file in Path("/proc/self/task").glob("*/children"):
+        with contextlib.suppress(OSError):  # its thread has ended
+            children += file.read_text().split()
+    total = 0
+    for process in ["self", *children] if children else []:
+        with contextlib.suppress(OSError, KeyError):
+            total += 1024 * sum(_proc("smaps_rollup", "Pss_Anon", "Pss_Shmem", process=process))
+    return max(total, private_bytes())
+
+
 class PeakMemory:
-    """The most private memory that this process held during the block, sampled every 5 ms."""
+    """The most private memory that this process and its children held during the block, sampled every 5 ms."""
 
     def __enter__(self) -> "PeakMemory":
-        self.bytes, self._done = private_bytes(), threading.Event()
+        self.bytes, self._done = family_bytes(), threading.Event()
         self._watcher = threading.Thread(target=self._watch)
         self._watcher.start()
         return self
 
     def _watch(self) -> None:
         while not self._done.wait(0.005):
-            self.bytes = max(self.bytes, private_bytes())
+            self.bytes = max(self.bytes, family_bytes())
 
     def __exit__(self, *exception: object) -> None:
         self._done.set()
         self._watcher.join()
-        self.bytes = max(self.bytes, private_bytes())
+        self.bytes = max(self.bytes, family_bytes())
 
 
 def files_under(*folders: Path) -> list[Path]:

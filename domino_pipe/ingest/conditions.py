@@ -8,12 +8,14 @@ from domino_pipe.cases.forces import force_reference
 from domino_pipe.cases.units import check_conditions, source_units
 from domino_pipe.config.schema import Condition, Config, ForcesConfig, as_tuple
 from domino_pipe.errors import ConfigError, DataError, listing, suggest
+from domino_pipe.ingest.formats.openfoam import inflow_speed, is_openfoam_case
 from domino_pipe.ingest.layout import RawCase
 from domino_pipe.ingest.table_rows import Subject
 from domino_pipe.ingest.tables import load_table
 
 # Numbers that our own formulas use, and so must be in known units. Any other condition is taken as written.
 _QUANTITIES = {"inlet_velocity": "speed", "air_density": "density"}
+_OPENFOAM_SPEED = "0/U"  # in place of a column
 
 
 def check_conditions_are_declared(config: Config) -> None:
@@ -91,6 +93,8 @@ def _look_up(
 ) -> tuple[float, ...]:
     """The case's value in every table that has the column: one number, or those of a JSON list."""
     raw = config.raw
+    if column == _OPENFOAM_SPEED and is_openfoam_case(case.folder):
+        return (inflow_speed(case.folder),)
     if not tables:
         raise DataError(
             f"{case.folder}: {key} needs the column '{column}', but no table matches raw.tables "

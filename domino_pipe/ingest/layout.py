@@ -1,8 +1,10 @@
 """Finds each case's files in a folder of raw data."""
 
+import contextlib
 import os
 import shlex
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,8 +14,8 @@ from domino_pipe.errors import DataError, listing, log, warn
 from domino_pipe.ingest import left_out
 from domino_pipe.ingest.formats.openfoam import is_openfoam_case
 from domino_pipe.ingest.patterns import (
-    PIECE,
     PLACEHOLDER,
+    SEGMENT,
     FileFinder,
     at_latest_time,
     joined_name,
@@ -25,6 +27,12 @@ from domino_pipe.ingest.patterns import (
 __all__ = ["NOT_CASES", "ROLES", "RawCase", "find_raw_cases", "joined_name", "joined_suffix", "matching"]
 
 ROLES = ("geometry", "surface", "shear_file", "volume")
+_KEYS_OF_A_ROLE = {
+    "geometry": ("geometry_scale",),
+    "surface": ("extra_surface_fields", "normals"),
+    "shear_file": (),
+    "volume": ("extra_volume_fields", "volume_share"),
+}
 NOT_CASES = {"slices", "images", "splits", "__MACOSX", "__pycache__"}
 
 
@@ -39,6 +47,7 @@ class RawCase:
         shared_tables: Those of its tables that serve other cases too.
         all_names: The names of all the cases that were found with it, in lower case.
         namesake: One of those whose name ends in the same number, so that the number names neither.
+        joins_geometry: Whether its geometry is all the files that were found for it, by patterns joined with `+`.
     """
 
     name: str
@@ -47,27 +56,46 @@ class RawCase:
     shared_tables: list[Path] = field(default_factory=list)
     all_names: frozenset[str] = field(default=frozenset(), repr=False)
     namesake: str | None = None
+    joins_geometry: bool = False
 
     def files(self, role: str) -> list[Path]:
-        """The role's one file, or its byte pieces in order; empty if the case has none."""
+        """The role's one file, or its segments in order; empty if the case has none."""
         found = self.matches.get(role, [])
+        if role == "geometry" and self.joins_geometry:
+            return found
         if self.is_ambiguous(role):
+            others = " Or join them, as in `body.stl+wheel*.stl`, or set it to null." if role == "geometry" else ""
             raise DataError(
                 f"{self.folder}: raw.{role} is ambiguous for '{self.name}': "
                 f"it matches {listing(os.path.relpath(path, self.folder) for path in found)}. "
-                "Narrow the pattern, or remove all but one."
+                f"Narrow the pattern.{others}"
             )
-        pieces = [path for path in found if PIECE.fullmatch(path.name)]
-        wholes = [path for path in found if path not in pieces]
-        is_failed_download = bool(pieces and wholes) and wholes[0].is_file() and wholes[0].stat().st_size == 0
-        if not pieces or (wholes and not is_failed_download):
+        segments = [path for path in found if SEGMENT.fullmatch(path.name)]
+        wholes = [path for path in found if path not in segments]
+        is_failed_download = bool(segments and wholes) and wholes[0].is_file() and wholes[0].stat().st_size == 0
+        if not segments or (wholes and not is_failed_download):
             return wholes
-        numbers = [int(path.suffixes[-2][1:]) for path in pieces]
+        numbers = [int(path.suffixes[-2][1:]) for path in segments]
         if numbers != list(range(len(numbers))):
             missing = min(set(range(len(numbers) + 1)) - set(numbers))
-            whole = pieces[0].with_name(joined_name(pieces[0].name))
-            raise DataError(f"{whole}.{missing:02}.part: this part is missing. Download it.")
-        return pieces
+            whole = segments[0].with_name(joined_name(segments[0].name))
+            raise DataError(f"{whole}.{missing:02}.part: this segment is missing. Download it.")
+        return segments
+
+    @contextlib.contextmanager
+    def faults_named(self) -> Iterator[None]:
+        """What the system raises while its files are read is no bug of ours."""
+        try:
+            yield
+        except OSError as error:
+            raise DataError(
+                f"{error.filename or self.folder}: cannot be read ({error.strerror}). "
+                "Check that it exists and is readable."
+            ) from None
+        except MemoryError:
+            raise DataError(
+                f"{self.folder}: memory ran out while reading it. Lower raw.workers, or set raw.volume=null."
+            ) from None
 
     def is_ambiguous(self, role: str) -> bool:
         return len({(path.parent, joined_name(path.name)) for path in self.matches.get(role, [])}) > 1
@@ -103,7 +131,7 @@ def find_raw_cases(root: Path, config: Config) -> list[RawCase]:
         search.add_tables(case)
     for line in search.remarks():
         warn(f"{root}: {line}")
-    _note_idle_settings(cases, config)
+    _note_idle_settings(cases, config, search.fruitful_tables)
     return cases
 
 
@@ -113,6 +141,7 @@ class _Search:
     def __init__(self, root: Path, config: Config) -> None:
         self._root, self._config, self._raw = root, config, config.raw
         self._finder = FileFinder()
+        self.fruitful_tables: set[str] = set()
         self._passed_over: dict[str, list[str]] = defaultdict(list)
 
     def remarks(self) -> list[str]:
@@ -146,6 +175,8 @@ class _Search:
         name = (folder.resolve() if folder == self._root else folder).name.removeprefix(self._raw.name_prefix)
         patterns = {role: as_tuple(getattr(self._raw, role)) for role in ROLES}
         found = {role: self._finder.first(folder, patterns[role], name) for role in ROLES}
+        joined = [] if found["geometry"] else self._joined_geometry(folder, name)
+        found["geometry"] = joined or found["geometry"]
         try:
             is_openfoam = is_openfoam_case(folder)
         except OSError as error:
@@ -162,7 +193,18 @@ class _Search:
                     self._pass_over(path, "compressed, so no pattern matches. Unpack each")
             for path in left_out.passed_over(folder, patterns[role], name, self._finder):
                 self._pass_over(path, f"of the list in raw.{role}, only the first pattern that matches is read")
-        return RawCase(name, folder, {role: at_latest_time(paths) for role, paths in found.items()})
+        matches = {role: at_latest_time(paths) for role, paths in found.items()}
+        matches["geometry"] = joined or matches["geometry"]
+        return RawCase(name, folder, matches, joins_geometry=bool(joined))
+
+    def _joined_geometry(self, folder: Path, name: str) -> list[Path]:
+        """All that the terms of `a+b` match. A term that matches nothing stays, to be reported as a missing file."""
+        for pattern in as_tuple(self._raw.geometry):
+            terms = [term.strip() for term in pattern.split("+") if term.strip()] if "+" in pattern else []
+            found = {term: self._finder.find(folder, term, name) for term in terms}
+            if any(found.values()):
+                return list(dict.fromkeys(path for term in terms for path in found[term] or [folder / term]))
+        return []
 
     def _check_for_a_file_per_case(self, cases: list[RawCase]) -> None:
         """A folder for each kind of file looks like a few ambiguous cases, or like a single one."""
@@ -209,6 +251,7 @@ class _Search:
                 found = at_latest_time(own) if ".." not in pattern else own
                 found = found or self._in_top_folder(pattern, case)
                 case.matches[role] += found
+                self.fruitful_tables.update([pattern] if found else [])
                 if not _names_one_case(pattern, case):
                     case.shared_tables += [path for path in found if not (own and _lies_in(path, case.folder))]
 
@@ -239,14 +282,23 @@ def _introduce(cases: list[RawCase]) -> None:
             first.namesake, case.namesake = case.name, first.name
 
 
-def _note_idle_settings(cases: list[RawCase], config: Config) -> None:
+def _note_idle_settings(cases: list[RawCase], config: Config, fruitful_tables: set[str]) -> None:
     """No warning, since a preset names files that a download may well lack."""
     raw, defaults = config.raw, RawConfig()
-    given = {role: getattr(raw, role) for role in ROLES if getattr(raw, role) != getattr(defaults, role)}
-    for role, patterns in (given | {"tables": raw.tables, "forces": config.forces.table}).items():
-        if patterns and not any(case.matches.get(role) for case in cases):
-            key = "forces.table" if role == "forces" else f"raw.{role}"
-            log.warning(f"{key} ({listing(as_tuple(patterns))}) matches no file of any case.")
+    for role, keys in _KEYS_OF_A_ROLE.items():
+        if any(case.matches.get(role) for case in cases):
+            continue
+        if getattr(raw, role) and getattr(raw, role) != getattr(defaults, role):
+            log.warning(f"raw.{role} ({listing(as_tuple(getattr(raw, role)))}) matches no file of any case.")
+        for key in keys:
+            if getattr(raw, key) != getattr(defaults, key):
+                log.warning(f"raw.{key} has no effect on these cases: none has a {role} file.")
+    for key, patterns in (("raw.tables", raw.tables), ("forces.table", config.forces.table)):
+        idle = [pattern for pattern in as_tuple(patterns) if pattern not in fruitful_tables]
+        if idle:
+            log.warning(f"{key} ({listing(idle)}) matches no file of any case.")
+    if raw.shear_file and not raw.wall_shear:
+        log.warning("raw.shear_file has no effect: raw.wall_shear is null.")
     if raw.case_column is not None and not raw.tables and not config.forces.table:
         log.warning("raw.case_column has no effect: neither raw.tables nor forces.table is set.")
     columns = [condition.column for condition in raw.full_conditions().values() if condition.column]

@@ -30,7 +30,7 @@ def why_left_out(path: Path, finder: FileFinder, case_names: set[str], case_form
     if any(map(PACKED.search, entries)):
         return "it holds compressed files, and none that the patterns match. Unpack them"
     if "system" in entries and "constant" in entries:
-        return "an OpenFOAM case with no constant/polyMesh. Mesh it; regions are not read"
+        return "an OpenFOAM case with no constant/polyMesh. Mesh it; regions are not supported, so export those"
     if _holds_meshes(entries):
         return "no pattern matches its meshes. Check raw.geometry, raw.surface and raw.volume"
     if any(_holds_meshes(finder.entries(path / entry)) for entry in entries[:50]):

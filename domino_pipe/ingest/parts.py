@@ -41,7 +41,7 @@ class Part:
     def triangles(self) -> Triangles:
         """The surface as the body's shape, without triangles that have an invalid corner."""
         assert self.polygons is not None
-        faces, owners = self.polygons.fan()
+        faces, owners = self.polygons.triangulated()
         is_sound = np.isfinite(self.polygons.points).all(axis=1)[faces].all(axis=1)
         points = np.nan_to_num(self.polygons.points, posinf=0, neginf=0)
         return Triangles(points, faces[is_sound], self.arrays["surface_part_ids"][owners[is_sound]], self.patch_names)
@@ -96,6 +96,21 @@ def read_triangles(path: Path, raw: RawConfig) -> Triangles:
         return surface_of(source, scaled, str(path), with_fields=False).triangles()
     triangles = body_triangles(source.triangles, patterns)
     return triangles._replace(vertices=_scaled(triangles.vertices, raw.geometry_scale))
+
+
+def read_joined_triangles(paths: Sequence[Path], raw: RawConfig) -> Triangles:
+    """One shape from several files. A file of one solid becomes a patch of the file's name."""
+    shapes = [read_triangles(path, raw) for path in paths]
+    if len(shapes) == 1:
+        return shapes[0]
+    names: dict[str, int] = {}
+    patch_ids = []
+    for path, shape in zip(paths, shapes, strict=True):
+        own = shape.patch_names if len(shape.patch_names) > 1 else (path.stem,)
+        numbers = np.array([names.setdefault(name, len(names)) for name in own], np.int32)
+        patch_ids.append(numbers[np.zeros(len(shape.faces), int) if shape.patch_ids is None else shape.patch_ids])
+    mesh = joined_polygons([Polygons.of_faces(shape.vertices, shape.faces) for shape in shapes])
+    return Triangles(mesh.points, mesh.corners.reshape(-1, 3), np.concatenate(patch_ids), tuple(names))
 
 
 def surface_of(

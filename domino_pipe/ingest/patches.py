@@ -2,9 +2,11 @@
 
 import fnmatch
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
+from domino_pipe.cases.case import CaseInfo
 from domino_pipe.errors import DataError, listing
 from domino_pipe.geometry.repair import Triangles
 from domino_pipe.ingest.source import ONLY_3D, Block, Source
@@ -84,3 +86,24 @@ def body_triangles(triangles: Triangles, patterns: Sequence[str]) -> Triangles:
     new_ids = np.cumsum(chosen) - 1
     names = tuple(triangles.patch_names[place] for place in np.flatnonzero(chosen))
     return Triangles(triangles.vertices, triangles.faces[keep], new_ids[triangles.patch_ids[keep]], names)
+
+
+def check_patches_took_effect(
+    patterns: Sequence[str], patches: Sequence[Block], info: CaseInfo, surface: Sequence[Path], geometry: Sequence[Path]
+) -> None:
+    """Notes the patterns that chose nothing, given the surface's named `patches`.
+
+    A surface without patches is the body if it is named so, if it was found to fit a geometry, or if it is one
+    component. Otherwise it may well hold the tunnel too, and is refused.
+    """
+    names = [*(info.geometry_patches if geometry else ()), *(path.name.partition(".")[0] for path in surface)]
+    offered = [*patches, *(Block("surface", name=name) for name in names)]
+    idle = [pattern for pattern in patterns if not matching_blocks(offered, [pattern])]
+    if len(idle) == len(patterns) and not geometry and info.geometry["connected_parts"] > 1:
+        raise DataError(
+            f"{surface[0]}: it has no patches for raw.patches to choose among, and holds "
+            f"{info.geometry['connected_parts']} components. Export the body alone, "
+            "or if it is alone, set raw.patches=null."
+        )
+    if idle:
+        info.provenance["idle_patches"] = idle

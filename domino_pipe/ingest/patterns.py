@@ -10,15 +10,15 @@ from typing import Any
 from domino_pipe.cases.case import natural_key
 from domino_pipe.config.schema import as_tuple
 
-PIECE = re.compile(r"(.*)\.([0-9]+)\.part", re.IGNORECASE)
+SEGMENT = re.compile(r"(.*)\.([0-9]+)\.part", re.IGNORECASE)
 PLACEHOLDER = re.compile(r"\{case\}|\{n\}")
 _TIME = re.compile(r"()([0-9]+(?:\.[0-9]+)?(?:e[+-]?[0-9]+)?)()")
 _NUMBERED_EXPORT = re.compile(r"(.*_)([0-9]+)(\.\w+|)")  # foamToVTK's VTK/NAME_STEP
 
 
 def joined_name(name: str) -> str:
-    piece = PIECE.fullmatch(name)
-    return piece[1] if piece else name
+    segment = SEGMENT.fullmatch(name)
+    return segment[1] if segment else name
 
 
 def joined_suffix(path: Path) -> str:

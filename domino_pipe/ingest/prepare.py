@@ -15,7 +15,7 @@ from domino_pipe.errors import DataError, listing, log, warn
 from domino_pipe.ingest.budget import MemoryBudget, check_disk, memory_needed
 from domino_pipe.ingest.conditions import check_conditions_are_declared
 from domino_pipe.ingest.layout import RawCase, find_raw_cases
-from domino_pipe.ingest.provenance import changes_since, provenance
+from domino_pipe.ingest.provenance import changes_since, check_nothing_is_lost, has_other_forces, provenance
 from domino_pipe.runtime.files import local_path, sweep, writing
 from domino_pipe.runtime.memory import require_memory
 from domino_pipe.runtime.progress import Progress
@@ -60,6 +60,7 @@ def prepare(raw: str | os.PathLike[str], store: str | os.PathLike[str], config: 
     for outcome in outcomes.values():
         counts.update(key for key, value in outcome.items() if value)
     if len(failures) < len(sources):
+        _note_idle_settings({name: outcome for name, outcome in outcomes.items() if "error" not in outcome}, store)
         log.info(
             f"{store}: {len(sources) - len(failures)} cases, {counts['surface']} with a surface and {counts['volume']} "
             f"with a volume; {counts['skipped']} were already done and skipped."
@@ -75,6 +76,18 @@ def prepare(raw: str | os.PathLike[str], store: str | os.PathLike[str], config: 
     return [source.name for source in sources]
 
 
+def _note_idle_settings(outcomes: dict[str, dict[str, Any]], store: Path) -> None:
+    idle = set.intersection(*(set(outcome["idle_patches"]) for outcome in outcomes.values()))
+    if idle:
+        warn(f"raw.patches ({listing(sorted(idle))}) matches no patch of any case, and has no effect.")
+    stale = [name for name, outcome in outcomes.items() if outcome["other_forces"]]
+    if stale:
+        warn(
+            f"{store}: forces.table now gives other coefficients than are stored for {listing(stale)}. "
+            "Pass raw.overwrite=true to store them."
+        )
+
+
 def _prepare_all(sources: list[RawCase], config: Config, store: Path) -> dict[str, dict[str, Any]]:
     from domino_pipe.ingest.formats.registry import readers_for
 
@@ -88,7 +101,8 @@ def _prepare_all(sources: list[RawCase], config: Config, store: Path) -> dict[st
             for job in as_completed(jobs):
                 source = jobs[job]
                 try:
-                    outcomes[source.name] = job.result()
+                    with source.faults_named():
+                        outcomes[source.name] = job.result()
                 except DataError as error:
                     outcomes[source.name] = {"error": str(error)}
                 except Exception as error:  # a bug must not cost a night's work on the other cases
@@ -125,7 +139,13 @@ def _prepare_one(source: RawCase, config: Config, store: Path, budget: MemoryBud
         for text in case.info.warnings:
             warn(f"{source.folder}: {text}")
     sweep(store, finished=path.name)
-    return {"skipped": skipped, "surface": case.rows("surface"), "volume": case.rows("volume")}
+    return {
+        "skipped": skipped,
+        "surface": case.rows("surface"),
+        "volume": case.rows("volume"),
+        "idle_patches": case.info.provenance.get("idle_patches", []),
+        "other_forces": skipped and has_other_forces(case.info, source, config),
+    }
 
 
 def _finished_case(source: RawCase, config: Config, path: Path) -> Case | None:
@@ -138,6 +158,7 @@ def _finished_case(source: RawCase, config: Config, path: Path) -> Case | None:
             verify(case)
     except DamagedFile as error:
         if config.raw.overwrite:
+            check_nothing_is_lost(path, None, source, config)
             return None
         raise DataError(f"{error} Or pass raw.overwrite=true.") from None
     if case is None:
@@ -148,4 +169,7 @@ def _finished_case(source: RawCase, config: Config, path: Path) -> Case | None:
             f"{path}: it was prepared from other files or settings ({listing(changed)} changed). Pass "
             "raw.overwrite=true to replace it, or choose another store."
         )
-    return None if changed else case
+    if changed or (config.raw.overwrite and has_other_forces(case.info, source, config)):
+        check_nothing_is_lost(path, case.info, source, config)
+        return None
+    return case

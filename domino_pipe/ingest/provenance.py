@@ -6,9 +6,10 @@ from typing import Any
 
 import xxhash
 
-from domino_pipe.cases.case import CaseInfo
+from domino_pipe.cases.case import PARTS, CaseInfo
 from domino_pipe.config.coercion import differences, plain
 from domino_pipe.config.schema import Config
+from domino_pipe.errors import DataError
 from domino_pipe.ingest.conditions import read_case_info
 from domino_pipe.ingest.formats.headers import linked_files
 from domino_pipe.ingest.formats.openfoam import case_folder, latest_solution
@@ -50,6 +51,27 @@ def changes_since(stored: CaseInfo, source: RawCase, config: Config) -> list[str
             if list(plain(getattr(info, member)).items()) != list(getattr(stored, member).items()):
                 changed.append(label)
     return list(dict.fromkeys(changed))
+
+
+def has_other_forces(stored: CaseInfo, source: RawCase, config: Config) -> bool:
+    """Whether the force table now gives other coefficients than those that were stored."""
+    if not source.matches.get("forces") or (config.raw.tables and not source.matches.get("tables")):
+        return False
+    return read_case_info(source, config).solver_coefficients != stored.solver_coefficients
+
+
+def check_nothing_is_lost(path: Path, stored: CaseInfo | None, source: RawCase, config: Config) -> None:
+    """Refuses to replace a case by one that lacks a part, or the STL, unless the config asks for none."""
+    held = [part for part in PARTS if (path / f"{part}_mesh_centers").exists()]
+    sources = stored.provenance.get("sources", {}) if stored else {}
+    if any(name.lower().endswith((".stl", ".obj")) for name in sources):
+        held.append("geometry")
+    for role in held:
+        if getattr(config.raw, role) and not source.matches.get(role):
+            raise DataError(
+                f"{path}: replacing it would lose its {role}, since no file matches raw.{role} any more. Restore the "
+                f"file or choose another store; or set raw.{role}=null to give it up."
+            )
 
 
 def _file_mark(path: Path) -> str:

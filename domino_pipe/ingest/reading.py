@@ -11,8 +11,9 @@ from domino_pipe.ingest.conditions import read_case_info
 from domino_pipe.ingest.formats.headers import check_is_mesh
 from domino_pipe.ingest.formats.registry import read_source
 from domino_pipe.ingest.layout import ROLES, RawCase, joined_suffix
-from domino_pipe.ingest.parts import array_names, check_units, read_triangles, surface_of, volume_of
-from domino_pipe.ingest.source import Request, Source
+from domino_pipe.ingest.parts import array_names, check_units, read_joined_triangles, surface_of, volume_of
+from domino_pipe.ingest.patches import check_patches_took_effect
+from domino_pipe.ingest.source import Block, Request, Source
 from domino_pipe.runtime.files import remove, temporary_name, writing
 from domino_pipe.runtime.profiling import profile
 
@@ -20,17 +21,8 @@ from domino_pipe.runtime.profiling import profile
 @profile
 def read_raw_case(found: RawCase, config: Config, scratch: Path) -> Case:
     """The case in memory, with rows in the source's order. A file's segments are joined in the folder `scratch`."""
-    try:
+    with found.faults_named():
         return _read(found, config, scratch / f"{found.name}.zarr")
-    except OSError as error:
-        raise DataError(
-            f"{error.filename or found.folder}: cannot be read ({error.strerror}). "
-            "Check that it exists and is readable."
-        ) from None
-    except MemoryError:
-        raise DataError(
-            f"{found.folder}: memory ran out while reading it. Lower raw.workers, or set raw.volume=null."
-        ) from None
 
 
 def _read(found: RawCase, config: Config, scratch: Path) -> Case:
@@ -55,9 +47,14 @@ def _read(found: RawCase, config: Config, scratch: Path) -> Case:
             request = Request(dict.fromkeys(PARTS, as_tuple(raw.wall_shear)), raw.location)
             shear = _read_segments(files["shear_file"], request, scratch)
         surface = surface_of(source, raw, str(files["surface"][0]), shear)
+    blocks = source.blocks_of("surface") if source and source.names_patches else []
+    patches = [Block("surface", name=block.name, patch=block.patch) for block in blocks]
+    del blocks
     source = source if files["surface"] == files["volume"] else None
-    triangles = read_triangles(files["geometry"][0], raw) if files["geometry"] else None
+    triangles = read_joined_triangles(files["geometry"], raw) if files["geometry"] else None
     chain.add_body(triangles, str((files["geometry"] or files["surface"])[0]), surface)
+    if raw.patches:
+        check_patches_took_effect(as_tuple(raw.patches), patches, case.info, files["surface"], files["geometry"])
     del triangles, surface, shear  # so that they are not in memory beside the volume
 
     if files["volume"]:
@@ -92,8 +89,8 @@ def _read_segments(segments: list[Path], request: Request, scratch: Path) -> Sou
     if segments[0].suffix.lower() != ".part":
         return read_source(segments[0], request)
     joined = temporary_name(scratch).with_suffix(joined_suffix(segments[0]))
-    for segment in segments:
-        check_is_mesh(segment)
+    if segments[0].stat().st_size:
+        check_is_mesh(segments[0])
     try:
         with writing(joined), joined.open("wb") as target:
             for segment in segments:

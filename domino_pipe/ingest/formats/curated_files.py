@@ -53,12 +53,17 @@ def _open_zarr(path: Path, warnings: list[str]) -> dict[str, Any]:
     # Consolidated metadata is a copy, which zarr prefers even when the arrays have changed since.
     group = zarr.open_group(path, mode="r", use_consolidated=False)
     content: dict[str, Any] = dict(group.attrs)
+    if "physicsnemo_mesh_type" in content:
+        raise DataError(
+            f"{path}: it is a PhysicsNeMo {content['physicsnemo_mesh_type']}, a layout that is not supported. "
+            "Run `prepare` on the raw files, or curate them for DoMINO."
+        )
     content |= content.get("physics_constants") or {}
     for folder in sorted(entry for entry in path.iterdir() if entry.is_dir() and not entry.name.startswith(".")):
         name, is_ours = folder.name, folder.name.startswith(("stl_", "surface_", "volume_", "global_"))
         array = group.get(name)
         if not isinstance(array, zarr.Array):
-            if is_ours:  # zarr passes over such a folder, and the part would seem absent
+            if is_ours and array is None:  # zarr passes over such a folder, and the part would seem absent
                 raise DataError(f"{folder}: the metadata of this array is missing. Copy or curate the case again.")
             continue
         if is_ours and array.ndim and array.size:

@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import itertools
+import math
 import mmap
 import re
 import zlib
@@ -10,7 +11,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from domino_pipe.errors import DataError
+from domino_pipe.errors import DataError, listing
 from domino_pipe.ingest.source import ONLY_3D, Patch
 
 _UNITS = {"0 2 -2 0 0": "kinematic", "1 -1 -2 0 0": "pascal", "0 0 0 0 0": "coefficient", "0 1 -1 0 0": "velocity"}
@@ -62,6 +63,8 @@ def patches(folder: Path) -> dict[str, Patch]:
         DataError: The case is two-dimensional.
     """
     latest, found = latest_solution(folder), {}
+    if any(latest.parent.glob("constant/*/polyMesh")) and not any(map(Path.is_file, latest.iterdir())):
+        raise DataError(f"{folder}: its fields lie in regions, which are not supported. Use `foamToVTK -region`.")
     conditions = _boundary_conditions(latest / "U")
     with _text(latest.parent / "constant/polyMesh/boundary") as text:
         entries = re.findall(r"([^\s{}]+)\s*\{([^{}]*nFaces[^{}]*)", bytes(text).decode(errors="replace"))
@@ -108,6 +111,14 @@ def inflow(folder: Path) -> dict[str, tuple[float, ...]]:
     with _text(folder / "0/U") as text:
         velocity = _vector(_value(text[: 1 << 13].decode(errors="replace"), "internalField"))
     return {"0/U, internalField": velocity} if any(velocity) else {}
+
+
+def inflow_speed(folder: Path) -> float:
+    speeds = {place: math.hypot(*velocity) for place, velocity in inflow(folder).items()}
+    if not speeds or max(speeds.values()) > 1.001 * min(speeds.values()):
+        found = listing(f"{speed:g} in {place}" for place, speed in speeds.items()) or "none"
+        raise DataError(f"{folder}: it prescribes no single uniform inflow ({found}). Give a number or a table column.")
+    return max(speeds.values())
 
 
 def check_wall_values(folder: Path, field: str, names: Collection[str]) -> None:

@@ -77,6 +77,8 @@ def read_mesh_file(path: Path, arrays: Collection[str] | None) -> MeshFile:
             raise
         except (OSError, ValueError, RuntimeError) as error:
             messages.append(str(error))
+        if any('element type "g_' in message for message in messages):
+            raise DataError(f"{path}: values on EnSight's ghost elements are not supported. Export it without ghosts.")
         if messages or data is None:
             raise DataError(
                 f"{path}: it is truncated or corrupt ({(messages or ['no data'])[0]}). Copy or export it again."
