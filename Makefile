@@ -11,7 +11,7 @@ TORCH ?= torch==2.13.0
 # The peer brings a large torch of its own, so its venv lives outside the checkout. `make bench PEER=` goes without it.
 PEER ?= $(HOME)/.cache/domino_pipe/physicsnemo-2.3.0
 
-.PHONY: demo test lint bench gpu-check gpu-wheels
+.PHONY: demo test lint docs bench gpu-check gpu-wheels
 
 demo: .venv/installed
 	$(BIN)/domino-pipe demo --out demo
@@ -24,6 +24,10 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The manual, as a site in site/. Any warning fails it.
+docs: .venv/installed-dev
+	$(BIN)/mkdocs build --strict
 
 bench: .venv/installed
 ifneq ($(PEER),)

@@ -39,7 +39,8 @@ class SurfaceAttention(torch.nn.Module):
         return [{"params": [self.mix.weight], "optimizer": "muon"}, {"params": [self.head.bias], "lr_scale": 0}]
 
     def encode(self, batch):
-        assert batch.keys() == {"geometry_coordinates", "geometry_mask", *["jitter"] * self.training}
+        assert batch.keys() - {"jitter"} == {"geometry_coordinates", "geometry_mask"}
+        assert "jitter" in batch or not self.training
         SurfaceAttention.encoded += 1
         return self.tokens(batch["geometry_coordinates"])
 

@@ -1,48 +1,182 @@
-"""The manual's examples run, its links lead somewhere, and it names every config key."""
+"""The manual's code blocks run and do what it says, and it names every config key and public name."""
 
 import dataclasses
+import importlib.util
 import re
 import shlex
 import shutil
+import sys
+import typing
+from pathlib import Path
 
+import numpy as np
 import pytest
+import pyvista as pv
+import torch
+import yaml
 
-from domino_pipe.cli import make_parser
-from domino_pipe.config import schema
+import domino_pipe as dp
+from domino_pipe.config.coercion import plain
 from domino_pipe.config.loading import load_config
-from tests.helpers import DEMO_DATA, ROOT, copy_runs
+from domino_pipe.config.schema import Config
+from domino_pipe.ingest.formats import registry
+from domino_pipe.training import settings
+from tests.helpers import DEMO_DATA, ROOT, command, copy_runs, metrics_of, table_of
+from tests.raw_files import CD, Run, coefficients
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r'^```(\w+)(?: title="(.*?)")?\n(.*?)^```', re.DOTALL | re.MULTILINE)
+RUNS = ("run_1", "run_2", "run_41", "run_42")
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+def pages_with(*languages):
+    pages = [page for page in PAGES if any(block[0] in languages for block in BLOCK.findall(page.read_text()))]
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
-def test_python_examples_run(page, trained, tmp_path, monkeypatch):
+@pytest.fixture(scope="module")
+def raw(tmp_path_factory):
+    """A few of the demo's runs, with a temperature."""
+    folder = copy_runs(tmp_path_factory.mktemp("manual") / "raw", *RUNS)
+    for path in folder.glob("*/volume_*.vtu"):
+        mesh = pv.read(path)
+        mesh["T"] = 300 + mesh.points[:, 0]
+        mesh.save(path)
+    return folder
+
+
+@pytest.fixture
+def desk(raw, tmp_path, monkeypatch):
+    """The folder that a reader is in. Training there is cut to a few steps of a small model."""
     monkeypatch.chdir(tmp_path)
-    copy_runs(tmp_path / "raw", "run_1", "run_2", "run_41")
-    shutil.copytree(trained, tmp_path / "run")
+    monkeypatch.syspath_prepend(tmp_path)
+    shutil.copytree(raw, "raw")
     shutil.copy(DEMO_DATA / "run_1/ahmed_1.stl", "new.stl")
-    for code in blocks(page, "python"):
-        names = {}
-        exec(code, names)
-        assert len(names) > 1
+    copy_runs(tmp_path / "new_raw", "run_3")
+    config_of = settings.Request.config
+
+    def cut_short(self, earlier=None, resumes=False):
+        config = config_of(self, earlier, resumes)
+        data = config.data if earlier else dataclasses.replace(config.data, body_grid=(13, 7, 7))
+        return dataclasses.replace(config, data=data, train=dataclasses.replace(config.train, steps=3, validations=1))
+
+    monkeypatch.setattr(settings.Request, "config", cut_short)
+    return tmp_path
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_configs_load_commands_parse_and_links_resolve(page, tmp_path):
-    for text in blocks(page, "yaml"):
-        (tmp_path / "example.yaml").write_text(text)
-        assert load_config(tmp_path / "example.yaml") != load_config()
-    for line in re.findall(r"(?:^domino-pipe|-m domino_pipe) ([^\n\[#]*)", "".join(blocks(page, "sh")), re.MULTILINE):
-        assert all("=" in word for word in make_parser().parse_known_args(shlex.split(line))[1])
-    for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
-        assert (page.parent / target).exists(), target
+def run_line(line):
+    """Our commands run in this process, also those under a launcher. Of others, what they name must exist."""
+    words = shlex.split(line.rstrip("&"), comments=True)
+    ours = [place for place, word in enumerate(words) if word in ("domino-pipe", "domino_pipe")]
+    if ours:
+        needs_the_peer = re.search(r"model\.name=(?!stencil)", line) and not importlib.util.find_spec("physicsnemo")
+        words = [word for word in words[ours[0] + 1 :] if "/scratch" not in word]
+        output = command(*("demo" if word == "drivaerml" else word for word in words), status=int(bool(needs_the_peer)))
+        assert not needs_the_peer or "pip install" in output
+    elif words[:1] == ["make"]:
+        assert f"\n{words[1]}:" in (ROOT / "Makefile").read_text()
+    elif "-m" in words:
+        assert importlib.util.find_spec(words[words.index("-m") + 1])
 
 
-def test_every_config_key_is_documented():
-    sections = [item for item in vars(schema).values() if dataclasses.is_dataclass(item)]
-    words = set(re.findall(r"\w+", (ROOT / "docs/config.md").read_text()))
-    assert {field.name for section in sections for field in dataclasses.fields(section)} <= words
+def check_readme(names):
+    assert names["loss"].isfinite() and all(parameter.grad is not None for parameter in names["model"].parameters())
+    assert float(table_of(Path("prediction/forces.csv"))[0]["inlet_velocity"]) == 40
+
+
+def check_tutorial(names):
+    assert names["losses"][-1]["step"] == 3 and names["metrics"] == metrics_of(Path("scores"))
+    assert names["result"]["cd"] == pytest.approx(float(table_of(Path("prediction/forces.csv"))[0]["cd"]), rel=1e-5)
+    assert load_config("mine.yaml").raw.pressure == "pMean"
+
+
+def check_batches(names):
+    source = pv.read("raw/run_1/boundary_1.vtp")["pMean"] / 37.1827**2
+    assert np.abs(names["pressure"].numpy()[:99, None] - source).min(axis=1).max() < 1e-5
+    assert torch.equal(names["train"][0]["surface_areas"], names["sample"]["surface_areas"])
+    assert names["batch"].keys() == {"surface_mesh_centers", "surface_fields", "surface_mask", "case_index"}
+    assert sorted(names["names"]) == ["run_1", "run_2"]
+
+
+def check_results(names):
+    assert names["result"]["cd"] == pytest.approx(float(table_of(Path("prediction/forces.csv"))[0]["cd"]), rel=1e-5)
+    assert metrics_of(Path("scores"))["split"] == "all"
+
+
+def check_model(names):
+    assert "run_3" in dp.load_checkpoint("tuned")["split"]["train"]
+
+
+def check_extending(names):
+    assert names["metrics"]["velocity"] is None and 0 < names["metrics"]["surface_pressure"] < 2
+    assert dp.load_checkpoint("own")["model"]["1.tokens.weight"].shape == (32, 3)
+    assert metrics_of(Path("heat_scores"))["T"] < 0.01
+    run = Run(Path("npz"))
+    surface = run.surface.triangulate()
+    np.savez(run.folder / "wall.npz", points=surface.points, faces=surface.regular_faces, **surface.cell_data)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(registry.READERS, ".npz", "npz_surface:read")
+        assert coefficients(run.prepare("raw.surface=wall.npz"))["cd"] == pytest.approx(CD, rel=1e-4)
+
+
+@pages_with("python", "sh")
+def test_the_blocks_of_a_page_run_in_order(page, desk, trained, monkeypatch):
+    text, names = page.read_text(), {}
+    if "domino-pipe prepare raw/ cases/" not in text and "dp.prepare(" not in text:
+        dp.prepare("raw", "cases", "demo")
+    if "--out run/" not in text:
+        shutil.copytree(trained, "run")
+    if "--write-config" not in text:
+        Path("mine.yaml").write_text("base: ahmed_rans\n")
+    for language, title, code in BLOCK.findall(text):
+        if title:
+            Path(title).write_text(code)
+            monkeypatch.delitem(sys.modules, Path(title).stem, raising=False)
+            importlib.invalidate_caches()
+        elif language == "python":
+            exec(code, names)
+        elif language == "sh":
+            for line in code.replace("\\\n", "").splitlines():
+                run_line(line)
+    check = globals().get(f"check_{page.stem.lower()}")
+    assert check or not names, "a page with Python needs a check of its results"
+    if check:
+        check(names)
+
+
+def settings_in(values, key=""):
+    if not isinstance(values, dict) or not values:
+        return {key: values}
+    return {path: found for name, item in values.items() for path, found in settings_in(item, f"{key}.{name}").items()}
+
+
+@pages_with("yaml")
+def test_every_setting_of_an_example_config_takes_effect(page, tmp_path):
+    for language, _, text in BLOCK.findall(page.read_text()):
+        if language == "yaml":
+            (tmp_path / "example.yaml").write_text(text)
+            written = settings_in({name: item for name, item in yaml.safe_load(text).items() if name != "base"})
+            loaded = settings_in(plain(load_config(tmp_path / "example.yaml")))
+            assert written and {key: loaded[key] for key in written} == written
+
+
+def test_the_readmes_links_lead_somewhere():
+    targets = re.findall(r"\]\(([^)#]+)", (ROOT / "README.md").read_text())  # MkDocs checks the manual's
+    assert len(targets) > 3 and [target for target in targets if not (ROOT / target).exists()] == []
+
+
+def test_every_config_key_has_a_row_under_its_own_section():
+    sections = re.split(r"(?m)^## ", (ROOT / "docs/config.md").read_text())
+    for name, kind in typing.get_type_hints(Config).items():
+        (text,) = [text for text in sections if f"`{name}`" in text.partition("\n")[0]]
+        rows = re.findall(r"(?m)^\| (`[^|]*)\|", text)
+        documented = {key for row in rows for key in re.findall(r"`(\w+)`", row)}
+        assert documented == {field.name for field in dataclasses.fields(kind)}
+
+
+def test_the_reference_has_every_public_name():
+    public = [getattr(dp, name) for name in dp.__all__ if name != "kernels"]
+    public += [getattr(dp.kernels, name) for name in dp.kernels.__all__]
+    listed = re.findall(r"(?m)^::: (\S+)", (ROOT / "docs/api.md").read_text())
+    assert {f"{item.__module__}.{item.__name__}" for item in public} <= set(listed)
+    assert all(item.__doc__ for item in public)

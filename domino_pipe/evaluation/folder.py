@@ -28,7 +28,8 @@ class ScoresFolder:
         for name, signature in _SUMMARIES.items():
             check_replaceable(self.path / name, signature)
         for name in names:
-            check_replaceable(self._result_path(name), _RESULT)
+            if not _is_torn(self._result_path(name)):
+                check_replaceable(self._result_path(name), _RESULT)
             for part in PARTS if exports else ():
                 check_replaceable(self.export_path(name, part), _EXPORT)
         for name in _SUMMARIES:
@@ -70,3 +71,14 @@ class ScoresFolder:
 
     def _result_path(self, name: str) -> Path:
         return self.path / "cases" / f"{name}.json"
+
+
+def _is_torn(path: Path) -> bool:
+    """Empty, or the start of a JSON object, as a crash of the machine may leave it."""
+    try:
+        json.loads(path.read_bytes())
+    except ValueError:
+        return begins_with(path, rb"\{|\Z")
+    except OSError:
+        pass
+    return False

@@ -136,7 +136,10 @@ def test_a_sample_is_a_pure_function_of_seed_epoch_and_name(mixed):
         value.zero_()
     data.set_epoch(3)
     assert_same(data[-1], expected)
-    assert_same(dp.DoMINODataset(mixed, config, ["run_11"], data.normalization).sample(0, 3), expected)
+    assert_same(
+        dp.DoMINODataset(mixed, config, ["run_11"], data.normalization).sample(0, 3),
+        expected | {"case_index": torch.tensor(0)},
+    )
     assert_same(pickle.loads(pickle.dumps(data))[4], expected)
     data.sample(0, 9)
     assert_same(kept, expected)

@@ -23,6 +23,7 @@ from domino_pipe.kernels.cuda.launch import INSTALL_HINT, has_cupy
 from domino_pipe.kernels.sampling import random_key
 from domino_pipe.runtime.memory import require_memory
 from domino_pipe.runtime.profiling import profile
+from domino_pipe.runtime.threads import note_torch_threads
 from domino_pipe.store.chunks import Span, read_into
 
 _NODE_KEYS = ("surf_grid", "grid")
@@ -55,6 +56,7 @@ class Sampler:
         device: torch.device,
     ) -> None:
         self._config, self._normalization, self._keys, self._cache = config, normalization, keys, cache
+        note_torch_threads()
         self._placement = HostPlacement(device)
         if device.type == "cuda" and has_cupy():
             self._placement = GpuPlacement(device, config.device_budget_gb)
