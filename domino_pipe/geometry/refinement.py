@@ -18,7 +18,7 @@ def refined_triangles(vertices: np.ndarray, faces: np.ndarray, area: float) -> P
     length = np.linalg.norm(b - a, axis=1)
     height = np.linalg.norm(np.cross(b - a, c - a), axis=1) / np.maximum(length, 1e-300)
     # Halving a sliver leaves long edges behind, so its pieces would grow with the square of its length.
-    is_sliver = (length > 4 * size) & (height < size / 2) & (height < length / 32)
+    is_sliver = (length > 4 * size) & (height < length / 16)
     halved = _halved(corners[~is_sliver], owners[~is_sliver], size)
     strips = _in_strips(a[is_sliver], b[is_sliver], c[is_sliver], owners[is_sliver], size)
     pieces, faces_of_pieces = zip(*halved, *strips, strict=True)
@@ -55,7 +55,8 @@ def _in_strips(a: np.ndarray, b: np.ndarray, c: np.ndarray, owners: np.ndarray, 
     foot = a + along[:, None] * (b - a)
     tips, lefts, rights = np.concatenate([a, b]), np.concatenate([foot, c]), np.concatenate([c, foot])
     lengths = np.linalg.norm(np.tile(foot, (2, 1)) - tips, axis=1)
-    steps = lengths / max(size, lengths.sum() / _MOST_STRIPS)
+    step = max(size, lengths.sum() / _MOST_STRIPS)
+    steps = lengths / step
     phases = 1 - np.arange(len(tips)) * _GOLDEN % 1  # so that neighbours' cuts do not line up
     counts = np.where(lengths > 0, np.ceil(steps - phases).astype(int) + 1, 0)
     needle = np.repeat(np.arange(len(tips)), counts)
@@ -69,4 +70,5 @@ def _in_strips(a: np.ndarray, b: np.ndarray, c: np.ndarray, owners: np.ndarray, 
     near_right, far_right = cut(strip, rights), cut(strip + 1, rights)
     faces, has_width = np.tile(owners, 2)[needle], strip > 0
     second_halves = np.stack([near_left, far_right, near_right], axis=1)[has_width]
-    return [(np.stack([near_left, far_left, far_right], axis=1), faces), (second_halves, faces[has_width])]
+    halves = np.concatenate([np.stack([near_left, far_left, far_right], axis=1), second_halves])
+    return _halved(halves, np.concatenate([faces, faces[has_width]]), 1.5 * step)  # a wide strip is cut further

@@ -4,9 +4,10 @@ import functools
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from domino_pipe.distributed.launchers import detect_launch
 
@@ -76,6 +77,11 @@ def parallel_ranges(work: Callable[[int, int], object], count: int, grain: int) 
         for helper in helpers:
             if not helper.cancel():
                 helper.result()
+
+
+def parallel_each(work: Callable[[Any], object], items: Sequence[Any]) -> None:
+    """Calls `work(item)` on each item, in their order as threads come free."""
+    parallel_ranges(lambda place, _: work(items[place]), len(items), 1)
 
 
 def note_torch_threads() -> None:

@@ -5,6 +5,7 @@ reader. Offsets follow from the shape: a run of rows costs one read, and no file
 """
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from typing import Any
 import google_crc32c
 import numpy as np
 
+from domino_pipe.kernels.cpu.checksums import chunk_checksums
 from domino_pipe.runtime.profiling import profile
 from domino_pipe.store.bytes import ByteFile, ChangedFile, RangedRead, damaged
 
@@ -39,7 +41,7 @@ class ChunkedArray:
     def __len__(self) -> int:
         return self.shape[0]
 
-    @property
+    @functools.cached_property
     def chunk_bytes(self) -> int:
         return self.chunk_rows * math.prod(self.shape[1:]) * self.dtype.itemsize
 
@@ -62,7 +64,7 @@ class ChunkedArray:
             for start, stop in spans:
                 first, end = start // size, -(-stop // size)
                 chunks = np.empty((end - first, size, *self.shape[1:]), self.dtype)
-                broken += [(first + place, chunks[place]) for place in self._fill(read, first, chunks)]
+                broken += [(first + place, chunks[place]) for place in self._fill(read, first, [chunks])]
                 rows = chunks.reshape(len(chunks) * size, *self.shape[1:])
                 pieces.append(rows[start - first * size : stop - first * size])
         if not broken:
@@ -83,27 +85,23 @@ class ChunkedArray:
         head = min(-start % size, len(target))
         whole, tail = divmod(len(target) - head, size)
         edges = np.empty((2, size, *self.shape[1:]), self.dtype)
-        middle = target[head : head + whole * size].reshape(whole, size, *self.shape[1:])
-        chunks = [*edges[: int(head > 0)], *middle, *edges[1 : 1 + int(tail > 0)]]
+        groups = [edges[: int(head > 0)], target[head : head + whole * size], edges[1 : 1 + int(tail > 0)]]
         with self._opened(required=True) as read:
-            broken = self._fill(read, first, chunks)
+            broken = self._fill(read, first, groups)
         if broken:
             raise self._broken(first + broken[0])
         target[:head] = edges[0, skipped : skipped + head]
         target[len(target) - tail :] = edges[1, :tail]
 
-    def write(self, first_row: int, rows: np.ndarray) -> list[bytes]:
-        """Writes rows that start on a chunk's edge, and gives each chunk's checksum. Zeros fill a short last chunk."""
+    def write(self, first_row: int, rows: np.ndarray) -> bytes:
+        """Writes rows that start on a chunk's edge, and gives their checksums. Zeros fill a short last chunk."""
         size = self.chunk_rows
         rows = np.ascontiguousarray(rows, self.dtype)
-        chunks = [rows[start : start + size] for start in range(0, len(rows), size)]
-        if len(rows) % size:
-            filling = np.zeros((-len(rows) % size, *rows.shape[1:]), self.dtype)
-            chunks[-1] = np.concatenate([chunks[-1], filling])
-        checksums = [crc_bytes(chunk) for chunk in chunks]
-        buffers = [buffer for pair in zip(chunks, checksums, strict=True) for buffer in pair]
-        self.file.write(self._place(first_row // size), buffers)
-        return checksums
+        whole, tail = np.split(rows, [len(rows) - len(rows) % size])
+        groups = [whole, np.pad(tail, [(0, -len(tail) % size)] + [(0, 0)] * (rows.ndim - 1))]
+        checksums = self._checksums(groups)
+        self.file.write(self._place(first_row // size), self._buffers(groups, checksums))
+        return checksums.tobytes()
 
     def _place(self, chunk: int) -> int:
         return self.offset + chunk * (self.chunk_bytes + CRC_BYTES)
@@ -123,12 +121,26 @@ class ChunkedArray:
         except OSError as error:
             raise damaged(self.file.path, f"the file cannot be read ({error.strerror})", ChangedFile) from None
 
-    def _fill(self, read: RangedRead, first: int, chunks: Any) -> list[int]:
-        """Reads consecutive chunks, and gives the places of those that are not whole."""
-        pairs = [(chunk, bytearray(CRC_BYTES)) for chunk in chunks]
-        length = read(self._place(first), [buffer for pair in pairs for buffer in pair])
-        present = length // (self.chunk_bytes + CRC_BYTES)
-        return [place for place, (chunk, crc) in enumerate(pairs) if place >= present or crc_bytes(chunk) != crc]
+    def _fill(self, read: RangedRead, first: int, groups: list[np.ndarray]) -> list[int]:
+        """Reads consecutive chunks into arrays of whole chunks, and gives the places of those that are not whole."""
+        stored = np.empty(sum(group.nbytes for group in groups) // self.chunk_bytes, "<u4")
+        length = read(self._place(first), self._buffers(groups, stored))
+        is_broken = self._checksums(groups) != stored
+        is_broken[length // (self.chunk_bytes + CRC_BYTES) :] = True
+        return np.flatnonzero(is_broken).tolist()
+
+    def _checksums(self, groups: list[np.ndarray]) -> np.ndarray:
+        found = [chunk_checksums(group, self.chunk_bytes, self.chunk_bytes) for group in groups if group.size]
+        return found[0] if len(found) == 1 else np.concatenate([np.empty(0, "<u4"), *found])
+
+    def _buffers(self, groups: list[np.ndarray], checksums: np.ndarray) -> list[memoryview]:
+        """Each chunk, then its checksum, as they lie in the file."""
+        size, sums = self.chunk_bytes, checksums.view(np.uint8).data
+        views = [group.reshape(-1).view(np.uint8).data for group in groups]
+        buffers = [sums] * (2 * len(checksums))
+        buffers[::2] = [view[at : at + size] for view in views for at in range(0, len(view), size)]
+        buffers[1::2] = [sums[at : at + CRC_BYTES] for at in range(0, len(sums), CRC_BYTES)]
+        return buffers
 
     def _broken(self, chunk: int) -> Exception:
         return damaged(self.file.path, f"chunk {chunk} is cut short or fails its checksum")

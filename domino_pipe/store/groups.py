@@ -34,7 +34,7 @@ class _GroupWriter:
         self._write_json(f"{name}/zarr.json", array_metadata(self.arrays[name]))
 
     def write(self, name: str, first_row: int, rows: np.ndarray) -> None:
-        self._checksums[name] += self.arrays[name].write(first_row, rows)
+        self._checksums[name].append(self.arrays[name].write(first_row, rows))
 
     def finish(self, info: CaseInfo) -> None:
         entries = {}

@@ -16,6 +16,7 @@ from domino_pipe.data.collection import CaseCollection
 from domino_pipe.data.dataset import DoMINODataset
 from domino_pipe.data.normalization import Normalization, ranges_of
 from domino_pipe.data.splits import Split, split_cases
+from domino_pipe.distributed.manager import DistributedManager
 from domino_pipe.errors import DataError, listing, log, warn
 from domino_pipe.kernels.sampling import random_key
 from domino_pipe.models.building import build_network, settings_without_effect
@@ -149,7 +150,11 @@ def _normalization(
 
 
 def _some_batches(data: DoMINODataset) -> Iterator[Sample]:
-    for index in range(0, len(data), -(-len(data) // _CALIBRATION_CASES)):
+    """Each rank first builds its own share into the cache, and then finds the others' work there."""
+    indices, manager = range(0, len(data), -(-len(data) // _CALIBRATION_CASES)), DistributedManager()
+    for index in indices[manager.rank :: manager.world_size] if manager.world_size > 1 else ():
+        data.sample(index)
+    for index in indices:
         yield collate([data.sample(index)])
 
 

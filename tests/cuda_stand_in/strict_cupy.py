@@ -1,9 +1,12 @@
 """A stand-in for CuPy over NumPy that is stricter than the real one.
 
 It offers a short list of functions, binds each call against real CuPy's signature, refuses host arrays and arrays of
-another device, refuses every hidden wait, and counts the explicit ones. Each thread starts on device 0.
+another device, refuses every hidden wait and every use of memory that another stream may still be using,
+ and counts the explicit ones. Each thread starts on device 0.
 """
 
+import collections
+import contextlib
 import inspect
 import sys
 import threading
@@ -21,9 +24,12 @@ for _name, _module in list(sys.modules.items()):
 
 waits = []  # the names of calls that made the host wait for the device
 uploads = []  # the bytes of each copy to the device
+side_uploads = []  # those of them on a stream of their own
 launches = []
 _thread = threading.local()
 _pinned = []
+_order, _last_use = threading.Lock(), {}
+free_bytes = 10**12
 
 
 class HiddenWait(AssertionError):
@@ -43,6 +49,33 @@ class Device:
 
     def __exit__(self, *exception):
         _thread.device = self._former
+
+
+class Stream:
+    """It knows how far each other stream has got, as far as it has waited for their events."""
+
+    def __init__(self, non_blocking=False):
+        assert non_blocking or "_stream" not in globals(), "a blocking stream takes turns with the default one"
+        self.known = collections.Counter()
+
+    def record(self):
+        with _order:
+            event = _like(real.cuda.Event, done=True)
+            event.known = self.known.copy()
+        return event
+
+    def wait_event(self, event):
+        with _order:
+            self.known |= event.known
+
+    def uses(self, values, is_new=False):
+        """New memory comes from a pool, and so counts as used by the default stream's queued work."""
+        memory = id(values if values.base is None else values.base)
+        with _order:
+            stream, moment = (self, 0) if is_new else _last_use.get(memory, (self, 0))
+            assert self.known[stream] >= moment, "a race: this stream has not waited for the memory's last use"
+            self.known[self] += 1
+            _last_use[memory] = self, self.known[self]
 
 
 def _unwrapped(value):
@@ -83,6 +116,8 @@ class ndarray:
     def __init__(self, values):
         self._values, self.device = np.asarray(values), Device(_current())
         assert self._values.dtype.isnative
+        if self._values.base is None:
+            _stream.uses(self._values, is_new=True)
 
     def __getattr__(self, name):
         if name in ("shape", "ndim", "size", "dtype", "flags", "nbytes"):
@@ -121,6 +156,8 @@ class ndarray:
             waits.append("set")
         assert (arr.shape, arr.dtype) == (self.shape, self.dtype)
         uploads.append(arr.nbytes)
+        (stream or _stream).uses(self._values)
+        side_uploads.extend([arr.nbytes] * (stream not in (None, _stream)))
         _unwrapped(self)[...] = arr
 
 
@@ -188,6 +225,9 @@ class RawKernel:
 
     def __call__(self, grid, block, arguments):
         launches.append(self._name)
+        for array in arguments:
+            if isinstance(array, ndarray) and array._values.dtype == np.float32:
+                _stream.uses(array._values)
         run_kernel(self._code, self._name, *grid, *block, _unwrapped(arguments))
 
 
@@ -201,11 +241,19 @@ def _like(original, **members):
     return types.SimpleNamespace(**members)
 
 
-_stream = _like(real.cuda.Stream, record=lambda: _like(real.cuda.Event, done=True))
+def _using_allocator(allocator):
+    inspect.signature(real.cuda.using_allocator).bind(allocator)
+    inspect.signature(allocator).bind(512)
+    return contextlib.nullcontext()
+
+
+_stream = Stream()
 cuda = _like(
     real.cuda,
     Device=Device,
-    runtime=_like(real.cuda.runtime, getDevice=_current),
+    runtime=_like(real.cuda.runtime, getDevice=_current, memGetInfo=lambda: (free_bytes, 10**12)),
+    Stream=Stream,
+    using_allocator=_using_allocator,
     alloc_pinned_memory=_alloc_pinned_memory,
     get_current_stream=lambda: _stream,
 )

@@ -12,7 +12,7 @@ def area_vectors(corners):
     return np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]) / 2
 
 
-@pytest.mark.parametrize("sides", [8, 100, 1024])
+@pytest.mark.parametrize("sides", [8, 14, 40, 100, 1024])
 def test_a_cylinder_as_cad_exports_it(sides):
     mesh = pv.Cylinder(radius=0.15, resolution=sides).triangulate()
     pieces, owners = refined_triangles(mesh.points, mesh.regular_faces, mesh.area)

@@ -18,7 +18,7 @@ import numpy as np
 from domino_pipe.data.derived.entries import Entry, EntryWriter, read_entry
 from domino_pipe.data.derived.memo import REMEDY, RowMemo
 from domino_pipe.errors import warn
-from domino_pipe.runtime.files import atomic_path, remove, sweep, writing
+from domino_pipe.runtime.files import remove, sweep, temporary_name, writing
 from domino_pipe.runtime.memory import release_freed_memory
 from domino_pipe.store.chunks import ChunkedArray
 from domino_pipe.store.description import digest
@@ -51,9 +51,16 @@ class Cache:
                 return entry
         path = self.writable(name)
         sweep(path.parent)
-        with atomic_path(path, durable=False, remedy=REMEDY) as temporary:
-            writer = EntryWriter(temporary)
-            entry = writer.finish(build(writer), path)
+        temporary = temporary_name(path)
+        try:
+            with writing(path, REMEDY):
+                writer = EntryWriter(temporary)
+                entry = writer.finish(build(writer), path)
+                # The first to finish wins: replacing a file that another host has mapped would crash that one.
+                if str(path) in self._damaged or read_entry(path) is None:
+                    temporary.replace(path)
+        finally:
+            remove(temporary)
         self._damaged.discard(str(path))
         if sum(array.stored_bytes for array in entry.arrays.values()) > 1 << 20:
             release_freed_memory()

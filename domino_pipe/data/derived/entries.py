@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from domino_pipe.errors import DataError
+from domino_pipe.kernels.cpu.checksums import chunk_checksums
 from domino_pipe.store.bytes import damaged
 from domino_pipe.store.chunks import CHUNK_ROWS, CRC_BYTES, ChunkedArray, crc_bytes
 from domino_pipe.store.local import LocalFile
@@ -57,8 +58,10 @@ def _mapped(entry: Entry, name: str) -> np.ndarray:
             f"{array.file.path}: cannot be mapped ({error.strerror}). Raise the memory limit, or check the disk."
         ) from None
     records = np.frombuffer(memory, np.uint8).reshape(array.chunk_count, -1)
-    if name not in entry.verified and any(crc_bytes(row[:-CRC_BYTES]) != bytes(row[-CRC_BYTES:]) for row in records):
-        raise damaged(array.file.path, "an array fails its checksum")
+    if name not in entry.verified:
+        stored = records[:, -CRC_BYTES:].view("<u4")[:, 0]
+        if (chunk_checksums(records, array.chunk_bytes, records.shape[1]) != stored).any():
+            raise damaged(array.file.path, "an array fails its checksum")
     entry.verified.add(name)
     return records[:, :-CRC_BYTES].view(array.dtype).reshape(-1, array.chunk_rows, *array.shape[1:])
 

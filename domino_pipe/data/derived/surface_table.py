@@ -4,6 +4,7 @@ Rows are grouped by area class, so that an area-weighted draw needs one short ru
 (outside the box, or with no area) come last; evaluation still covers them.
 """
 
+import functools
 import math
 from collections.abc import Callable, Collection
 from typing import Any
@@ -18,17 +19,18 @@ from domino_pipe.data.derived.entries import Entry, EntryWriter
 from domino_pipe.data.derived.memo import joined_spans
 from domino_pipe.data.derived.volume_table import nothing_inside, rows_inside
 from domino_pipe.data.normalization import Normalization
-from domino_pipe.data.sampling.windows import AreaClass, Window, class_window, window_rows
+from domino_pipe.data.sampling.sweeps import Draw, Measures, area_measures, surface_draw, uniform_measures
+from domino_pipe.data.sampling.windows import AreaClass, Window, class_window, first_places, window_rows
 from domino_pipe.kernels.columns import Output
 from domino_pipe.kernels.cpu.gather import scatter_columns
 from domino_pipe.kernels.cpu.jit import frozen, kernel
 from domino_pipe.kernels.cpu.neighbors import PointTree, build_point_tree
 from domino_pipe.runtime.profiling import profile
-from domino_pipe.runtime.threads import parallel_ranges
-from domino_pipe.store.chunks import CHUNK_ROWS, Span, read_spans
+from domino_pipe.runtime.threads import parallel_each, parallel_ranges
+from domino_pipe.store.chunks import Span, read_into, read_spans
 
 PointQuery = Callable[[PointTree, np.ndarray, int], np.ndarray]
-_BLOCK_ROWS, _PIECE_ROWS = 128, 1 << 17
+_BLOCK_ROWS, _CELL_ROWS, _PIECE_ROWS = 128, 512, 1 << 17
 _AREA, _CELL = 6, 7
 _NEVER_DRAWN = 255
 _NEIGHBOR_KEYS = frozenset({"surface_mesh_neighbors", "surface_neighbors_normals", "surface_neighbors_areas"})
@@ -49,13 +51,14 @@ class SurfaceTable:
         self._outward = config.normals == "outward" or case.info.normal_sign == 1
         self._neighbors = config.surface_neighbors - 1 if _NEIGHBOR_KEYS & set(keys) else 0
         self.area_column = _AREA if config.surface_sampling == "area" else None
+        self._measures: Entry | None = None
         settings = [self._box, self._outward, case.info.columns.get("surface_fields")]
         self._entry = cache.entry(case.fingerprint, "surface", settings, self._arrange)
-        self._tree: Entry | None = None
         self._classes = [AreaClass(*item) for item in self._entry.facts["classes"]]
         self.drawable = sum(item.rows for item in self._classes)
         self.count, own = self._entry.arrays["cells"].shape
         self.width = own + _CELL * self._neighbors
+        self._tree = cache.entry(case.fingerprint, "neighbors", self._box, self._plant) if self._neighbors else Entry()
         shape = (self.count, self.width)
         self._memo = cache.memo(case.fingerprint, "stencils", [*settings, self._neighbors], shape, _BLOCK_ROWS)
 
@@ -77,6 +80,32 @@ class SurfaceTable:
 
     def window(self, k: int, key: int) -> Window:
         return class_window(self._classes, k, key, by_area=self.area_column is not None)
+
+    def draw(self, k: int, key: int) -> Draw:
+        """Of a large sample. `k` is the same in every call."""
+        if self.area_column is None:
+            return surface_draw(self._classes, uniform_measures(self._classes, k), k, key)
+        if self._measures is None:
+            build = functools.partial(self._measure, k)
+            self._measures = self._cache.entry(self._case.fingerprint, "measures", [self._box, k], build)
+        edges, sums = self._measures.arrays["blocks"][:]
+        return surface_draw(self._classes, Measures(edges, sums, **self._measures.facts), k, key)
+
+    def read_into(self, spans: list[Span], target: np.ndarray, then: Callable[[int], object] | None = None) -> None:
+        """On all threads. `then` gets the place of each span, while its rows are still in the processor's cache."""
+        starts = first_places(spans)
+
+        def read(place: int) -> None:
+            start, stop = spans[place]
+            own = target[starts[place] : starts[place] + stop - start]
+            if self._neighbors:
+                own[:] = self.read([spans[place]])
+            else:
+                read_into(self._entry.arrays["cells"], own, start)
+            if then is not None:
+                then(place)
+
+        parallel_each(read, sorted(range(len(spans)), key=lambda place: spans[place][0] - spans[place][1]))
 
     @profile
     def read(self, spans: list[Span]) -> np.ndarray:
@@ -110,7 +139,7 @@ class SurfaceTable:
         del order
 
         cells = self._cells_at(places)
-        writer.add("cells", cells, CHUNK_ROWS)
+        writer.add("cells", cells, _CELL_ROWS)
         groups = np.split(cells[: sizes.sum(), _AREA], np.cumsum(sizes)[:-1])
         classes = [
             (len(areas), float(areas.mean(dtype=np.float64)), float(areas.max())) for areas in groups if len(areas)
@@ -134,16 +163,18 @@ class SurfaceTable:
         np.maximum(cells[:, _AREA], _SMALLEST_AREA, out=cells[:, _AREA])
         return cells
 
-    def _point_tree(self) -> PointTree:
-        def build(writer: EntryWriter) -> dict[str, Any]:
-            centers = self._entry.chunks("cells")[..., :3].copy().reshape(-1, 3)[: self.drawable]
-            for name, array in build_point_tree(centers)._asdict().items():
-                writer.add(name, array)
-            return {}
+    def _plant(self, writer: EntryWriter) -> dict[str, Any]:
+        """The tree of the drawable cells' centres."""
+        centers = self._entry.chunks("cells")[..., :3].copy().reshape(-1, 3)[: self.drawable]
+        for name, array in build_point_tree(centers)._asdict().items():
+            writer.add(name, array)
+        return {}
 
-        if self._tree is None:
-            self._tree = self._cache.entry(self._case.fingerprint, "neighbors", self._box, build)
-        return PointTree(*map(self._tree.whole, PointTree._fields))
+    def _measure(self, k: int, writer: EntryWriter) -> dict[str, Any]:
+        areas = self._entry.chunks("cells")[..., _AREA].copy().reshape(-1)[: self.drawable]
+        measures = area_measures(areas, self._classes, k, _CELL_ROWS)
+        writer.add("blocks", np.stack([measures.edges, measures.sums]))
+        return {"scales": measures.scales, "shares": measures.shares}
 
     def _ranks(self) -> np.ndarray:
         """(S,) uint8: each cell's class of area."""
@@ -164,7 +195,8 @@ class SurfaceTable:
         numbers = window_rows(Window(spans))
         own = cells[np.divmod(numbers, cells.shape[1])]
         wanted = min(self._neighbors + 1, self.drawable)
-        found = self._query(self._point_tree(), np.ascontiguousarray(own[:, :3]), wanted)
+        tree = PointTree(*map(self._tree.whole, PointTree._fields))
+        found = self._query(tree, np.ascontiguousarray(own[:, :3]), wanted)
         table = np.empty((len(own), self.width), np.float32)
         parallel_ranges(lambda a, b: _with_neighbors(own[a:b], frozen(cells), found[a:b], table[a:b]), len(own), 4096)
         if self.drawable == 1:  # a lone cell's neighbours stand off it, since models divide by their distance

@@ -14,6 +14,7 @@ from domino_pipe.data.derived.surface_table import SurfaceTable
 from domino_pipe.data.derived.volume_table import WALL_KEYS, VolumeTable
 from domino_pipe.data.derived.walls import Wall
 from domino_pipe.data.normalization import Normalization
+from domino_pipe.data.sampling.sweeps import is_large
 from domino_pipe.kernels.cpu.mesh_tree import MeshTree
 from domino_pipe.kernels.cpu.neighbors import PointTree
 
@@ -49,6 +50,7 @@ class CaseView:
             "surface": Wall(case, cache, normalization, "surface", searcher.query_mesh, keeps_tree=False),
             "volume": Wall(case, cache, normalization, "volume", searcher.query_mesh, keeps_tree=measures_points),
         }
+        self.is_warm = False  # whether a sample has been drawn, so that none of its pieces is still to be built
         self._pieces: dict[str, Any] = {}
         self._lock = threading.Lock()
 
@@ -65,6 +67,9 @@ class CaseView:
             grid[:]
         for part in self.parts:
             table = self.table(part)
+            k = getattr(self._config, f"{part}_points") or 0
+            if is_large(k, table.drawable):
+                table.draw(k, 0)
             for start in range(0, table.count, FILL_ROWS[part]):
                 table.fill((start, min(start + FILL_ROWS[part], table.count)))
 

@@ -3,7 +3,7 @@
 The wall's columns and the fields are left out where no key needs them.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,8 @@ from domino_pipe.data.derived.cache import Cache
 from domino_pipe.data.derived.entries import EntryWriter
 from domino_pipe.data.derived.walls import Wall
 from domino_pipe.data.normalization import Normalization
-from domino_pipe.data.sampling.windows import Window, uniform_window
+from domino_pipe.data.sampling.sweeps import Draw, volume_draw
+from domino_pipe.data.sampling.windows import Window, first_places, uniform_window
 from domino_pipe.errors import DataError
 from domino_pipe.kernels.columns import Output
 from domino_pipe.kernels.cpu.jit import frozen, kernel
@@ -86,19 +87,33 @@ class VolumeTable:
     def window(self, k: int, key: int) -> Window:
         return uniform_window(self.count, k, key)
 
-    @profile
+    def draw(self, k: int, key: int) -> Draw:
+        """Of a large sample."""
+        return volume_draw(self.count, k, key)
+
     def read(self, spans: list[Span]) -> np.ndarray:
         """(rows, width) float32."""
-        table = np.empty((sum(stop - start for start, stop in spans), self.width), np.float32)
+        table = np.empty((first_places(spans)[-1], self.width), np.float32)
+        self.read_into(spans, table)
+        return table
+
+    @profile
+    def read_into(self, spans: list[Span], target: np.ndarray) -> None:
+        for first, pieces in zip(first_places(spans), self._pieces(spans), strict=False):
+            _join(*map(frozen, pieces), target[first:])
+
+    def sources(self, span: Span) -> list[tuple[int, np.ndarray, np.ndarray]]:
+        """The arrays that hold a span's columns: each one's first column, itself, and the span's rows in it."""
+        ((centers, walls, fields, places),) = self._pieces([span])
+        return [(0, centers, places), (3, walls, np.arange(len(walls))), (3 + walls.shape[1], fields, places)]
+
+    def _pieces(self, spans: list[Span]) -> Iterable[tuple[np.ndarray, ...]]:
+        """For each span: its region's centres, its own wall columns, its region's fields, its places in the region."""
         regions, centers, places = self._locate(spans)
         no_columns = [np.empty((0, 0), np.float32)] * len(spans)
         walls = no_columns if self._wall is None else self._memo.read(spans, self._wall_offsets)
         fields = no_columns if self._fields is None else read_spans(self._fields, regions)
-        first = 0
-        for pieces in zip(centers, walls, fields, places, strict=True):
-            _join(*map(frozen, pieces), table[first : first + len(pieces[3])])
-            first += len(pieces[3])
-        return table
+        return zip(centers, walls, fields, places, strict=True)
 
     def fill(self, span: Span) -> None:
         if self._wall is not None:

@@ -59,7 +59,7 @@ class Wall:
                 body = (np.array(self._case.info.geometry["bounds"], np.float32) - self._shift) * self._scale
                 nodes = body.mean(0) + nodes * (BODY_GRID_SPAN * (body[1] - body[0]) / 2)
             distances = self._query(tree(), nodes)[:, 0].reshape(shapes[kind])
-            writer.add("distances", distances, chunk_rows=len(distances) if distances.nbytes < 1 << 26 else 1)
+            writer.add("distances", distances, chunk_rows=1)
             return {}
 
         grids = {}

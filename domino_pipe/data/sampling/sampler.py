@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from typing import Any
 
 import numpy as np
@@ -16,20 +16,29 @@ from domino_pipe.data.derived.view import CaseView, Table
 from domino_pipe.data.derived.walls import fill_grid
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.data.sampling.gpu_placement import GpuPlacement
-from domino_pipe.data.sampling.placement import HostPlacement, KeptTable
+from domino_pipe.data.sampling.placement import Filler, HostPlacement, Tensors
+from domino_pipe.data.sampling.sweeps import is_large
 from domino_pipe.data.sampling.windows import pick, window_rows
 from domino_pipe.errors import ConfigError, warn
 from domino_pipe.kernels.cuda.launch import INSTALL_HINT, has_cupy
 from domino_pipe.kernels.sampling import random_key
 from domino_pipe.runtime.memory import require_memory
 from domino_pipe.runtime.profiling import profile
-from domino_pipe.runtime.threads import note_torch_threads
+from domino_pipe.runtime.threads import note_torch_threads, parallel_each
 from domino_pipe.store.chunks import Span, read_into
 
-_NODE_KEYS = ("surf_grid", "grid")
+Task = Callable[[], Tensors]
+_NODE_KEYS = frozenset({"surf_grid", "grid"})
+_ROWS_READ_AT_ONCE = 1 << 18  # enough to make a search on a GPU worth its upload
+_SHARED_FROM = 1 << 23  # bytes. A smaller sample is built before another thread has woken.
 
 
 def check_sample_size(config: DataConfig, keys: Collection[str]) -> None:
+    remedy = "Use a coarser grid or fewer points."
+    require_memory(_working_bytes(config, keys), "grid, *_points: one sample of these sizes", remedy, ConfigError)
+
+
+def _working_bytes(config: DataConfig, keys: Collection[str]) -> int:
     surface_floats = 16 + 16 * config.surface_neighbors * ("surface_mesh_neighbors" in keys)
     floats_by_key = {
         **dict.fromkeys((*_NODE_KEYS, "sdf_surf_grid", "sdf_grid"), 4 * math.prod(config.grid)),
@@ -38,10 +47,7 @@ def check_sample_size(config: DataConfig, keys: Collection[str]) -> None:
         "volume_mask": 32 * (config.volume_points or 0),
         "surface_mask": surface_floats * (config.surface_points or 0),
     }
-    size = 4 * sum(floats_by_key.get(key, 0) for key in keys)
-    require_memory(
-        size, "grid, *_points: one sample of these sizes", "Use a coarser grid or fewer points.", ConfigError
-    )
+    return 4 * sum(floats_by_key.get(key, 0) for key in keys)
 
 
 class Sampler:
@@ -55,13 +61,19 @@ class Sampler:
         cache: Cache,
         device: torch.device,
     ) -> None:
-        self._config, self._normalization, self._keys, self._cache = config, normalization, keys, cache
+        self._config, self._normalization, self._keys, self._cache = (
+            config,
+            normalization,
+            dict.fromkeys(keys).keys(),
+            cache,
+        )
         note_torch_threads()
         self._placement = HostPlacement(device)
         if device.type == "cuda" and has_cupy():
             self._placement = GpuPlacement(device, config.device_budget_gb)
         elif device.type == "cuda":
             warn(f"CuPy is not installed, so batches are built on the CPU and moved to the GPU. {INSTALL_HINT}")
+        self._is_worth_sharing = self._placement.shares_work and _working_bytes(config, keys) >= _SHARED_FROM
 
     def view(self, case: Case) -> CaseView:
         return CaseView(case, self._cache, self._normalization, self._config, self._keys, self._placement)
@@ -70,58 +82,85 @@ class Sampler:
     def sample(self, view: CaseView, epoch: int, index: int) -> Sample:
         """A pure function of the seed, the epoch and the case's name, but for `index`, which is `case_index`."""
         key = random_key(self._config.seed, epoch, view.case.name)
-        with self._placement.selected():
-            kept = self._placement.kept_tables(view)
-            sample = self._context(view, random_key(key, "geometry"), kept is not None)
-            sample["case_index"] = self._placement.number(index)
-            for part in view.parts:
-                sample |= self._drawn(view.table(part), part, random_key(key, part), kept[part] if kept else None)
+        tasks = [functools.partial(self._drawn, view, part, random_key(key, part)) for part in view.parts]
+        tasks += self._context_tasks(view, random_key(key, "geometry"))
+        sample: Sample = dict.fromkeys(self._keys)
+
+        def run(task: Task) -> None:
+            with self._placement.selected():
+                sample.update(self._wanted(task()))
+
+        tasks.append(lambda: {"case_index": self._placement.number(index)})
+        if self._is_worth_sharing and view.is_warm:
+            parallel_each(run, tasks)
+        else:
+            run(lambda: {name: value for task in tasks for name, value in task().items()})
+        view.is_warm = True
         return sample
 
     def context(self, view: CaseView) -> Sample:
         """The keys that describe the whole case, with every per-point key None. No seed or name enters."""
+        sample: Sample = dict.fromkeys(self._keys)
+        self._placement.may_wait = True
         with self._placement.selected():
-            return self._context(view, 0, kept=False)
+            for task in self._context_tasks(view, 0):
+                sample |= self._wanted(task())
+        return sample
 
     def chunks(self, view: CaseView, part: str, size: int, limit: int | None = None) -> Iterator[tuple[Span, Sample]]:
         """The per-point keys of a part's rows, in the table's order, up to `limit` of them."""
         table = view.table(part)
         count = min(table.count, limit or table.count)
-        for start in range(0, count, size):
-            span = start, min(start + size, count)
-            with self._placement.selected():
-                rows = table.read([span])
-                tensors = self._point_keys(table, part, rows, np.arange(len(rows)), len(rows))
-            yield span, tensors
+        step = size * max(_ROWS_READ_AT_ONCE // size, 1)
+        for first in range(0, count, step):
+            rows = table.read([(first, min(first + step, count))])
+            for start in range(0, len(rows), size):
+                picks = np.arange(start, min(start + size, len(rows)))
+                with self._placement.selected():
+                    tensors = self._wanted(self._point_keys(table, part, rows, picks, len(picks)))
+                yield (first + start, first + start + len(picks)), tensors
 
-    @profile
-    def _context(self, view: CaseView, turn: int, kept: bool) -> Sample:
-        case, place = view.case, self._placement
-        constants = {
+    def _wanted(self, tensors: Tensors) -> Sample:
+        return {key: value for key, value in tensors.items() if key in self._keys}
+
+    def _context_tasks(self, view: CaseView, turn: int) -> list[Task]:
+        """The longest come first."""
+        tasks: list[Task] = []
+        if "geometry_mask" in self._keys:
+            tasks.append(functools.partial(self._geometry, view.case, turn))
+        for key in self._keys & _NODE_KEYS:
+            tasks.append(functools.partial(self._array, key, (*self._config.grid, 3), fill_grid, "nodes"))
+        for key, grid in view.distance_grids().items():
+            fill = functools.partial(read_into, grid)
+            tasks.append(
+                functools.partial(
+                    self._array, key, grid.shape, fill, view.case.fingerprint and (key, view.case.fingerprint)
+                )
+            )
+        return [*tasks, functools.partial(self._constants, view.case)]
+
+    def _constants(self, case: Case) -> Tensors:
+        values = {
             "global_params_values": condition_column(case.info.conditions),
             "global_params_reference": condition_column(self._normalization.references),
             "body_min_max": np.array(case.info.geometry["bounds"], np.float32),
             "surface_min_max": np.array(self._normalization.surface_box, np.float32),
             "volume_min_max": np.array(self._normalization.volume_box, np.float32),
         }
-        sample: Sample = dict.fromkeys(self._keys)
-        for key, value in constants.items():
-            if key in sample:
-                keep_as = (key, value.tobytes()) if kept else None
-                sample[key] = place.filled(value.shape, functools.partial(read_into, value), keep_as)
-        for key in sample.keys() & _NODE_KEYS:
-            sample[key] = place.filled((*self._config.grid, 3), fill_grid, "nodes")
-        for key, grid in view.distance_grids().items():
-            keep_as = (key, case.fingerprint.encode()) if kept else None
-            sample[key] = place.filled(grid.shape, functools.partial(read_into, grid), keep_as)
-        if "geometry_mask" in sample:
-            sample |= self._wanted(self._geometry(case, turn, kept))
-        return sample
+        tensors: Tensors = {}
+        for key in self._keys & values.keys():
+            fill = functools.partial(read_into, values[key])
+            tensors |= self._array(key, values[key].shape, fill, (key, values[key].tobytes()))
+        return tensors
 
-    def _wanted(self, tensors: Sample) -> Sample:
-        return {key: value for key, value in tensors.items() if key in self._keys}
+    @profile
+    def _array(self, key: str, shape: tuple[int, ...], fill: Filler, name: Hashable) -> Tensors:
+        """Under a `name`, it may stay on the device."""
+        kept = self._placement.kept_array(shape, fill, name) if name else None
+        return {key: self._placement.filled(shape, fill) if kept is None else kept.clone()}
 
-    def _geometry(self, case: Case, turn: int, kept: bool) -> Sample:
+    @profile
+    def _geometry(self, case: Case, turn: int) -> Tensors:
         """A run of the shuffled vertices, from a random place in their ring."""
         vertices = case.arrays["stl_coordinates"]
         rows = self._config.geometry_points or len(vertices)
@@ -134,22 +173,27 @@ class Sampler:
                 read_into(vertices, target[head:real])
             target[real:] = GEOMETRY_PADDING
 
-        if kept:
-            keep_as = (case.fingerprint, "vertices")
-            ring = self._placement.filled(vertices.shape, functools.partial(read_into, vertices), keep_as)
+        ring = None
+        if case.fingerprint:
+            name = ("vertices", case.fingerprint)
+            ring = self._placement.kept_array(vertices.shape, functools.partial(read_into, vertices), name)
+        if ring is None:
+            points = self._placement.filled((rows, 3), fill)
+        else:
             padding = ring.new_full((rows - real, 3), GEOMETRY_PADDING)
             points = torch.cat([ring[start : start + head], ring[: real - head], padding])
-        else:
-            points = self._placement.filled((rows, 3), fill)
         return {"geometry_coordinates": points, "geometry_mask": _mask(real, rows, points.device)}
 
     @profile
-    def _drawn(self, table: Table, part: str, key: int, kept: KeptTable | None) -> Sample:
+    def _drawn(self, view: CaseView, part: str, key: int) -> Tensors:
+        table = view.table(part)
         k = getattr(self._config, f"{part}_points") or table.drawable
-        window = table.window(k, key)
+        if is_large(k, table.drawable):
+            return _with_mask(self._placement.swept(table, table.draw(k, key), k), part, k, k)
+        window, kept = table.window(k, key), self._placement.kept_table(table)
         if kept is not None:
             rows, numbers = kept.rows, window_rows(window)
-            areas = None if kept.weights is None else kept.weights[numbers]
+            areas = None if kept.areas is None else kept.areas[numbers]
             picks = numbers[pick(window, areas, k, key)]
         else:
             rows = table.read(window.spans)
@@ -157,10 +201,12 @@ class Sampler:
             picks = pick(window, areas, k, key)
         return self._point_keys(table, part, rows, picks, k)
 
-    def _point_keys(self, table: Table, part: str, rows: Any, picks: np.ndarray, length: int) -> Sample:
-        tensors = self._placement.gathered(table.plan, rows, picks, length)
-        device = next(iter(tensors.values())).device
-        return self._wanted({**tensors, f"{part}_mask": _mask(len(picks), length, device)})
+    def _point_keys(self, table: Table, part: str, rows: Any, picks: np.ndarray, length: int) -> Tensors:
+        return _with_mask(self._placement.gathered(table.plan, rows, picks, length), part, len(picks), length)
+
+
+def _with_mask(tensors: Tensors, part: str, real: int, rows: int) -> Tensors:
+    return tensors | {f"{part}_mask": _mask(real, rows, next(iter(tensors.values())).device)}
 
 
 def _mask(real: int, rows: int, device: torch.device) -> torch.Tensor:

@@ -3,6 +3,7 @@
 Rows were shuffled once, so a run of consecutive rows is a fair sample, and costs one read.
 """
 
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,7 +58,7 @@ def class_window(classes: list[AreaClass], k: int, key: int, by_area: bool) -> W
     if counts.sum() <= max(_READ_WHOLE, k):
         return Window([(0, int(counts.sum()))], [1.0])
     means, largest = np.array([item[1:] if by_area else (1.0, 1.0) for item in classes]).T
-    rate = _capped_rate(np.ascontiguousarray(means), counts, k)
+    rate = capped_rate(np.ascontiguousarray(means), counts, k)
     lengths = np.minimum(np.maximum(np.ceil(_MARGIN * rate * largest * counts), _SHORTEST_WINDOW), counts).astype(int)
     spans: list[Span] = []
     boosts: list[float] = []
@@ -77,8 +78,13 @@ def pick(window: Window, areas: np.ndarray | None, k: int, key: int) -> np.ndarr
     weights = np.repeat(window.boosts, lengths) * (1.0 if areas is None else areas)
     order = permutation(count, 0, count, random_key(key, "pick"))
     return _systematic(
-        weights, _capped_rate(weights, np.ones(count, np.int64), k), order, k, random_key(key, "phase") % _ONE
+        weights, capped_rate(weights, np.ones(count, np.int64), k), order, k, random_key(key, "phase") % _ONE
     )
+
+
+def first_places(spans: list[Span]) -> list[int]:
+    """Where each span begins among the rows of all, and then their count."""
+    return [0, *itertools.accumulate(stop - start for start, stop in spans)]
 
 
 def window_rows(window: Window) -> np.ndarray:
@@ -86,7 +92,7 @@ def window_rows(window: Window) -> np.ndarray:
 
 
 @kernel
-def _capped_rate(weights: np.ndarray, counts: np.ndarray, k: int) -> float:
+def capped_rate(weights: np.ndarray, counts: np.ndarray, k: int) -> float:
     """The rate at which the chances min(1, rate * weight) add up to k."""
     rate, capped = 0.0, -1
     while True:

@@ -4,29 +4,44 @@ from typing import Any
 
 import numpy as np
 
-from domino_pipe.kernels.cpu.jit import kernel
-from domino_pipe.kernels.cpu.simd import prefetch
+from domino_pipe.kernels.columns import ColumnPlan
+from domino_pipe.kernels.cpu.jit import frozen, kernel
+from domino_pipe.kernels.cpu.simd import LANES, load, prefetch, store
 from domino_pipe.runtime.threads import parallel_ranges
 
-_TILE = 64  # rows, few enough to stay in the first cache while their columns are walked
 _AHEAD = 32  # rows whose cache misses overlap
 _U = np.uint64
 
 
+def gather_columns(
+    plan: ColumnPlan, table: np.ndarray, picks: np.ndarray, flat: np.ndarray, first_row: int = 0, first_column: int = 0
+) -> None:
+    """Fills the plan's outputs in `flat`, from `first_row` on, with the rows `picks` of contiguous table (R, C).
+
+    The table may hold only some of the plan's columns, from `first_column` on.
+    """
+    segments, terms = plan.segments(first_column, table.shape[1])
+    _gather(frozen(table), picks, segments, terms, flat, first_row, len(flat) // len(plan.layout))
+
+
 @kernel
-def gather_columns(table: Any, picks: Any, rows: int, layout: Any, affine: Any, flat: Any) -> None:
-    """Fills `flat` by a ColumnPlan from table (R, C) rows `picks`, padded to `rows`."""
-    source, stride = table.reshape(-1), _U(table.shape[1])
-    for start in range(0, rows, _TILE):
-        stop = min(start + _TILE, rows)
-        real = max(min(stop, len(picks)), start)
-        for column in range(len(layout)):
-            taken, first, width = _U(layout[column, 0]), layout[column, 1], _U(layout[column, 2])
-            base, shift, scale = _U(first * rows + column - first), affine[column, 0], affine[column, 1]
-            for i in range(_U(start), _U(real)):
-                flat[base + i * width] = (source[_U(picks[i]) * stride + taken] - shift) * scale
-            for i in range(_U(real), _U(stop)):
-                flat[base + i * width] = affine[column, 2]
+def _gather(table: Any, picks: Any, segments: Any, terms: Any, flat: Any, first_row: int, rows: int) -> None:
+    """A segment is moved as one vector. Its spare lanes spill onto items that are written later."""
+    source, stride, count = table.reshape(-1), table.shape[1], len(picks)
+    targets = segments[:, 2] * rows + first_row * segments[:, 3] + segments[:, 4]
+    for i in range(count):
+        row, later = picks[i] * stride, picks[min(i + _AHEAD, count - 1)] * stride
+        for item in range(0, stride + 15, 16):
+            prefetch(source, later + min(item, stride - 1))
+        has_room = i + LANES < count and row + stride + LANES <= len(source)
+        for s in range(len(segments)):
+            taken, target = row + segments[s, 0], targets[s] + i * segments[s, 3]
+            if has_room:
+                shifted = load(source, taken) - load(terms, 2 * LANES * s)
+                store(flat, target, shifted * load(terms, 2 * LANES * s + LANES))
+            else:
+                for item in range(segments[s, 1]):
+                    flat[target + item] = (source[taken + item] - terms[s, 0, item]) * terms[s, 1, item]
 
 
 def take_rows(table: np.ndarray, picks: np.ndarray) -> np.ndarray:

@@ -115,6 +115,18 @@ load, load_doubles, load_line = _loader(_FLOATS), _loader(_DOUBLES), _loader(_LI
 
 
 @intrinsic
+def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
+    """Writes the lanes into a contiguous array of their type, at a flat offset."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(array)(context, builder, values[0]).data
+        builder.store(values[2], builder.bitcast(builder.gep(data, [values[1]]), values[2].type.as_pointer()), align=4)
+        return context.get_dummy_value()
+
+    return types.void(array, types.intp, vector), generate
+
+
+@intrinsic
 def running_sums(_: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         value, step, lanes = values[0], 1, vector.lanes

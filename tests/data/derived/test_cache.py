@@ -9,6 +9,7 @@ import pytest
 
 import domino_pipe as dp
 from domino_pipe.data.derived import walls
+from domino_pipe.data.derived.cache import Cache
 from domino_pipe.data.derived.entries import MOST_MAPPINGS
 from domino_pipe.store import shuffling
 from tests.helpers import TINY, assert_same, command, files_in, small_config
@@ -102,6 +103,17 @@ def test_writers_that_fill_one_entry_do_no_harm(cases, tmp_path):
     for sample in samples:
         assert_same(sample, dp.DoMINODataset(cases, small_config(cache_dir=tmp_path / "alone"))[0])
     assert not list(tmp_path.rglob("*partial*"))
+
+
+def test_the_first_entry_to_be_finished_is_never_replaced(tmp_path):
+    def slow(writer):
+        Cache(tmp_path).entry("case", "kind", None, lambda _: {"value": 1})
+        inodes.extend(path.stat().st_ino for path in files_in(tmp_path))
+        return {"value": 1}
+
+    inodes = []
+    assert Cache(tmp_path).entry("case", "kind", None, slow).facts == {"value": 1}
+    assert [path.stat().st_ino for path in files_in(tmp_path)] == inodes
 
 
 def test_a_full_disk_is_a_clear_error_and_leaves_nothing_torn(cases, tmp_path, monkeypatch):

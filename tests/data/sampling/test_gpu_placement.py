@@ -1,12 +1,13 @@
 """Batches built on a GPU equal the CPU's."""
 
 import dataclasses
+import gc
 
 import pytest
 import torch
 
 import domino_pipe as dp
-from domino_pipe.data.sampling import gpu_placement
+from domino_pipe.data.sampling import gpu_placement, sweeps
 from tests.helpers import assert_same, small_config
 from tests.shapes import curated_case, write_cases
 
@@ -48,3 +49,69 @@ def test_a_steady_sample_never_waits_and_uploads_little(gpu, tmp_path, budget):
     size = sum(value.nbytes for value in data.sample(0, 1).values())
     assert not gpu.cupy.waits
     assert sum(gpu.cupy.uploads) == 8 * (100 + 120) if budget else sum(gpu.cupy.uploads) < size
+
+
+@pytest.mark.parametrize("budget", [0, 1], ids=["streamed", "kept"])
+@pytest.mark.parametrize("sampling", ["area", "uniform"])
+def test_large_samples_are_drawn_on_the_device_with_the_cpus_rows(gpu, tmp_path, monkeypatch, budget, sampling):
+    monkeypatch.setattr(sweeps, "LARGE_SAMPLE", 500)
+    monkeypatch.setattr(sweeps, "_MOST_PICKS", 300)
+    arrays = curated_case(surface=6000, volume=9000)
+    arrays["surface_areas"][::500] *= 300
+    folder, keys = write_cases(tmp_path / "cases", a=arrays), ["surface_normals", "surface_fields", "sdf_nodes"]
+    config = small_config(surface_points=1501, volume_points=2501, surface_sampling=sampling)
+    on_cpu = dp.DoMINODataset(folder, config, keys=keys)
+    on_cpu.fill_cache()
+    on_gpu = dp.DoMINODataset(folder, dataclasses.replace(config, device=gpu.name, device_budget_gb=budget), keys=keys)
+    samples = [on_gpu.sample(0, epoch) for epoch in range(12)]  # more than there are buffers to stream through
+    for epoch, sample in enumerate(samples):
+        assert_same(sample, on_cpu.sample(0, epoch))
+    if not gpu.is_real:
+        for log in (gpu.cupy.waits, gpu.cupy.uploads, gpu.cupy.side_uploads, gpu.cupy.launches):
+            log.clear()
+        on_gpu.sample(0, 12)
+        assert not gpu.cupy.waits and gpu.cupy.launches.count("sweep_picks") == 2
+        assert sum(gpu.cupy.uploads) - sum(gpu.cupy.side_uploads) < 2000
+        assert len(gpu.cupy.side_uploads) == (0 if budget else 2)
+
+
+def test_datasets_share_one_budget_within_what_is_free_and_grids_stay_apart_from_tables(gpu, tmp_path, monkeypatch):
+    if gpu.is_real:
+        pytest.skip("this counts the stand-in's uploads")
+    gc.collect()
+    folder = write_cases(tmp_path / "cases", a=curated_case(surface=6000, volume=0))
+    table_bytes, keys = 6000 * 11 * 4, ["surface_fields", "sdf_surf_grid"]
+
+    def steady(budget_bytes):
+        config = small_config(device=gpu.name, device_budget_gb=budget_bytes / 1e9)
+        data = dp.DoMINODataset(folder, config, keys=keys)
+        data.sample(0)
+        gpu.cupy.uploads.clear()
+        data.sample(0, 1)
+        return data, sum(gpu.cupy.uploads)
+
+    only_picks, only_rows = 100 * 8, 100 * 11 * 4
+    first, second = steady(2 * table_bytes), steady(2 * table_bytes)
+    assert (first[1], second[1]) == (only_picks, only_rows)
+    del first, second
+    gc.collect()
+    assert steady(2 * table_bytes)[1] == only_picks
+    monkeypatch.setattr(gpu.cupy, "free_bytes", table_bytes)
+    gc.collect()
+    assert steady(10**9)[1] == only_rows
+
+
+def test_scoring_and_prediction_search_on_the_gpu(gpu, mixed):
+    config = small_config(device=gpu.name, device_budget_gb=0)
+    data = dp.DoMINODataset(mixed, config, ["run_0"], keys=["sdf_nodes"])
+
+    def distances(sampler, view):
+        sampler.context(view)
+        return torch.cat([chunk["sdf_nodes"].cpu() for _, chunk in sampler.chunks(view, "volume", 100)])
+
+    launches = [] if gpu.is_real else gpu.cupy.launches
+    launches.clear()
+    found = data.with_view(0, distances)
+    assert gpu.is_real or launches.count("signed_distance") == 1
+    on_cpu = dataclasses.replace(config, device="cpu", cache_dir=mixed.parent / "other cache")
+    assert torch.equal(found, dp.DoMINODataset(mixed, on_cpu, ["run_0"], keys=["sdf_nodes"]).with_view(0, distances))
