@@ -21,6 +21,7 @@ STEPS = (
     Step("Training in fp16", "benchmarks.gpu.training:fp16", 45),
     Step("Kernel times", "benchmarks.gpu.timings:kernels", 45),
     Step("Batch times", "benchmarks.gpu.timings:batches", 100),
+    Step("Large samples", "benchmarks.gpu.timings:large_samples", 100),
     Step("Learning, and the wait for data", "benchmarks.gpu.training:learning", 60),
     Step("Signed distance times", "benchmarks.gpu.timings:distances", 60),
     Step("Training with torch.compile", "benchmarks.gpu.training:compiled", 180),

@@ -5,13 +5,14 @@ import dataclasses
 import functools
 import importlib.util
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
 import domino_pipe as dp
-from benchmarks import car
+from benchmarks import car, samples
 from benchmarks.gpu.runner import Setting
 from benchmarks.kernels import stretched_mesh
 from benchmarks.measuring import median_seconds
@@ -140,6 +141,34 @@ def batches(setting: Setting) -> Iterator[str]:
         if budget:
             figures += f"; target {MOST_BATCH_SECONDS * 1e3:g} ms, {_verdict(one < MOST_BATCH_SECONDS)}"
         yield _line(name, figures, setting)
+
+
+def large_samples(setting: Setting) -> Iterator[str]:
+    for kind in ("volume", "surface_by_area"):
+        part = samples.KINDS[kind][0]
+        with _cupy(setting):
+            filled = samples.dataset(setting.folder, kind, setting.scale, DEVICE)
+            store, keys = Path(filled.case(0).origin).parent, samples.KEYS[part]
+            on_cpu = dp.DoMINODataset(store, dataclasses.replace(filled.config, device="cpu"), keys=keys)
+        for how, budget in (("kept on the GPU", 4.0), ("streamed", 0.0)):
+            name = f"A transformer's {part} sample, {how}"
+            with _cupy(setting):
+                data = dp.DoMINODataset(store, dataclasses.replace(filled.config, device_budget_gb=budget), keys=keys)
+                found = data.sample(0)
+                for key, expected in on_cpu.sample(0).items():
+                    _require_equal(found[key], expected, f"{name}, {key}")
+                one, rate = _batch_speed(data, setting)
+            yield _line(name, f"{_milliseconds(one)}; {rate:,.0f} a second from the loader", setting)
+        if not setting.rehearsal and importlib.util.find_spec("physicsnemo"):
+            yield f"  PhysicsNeMo's {part} sample: {_milliseconds(_peers_sample(part, setting))}"
+
+
+def _peers_sample(part: str, setting: Setting) -> float:
+    from benchmarks import peer_meshes
+
+    arrays, kept, folder = (str(setting.folder / name) for name in ("arrays.npz", "sample.npz", ""))
+    samples.arrays_for_peer(folder, part, arrays, setting.scale)
+    return peer_meshes.timed(part, arrays, folder, int(samples.POINTS * setting.scale), kept, DEVICE)["recipe"]
 
 
 def _batch_speed(data: dp.DoMINODataset, setting: Setting) -> tuple[float, float]:

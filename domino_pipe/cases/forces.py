@@ -34,7 +34,7 @@ def integrate(
     parts: int = 1,
 ) -> np.ndarray:
     """For each of `parts` patches, (3, 3) over rho U^2: pressure force, friction force, moment about the origin."""
-    loads = np.zeros((parts, 3, 3))
+    loads = np.zeros((max(parts, 1 if patch_ids is None else int(patch_ids.max()) + 1), 3, 3))
     arrays = (frozen(np.ascontiguousarray(array, np.float32)) for array in (centers, normals, areas, fields))
     patch_ids = np.zeros(len(areas), np.int32) if patch_ids is None else patch_ids.astype(np.int32)
     _integrate(*arrays, frozen(patch_ids), loads)

@@ -77,7 +77,7 @@ class CaseScorer:
             loads = integrate(*cells, stresses(fields, values), patch_ids, len(patches))
             found |= {name + suffix: finite(value) for name, value in reference.coefficients(loads.sum(0)).items()}
             found[f"cd_friction{suffix}"] = reference.friction_drag(loads.sum(0)) if has_shear else None
-            for name, own in zip(patches, loads, strict=True):
+            for name, own in zip(patches, loads, strict=False):
                 by_patch[name][f"cd{suffix}"] = reference.coefficients(own)["cd"]
         solver = {f"{name}_solver": value for name, value in case.info.solver_coefficients.items()}
         return found | solver | {"reference_area": reference.area, "drag_by_part": by_patch}

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
+
 from domino_pipe.config.coercion import plain
 from domino_pipe.config.loading import load_config
 from domino_pipe.config.syntax import Overrides, parse_overrides
@@ -21,8 +23,9 @@ from domino_pipe.evaluation.scores import summary
 from domino_pipe.inference.trained import CHUNK_ROWS, TrainedModel
 from domino_pipe.models.building import GivenModel
 from domino_pipe.runs.description import learnt_geometries
+from domino_pipe.runtime.forks import one_torch_thread_if_forked
 from domino_pipe.runtime.progress import Progress
-from domino_pipe.runtime.threads import set_torch_threads
+from domino_pipe.runtime.threads import thread_count
 from domino_pipe.store.description import digest
 
 _OVERRIDABLE = ("device", "cache_dir", "drop_invalid_rows", "curated")
@@ -49,7 +52,8 @@ class Evaluation(NamedTuple):
 def score_run(run: Path, store: Path, out: Path | None, options: Options) -> Evaluation:
     """Writes `metrics.json` and `cases.csv` into `out`, if there is one."""
     manager = join_ranks()
-    set_torch_threads()
+    torch.set_num_threads(thread_count())
+    one_torch_thread_if_forked()
     folder, results = None if out is None else ScoresFolder(out), {}
     with failing_together():
         trained, data, split = _load(run, store, options)

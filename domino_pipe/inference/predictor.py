@@ -11,7 +11,7 @@ from domino_pipe.inference.queries import grid_centers
 from domino_pipe.inference.shape_model import ShapeModel
 from domino_pipe.inference.trained import CHUNK_ROWS, TrainedModel
 from domino_pipe.kernels.arrays import to_host
-from domino_pipe.kernels.checks import checked_faces, checked_points
+from domino_pipe.kernels.checks import checked_mesh, checked_points
 from domino_pipe.models.building import GivenModel
 from domino_pipe.runtime.devices import Device
 
@@ -79,8 +79,7 @@ class Predictor:
             ConfigError: The model has no such part or condition, or a condition has the wrong length.
         """
         wanted = self._model.checked_parts(parts, also=["volume"] * (points is not None))
-        vertices = checked_points(to_host(vertices), "vertices")
-        faces = checked_faces(to_host(faces), len(vertices), "faces")
+        vertices, faces = checked_mesh(to_host(vertices), to_host(faces))
         triangles = Triangles(vertices, faces, np.arange(len(faces)))  # a patch a face, to find each after repair
         case = self._model.case_of(triangles, conditions, "the shape")
         result: dict[str, Any] = {"surface": None, "volume": None, "warnings": case.info.warnings}

@@ -45,7 +45,8 @@ def refuse_batch(array: np.ndarray, name: str) -> None:
 def checked_mesh(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """One mesh, as float32 vertices (V, 3) and int32 faces (F, 3)."""
     flat = checked_points(vertices, "vertices")
-    refuse_batch(faces, "faces")
+    if vertices.ndim > 2:
+        refuse_batch(faces, "faces")
     triangles = checked_faces(faces, len(flat), "faces")
     # Faces that reach past the first item do mean the flattened rows, as with corners (F, 3, 3).
     if vertices.ndim > 2 and triangles.max() < vertices.shape[-2]:

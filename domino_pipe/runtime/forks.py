@@ -19,6 +19,12 @@ def _is_forked(pid: int) -> bool:
     return pid != _FIRST_PID or bool(flags & _FORKED_WITHOUT_EXEC)
 
 
+def one_torch_thread_if_forked() -> None:
+    """For good, as work on several threads of our own needs."""
+    if _is_forked(os.getpid()):
+        sys.modules["torch"].set_num_threads(1)
+
+
 @contextlib.contextmanager
 def torch_safe_after_fork() -> Iterator[None]:
     """In a forked child, torch works on one thread during the block. Elsewhere nothing changes."""

@@ -2,7 +2,6 @@
 
 import functools
 import os
-import sys
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +11,6 @@ from typing import Any
 from domino_pipe.distributed.launchers import detect_launch
 
 _pool: ThreadPoolExecutor | None = None
-_torch_has_threads = _has_lost_torch_threads = False
 
 
 def thread_count() -> int:
@@ -84,22 +82,9 @@ def parallel_each(work: Callable[[Any], object], items: Sequence[Any]) -> None:
     parallel_ranges(lambda place, _: work(items[place]), len(items), 1)
 
 
-def note_torch_threads() -> None:
-    """Call before work that may start torch's own threads. A forked child lacks them, and would wait for ever."""
-    global _torch_has_threads
-    _torch_has_threads = True
-
-
-def set_torch_threads() -> None:
-    note_torch_threads()
-    sys.modules["torch"].set_num_threads(1 if _has_lost_torch_threads else thread_count())
-
-
 def _forget_pool() -> None:
-    global _pool, _has_lost_torch_threads
-    _pool, _has_lost_torch_threads = None, _torch_has_threads
-    if _has_lost_torch_threads:
-        set_torch_threads()
+    global _pool
+    _pool = None
 
 
 os.register_at_fork(after_in_child=_forget_pool)

@@ -29,8 +29,9 @@ from domino_pipe.runs.journal import Journal
 from domino_pipe.runs.lock import locked
 from domino_pipe.runtime.devices import device_guard, resolve_device
 from domino_pipe.runtime.files import sweep
+from domino_pipe.runtime.forks import one_torch_thread_if_forked
 from domino_pipe.runtime.progress import Progress
-from domino_pipe.runtime.threads import set_torch_threads
+from domino_pipe.runtime.threads import thread_count
 from domino_pipe.training.divergence import diverged, has_diverged
 from domino_pipe.training.optimizer import learning_rate
 from domino_pipe.training.settings import Request
@@ -47,7 +48,8 @@ def train_run(store: Path, run: Path, request: Request, callbacks: Sequence[Call
     device = resolve_device(request.config().data.device)
     stop_requests = StopRequests()
     is_first = join_ranks(device).rank == 0
-    set_torch_threads()
+    torch.set_num_threads(thread_count())
+    one_torch_thread_if_forked()
     with contextlib.ExitStack() as stack:
         stack.enter_context(device_guard(device))
         stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))

@@ -206,7 +206,6 @@ def test_a_batch_of_point_sets_or_meshes_is_refused_and_a_batch_of_queries_is_no
         lambda: nearest(torch.from_numpy(batch), vertices, 1),
         lambda: signed_distance(batch, faces, batch),
         lambda: signed_distance(batch, np.stack([faces, faces]), batch),
-        lambda: signed_distance(vertices, np.stack([faces, faces]), batch),
     ):
         with pytest.raises(dp.DataError, match="is a batch"):
             call()
@@ -214,5 +213,9 @@ def test_a_batch_of_point_sets_or_meshes_is_refused_and_a_batch_of_queries_is_no
     rows = nearest(vertices[None], queries, 1)[0]
     np.testing.assert_array_equal(rows[..., 0], [np.arange(len(vertices))] * 2)
     expected = truth.closest_distances(vertices, faces, queries.reshape(-1, 3)).reshape(2, -1)
-    for mesh in ((vertices[None], faces[None]), (vertices[faces], np.arange(faces.size))):
+    for mesh in (
+        (vertices[None], faces[None]),
+        (vertices[faces], np.arange(faces.size)),
+        (vertices, faces.reshape(-1, 2, 3)),
+    ):
         np.testing.assert_allclose(signed_distance(*mesh, queries)[0], expected, rtol=1e-5)

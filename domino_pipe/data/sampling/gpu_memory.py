@@ -16,6 +16,7 @@ from domino_pipe.kernels.cuda.launch import load_cupy
 
 Filler = Callable[[np.ndarray], object]
 _STAGES = 4  # buffers for streamed windows, of which the one that was read longest ago is written next
+_NO_STAGE: tuple[Any, Any] = ((), None)
 _used: Counter[int] = Counter()  # by device: the bytes that all datasets keep there
 _lock = threading.RLock()  # a finalizer may run in a thread that holds it
 
@@ -59,7 +60,7 @@ class GpuMemory:
         default, count = self._cupy.cuda.get_current_stream(), math.prod(shape)
         with _lock:
             self._stream = self._stream or self._cupy.cuda.Stream(non_blocking=True)
-            stage, last_use = self._stages.popleft() if len(self._stages) >= _STAGES else ((), None)
+            stage, last_use = self._stages.popleft() if len(self._stages) >= _STAGES else _NO_STAGE
         if len(stage) < count:  # new memory may still be read by work that is queued
             stage, last_use = self._cupy.empty(count + count // 8, np.float32), default.record()
         array = stage[:count].reshape(shape)

@@ -101,7 +101,7 @@ class GpuPlacement(HostPlacement):
         layout, first_row, first_pick = [], 0, 0
         for sweep, start in zip(draw.sweeps, starts, strict=True):
             layout.append((first_row, first_pick, start, sweep.phase))
-            first_row, first_pick = first_row + sweep.span[1] - sweep.span[0], first_pick + sweep.count
+            first_row, first_pick = first_row + sweep.span[1] - sweep.span[0], first_pick + sweep.picks
         sweeps = self._memory.copied(np.array(layout, np.int64))
         scales = self._memory.copied(np.array([sweep.scale for sweep in draw.sweeps], np.float64))
         picks = swept_rows(rows, table.area_column, sweeps, scales, first_row, k, draw.stride, draw.offset)

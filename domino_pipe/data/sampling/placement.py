@@ -80,7 +80,7 @@ class HostPlacement:
     def swept(self, table: Table, draw: Draw, k: int) -> Tensors:
         """The plan's outputs for a large sample, built on all threads."""
         flat = empty_floats((k * len(table.plan.layout),))
-        firsts = [0, *itertools.accumulate(sweep.count for sweep in draw.sweeps)]
+        firsts = [0, *itertools.accumulate(sweep.picks for sweep in draw.sweeps)]
         if isinstance(table, VolumeTable):
             _gather_runs(table, draw, firsts, flat)
         else:

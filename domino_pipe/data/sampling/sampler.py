@@ -22,9 +22,10 @@ from domino_pipe.data.sampling.windows import pick, window_rows
 from domino_pipe.errors import ConfigError, warn
 from domino_pipe.kernels.cuda.launch import INSTALL_HINT, has_cupy
 from domino_pipe.kernels.sampling import random_key
+from domino_pipe.runtime.forks import one_torch_thread_if_forked
 from domino_pipe.runtime.memory import require_memory
 from domino_pipe.runtime.profiling import profile
-from domino_pipe.runtime.threads import note_torch_threads, parallel_each
+from domino_pipe.runtime.threads import parallel_each
 from domino_pipe.store.chunks import Span, read_into
 
 Task = Callable[[], Tensors]
@@ -67,7 +68,7 @@ class Sampler:
             dict.fromkeys(keys).keys(),
             cache,
         )
-        note_torch_threads()
+        one_torch_thread_if_forked()  # each process makes a sampler of its own
         self._placement = HostPlacement(device)
         if device.type == "cuda" and has_cupy():
             self._placement = GpuPlacement(device, config.device_budget_gb)
@@ -82,19 +83,20 @@ class Sampler:
     def sample(self, view: CaseView, epoch: int, index: int) -> Sample:
         """A pure function of the seed, the epoch and the case's name, but for `index`, which is `case_index`."""
         key = random_key(self._config.seed, epoch, view.case.name)
-        tasks = [functools.partial(self._drawn, view, part, random_key(key, part)) for part in view.parts]
+        tasks: list[Task] = [functools.partial(self._drawn, view, part, random_key(key, part)) for part in view.parts]
         tasks += self._context_tasks(view, random_key(key, "geometry"))
+        tasks.append(lambda: {"case_index": self._placement.number(index)})
         sample: Sample = dict.fromkeys(self._keys)
 
-        def run(task: Task) -> None:
+        def run(*chosen: Task) -> None:
             with self._placement.selected():
-                sample.update(self._wanted(task()))
+                for task in chosen:
+                    sample.update(self._wanted(task()))
 
-        tasks.append(lambda: {"case_index": self._placement.number(index)})
         if self._is_worth_sharing and view.is_warm:
             parallel_each(run, tasks)
         else:
-            run(lambda: {name: value for task in tasks for name, value in task().items()})
+            run(*tasks)
         view.is_warm = True
         return sample
 

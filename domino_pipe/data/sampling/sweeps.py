@@ -23,7 +23,7 @@ _GOLDEN = 0.6180339887
 
 class Sweep(NamedTuple):
     span: Span
-    count: int  # of its picks
+    picks: int  # how many
     phase: int = 0  # where the first of them lies
     scale: float = EVERY_ROW  # a row's measure is its area times this, up to ONE
 

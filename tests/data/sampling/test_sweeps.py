@@ -14,7 +14,7 @@ from tests.shapes import curated_case, fields_at, write_cases
 
 
 def picked(areas, draw):
-    rows = [np.empty(sweep.count, np.int32) for sweep in draw.sweeps]
+    rows = [np.empty(sweep.picks, np.int32) for sweep in draw.sweeps]
     for sweep, picks in zip(draw.sweeps, rows, strict=True):
         sweep_rows(areas[: sweep.span[1], None].copy(), 0, sweep.span[0], sweep.phase, sweep.scale, picks)
         assert sweep.span[0] <= picks[0] and picks[-1] < sweep.span[1]
