@@ -14,12 +14,13 @@ from domino_pipe.demo import RAW
 
 
 def prepare(raw: str, store: str, config: str = "ahmed_rans") -> dict:
-    for source in (RAW, raw):  # the first compiles
-        shutil.rmtree(store, ignore_errors=True)
-        with PeakMemory() as peak:
-            elapsed = seconds(
-                lambda source=source: dp.prepare(source, store, "ahmed_rans" if source == RAW else config)
-            )
+    shutil.rmtree(store, ignore_errors=True)
+    dp.prepare(RAW, store, "ahmed_rans")  # it compiles
+    shutil.rmtree(store)
+    with PeakMemory() as peak:  # off the clock, since counting the readers' pages slows them
+        dp.prepare(raw, store, config)
+    shutil.rmtree(store)
+    elapsed = seconds(lambda: dp.prepare(raw, store, config))
     shutil.rmtree(store)
     return {
         "seconds": elapsed,
