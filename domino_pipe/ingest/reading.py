@@ -3,7 +3,10 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
+
 from domino_pipe.cases.case import PARTS, Case
+from domino_pipe.cases.forces import Reference
 from domino_pipe.config.schema import Config, RawConfig, as_tuple
 from domino_pipe.errors import DataError
 from domino_pipe.ingest.chain import Chain
@@ -13,7 +16,7 @@ from domino_pipe.ingest.formats.registry import read_source
 from domino_pipe.ingest.layout import ROLES, RawCase, joined_suffix
 from domino_pipe.ingest.parts import array_names, check_units, read_joined_triangles, surface_of, volume_of
 from domino_pipe.ingest.patches import check_patches_took_effect
-from domino_pipe.ingest.source import Block, Request, Source
+from domino_pipe.ingest.source import ONLY_3D, Block, Request, Source
 from domino_pipe.runtime.files import remove, temporary_name, writing
 from domino_pipe.runtime.profiling import profile
 
@@ -53,6 +56,12 @@ def _read(found: RawCase, config: Config, scratch: Path) -> Case:
     source = source if files["surface"] == files["volume"] else None
     triangles = read_joined_triangles(files["geometry"], raw) if files["geometry"] else None
     chain.add_body(triangles, str((files["geometry"] or files["surface"])[0]), surface)
+    if surface is not None:
+        _check_is_no_plane_of_flow(case, config, str(files["surface"][0]))
+    if triangles is None:  # a solver may wind all its faces either way, and that is no defect
+        defects = case.info.geometry["defects"]
+        rewound = defects["rewound_triangles"]
+        defects["rewound_triangles"] = min(rewound, len(case.arrays["stl_areas"]) - rewound)
     if raw.patches:
         check_patches_took_effect(as_tuple(raw.patches), patches, case.info, files["surface"], files["geometry"])
     del triangles, surface, shear  # so that they are not in memory beside the volume
@@ -62,6 +71,18 @@ def _read(found: RawCase, config: Config, scratch: Path) -> Case:
         del source
         chain.add_part(volume)
     return case
+
+
+def _check_is_no_plane_of_flow(case: Case, config: Config, origin: str) -> None:
+    """A flat surface along the flow is a body only as a plate with friction and a given reference area."""
+    sides = np.ptp(case.info.geometry["bounds"], axis=0)
+    if sides.min() > 1e-6 * sides.max() or (config.raw.wall_shear and config.forces.area is not None):
+        return
+    if abs(Reference.of(case, config.forces).axes[0, sides.argmin()]) < 1e-6:
+        raise DataError(
+            f"{origin}: it is one plane along the flow, as the export of a 2D flow is. {ONLY_3D} "
+            "For a flat plate, set raw.wall_shear and forces.area."
+        )
 
 
 def _files_by_role(found: RawCase, raw: RawConfig) -> dict[str, list[Path]]:

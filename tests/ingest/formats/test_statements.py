@@ -137,6 +137,18 @@ def test_fluents_suffix_for_ensight_is_read(folder):
     assert cd(prepared(folder, surface="car.encas")) == CD
 
 
+def test_a_surface_that_is_wound_inward_throughout_has_no_defect(folder):
+    cube().flip_faces().save(folder / "wall.vtp")
+    case = prepared(folder)
+    assert (cd(case), case.info.geometry["defects"]["rewound_triangles"]) == (CD, 0)
+
+
+def _plane_of_flow(path):
+    plane = pv.Plane()
+    plane["p"] = np.zeros(plane.n_cells)
+    plane.save(path)
+
+
 def _mixed(path):
     pv.ImageData(dimensions=(2, 2, 2)).cast_to_unstructured_grid().merge(cube(), merge_points=False).save(path)
 
@@ -146,6 +158,7 @@ def _mixed(path):
     [
         ("surface", "car.case", lambda path: write_ensight(path, ghosts=True), "ghost elements are not supported"),
         ("surface", "line.vtp", lambda path: pv.Line().save(path), "2D"),
+        ("surface", "flow.vtp", _plane_of_flow, "2D"),
         ("surface", "all.vtu", _mixed, "mixes dimensions"),
         ("volume", "plane.vtp", lambda path: pv.Plane().save(path), "2D"),
         ("volume", "flow.vtu", lambda path: path.write_text("version https://git-lfs.github.com/spec/v1"), "Git LFS"),
