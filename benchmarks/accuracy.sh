@@ -13,5 +13,5 @@ for seed in 0 1; do
 done
 if [ -n "$peer" ]; then
     "$peer" -m domino_pipe train "$out/cases" --out "$out/peer" --config benchmarks/peer_domino.yaml data.device=cpu
-    "$peer" -m domino_pipe evaluate "$out/peer" "$out/cases" --out "$out/peer/scores" --model benchmarks.peer_domino:shrunk
+    "$peer" -m domino_pipe evaluate "$out/peer" "$out/cases" --out "$out/peer/scores"
 fi

@@ -66,3 +66,26 @@ class Fourier(torch.nn.Module):
             for points in (batch["volume_mesh_centers"], batch["surface_mesh_centers"])
         )
         return None if volume is None else volume[..., 4:], None if surface is None else surface[..., :4]
+
+
+class SliceAttention(torch.nn.Module):
+    """Like Transolver, it takes no mask and pools over all its points. Like DoMINO, it is noisy and minds the order."""
+
+    batch_keys = ("geometry_coordinates", "surface_mesh_centers", "surface_areas", "volume_mesh_centers", "sdf_nodes")
+    couples_points = True
+    seen = None  # a list, to record the batches in
+
+    def __init__(self, surface_channels, volume_channels):
+        super().__init__()
+        self.tokens, self.slices = torch.nn.Linear(3, 8), torch.nn.Linear(8, 4)
+        self.surface, self.volume = torch.nn.Linear(8, surface_channels), torch.nn.Linear(8, volume_channels)
+
+    def forward(self, batch):
+        if self.seen is not None:
+            self.seen.append(batch)
+        volume, surface = batch["volume_mesh_centers"], batch["surface_mesh_centers"]
+        assert (volume is None) != (surface is None)
+        tokens = self.tokens(surface if volume is None else volume) + self.tokens(batch["geometry_coordinates"][:, :1])
+        weights = self.slices(tokens).softmax(-1)
+        tokens = tokens + weights @ (weights.mT @ tokens / weights.sum(1)[..., None]) + 0.01 * torch.randn_like(tokens)
+        return (None, self.surface(tokens)) if volume is None else (self.volume(tokens), None)

@@ -77,8 +77,8 @@ def _merged(base: dict[str, Any], top: dict[str, Any], key: str = "") -> dict[st
         base = {name: value for name, value in base.items() if name not in (*_SPLIT_LISTS, "optional")}
     if key == "train" and "minutes" in top:  # or inherited steps would silently win
         base = base | {"steps": None}
-    if key == "model" and top.get("factory") not in (None, *NULL_WORDS):  # a preset's ensemble is of its own network
-        base = base | {"members": 1}
+    if key == "model":
+        base = _inherited_model(base, top)
     merged = dict(base)
     for name, value in top.items():
         if isinstance(value, dict) and isinstance(base.get(name), dict):
@@ -86,3 +86,14 @@ def _merged(base: dict[str, Any], top: dict[str, Any], key: str = "") -> dict[st
         elif value is not None or key:
             merged[name] = value
     return merged
+
+
+def _inherited_model(base: dict[str, Any], top: dict[str, Any]) -> dict[str, Any]:
+    """A model that is named replaces an inherited one, whose ensemble and options were its own."""
+    unset = (None, *NULL_WORDS)
+    name, factory = (None if base.get(key) in unset else base[key] for key in ("name", "factory"))
+    if top.get("factory") not in unset:
+        return base | {"members": 1, "name": None} | ({"options": {}} if name else {})
+    if top.get("name") not in (*unset, factory or name or "stencil"):
+        return base | {"members": 1, "factory": None, "options": {}}
+    return base

@@ -221,7 +221,7 @@ class SplitConfig(Section):
 
 @dataclass(frozen=True)
 class ModelConfig(Section):
-    """The built-in network's sizes, or a `factory` ("module:name") that makes the user's own."""
+    """A network's `name`, or a `factory` ("module:name") that makes the user's own. The sizes are `stencil`'s."""
 
     members: Count = 1
     width: Count = 64
@@ -231,6 +231,16 @@ class ModelConfig(Section):
     shape_features: Count = 16
     factory: str | None = None
     options: dict[str, Any] = field(default_factory=dict)
+    name: Literal["stencil", "transolver", "geotransolver", "domino"] | None = None
+
+    def check(self) -> None:
+        if self.name and self.factory:
+            raise ConfigError(f"name: '{self.name}' and factory '{self.factory}' are two models. Give one of them.")
+
+    @property
+    def network(self) -> str:
+        """The factory or the name, or what neither means."""
+        return self.factory or self.name or "stencil"
 
 
 @dataclass(frozen=True)

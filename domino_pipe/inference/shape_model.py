@@ -16,6 +16,7 @@ from domino_pipe.geometry.polygons import Polygons
 from domino_pipe.geometry.refinement import refined_triangles
 from domino_pipe.geometry.repair import Triangles, longest_side
 from domino_pipe.inference.novelty import doubts
+from domino_pipe.inference.stand_ins import sorted_geometry
 from domino_pipe.inference.trained import TrainedModel
 from domino_pipe.ingest.chain import Chain
 from domino_pipe.ingest.parts import Part
@@ -62,6 +63,8 @@ class ShapeModel:
         info.conditions = self._conditions(conditions, origin)
         case = Case("shape", origin, {}, info, is_solved=False)
         Chain(case, half_model).add_body(triangles, origin, surface)
+        if self._trained.network.couples_points:
+            case.arrays |= sorted_geometry(case)
         info.warnings += doubts(case, self._trained.normalization)
         for text in info.warnings:
             warn(f"{origin}: {text}")
@@ -105,7 +108,7 @@ class ShapeModel:
         anywhere = not is_mesh or bool(((middles >= box[0]) & (middles <= box[1])).all())
         case = _bare(case)
         Chain(case).add_part(Part("volume", case.origin, {"volume_mesh_centers": points}), anywhere)
-        fields, in_body = self._trained.predict(case, "volume", self._chunk_size)
+        fields, in_body = self._trained.predict(case, "volume", self._chunk_size, is_mesh)
         fields[in_body] = np.nan
         return self._physical(case, "volume", fields)
 

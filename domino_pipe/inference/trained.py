@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -19,14 +19,18 @@ from domino_pipe.data.derived.view import CaseView
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.data.sampling.sampler import Sampler
 from domino_pipe.errors import ConfigError, warn
+from domino_pipe.inference.mixing import Mixer, Rows, joined
+from domino_pipe.inference.stand_ins import likely_cells, vertex_order
 from domino_pipe.kernels.arrays import to_host
 from domino_pipe.models.building import GivenModel, build_network
+from domino_pipe.models.contract import seed_generators
 from domino_pipe.runs.checkpoint import BEST, load_checkpoint
 from domino_pipe.runtime.devices import Device, resolve_device
 from domino_pipe.runtime.files import local_path
 from domino_pipe.store.chunks import Span
 
-CHUNK_ROWS = 8192
+CHUNK_ROWS, _PIECE_ROWS = 8192, 1 << 18
+_KEYS_TO_MIX_BY = ("surface_mesh_centers", "surface_areas", "volume_mesh_centers")
 
 
 class TrainedModel:
@@ -65,36 +69,106 @@ class TrainedModel:
 
     def keys_with(self, *further: str) -> tuple[str, ...]:
         """What to sample for a caller that reads further keys itself."""
-        return chosen_keys(self.data_config, [*self.keys, *further])
+        mixed_by = _KEYS_TO_MIX_BY if self.network.couples_points else ()
+        return chosen_keys(self.data_config, [*self.keys, *mixed_by, *further])
 
     def fields(
-        self, sampler: Sampler, view: CaseView, part: str, chunk_rows: int = CHUNK_ROWS, limit: int | None = None
+        self,
+        sampler: Sampler,
+        view: CaseView,
+        part: str,
+        chunk_rows: int = CHUNK_ROWS,
+        limit: int | None = None,
+        company: Rows | None = None,
     ) -> Iterator[tuple[Span, np.ndarray, Sample]]:
         """For each chunk of the part's table: its span, the predicted fields (rows, C), and its per-point keys."""
         if chunk_rows < 1:
             raise ConfigError(f"chunk_size: {chunk_rows} is too small. Give at least 1.")
-        context = self._with_learnt_conditions(sampler.context(view))
+        if self.network.couples_points:
+            with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+                whole = self._mixed_fields(sampler, view, part, limit, company)
+            for span, chunk in sampler.chunks(view, part, chunk_rows, limit):
+                yield span, whole[slice(*span)], chunk
+            return
+        context = sampler.context(view)
         for other in set() if self.network.decodes else set(self.parts) - {part}:  # a plain forward may need both
             context |= one_padding_row(other, self.data_config.surface_neighbors, self.device)
-        with torch.no_grad():
-            state = self.network.encode(self._batch_of(context))
+        model = self._encoded(context, part)
         for span, chunk in sampler.chunks(view, part, chunk_rows, limit):
-            with torch.no_grad():
-                scaled = self.network.predict(state, self._batch_of(context | chunk))[part][0]
-            yield span, self.normalization.unscale(f"{part}_fields", scaled.cpu().numpy()), chunk
+            yield span, model(chunk), chunk
 
-    def predict(self, case: Case, part: str, chunk_rows: int) -> tuple[np.ndarray, np.ndarray]:
-        """For a case in memory: nondimensional fields (N, C) in its rows' order, and which rows lie in the body."""
-        sampler = Sampler(self.data_config, self.normalization, self.keys_with("sdf_nodes"), Cache(None), self.device)
-        view = sampler.view(case)
+    def predict(self, case: Case, part: str, chunk_rows: int, is_mesh: bool = True) -> tuple[np.ndarray, np.ndarray]:
+        """For a case in memory: nondimensional fields (N, C) in its rows' order, and which rows lie in the body.
+
+        `is_mesh`: its rows are a solver's cells, and not any points.
+        """
+        sampler, view = self._opened(case)
         count, width = case.rows(part), len(self.normalization.columns[f"{part}_fields"])
+        company = self._company(case, is_mesh) if part == "volume" else None
         fields, in_body = np.full((count, width), np.nan, np.float32), np.zeros(count, bool)
-        for span, predicted, chunk in self.fields(sampler, view, part, chunk_rows):
+        for span, predicted, chunk in self.fields(sampler, view, part, chunk_rows, company=company):
             rows = view.table(part).store_rows(span)
             fields[rows] = predicted
             if part == "volume":
                 in_body[rows] = to_host(chunk["sdf_nodes"])[:, 0] < -1e-5
         return fields, in_body
+
+    def _opened(self, case: Case) -> tuple[Sampler, CaseView]:
+        sampler = Sampler(self.data_config, self.normalization, self.keys_with("sdf_nodes"), Cache(None), self.device)
+        return sampler, sampler.view(case)
+
+    def _encoded(self, context: Sample, part: str) -> Callable[[Sample], np.ndarray]:
+        """The model on one shape: from a chunk's per-point keys to its nondimensional fields (rows, C)."""
+        context = self._with_learnt_conditions(context)
+        with torch.no_grad():
+            state = self.network.encode(self._batch_of(context))
+
+        @torch.no_grad()
+        def model(chunk: Sample) -> np.ndarray:
+            scaled = self.network.predict(state, self._batch_of(context | chunk))[part][0]
+            return self.normalization.unscale(f"{part}_fields", scaled.cpu().numpy())
+
+        return model
+
+    def _mixed_fields(
+        self, sampler: Sampler, view: CaseView, part: str, limit: int | None, company: Rows | None
+    ) -> np.ndarray:
+        """(rows, C) in the table's order, from seeded chunks like the samples of training."""
+        context: Any = sampler.context(view)
+        if context.get("geometry_mask") is not None:
+            vertices = view.case.arrays["stl_coordinates"][:]
+            chosen = vertices[vertex_order(vertices)[: self.data_config.geometry_points]]
+            context["geometry_coordinates"][: len(chosen)] = torch.from_numpy(chosen)
+        seed_generators(self.device, 0)
+        encoded = self._encoded(context, part)
+
+        def model(rows: Rows) -> np.ndarray:
+            chunk: Sample = {key: torch.from_numpy(values).to(self.device) for key, values in rows.items()}
+            return encoded(chunk | {f"{part}_mask": torch.ones(size, dtype=torch.bool, device=self.device)})
+
+        count = view.table(part).count
+        usual = self.training_set["cells"]["count"] if company else count
+        size = getattr(self.data_config, f"{part}_points") or usual
+        count = min(count, max(limit or count, size))
+        fields = np.empty((count, len(self.normalization.columns[f"{part}_fields"])), np.float32)
+        by_area = part == "surface" and self.data_config.surface_sampling == "area"
+        pieces = functools.partial(self._pieces, sampler, view, part, count)
+        Mixer(model, size, by_area, company).fill(fields, pieces, f"{part}_mesh_centers")
+        return fields
+
+    def _pieces(self, sampler: Sampler, view: CaseView, part: str, limit: int) -> Iterator[tuple[int, Rows]]:
+        wanted = set(self.keys_with()) - {f"{part}_fields", f"{part}_mask"}
+        for span, chunk in sampler.chunks(view, part, _PIECE_ROWS, limit):
+            yield span[0], {key: to_host(chunk[key]) for key in sorted(wanted & chunk.keys())}
+
+    def _company(self, case: Case, is_mesh: bool) -> Rows | None:
+        """Likely cells around the shape, if its own points are too few or too oddly placed to be each other's."""
+        cells = self.training_set.get("cells") if self.network.couples_points else None
+        if cells is None or (is_mesh and 2 * case.rows("volume") >= cells["count"]):
+            return None
+        points = likely_cells(case, cells, cells["count"], self.normalization)
+        sampler, view = self._opened(dataclasses.replace(case, arrays=case.arrays | {"volume_mesh_centers": points}))
+        return joined([piece for _, piece in self._pieces(sampler, view, "volume", len(points))])
 
     def _batch_of(self, sample: Sample) -> Sample:
         return collate([{key: sample.get(key) for key in self.keys}])

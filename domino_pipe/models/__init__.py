@@ -1,1 +1,1 @@
-"""The model contract, and the built-in network."""
+"""The model contract, the built-in network, and adapters for PhysicsNeMo's."""

@@ -1,4 +1,4 @@
-"""Makes the built-in network or the user's own, by one road."""
+"""Makes a named network or the user's own, by one road."""
 
 import importlib
 import inspect
@@ -9,15 +9,22 @@ from typing import Any
 
 import torch
 
-from domino_pipe.config.schema import Config
+from domino_pipe.config.schema import Config, ModelConfig
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.errors import ConfigError, listing, warn
+from domino_pipe.models import adapters
 from domino_pipe.models.contract import Network
 from domino_pipe.models.ensemble import Ensemble
 from domino_pipe.models.surrogate import Surrogate
 
 Factory = Callable[..., torch.nn.Module]
 GivenModel = str | Factory | torch.nn.Module | None  # "module:name", a class or a function, or a finished module
+_NAMED: dict[str, Factory] = {
+    "stencil": Surrogate,
+    "transolver": adapters.Transolver,
+    "geotransolver": adapters.GeoTransolver,
+    "domino": adapters.DoMINO,
+}
 _BUILT_IN_KEYS = {
     "model": ("width", "depth", "stencil_radii", "shape_lattice", "shape_features"),
     "train": ("shape_noise", "stretch"),
@@ -34,7 +41,7 @@ def name_of(model: GivenModel) -> str | None:
 
 def build_network(config: Config, normalization: Normalization, given: GivenModel) -> Network:
     """`given` is the model as the user named it. One that only a checkpoint names is never imported."""
-    factory = _factory(config.model.factory, given)
+    factory = _factory(config.model, given)
     members = config.model.members
     if isinstance(factory, torch.nn.Module):
         if members > 1:
@@ -51,7 +58,7 @@ def build_network(config: Config, normalization: Normalization, given: GivenMode
 
 def settings_without_effect(config: Config) -> list[str]:
     """The keys that are set, but belong to another model than the config's."""
-    if config.model.factory is None:
+    if config.model.network == "stencil":
         return ["model.options"] if config.model.options else []
     defaults = Config()
     return [
@@ -62,11 +69,15 @@ def settings_without_effect(config: Config) -> list[str]:
     ]
 
 
-def _factory(name: str | None, given: GivenModel) -> Any:
+def _factory(config: ModelConfig, given: GivenModel) -> Any:
+    name = config.factory
     if name is None:
         if given is not None:
-            warn(f"model: this run has the built-in network, so {name_of(given)} has no effect. Leave it out.")
-        return Surrogate
+            warn(
+                f"model: this run has the built-in network '{config.network}', so {name_of(given)} has no effect. "
+                "Leave it out."
+            )
+        return _NAMED[config.network]
     if callable(given):
         return given
     if given != name:

@@ -13,6 +13,7 @@ from domino_pipe.config.schema import DataConfig
 from domino_pipe.data.batch import POINT_KEYS, Sample, chosen_keys, parts_of
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.errors import ConfigError
+from domino_pipe.models.repeating import without_padding
 
 # Scaled (volume, surface). Each is (B, N, C); or (members, B, N, C) from an ensemble; or None for an absent part.
 Outputs = tuple[Tensor | None, Tensor | None]
@@ -29,9 +30,13 @@ class Model(Protocol):
     Attributes:
         batch_keys: The batch keys that it reads. Only these and their masks are made. It predicts the parts of which
             it reads a per-point key.
+        couples_points: Optional, and needs no `batch_keys`. True says that an output depends on the other points
+            given, or on their order, or on chance. The model then gets one part at a time and no padding, and in
+            inference, seeded chunks like the samples of training.
     """
 
     batch_keys: Sequence[str]
+    couples_points: bool
 
     def encode(self, batch: Sample) -> Any:
         """Runs once for a shape.
@@ -91,6 +96,7 @@ class Network(torch.nn.Module):
         declared: Any = getattr(module, "batch_keys", None)
         self.batch_keys: tuple[str, ...] | None = None if declared is None else tuple(declared)
         self.decodes = self._offered("decode") is not None
+        self.couples_points = bool(getattr(module, "couples_points", False))
 
     def sampling(self, config: DataConfig, normalization: Normalization) -> tuple[DataConfig, tuple[str, ...]]:
         """The config for the parts that the model and the training cases both have, and the keys to train on."""
@@ -113,6 +119,8 @@ class Network(torch.nn.Module):
 
     def encode(self, batch: Sample) -> Any:
         context = {key: value for key, value in batch.items() if key not in _PER_POINT and key not in _HIDDEN}
+        if self.couples_points:
+            context |= without_padding(context, "geometry")
         encode = self._offered("encode")
         return encode(context) if encode and self.decodes else context
 
@@ -128,6 +136,17 @@ class Network(torch.nn.Module):
 
     def predict(self, state: Any, batch: Sample) -> dict[str, Tensor]:
         """As `forward`, for an encoded shape."""
+        if not self.couples_points:
+            return self._predicted(state, batch)
+        predictions, no_points = {}, dict.fromkeys(batch.keys() & _PER_POINT)
+        for part in PARTS:
+            mask = batch.get(f"{part}_mask")
+            if mask is not None and (mask.device.type != "cpu" or mask.any()):  # asking a GPU would wait for it
+                own = without_padding(batch, part) | {f"{part}_mask": torch.ones_like(mask)}
+                predictions |= self._predicted(state, no_points | own)
+        return predictions
+
+    def _predicted(self, state: Any, batch: Sample) -> dict[str, Tensor]:
         predictions = {}
         for part, output in zip(reversed(PARTS), self.decode(state, batch), strict=True):
             if batch.get(f"{part}_mask") is not None:
@@ -160,6 +179,14 @@ class Network(torch.nn.Module):
     def _offered(self, name: str) -> Any:
         """Without `batch_keys`, a method of such a name is the model's own business."""
         return None if self.batch_keys is None else getattr(self.module, name, None)
+
+
+def seed_generators(device: torch.device, seed: int) -> None:
+    """Those that a model on this device may draw from, as for dropout."""
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            torch.cuda.manual_seed(seed)
 
 
 def _checked(part: str, output: Tensor | None, batch: Any) -> Tensor:

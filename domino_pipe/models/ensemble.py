@@ -18,6 +18,7 @@ class Ensemble(Network):
         super().__init__(torch.nn.ModuleList(member.module for member in members))
         self._members = list(members)
         self.batch_keys, self.decodes = members[0].batch_keys, members[0].decodes
+        self.couples_points = members[0].couples_points
 
     def encode(self, batch: Sample) -> list[Any]:
         return [member.encode(batch) for member in self._members]

@@ -22,7 +22,7 @@ def fill_for_training(store: str | os.PathLike[str], config: Config) -> None:
     normalization, keys = Normalization.of_cases(list(cases), settings), set(chosen_keys(settings, None))
     try:
         read = build_network(config, normalization, config.model.factory).sampling(settings, normalization)[1]
-        keys = set(read) if config.model.factory else keys.union(read)
+        keys = set(read) if config.model.factory or config.model.name else keys.union(read)
     except ConfigError as error:
         log.info(f"Every key is filled, since the model cannot be asked which it reads ({error})")
     DoMINODataset(cases, settings, normalization=normalization, keys=keys).fill_cache()

@@ -63,8 +63,12 @@ class Request:
             # A class may go by another name than before, as one of `__main__` does in a later script.
             name = (earlier and earlier["config"]["model"]["factory"]) or name_of(self.model)
             name = self.model if isinstance(self.model, str) else name
-            keeps_members = model.factory is not None or "members" in self._own_settings("model")
-            model = replace(model, factory=name, members=model.members if keeps_members else 1)
+            own = self._own_settings("model")
+            if model.name and "name" in own:
+                raise ConfigError(f"model.name: '{model.name}' and model={name} are two models. Give one of them.")
+            members = model.members if model.factory is not None or "members" in own else 1
+            options = {} if model.name and "options" not in own else model.options
+            model = replace(model, name=None, factory=name, members=members, options=options)
         if (
             earlier is not None
             and model.factory is not None
@@ -102,7 +106,10 @@ def with_own_parent(run: Path, saved: Checkpoint, config: Config) -> Config:
 
 
 def check_resumable(run: Path, saved: Checkpoint, config: Config) -> None:
-    changed = differences(plain(load_config(saved["config"])), plain(config))
+    before = load_config(saved["config"])
+    changed = differences(plain(before), plain(config))
+    if before.model.network == config.model.network:  # by name or by default
+        changed.pop("model.name", None)
     described = {key: f"{key} was {old}, now {new}" for key, (old, new) in changed.items()}
     fixed = [text for key, text in described.items() if not key.startswith(_FREE_KEYS)]
     if fixed:

@@ -27,7 +27,7 @@ from domino_pipe.runtime.devices import resolve_device
 from domino_pipe.runtime.files import local_path
 from domino_pipe.training.augmentation import Mirror
 from domino_pipe.training.settings import Request, check_resumable, warn_of_settings_that_prepare_fixed, with_own_parent
-from domino_pipe.training.training_set import describe_training_set
+from domino_pipe.training.training_set import CELL_KEYS, describe_training_set, remembered_cells
 
 _CALIBRATION_CASES = 64
 
@@ -87,13 +87,16 @@ def set_up(store: Path, run: Path, request: Request) -> Setup:
     fingerprints = {case.name: case.fingerprint for case in training_cases}
     if resumed and (changed := differences(resumed["fingerprints"], fingerprints)):
         warn(f"{store}: {listing(changed)} changed since {run} began. Its statistics stay those of the former data.")
+    training_set = resumed["training_set"] if resumed else describe_training_set(training_cases, config)
+    if network.couples_points and "volume" in data_config.parts and not resumed:
+        training_set |= remembered_cells(dataset(split["train"], keys=CELL_KEYS))
     facts = Facts(
         config=plain(config),
         split=split,
         normalization=normalization.to_dict(),
         fingerprints=fingerprints,
         lineage=_lineage(training_cases, earlier, learnt),
-        training_set=resumed["training_set"] if resumed else describe_training_set(training_cases, config),
+        training_set=training_set,
     )
     validation = dataset(split["val"]) if split["val"] else None
     return Setup(config, dataset(split["train"], transform=augmented), validation, network, facts, resumed)

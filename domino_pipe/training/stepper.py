@@ -12,7 +12,7 @@ from domino_pipe.config.schema import TrainConfig
 from domino_pipe.data.batch import Sample
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.distributed.manager import DistributedManager
-from domino_pipe.models.contract import Network
+from domino_pipe.models.contract import Network, seed_generators
 from domino_pipe.runs.description import Checkpoint
 from domino_pipe.runtime.profiling import profile
 from domino_pipe.training.loss import Loss
@@ -40,7 +40,7 @@ class Stepper:
 
         Returns this rank's share (2,) of the surface and volume loss, without waiting for the device.
         """
-        self._seed(seed)
+        seed_generators(self._device, seed)  # a model's dropout must repeat after a resume
         if not self._network.training:
             self._network.train()
         for parameter in self._parameters:
@@ -83,12 +83,6 @@ class Stepper:
             optimizer.load_state_dict(state)
         if saved["scaler"]:
             self._scaler.load_state_dict(saved["scaler"])
-
-    def _seed(self, seed: int) -> None:
-        """A model's dropout must repeat after a resume."""
-        torch.default_generator.manual_seed(seed)
-        if self._device.type == "cuda":
-            torch.cuda.manual_seed(seed)
 
     def _backward(self, batch: Sample, cases_with: dict[str, float]) -> torch.Tensor:
         shares = self._shares(self._forward, batch, cases_with)

@@ -8,7 +8,11 @@ import numpy as np
 from domino_pipe.cases.case import Case
 from domino_pipe.cases.forces import Reference
 from domino_pipe.config.schema import Config
+from domino_pipe.data.dataset import DoMINODataset
 from domino_pipe.errors import warn
+
+CELL_KEYS = ("volume_mesh_centers", "pos_volume_closest")
+_REMEMBERED_CASES, _REMEMBERED_CELLS = 4, 2048
 
 
 def describe_training_set(cases: Sequence[Case], config: Config) -> dict[str, Any]:
@@ -28,6 +32,22 @@ def describe_training_set(cases: Sequence[Case], config: Config) -> dict[str, An
         "scaling_is_declared": scalings == {"declared"},
         "mean_coefficients": means,
     }
+
+
+def remembered_cells(data: DoMINODataset) -> dict[str, Any]:
+    """How a volume sample lies around its body: its real rows, and some cells' feet on the wall and offsets from it."""
+    having = [index for index in range(len(data)) if data.case(index).rows("volume")]
+    counts, pieces = [], []
+    for index in having[:: len(having) // _REMEMBERED_CASES + 1]:
+        sample: Any = data.sample(index)
+        cells = np.hstack([sample[key][sample["volume_mask"]].cpu().numpy() for key in CELL_KEYS])
+        counts.append(len(cells))
+        pieces.append(cells[:_REMEMBERED_CELLS])
+    if not pieces:
+        return {}
+    cells = np.random.default_rng(0).permutation(np.concatenate(pieces))[:_REMEMBERED_CELLS]
+    centers, offsets = np.hsplit(cells, 2)
+    return {"cells": {"count": min(counts), "feet": (centers - offsets).tolist(), "offsets": offsets.tolist()}}
 
 
 def _shared_reference(cases: Sequence[Case]) -> dict[str, Any]:
