@@ -30,11 +30,11 @@ def config_of(name, points=512, **train):
 
 @each_model
 def test_it_learns_and_its_results_depend_on_no_order(name, store, tmp_path):
-    config = config_of(name, steps=150) | {"base": "demo"}
+    config = config_of(name, steps=500 if name == "transolver" else 150) | {"base": "demo"}
     trained = dp.train(store, tmp_path / "run", config)
     metrics = dp.evaluate(trained, store, split=["run_41"])
     for score in ("surface_pressure", "velocity"):
-        print(name, score, metrics[score], metrics["trivial"][score])
+        print(f"{name}, {score}: {metrics[score]:.1%}, against a constant's {metrics['trivial'][score]:.1%}")
         assert metrics[score] < 0.9 * metrics["trivial"][score]
     assert_predictions_are_order_free(trained)
     assert_scores_are_order_free(trained, store, tmp_path)

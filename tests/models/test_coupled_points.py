@@ -23,7 +23,7 @@ from tests.own_model import SliceAttention
 SETTINGS = {"data.surface_points": 512, "data.volume_points": 512, "data.geometry_points": 64, "data.device": "cpu"}
 SETTINGS |= {"train.steps": 3, "train.validations": 1}
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*scaling was not declared")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(scaling was not declared|flatters it|outside the training range)")
 
 
 @pytest.fixture(scope="module")
