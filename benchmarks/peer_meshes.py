@@ -41,7 +41,7 @@ def draws(part: str, arrays: str, folder: str, points: int, device: str = "cpu")
         volume = Mesh(points=given["points"], point_data={"fields": given["fields"]})
         cells, walls = reader("volume", volume, subsample_n_points=points), reader("stl", body)
         positions = given["points"]
-        # Only the bytes count here, and the peer would take hours to work out these values.
+        # Stand-ins of the right size: only the reading of their bytes is timed.
         columns = {"sdf_nodes": positions[:, :1].clone(), "pos_volume_closest": positions.clone()}
     columns[f"{part}_fields"] = (given["fields"] - mean.cpu()) * scale.cpu()
     ready = reader(f"{part}_cloud", Mesh(points=positions, point_data=columns), subsample_n_points=points)
