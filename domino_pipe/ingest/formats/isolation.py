@@ -120,8 +120,8 @@ def _detach(kept: int) -> None:
     if prctl := getattr(ctypes.CDLL(None), "prctl", None):
         prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     nowhere = os.open(os.devnull, os.O_RDWR)
-    for number in {int(entry.name) for entry in Path("/dev/fd").iterdir()} - {kept, nowhere}:
-        os.dup2(nowhere, number)
+    for descriptor in {int(entry.name) for entry in Path("/dev/fd").iterdir()} - {kept, nowhere}:
+        os.dup2(nowhere, descriptor)
 
 
 def _answer(folder: Path | None, read: Callable[..., Any], path: Path, arguments: Any) -> tuple[Any, Exception | None]:
