@@ -15,6 +15,7 @@ from domino_pipe.data.dataset import DoMINODataset
 from domino_pipe.data.derived.view import CaseView
 from domino_pipe.data.sampling.sampler import Sampler
 from domino_pipe.data.splits import SPLITS
+from domino_pipe.data.vetting import vet_cases
 from domino_pipe.distributed.manager import failing_together, gather_from_ranks, join_ranks
 from domino_pipe.errors import ConfigError, DataError, listing, log, suggest, warn
 from domino_pipe.evaluation.cases import CaseScorer
@@ -95,6 +96,7 @@ def _load(run: Path, store: Path, options: Options) -> tuple[TrainedModel, DoMIN
     config = load_config(plain(trained.config) | {"data": plain(trained.data_config)}, options.overrides).data
     cases = CaseCollection(store, config)
     split, names = _chosen_cases(trained, cases, options.split)
+    vet_cases(cases.only(names), trained.config.forces)
     data = DoMINODataset(cases, config, names, trained.normalization, keys=trained.keys_with(*_KEYS_TO_SCORE))
     return trained, data, split
 

@@ -44,7 +44,10 @@ def repaired_geometry(triangles: Triangles, origin: str) -> tuple[dict[str, np.n
     centers, vectors = mesh.measure()
     areas = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
     if not areas.sum() > 0:
-        raise DataError(f"{origin}: there are no triangles with any area. Export the geometry again.")
+        raise DataError(
+            f"{origin}: there are no triangles with any area in float32. Export the geometry again; if it lies far "
+            "from the origin, move it there."
+        )
     winding = outward_winding(mesh, centers, vectors)
     vectors[winding.flips] *= -1
     defects |= {

@@ -19,6 +19,7 @@ class Winding(NamedTuple):
     components: int
     open_edges: int
     shared_edges: int  # those with more than two polygons
+    holes: np.ndarray  # (3,) their area seen along each axis; zero if several components are open, as at seams
 
 
 @profile
@@ -32,15 +33,18 @@ def outward_winding(mesh: Polygons, centers: np.ndarray, vectors: np.ndarray) ->
     as_given = np.where(flipped_area > area / 2, -1, 1)
     own_volume = flux - (moment * vector).sum(1) / np.maximum(area, 1e-300)
     common_volume = flux - vector @ (moment.sum(0) / max(area.sum(), 1e-300))
-    holes = _hole_areas(mesh.points, open_edges, component, flips, count)
+    spans, owners = _loops(mesh.points, open_edges, component, flips)
+    holes = np.bincount(owners, np.linalg.norm(spans, axis=1), count)
     is_shell = (holes < _SHELL_OPENNESS * area) & (np.abs(own_volume) > 1e-7 * area**1.5)
     # Open components that enclose something between them decide for themselves; a lone baffle follows the shells.
     open_volume, open_area = (as_given * common_volume)[~is_shell].sum(), area[~is_shell].sum()
-    decides = open_area > area.sum() / 2 or not is_shell.any()
+    encloses = abs(open_volume) > 1e-7 * open_area**1.5
+    decides = (open_area > area.sum() / 2 and encloses) or not is_shell.any()
     volume = open_volume if decides else (as_given * common_volume).sum()
     whole = 1 if volume >= 0 else -1
     turn = np.where(is_shell, own_volume < 0, as_given * whole < 0)
-    return Winding(flips ^ turn[component], count, len(open_edges), shared_edges)
+    seen_holes = np.abs(spans).sum(axis=0) * (len(np.unique(owners)) == 1)
+    return Winding(flips ^ turn[component], count, len(open_edges), shared_edges, seen_holes)
 
 
 def oriented_surface(polygons: Polygons, normals: str = "auto") -> dict[str, np.ndarray]:
@@ -139,12 +143,12 @@ def _component_sums(component: Any, flips: Any, centers: Any, vectors: Any, coun
     return sums
 
 
-def _hole_areas(
-    points: np.ndarray, open_edges: np.ndarray, component: np.ndarray, flips: np.ndarray, count: int
-) -> np.ndarray:
-    """(components,) the area that the loops of open edges span."""
+def _loops(
+    points: np.ndarray, open_edges: np.ndarray, component: np.ndarray, flips: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each loop of open edges, the area vector that it spans (L, 3), and its component (L,)."""
     if not len(open_edges):
-        return np.zeros(count)
+        return np.zeros((0, 3)), np.zeros(0, int)
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
@@ -156,5 +160,5 @@ def _hole_areas(
     origin = points[start[leaders]][loop].astype(float)
     swept = np.nan_to_num(np.cross(points[start] - origin, points[end] - origin))
     swept *= np.where(flips[polygon], -0.5, 0.5)[:, None]
-    spanned = np.linalg.norm([np.bincount(loop, swept[:, axis]) for axis in range(3)], axis=0)
-    return np.bincount(component[polygon[leaders]], spanned, count)
+    spans = np.stack([np.bincount(loop, swept[:, axis]) for axis in range(3)], axis=1)
+    return spans, component[polygon[leaders]]

@@ -20,6 +20,7 @@ from domino_pipe.inference.stand_ins import sorted_geometry
 from domino_pipe.inference.trained import TrainedModel
 from domino_pipe.ingest.chain import Chain
 from domino_pipe.ingest.parts import Part
+from domino_pipe.ingest.sense import shape_warnings
 from domino_pipe.kernels.arrays import to_host
 from domino_pipe.kernels.cpu.jit import frozen
 from domino_pipe.kernels.search import signed_distance
@@ -65,7 +66,7 @@ class ShapeModel:
         Chain(case, half_model).add_body(triangles, origin, surface)
         if self._trained.network.couples_points:
             case.arrays |= sorted_geometry(case)
-        info.warnings += doubts(case, self._trained.normalization)
+        info.warnings += shape_warnings(case) + doubts(case, self._trained.normalization)
         for text in info.warnings:
             warn(f"{origin}: {text}")
         return case

@@ -49,7 +49,13 @@ class Chain:
     def add_body(self, triangles: Triangles | None, origin: str, surface: Part | None = None) -> None:
         """The geometry, and the surface if there is one. Without triangles, the surface is the geometry too."""
         if surface is not None:
-            surface = self._whole(surface)
+            whole = self._whole(surface)
+            if whole is not surface and not halves.touches_plane(surface, "xyz".index(str(self.half_model))):
+                self.case.info.warnings.append(
+                    f"raw.half_model={self.half_model} mirrors a body that does not reach that plane, so there are "
+                    "two bodies and twice the drag. Check the axis, and that the plane lies at 0."
+                )
+            surface = whole
             triangles = triangles or surface.triangles()
         assert triangles is not None
         if self.half_model is not None:

@@ -37,6 +37,12 @@ def whole_part(part: Part, axis: int) -> Part:
     return replace(whole, fields=_doubled(part.fields, rows, axis), extras=_doubled(part.extras, rows, axis))
 
 
+def touches_plane(surface: Part, axis: int) -> bool:
+    assert surface.polygons is not None
+    distances = np.abs(surface.polygons.points[:, axis])
+    return bool(np.nanmin(distances) < 1e-2 * np.nanmax(distances))
+
+
 def _is_half(coordinates: np.ndarray) -> bool:
     low, high = np.nanmin(coordinates), np.nanmax(coordinates)
     return bool(min(-low, high) < 1e-3 * (high - low))

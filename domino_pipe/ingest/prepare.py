@@ -14,8 +14,10 @@ from domino_pipe.distributed.manager import failing_together, gather_from_ranks,
 from domino_pipe.errors import DataError, listing, log, warn
 from domino_pipe.ingest.budget import MemoryBudget, check_disk, memory_needed
 from domino_pipe.ingest.conditions import check_conditions_are_declared
+from domino_pipe.ingest.evidence import evidence_of
 from domino_pipe.ingest.layout import RawCase, find_raw_cases
 from domino_pipe.ingest.provenance import changes_since, check_nothing_is_lost, has_other_forces, provenance
+from domino_pipe.ingest.sense import findings_of, grouped, reading_notes
 from domino_pipe.runtime.files import local_path, sweep, writing
 from domino_pipe.runtime.memory import require_memory
 from domino_pipe.runtime.progress import Progress
@@ -55,14 +57,18 @@ def prepare(raw: str | os.PathLike[str], store: str | os.PathLike[str], config: 
     sweep(store)
     outcomes = _prepare_all(sources[manager.rank :: manager.world_size], settings, store)
     outcomes = {name: outcome for share in gather_from_ranks(outcomes) for name, outcome in share.items()}
+    findings = {source.name: outcomes[source.name].get("findings", []) for source in sources}
+    for line in grouped(findings, is_refused=False) if manager.rank == 0 else ():
+        warn(line)
     failures = [outcomes[source.name]["error"] for source in sources if "error" in outcomes[source.name]]
+    failures += grouped(findings, is_refused=True)
     counts: Counter[str] = Counter()
     for outcome in outcomes.values():
         counts.update(key for key, value in outcome.items() if value)
-    if len(failures) < len(sources):
-        _note_idle_settings({name: outcome for name, outcome in outcomes.items() if "error" not in outcome}, store)
+    if counts["stored"]:
+        _note_idle_settings({name: outcome for name, outcome in outcomes.items() if "stored" in outcome}, store)
         log.info(
-            f"{store}: {len(sources) - len(failures)} cases, {counts['surface']} with a surface and {counts['volume']} "
+            f"{store}: {counts['stored']} cases, {counts['surface']} with a surface and {counts['volume']} "
             f"with a volume; {counts['skipped']} were already done and skipped."
         )
     elif created:
@@ -70,7 +76,7 @@ def prepare(raw: str | os.PathLike[str], store: str | os.PathLike[str], config: 
             store.rmdir()
     if failures:
         raise DataError(
-            f"{len(failures)} of {len(sources)} cases could not be prepared:\n"
+            f"{len(sources) - counts['stored']} of {len(sources)} cases could not be prepared:\n"
             + "\n".join(f"- {text}" for text in failures)
         )
     return [source.name for source in sources]
@@ -129,18 +135,23 @@ def _prepare_one(source: RawCase, config: Config, store: Path, budget: MemoryBud
             )
             origin = provenance(source, config)
             case = read_raw_case(source, config, store)
-            case.info.provenance |= origin
+            case.info.provenance |= origin | {"evidence": evidence_of(case)}
+            findings = reading_notes(case) + findings_of(case, config.forces)
+            if any(finding.is_refused for finding in findings):
+                return {"findings": findings}
             existed = path.exists()
             try:
                 write_case(case, path, config.raw.seed)
             except DataError:
                 if existed or not path.exists():  # otherwise another job finished this case first
                     raise
-        for text in case.info.warnings:
-            warn(f"{source.folder}: {text}")
+    else:
+        findings = findings_of(case, config.forces)
     sweep(store, finished=path.name)
     return {
+        "stored": True,
         "skipped": skipped,
+        "findings": findings,
         "surface": case.rows("surface"),
         "volume": case.rows("volume"),
         "idle_patches": case.info.provenance.get("idle_patches", []),

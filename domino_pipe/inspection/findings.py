@@ -1,6 +1,7 @@
-"""What `inspect` looks for in a case that can be read: defects, and signs of a wrong config."""
+"""What `inspect` keeps of a case that can be read, and what it finds beyond the checks that every command makes."""
 
 import dataclasses
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -9,111 +10,74 @@ from domino_pipe.cases.case import PARTS, Case
 from domino_pipe.cases.forces import Reference
 from domino_pipe.config.schema import Box, Config
 from domino_pipe.data.normalization import measures
+from domino_pipe.ingest.evidence import sample_rows
+from domino_pipe.ingest.sense import Finding, findings_of, reading_notes
 
 _PROBE_ROWS = 1 << 14
 
 
-class Findings(NamedTuple):
+class Examined(NamedTuple):
     case: Case  # without its arrays
     sizes: tuple[int, int, int]  # triangles, surface cells, volume cells
     coefficients: dict[str, float]
     probes: dict[str, np.ndarray]  # by part: a fair sample (N, 3) of its points
-    remarks: list[str]
+    findings: list[Finding]
 
     def share_outside(self, part: str, box: Box) -> float:
         points = self.probes[part]
         return float(1 - ((points > box[0]) & (points < box[1])).all(axis=1).mean())
 
 
-def examine(case: Case, config: Config) -> Findings:
-    info, coefficients = case.info, {}
-    remarks = [*info.warnings, *filter(None, [info.provenance.get("force_table_fault")])]
-    if defects := [f"{count:,} {name.replace('_', ' ')}" for name, count in info.geometry["defects"].items() if count]:
-        holes = " (holes)" * bool(info.geometry["defects"]["open_edges"])
+def examine(case: Case, config: Config) -> Examined:
+    findings = reading_notes(case) + findings_of(case, config.forces) + list(map(Finding, _remarks(case)))
+    coefficients = Reference.of(case, config.forces).coefficients(case.info.loads) if case.info.loads else {}
+    probes = {}
+    for part in filter(case.rows, PARTS):
+        probes[part] = case.arrays[f"{part}_mesh_centers"][sample_rows(case, part, _PROBE_ROWS)].copy()
+    sizes = len(case.arrays["stl_faces"]) // 3, case.rows("surface"), case.rows("volume")
+    return Examined(dataclasses.replace(case, arrays={}), sizes, coefficients, probes, findings)
+
+
+def _remarks(case: Case) -> list[str]:
+    """On what was repaired or assumed."""
+    geometry, remarks = case.info.geometry, []
+    defects = [f"{count:,} {name.replace('_', ' ')}" for name, count in geometry["defects"].items() if count]
+    if defects:
+        holes = " (holes)" if geometry["defects"]["open_edges"] else ""
         remarks.append(f"mesh defects in the geometry{holes}: {', '.join(defects)}.")
-    if info.geometry["connected_parts"] > 1:
-        remarks.append(f"the geometry has {info.geometry['connected_parts']} separate parts, which may overlap.")
-    if info.provenance.get("scaling") == "undeclared":
+    if geometry["connected_parts"] > 1:
+        remarks.append(f"the geometry has {geometry['connected_parts']} separate parts, which may overlap.")
+    if case.info.provenance.get("scaling") == "undeclared":
         remarks.append(
             "its scaling is not declared in data.curated, so Cd assumes pressure and shear over the true rho U^2."
         )
-    if info.loads:
-        reference = Reference.of(case, config.forces)
-        coefficients = reference.coefficients(info.loads)
-        remarks += _force_remarks(case, reference, coefficients["cd"]) + _half_remarks(case, reference)
-    probes = {}
-    for part in (part for part in PARTS if case.rows(part)):
-        centers = case.arrays[f"{part}_mesh_centers"]
-        in_source_order = isinstance(centers, np.ndarray)
-        rows = (
-            np.random.default_rng(0).choice(len(centers), _PROBE_ROWS)
-            if in_source_order and len(centers) > _PROBE_ROWS
-            else slice(_PROBE_ROWS)
-        )
-        probes[part] = centers[rows].copy()
-    sizes = len(case.arrays["stl_faces"]) // 3, case.rows("surface"), case.rows("volume")
-    return Findings(dataclasses.replace(case, arrays={}), sizes, coefficients, probes, remarks)
-
-
-def _force_remarks(case: Case, reference: Reference, cd: float) -> list[str]:
-    remarks, table = [], case.info.solver_coefficients.get("cd")
-    if (friction := reference.friction_drag(case.info.loads)) < 0:
-        remarks.append(
-            f"friction drag is negative ({friction:.4f}), so the shear probably has the other sign. Check shear_on."
-        )
-    if table and abs(cd / table - 1) > 0.01:
-        remarks.append(
-            f"our Cd is {cd / table - 1:+.1%} off the table's. They would agree on a reference area of "
-            f"{reference.area * cd / table:.5g}, not {reference.area:.5g}; otherwise check the units, "
-            "the speed and the patches."
-        )
-    if not 0.1 < (peak := 2 * case.info.moments["surface_fields"]["max"][0]) < 2.5:
-        remarks.append(
-            f"the highest Cp is {peak:.3g}, where stagnation gives about 1. Check pressure_units, "
-            "reference_pressure and the speed."
-        )
     return remarks
 
 
-def _half_remarks(case: Case, reference: Reference) -> list[str]:
-    """The area vectors of a whole body add up to nothing; a half's add up to its cut."""
-    areas = case.arrays["surface_areas"][:].astype(np.float64)
-    if abs(areas @ (case.outward_normals() @ reference.axes[1])) < 0.08 * areas.sum() or len(areas) < 200:
-        return []
-    axis = "xyz"[int(np.abs(reference.axes[1]).argmax())]
-    return [
-        "the surface is open to one side, like half a body cut at a symmetry plane. If so, "
-        f"declare raw.half_model={axis}, or forces come out halved."
-    ]
+def mark_outliers(cases: list[Examined]) -> None:
+    """Adds a finding to those that lie far from the others, in units of the spread between quartiles."""
+    by_measure = defaultdict(list)
+    for item in cases:
+        for name, value in _measures(item).items():
+            by_measure[name].append((item, value))
+    for name, pairs in by_measure.items():
+        values = np.array([value for _, value in pairs])
+        median = np.median(values)
+        least_spread = max(0.1 * abs(median), 0.05 if name == "Cl" else 1e-12)
+        spread = max(2 * np.median(np.abs(values - median)), least_spread)
+        for item, value in pairs:
+            if len(pairs) >= 4 and abs(value - median) > 6 * spread:
+                item.findings.append(Finding(f"an outlier, with {name} {value:.4g} against a median of {median:.4g}."))
 
 
-def outlying(found: list[Findings]) -> list[str]:
-    """Cases that lie far from the others, in units of the spread between quartiles."""
-    described = []
-    for item in found:
-        own = {name: value for name, value in measures(item.case).items() if name.startswith(("size", "wetted"))}
-        own |= {name.title(): item.coefficients[name] for name in ("cd", "cl") if item.coefficients}
-        for part in PARTS:
-            if moments := item.case.info.moments.get(f"{part}_fields"):
-                for column, low, high in zip(
-                    item.case.info.columns[f"{part}_fields"], moments["min"], moments["max"], strict=True
-                ):
-                    own[f"largest {part} |{column}|"] = max(-low, high)
-        described.append(own)
-    remarks = []
-    for name in dict.fromkeys(name for own in described for name in own):
-        values = {item.case.name: own[name] for item, own in zip(found, described, strict=True) if name in own}
-        if len(values) >= 4:
-            median = np.median(list(values.values()))
-            spread = max(
-                2 * np.median(np.abs(np.array(list(values.values())) - median)),
-                0.1 * abs(median),
-                0.05 * (name == "Cl"),
-                1e-12,
-            )
-            remarks += [
-                f"{case}: an outlier, with {name} {value:.4g} against a median of {median:.4g}."
-                for case, value in values.items()
-                if abs(value - median) > 6 * spread
-            ]
-    return remarks
+def _measures(item: Examined) -> dict[str, float]:
+    info = item.case.info
+    found = {name: value for name, value in measures(item.case).items() if name.startswith(("size", "wetted"))}
+    if item.coefficients:
+        found |= {"Cd": item.coefficients["cd"], "Cl": item.coefficients["cl"]}
+    for part in PARTS:
+        moments = info.moments.get(f"{part}_fields")
+        if moments:
+            for column, low, high in zip(info.columns[f"{part}_fields"], moments["min"], moments["max"], strict=True):
+                found[f"largest {part} |{column}|"] = max(-low, high)
+    return found

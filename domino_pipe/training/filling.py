@@ -9,6 +9,7 @@ from domino_pipe.data.collection import CaseCollection
 from domino_pipe.data.dataset import DoMINODataset
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.data.splits import split_cases
+from domino_pipe.data.vetting import vet_cases
 from domino_pipe.errors import ConfigError, log
 from domino_pipe.models.building import build_network
 
@@ -16,6 +17,7 @@ from domino_pipe.models.building import build_network
 def fill_for_training(store: str | os.PathLike[str], config: Config) -> None:
     """Only a model that the config names narrows the keys: without one, the cache may be meant for any loop."""
     settings, cases = config.data, CaseCollection(store, config.data)
+    vet_cases(cases, config.forces)
     if None in (settings.surface_box, settings.volume_box):  # they follow from the training cases
         boxes = Normalization.of_cases(list(cases.only(split_cases(cases, config)["train"])), settings)
         settings = dataclasses.replace(settings, surface_box=boxes.surface_box, volume_box=boxes.volume_box)

@@ -16,6 +16,7 @@ from domino_pipe.data.collection import CaseCollection
 from domino_pipe.data.dataset import DoMINODataset
 from domino_pipe.data.normalization import Normalization, ranges_of
 from domino_pipe.data.splits import Split, split_cases
+from domino_pipe.data.vetting import vet_cases
 from domino_pipe.distributed.manager import DistributedManager
 from domino_pipe.errors import DataError, listing, log, warn
 from domino_pipe.kernels.sampling import random_key
@@ -55,6 +56,7 @@ def set_up(store: Path, run: Path, request: Request) -> Setup:
     learnt = learnt_geometries(earlier["lineage"], cases) if earlier else set()
     split = _resumed_split(run, resumed, cases) if resumed else _new_split(cases, config, parent, learnt)
     training_cases = list(cases.only(split["train"]))
+    vet_cases(cases.only([*split["train"], *split["val"]]), config.forces)
     warn_of_settings_that_prepare_fixed(config, training_cases)
     normalization = _normalization(store, training_cases, config, earlier, is_fine_tuned=parent is not None)
 

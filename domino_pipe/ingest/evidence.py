@@ -1,0 +1,148 @@
+"""Measures what the checks of physical sense need of a case's arrays: a few sums, and a few sampled searches."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypedDict
+
+import numpy as np
+
+from domino_pipe.cases.case import Case
+from domino_pipe.geometry.polygons import Polygons
+from domino_pipe.geometry.repair import longest_side
+from domino_pipe.geometry.winding import outward_winding
+from domino_pipe.kernels.cpu.distance import closest_faces, query_mesh
+from domino_pipe.kernels.cpu.mesh_tree import MeshTree, build_mesh_tree
+
+_SUMMED_ROWS = 1 << 18  # of a surface on disk
+_SAMPLED_ROWS = 2048
+_SEARCHED_ROWS = 128
+
+
+class Evidence(TypedDict, total=False):
+    """Plain JSON, kept under `provenance`. The skin is the surface, or the geometry if there is no surface."""
+
+    area: float  # of the skin
+    openings: list[list[float]]  # (2, 3): the area that it lacks, facing down and up each axis
+    is_sheet: bool  # whether it has two sides and nothing between them
+    doubled_share: float  # of the geometry's area, that has another skin right beside it
+    gaps: list[float]  # from the surface to the geometry, over its length: those that 20% and 5% of the area exceed
+    peak_cp: list[float]  # the highest Cp but for a few cells, and the very highest
+    stagnation_normal: list[float]
+    inside: list[int]  # volume cells inside the body, and cells sampled
+    mean_velocity: list[float]  # over U
+    free_speed: float  # over U, farthest from the body
+
+
+def evidence_of(case: Case) -> Evidence:
+    """What the case records, or else what its arrays show."""
+    if "evidence" in case.info.provenance:
+        return case.info.provenance["evidence"]
+    tree = functools.cache(lambda: build_mesh_tree(*case.triangles()))
+    found = _of_surface(case, tree()) if case.rows("surface") else _of_geometry(case)
+    if case.info.geometry["connected_parts"] > 1 and not found.get("is_sheet"):
+        found["doubled_share"] = _doubled_share(case, tree())
+    if "surface_fields" in case.arrays:
+        found |= _of_pressure(case)
+    if "volume_fields" in case.arrays:
+        found |= _of_volume(case, tree)
+    return found
+
+
+def sample_rows(case: Case, part: str, count: int = _SAMPLED_ROWS) -> Any:
+    """A fair sample of a part's rows, as an index. Rows on disk are already shuffled."""
+    if case.rows(part) <= count or not isinstance(case.arrays[f"{part}_mesh_centers"], np.ndarray):
+        return slice(count)
+    return np.random.default_rng(0).integers(case.rows(part), size=count)
+
+
+def _by_area(areas: np.ndarray) -> np.ndarray:
+    """Rows at even steps of the summed area."""
+    ends = np.cumsum(areas, dtype=float)
+    return np.searchsorted(ends, (np.arange(_SEARCHED_ROWS) + 0.5) / _SEARCHED_ROWS * ends[-1])
+
+
+def _openings(net: np.ndarray, holes: Any = 0.0) -> list[list[float]]:
+    """The area vectors of a closed skin add up to nothing. Holes that face each other show only in `holes`."""
+    both_ways = np.maximum(np.abs(net), holes)
+    return [((both_ways + net) / 2).tolist(), ((both_ways - net) / 2).tolist()]
+
+
+def _of_geometry(case: Case) -> Evidence:
+    found = Evidence(area=case.info.geometry["area"], openings=_openings(np.zeros(3)))
+    if case.info.geometry["defects"]["open_edges"]:
+        mesh = Polygons.of_faces(*case.triangles())
+        centers, vectors = mesh.measure()
+        found["openings"] = _openings(vectors.sum(axis=0), outward_winding(mesh, centers, vectors).holes)
+    return found
+
+
+def _of_surface(case: Case, tree: MeshTree) -> Evidence:
+    in_memory = isinstance(case.arrays["surface_areas"], np.ndarray)
+    rows = slice(None if in_memory else _SUMMED_ROWS)
+    centers, areas = case.arrays["surface_mesh_centers"][rows], case.arrays["surface_areas"][rows]
+    normals, weights = case.outward_normals(rows), areas.astype(float)
+    scale, area = case.rows("surface") / len(areas), weights.sum()
+    net = np.einsum("i,ij->j", weights, normals)
+    flux = np.einsum("i,i->", weights, np.einsum("ij,ij->i", centers, normals))
+    is_sheet = np.linalg.norm(net) < 1e-5 * area and abs(flux) < 1e-5 * area**1.5
+    if scale > 1:  # what sampling alone explains is no opening
+        net = np.sign(net) * np.maximum(np.abs(net) - 4 * np.linalg.norm(weights), 0)
+
+    picks = _by_area(areas)
+    distances = np.abs(query_mesh(tree, centers[picks])[:, 0])
+    gaps = np.sort(np.maximum(distances - np.sqrt(areas[picks]) / 4, 0))  # a coarse cell cuts corners
+    gaps = gaps[[len(gaps) * 80 // 100, len(gaps) * 95 // 100]] / longest_side(case.info.geometry)
+    return Evidence(
+        area=float(area * scale), openings=_openings(net * scale), is_sheet=bool(is_sheet), gaps=gaps.tolist()
+    )
+
+
+def _doubled_share(case: Case, tree: MeshTree) -> float:
+    """A short step off a lone skin, to either side, is still nearest to the triangle that it left."""
+    vertices, faces = case.triangles()
+
+    def measured(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        centers, vectors = Polygons.of_faces(vertices, faces[rows]).measure()
+        return centers, vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-300)
+
+    picks = _by_area(case.arrays["stl_areas"][:])
+    centers, normals = measured(picks)
+    step = 2e-4 * longest_side(case.info.geometry) * normals
+    is_doubled = np.zeros(len(picks), bool)
+    for probes in (centers + step, centers - step):
+        nearest = closest_faces(tree, probes.astype(np.float32))
+        touches = (faces[nearest][:, :, None] == faces[picks][:, None, :]).any(axis=(1, 2))
+        is_parallel = np.einsum("ij,ij->i", measured(nearest)[1], normals) > 0.9
+        is_doubled |= is_parallel & ~touches
+    return float(is_doubled.mean())
+
+
+def _of_pressure(case: Case) -> Evidence:
+    in_memory = isinstance(case.arrays["surface_fields"], np.ndarray)
+    rows = slice(None if in_memory else _SUMMED_ROWS)
+    pressure = case.arrays["surface_fields"][rows][:, 0]
+    # A few cells may lie far above stagnation, as where a wheel meets the road.
+    rank = len(pressure) - 1 - len(pressure) // 300
+    usual_peak = np.partition(pressure, rank)[rank]
+    highest = np.flatnonzero(pressure >= usual_peak)
+    signs = case.info.normal_sign or case.arrays["surface_normal_signs"][rows][highest, None]
+    normal = (case.arrays["surface_normals"][rows][highest] * signs).mean(axis=0)
+    return Evidence(peak_cp=[2 * float(usual_peak), 2 * float(pressure.max())], stagnation_normal=normal.tolist())
+
+
+def _of_volume(case: Case, tree: Callable[[], MeshTree]) -> Evidence:
+    rows, geometry = sample_rows(case, "volume"), case.info.geometry
+    points, fields = case.arrays["volume_mesh_centers"][rows], case.arrays["volume_fields"][rows]
+    low, high = geometry["bounds"]
+    beyond = functools.reduce(np.maximum, np.maximum(low - points, points - high).T)
+    candidates = points[beyond < 0]
+    searched = candidates[:: len(candidates) // _SEARCHED_ROWS + 1]
+    depths = -query_mesh(tree(), np.ascontiguousarray(searched))[:, 0]
+    inside = (depths > 0.01 * longest_side(geometry)).sum() * len(candidates) / max(len(searched), 1)
+    found = Evidence(inside=[round(inside), len(points)])
+    if fields.shape[1] >= 3:
+        near = len(points) * 9 // 10
+        farthest = fields[np.argpartition(beyond, near)[near:], :3].astype(float)
+        found["mean_velocity"] = fields[:, :3].mean(axis=0, dtype=float).tolist()
+        found["free_speed"] = float(np.median(np.linalg.norm(farthest, axis=1)))
+    return found
