@@ -1,22 +1,22 @@
 """Check raw files, a store or a run, and say what is in them."""
 
 import argparse
+import textwrap
+from pathlib import Path
 
 from domino_pipe.cli.arguments import add_config
-from domino_pipe.errors import DataError
+from domino_pipe.errors import ConfigError, DataError, log
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH")
+    parser.add_argument("--write-config", metavar="FILE", help="write a starter config for raw files")
     add_config(parser)
 
 
 def run(args: argparse.Namespace, overrides: list[str]) -> int:
-    import yaml
-
     from domino_pipe.config.loading import load_config
     from domino_pipe.data.opening import holds_cases
-    from domino_pipe.inspection.starter import starter_config
     from domino_pipe.inspection.survey import survey
     from domino_pipe.reports.inspection import run_text, survey_text
     from domino_pipe.runtime.files import local_path
@@ -24,17 +24,41 @@ def run(args: argparse.Namespace, overrides: list[str]) -> int:
     path = local_path(args.path, "what is inspected")
     if not path.exists():
         raise DataError(f"{path}: there is no such file or folder. Give raw files, a store or a run.")
-    if path.suffix == ".pt" or any(path.glob("*.pt")):
-        print(run_text(path))
-        return 0
-    is_raw = not holds_cases(path)
+    is_run = path.suffix == ".pt" or any(path.glob("*.pt"))
+    is_raw = not is_run and not holds_cases(path)
     if is_raw and path.is_file():
         raise DataError(f"{path}: this is one file of a case. Give the folder that holds it.")
-    source = args.config
-    if is_raw and source is None:
-        source, notes = starter_config(path)
-        print("\n".join(f"# {' '.join(note.split())}" for note in notes))
-        print(yaml.safe_dump(source, sort_keys=False, allow_unicode=True))
-    found = survey(path, load_config(source, overrides))
+    if is_raw and args.config is None:
+        return _start(path, args.write_config, overrides)
+    if args.write_config is not None:
+        raise ConfigError(
+            "--write-config: it drafts a config for raw files that have none. Give those, and no --config."
+        )
+    if is_run:
+        print(run_text(path))
+        return 0
+    found = survey(path, load_config(args.config, overrides))
     print(survey_text(found))
+    return 1 if found.unusable() else 0
+
+
+def _start(raw: Path, file: str | None, overrides: list[str]) -> int:
+    """Prints a starter config, and as comments what was read with it, so that the whole is YAML."""
+    from domino_pipe.inspection.draft import check_replaceable, write_config
+    from domino_pipe.inspection.starter import starter_config
+    from domino_pipe.inspection.survey import survey
+    from domino_pipe.reports.inspection import survey_text
+    from domino_pipe.runtime.files import local_path
+
+    target = None if file is None else local_path(file, "--write-config")
+    if target is not None:
+        check_replaceable(target)
+    draft = starter_config(raw, overrides)
+    config = draft.config()
+    print(draft.text(), flush=True)
+    if target is not None:
+        write_config(target, draft)
+        log.info(f"The config is in {target}.")
+    found = survey(raw, config)
+    print(textwrap.indent(survey_text(found), "# "))
     return 1 if found.unusable() else 0

@@ -101,18 +101,18 @@ def _doubled_share(case: Case, tree: MeshTree) -> float:
     """A short step off a lone skin, to either side, is still nearest to the triangle that it left."""
     vertices, faces = case.triangles()
 
-    def measured(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        centers, vectors = Polygons.of_faces(vertices, faces[rows]).measure()
-        return centers, vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-300)
+    def unit(vectors: np.ndarray) -> np.ndarray:
+        return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-300)
 
-    picks = _by_area(case.arrays["stl_areas"][:])
-    centers, normals = measured(picks)
+    centers, vectors = Polygons.of_faces(vertices, faces).measure()
+    picks = _by_area(np.sqrt(np.einsum("ij,ij->i", vectors, vectors)))
+    centers, normals = centers[picks], unit(vectors[picks])
     step = 2e-4 * longest_side(case.info.geometry) * normals
     is_doubled = np.zeros(len(picks), bool)
     for probes in (centers + step, centers - step):
         nearest = closest_faces(tree, probes.astype(np.float32))
         touches = (faces[nearest][:, :, None] == faces[picks][:, None, :]).any(axis=(1, 2))
-        is_parallel = np.einsum("ij,ij->i", measured(nearest)[1], normals) > 0.9
+        is_parallel = np.einsum("ij,ij->i", unit(vectors[nearest]), normals) > 0.9
         is_doubled |= is_parallel & ~touches
     return float(is_doubled.mean())
 

@@ -14,6 +14,7 @@ from domino_pipe.errors import ConfigError, DataError, listing, warn
 from domino_pipe.geometry.repair import longest_side
 from domino_pipe.ingest.evidence import Evidence, evidence_of
 
+_NUMBER = re.compile(r"[-+]?\d[\d.,]*(e[-+]?\d+)?")
 _CURATED_KEYS = "pressure_units, inlet_velocity and air_density under data.curated"
 _RAW_KEYS = "raw.pressure_units, raw.reference_pressure, and inlet_velocity and air_density in raw.conditions"
 
@@ -46,7 +47,8 @@ def grouped(findings: Mapping[str, Sequence[Finding]], is_refused: bool) -> list
     kinds: dict[str, dict[str, str]] = defaultdict(dict)
     for name, found in findings.items():
         for text in (finding.text for finding in found if finding.is_refused == is_refused):
-            kinds[re.sub(r"[-+]?\d[\d.,]*(e[-+]?\d+)?", "", text.replace(name, ""))][name] = text
+            nameless = text if name.isdigit() else re.sub(rf"\b{re.escape(name)}\b", "", text)
+            kinds[_NUMBER.sub("", nameless)][name] = text
     lines = []
     for texts in kinds.values():
         first = next(iter(texts))
@@ -73,12 +75,27 @@ def shape_warnings(case: Case) -> list[str]:
 
 
 def flow_direction(case: Case, evidence: Evidence) -> np.ndarray | None:
-    """A unit vector: along the mean velocity, or else along the friction, away from the stagnation point."""
+    """A unit vector: along the mean velocity, or else along the friction, if that leads from the stagnation point."""
     flow = np.array(evidence.get("mean_velocity", (0, 0, 0)))
-    if np.linalg.norm(flow) <= 0.2 * evidence.get("free_speed", 0) and case.info.loads:
-        friction = np.array(case.info.loads[1])
-        flow = -friction * np.sign(friction @ evidence["stagnation_normal"])
-    return _unit(flow) if flow.any() else None
+    if np.linalg.norm(flow) > 0.2 * evidence.get("free_speed", 0):
+        return _unit(flow)
+    if not case.info.loads or not any(case.info.loads[1]):
+        return None
+    friction = _unit(case.info.loads[1])
+    agreement = -friction @ evidence["stagnation_normal"]
+    return friction * np.sign(agreement) if abs(agreement) > 0.5 else None
+
+
+def is_flat(case: Case, evidence: Evidence) -> bool:
+    """Whether it is one side of a plane."""
+    sides = np.ptp(case.info.geometry["bounds"], axis=0)
+    return sides.min() < 1e-6 * sides.max() and not evidence.get("is_sheet")
+
+
+def lean_of(case: Case) -> np.ndarray:
+    """(3,) from the middle of the body's box to its centroid, over the box's sides: 0 across a plane of symmetry."""
+    low, high = np.array(case.info.geometry["bounds"])
+    return (case.info.geometry["centroid"] - (low + high) / 2) / np.maximum(high - low, 1e-30)
 
 
 def nearest_axis(vector: np.ndarray) -> list[int]:
@@ -104,7 +121,7 @@ class _Judge:
     def rounding(self) -> Iterator[Finding]:
         reach = np.abs(self._geometry["bounds"]).max()
         step = float(np.spacing(np.float32(reach)))
-        edge = np.sqrt(self._geometry["area"] / len(self._case.arrays["stl_areas"]))
+        edge = np.sqrt(self._geometry["area"] / (len(self._case.arrays["stl_faces"]) / 3))
         length = longest_side(self._geometry)
         if step > min(1e-3 * length, 0.05 * edge):
             yield Finding(
@@ -130,7 +147,7 @@ class _Judge:
                 f"about {evidence['doubled_share']:.0%} of the geometry has a second skin, less than "
                 f"{2e-4 * longest_side(geometry):.1g} away, and forces on it count twice. Remove one of the two."
             )
-        elif np.ptp(geometry["bounds"], axis=0).min() < 1e-6 * longest_side(geometry) and not evidence.get("is_sheet"):
+        elif is_flat(self._case, evidence):
             yield Finding("it is flat and one-sided, like a 2D case, and those are not supported. Give a 3D body.")
         else:
             yield from self._closure()
@@ -176,8 +193,19 @@ class _Judge:
             )
 
     def directions(self) -> Iterator[Finding]:
+        pressure, friction, _ = np.array(self._case.info.loads or np.zeros((3, 3)))
+        if self._evidence.get("is_sheet") and pressure @ self._drag < -1e-3 * np.linalg.norm(pressure):
+            yield Finding(
+                "the surface has no thickness, so only its winding tells its sides apart, and that gives a negative "
+                "drag. Set raw.normals=inward if its polygons face out of the fluid; or check forces.drag_direction.",
+                is_refused=not self._is_curated,
+            )
+            return
         flow = flow_direction(self._case, self._evidence)
-        if flow is not None and flow @ self._drag < np.cos(np.radians(35)):
+        least_cosine = np.cos(np.radians(35))
+        if flow is None:  # a rough guide: on a wing, the stagnation point lies far around the nose
+            flow, least_cosine = -np.array(self._evidence.get("stagnation_normal", -self._drag)), 0.1
+        if np.linalg.norm(flow) > 0.5 and flow @ self._drag < least_cosine:
             yield Finding(
                 f"the flow runs along {(flow.round(2) + 0).tolist()}, but drag is taken along "
                 f"{self._drag.round(2).tolist()}. Set forces.drag_direction={str(nearest_axis(flow)).replace(' ', '')}"
@@ -186,14 +214,7 @@ class _Judge:
             return
         if not self._case.info.loads:
             return
-        pressure, friction, _ = np.array(self._case.info.loads)
-        if self._evidence["is_sheet"] and pressure @ self._drag < -1e-3 * np.linalg.norm(pressure):
-            yield Finding(
-                "the surface has no thickness, so only its winding tells its sides apart, and that gives a negative "
-                "drag. Set raw.normals=inward if its polygons face out of the fluid, or else raw.normals=outward.",
-                is_refused=not self._is_curated,
-            )
-        elif friction @ self._drag < 0:
+        if friction @ self._drag < 0:
             yield Finding("friction drag is negative, so the shear probably has the other sign. Check shear_on.")
         elif (pressure + friction) @ self._drag < 1e-6 * self._evidence["area"]:
             yield Finding("its drag is not positive. Check forces.drag_direction, raw.normals and raw.half_model.")
@@ -201,14 +222,14 @@ class _Judge:
 
     def _upright(self, force: np.ndarray) -> Iterator[Finding]:
         """Vehicles are symmetric from left to right, and not from top to bottom."""
-        side, (low, high) = np.cross(self._up, self._drag), np.array(self._geometry["bounds"])
+        side = np.cross(self._up, self._drag)
         if np.linalg.norm(side) < 1e-6:
             yield Finding("forces.lift_direction is parallel to the drag. Set it to the axis that points up.")
             return
-        lean = (self._geometry["centroid"] - (low + high) / 2) / np.maximum(high - low, 1e-30)
+        lean = lean_of(self._case)
         is_on_its_side = abs(lean @ self._up) < min(1e-3, abs(lean @ side) / 3) and abs(lean @ side) > 1e-3
         if is_on_its_side and abs(force @ self._up) < abs(force @ side) / 3 and not self._is_half:
-            up = nearest_axis(side * (np.sign(side @ (low + high)) or 1))
+            up = nearest_axis(np.abs(side))
             yield Finding(
                 "the body and its forces are symmetric along the lift's axis, so another axis is probably up. "
                 f"If so, set forces.lift_direction={str(up).replace(' ', '')}."

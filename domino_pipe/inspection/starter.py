@@ -1,135 +1,219 @@
-"""Guesses a config for unknown raw data, from the files and fields of one case."""
+"""Drafts a config for unknown raw data: first its files, patches and tables, then what its numbers mean."""
 
+import contextlib
+import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from domino_pipe.cases.case import natural_key
+import numpy as np
+
+from domino_pipe.cases.case import PARTS, natural_key
+from domino_pipe.config.schema import RawConfig
+from domino_pipe.config.syntax import parse_overrides
 from domino_pipe.errors import DataError, listing
 from domino_pipe.ingest.formats.headers import array_widths
 from domino_pipe.ingest.formats.openfoam import is_openfoam_case
-from domino_pipe.ingest.formats.registry import read_contents
-from domino_pipe.ingest.layout import NOT_CASES, joined_name, joined_suffix
+from domino_pipe.ingest.formats.registry import read_contents, read_source
+from domino_pipe.ingest.layout import NOT_CASES
+from domino_pipe.ingest.left_out import keys_for_a_file_per_case
+from domino_pipe.ingest.patches import short_name
+from domino_pipe.ingest.patterns import FileFinder, joined_name, joined_suffix, last_number, matching
+from domino_pipe.ingest.source import Contents, Request
+from domino_pipe.ingest.table_units import without_unit
 from domino_pipe.ingest.tables import load_table
+from domino_pipe.inspection.draft import Draft
+from domino_pipe.inspection.field_names import find_field, guess_surface_fields, guess_volume_fields
+from domino_pipe.inspection.physics import DENSITY, SPEED, guess_physics
 
-_MESH_SUFFIXES = (".pvtp", ".pvtu", ".vtm", ".vtp", ".vtu", ".vtk", ".case", ".cgns")
+_MESHES = (".pvtp", ".pvtu", ".vtm", ".pvd", ".vtp", ".vtu", ".vtk", ".case", ".encas", ".cgns")
+_SHAPES = (".stl", ".obj")
+_TABLES = (".csv", ".json", ".dat")
 _SMALL_ENOUGH_TO_READ = 1 << 30
-_GUESSES = {
-    "pressure": (1, r"p(mean\w*|avg)?|(static_?)?pressure\w*|cp(avg|mean\w*)?"),
-    "wall_shear": (3, r"wall_?shear\w*|tau\w*|wss\w*|cf[xyz]?(avg)?"),
-    "velocity": (3, r"u(mean\w*|avg)?|velocity\w*"),
-    "turbulent_viscosity": (1, r"nut(mean\w*|avg)?"),
+_NOT_THE_BODY = re.compile(r"inlet|outlet|ground|floor|road|symm|tunnel|far.?field|slice|plane|cut|iso|stream", re.I)
+_COLUMNS = {
+    SPEED: r"(inlet|inflow|stream|freestream|wind)?(velocity|speed)(inf|inlet)?(ms|kmh|mph)?|(mag)?[uv](inf|infty|ref)",
+    DENSITY: r"(air|fluid|freestream)?density|rho(inf|ref)?",
+    "forces.area": r"a(rea)?ref|ref(erence)?area",
+    "forces.cd_column": r"cd|dragcoeff\w*",
+    "forces.cl_column": r"cl|liftcoeff\w*",
 }
-_NOT_THE_BODY = r"inlet|outlet|ground|floor|road|side|top|roof|sym|tunnel|front.*back|(lower|upper)wall|proc|far"
 
 
-def starter_config(root: Path) -> tuple[dict[str, Any], list[str]]:
-    """The config's values, and notes on what was found and what must be checked."""
-    folders = sorted(
-        (path for path in root.iterdir() if path.is_dir() and path.name not in NOT_CASES and path.name[0] != "."),
-        key=lambda path: natural_key(path.name),
-    )
-    folders = [folder for folder in ([root] if is_openfoam_case(root) else folders) if _meshes(folder)] or [
-        root
-    ] * bool(_meshes(root))
+def starter_config(root: Path, overrides: Sequence[str]) -> Draft:
+    """The overrides stand, and the rest is guessed around them. Raises DataError if there is no case to go by."""
+    draft = Draft(parse_overrides(overrides))
+    draft.ask(SPEED, 1.0, "the free-stream speed, as a number or a table's column. Nothing here gives it.")
+    draft.ask("forces.area", None, "the reference area. With null, each body's own frontal area serves.")
+    kinds = RawConfig(surface=("*.vtp", "*.vtk"))
+    flat_keys = {} if is_openfoam_case(root) else keys_for_a_file_per_case(root, kinds)
+    if flat_keys:
+        for key, value in flat_keys.items():
+            draft.guess(f"raw.{key}", value, "each kind of file lies in one folder for all cases.")
+        folders, shapes = [root], list(filter(None, [flat_keys["geometry"]]))
+        found = {part: matching(root, flat_keys[part]) for part in PARTS}
+        held = {part: (paths[0], _contents(paths[0])) for part, paths in found.items() if paths}
+    else:
+        folders = _case_folders(root)
+        held = _guess_meshes(draft, folders)
+        shapes = [_pattern(path, folders[0]) for path in _files(folders[0], _SHAPES)]
+        shapes = [] if is_openfoam_case(folders[0]) else shapes  # its mesh tools leave OBJs about
+    if "surface" in held:
+        guess_surface_fields(draft, held["surface"][1].arrays.get("surface", {}))
+        _guess_patches(draft, *held["surface"])
+    if "volume" in held:
+        guess_volume_fields(draft, held["volume"][1].arrays.get("volume", {}))
+    _, contents = next(iter(held.values()))
+    _guess_inflow(draft, contents)
+    _guess_tables(draft, root, folders[0])
+    guess_physics(draft, root, shapes, contents)
+    return draft
+
+
+def _files(folder: Path, suffixes: Sequence[str], depth: int = 4) -> list[Path]:
+    """The likeliest first: near the top, and not named like a part of the tunnel or a cut through the flow."""
+    found = []
+    for parent, folders, names in os.walk(folder):
+        steps = len(Path(parent).relative_to(folder).parts)
+        wanted = [name for name in folders if name not in NOT_CASES and not name.startswith((".", "processor"))]
+        folders[:] = wanted if steps + 1 < depth else []
+        found += [Path(parent, name) for name in names if name[0] != "." and joined_suffix(Path(name)) in suffixes]
+
+    def rank(path: Path) -> tuple[bool, int, int, int, str]:
+        is_aside = bool(_NOT_THE_BODY.search(str(path.relative_to(folder))))
+        return is_aside, len(path.parts), suffixes.index(joined_suffix(path)), len(path.name), str(path)
+
+    return sorted(found, key=rank)
+
+
+def _meshes(folder: Path) -> list[Path]:
+    with contextlib.suppress(OSError):
+        return [folder] if is_openfoam_case(folder) else _files(folder, _MESHES)
+    return []
+
+
+def _case_folders(root: Path) -> list[Path]:
+    """The first few, since one may lack a part."""
+    folders: list[Path] = []
+    for name in [] if is_openfoam_case(root) else sorted(FileFinder().entries(root), key=natural_key):
+        if len(folders) < 8 and name not in NOT_CASES and _meshes(root / name):
+            folders.append(root / name)
+    if len(folders) < 2 and (is_openfoam_case(root) or _files(root, _MESHES, depth=1)):
+        return [root]
     if not folders:
         raise DataError(
-            f"{root}: it holds no cases: no folder with {listing(_MESH_SUFFIXES)} files or an OpenFOAM solution. "
+            f"{root}: it holds no cases: no folder with {listing(_MESHES, 12)} files or an OpenFOAM solution. "
             "Give the folder of runs."
         )
-    raw: dict[str, Any] = {"surface": None, "volume": None}
-    notes, faults = [], []
-    for folder in folders[:8]:  # the first may lack a part
-        for path in _meshes(folder):
-            try:
-                notes += _learn_from(path, raw) if None in (raw["surface"], raw["volume"]) else []
-            except DataError as error:
-                faults.append(error)
-    if raw["surface"] is None and raw["volume"] is None and faults:
-        raise faults[0]
-    folder = folders[0]
-    if shapes := sorted(
-        (path for path in folder.iterdir() if path.suffix.lower() in (".stl", ".obj") and path.name[0] != "."),
-        key=lambda path: len(path.name),
-    ):
-        raw["geometry"] = _pattern(shapes[0], folder)
-    raw |= {
-        "pressure_units": "coefficient" if str(raw.get("pressure")).lower().startswith("cp") else "kinematic",
-        "conditions": {"inlet_velocity": 1.0},
-    }
-    forces: dict[str, Any] = {"area": None}
-    for path in sorted({*folder.glob("[!.]*.csv"), *root.glob("[!.]*.csv")}, key=lambda path: len(path.name)):
+    return folders
+
+
+def _pattern(path: Path, folder: Path) -> str:
+    """The file's path in the case's folder, with the case's name and number and any time left open."""
+    case = folder.resolve().name
+    steps = ["*" if re.fullmatch(r"[0-9.]+", step) else step for step in path.parent.relative_to(folder).parts]
+    pattern = "/".join([*steps, joined_name(path.name)]).replace("[", "[[]")
+    pattern = re.sub(rf"(?<![^\W_]){re.escape(case)}(?![^\W_])", "{case}", pattern)
+    return re.sub(rf"(?<![0-9]){last_number(case)}(?![0-9])", "{n}", pattern) if last_number(case) else pattern
+
+
+def _contents(path: Path) -> Contents:
+    if path.suffix == ".part" or (path.suffix == ".vtu" and path.stat().st_size > _SMALL_ENOUGH_TO_READ):
+        return Contents({"volume": array_widths(path)}, {}, {}, {})
+    return read_contents(path)
+
+
+def _guess_meshes(draft: Draft, folders: list[Path]) -> dict[str, tuple[Path, Contents]]:
+    """For each part, the first file that holds it with a pressure, or else with any array."""
+    held: dict[str, tuple[Path, Contents]] = {}
+    missing, faults = set(PARTS), []
+    for part in PARTS:
+        draft.guess(f"raw.{part}", None, f"no file holds {part} cells with fields.")
+    candidates = {path: folder for folder in folders for path in _meshes(folder)[:12]}
+    for path, folder in candidates.items():
+        try:
+            contents = _contents(path)
+        except DataError as error:
+            faults.append(error)
+            continue
+        for part in (part for part in PARTS if part in missing and contents.arrays.get(part)):
+            if find_field(contents.arrays[part], "pressure") or find_field(contents.arrays[part], "cp"):
+                missing.remove(part)
+            elif part in held:
+                continue
+            held[part] = path, contents
+            if path.is_dir():
+                draft.guess(
+                    f"raw.{part}", getattr(RawConfig, part), "where this matches nothing, OpenFOAM's own files serve."
+                )
+            else:
+                draft.guess(f"raw.{part}", _pattern(path, folder), f"{path.name} holds {part} cells.")
+        if not missing:
+            break
+    if not held:
+        raise faults[0] if faults else DataError(f"{folders[0]}: its meshes hold no fields. Export the solution.")
+    return {part: held[part] for part in PARTS if part in held}
+
+
+def _guess_patches(draft: Draft, path: Path, contents: Contents) -> None:
+    """The body's patches are walls that do not reach across the domain."""
+    patches = contents.patches
+    if len(patches) < 2:
+        return
+    blocks = read_source(path, Request({"surface": ()})).blocks
+    points = {short_name(block.name): block.polygons.points for block in blocks if block.polygons is not None}
+    outer = {name for name, patch in patches.items() if patch.type not in ("wall", None) or _NOT_THE_BODY.match(name)}
+    if outer or "volume" in contents.arrays:
+        domain = np.ptp(np.concatenate(list(points.values())), axis=0)
+        outer |= {name for name, own in points.items() if (np.ptp(own, axis=0) > 0.9 * domain).any()}
+    body = [name for name in patches if name not in outer]
+    if not body:
+        draft.ask("raw.patches", list(patches), "keep the body's patches alone.")
+        return
+    for group in patches[body[0]].groups:
+        if len(body) > 1 and body == [name for name, patch in patches.items() if group in patch.groups]:
+            body = [group]
+    others = listing(sorted(outer), 30) or "none"
+    draft.guess("raw.patches", body, f"left out, as no walls, by name, or since they span the domain: {others}.")
+
+
+def _guess_inflow(draft: Draft, contents: Contents) -> None:
+    velocities = set(contents.inflow.values())
+    if len(velocities) == 1:
+        (velocity,) = velocities
+        value = max(map(abs, velocity)) if np.count_nonzero(velocity) == 1 else list(velocity)
+        draft.guess(SPEED, value, f"{listing(contents.inflow, 2)} of the first case. If cases differ, name a table.")
+
+
+def _guess_tables(draft: Draft, root: Path, folder: Path) -> None:
+    own = {path: _pattern(path, folder) for path in _files(folder, _TABLES)[:20]}
+    shared = {path: path.name for path in _files(root, _TABLES, depth=1)[:20]}
+    tables, open_keys = [], dict(_COLUMNS)
+    for path, pattern in (own | shared).items():
         try:
             header = load_table(path).header
         except DataError:
             continue
-        notes.append(f"{path.name} has the columns: {listing(header, 30)}")
-        if speed := next(
-            (
-                name
-                for name in header
-                if re.fullmatch(r"(inlet|stream|free.?stream)?.?(velocity|speed)|u.?inf", name, re.I)
-            ),
-            None,
-        ):
-            raw |= {"tables": _pattern(path, folder), "conditions": {"inlet_velocity": speed}}
-        if "cd" in map(str.lower, header):
-            forces.setdefault("table", _pattern(path, folder))
-    if "tables" not in raw:
-        notes.append("SET conditions.inlet_velocity: no table gives it, and 1.0 stands in")
-    notes.append(
-        "check pressure_units (kinematic, pascal or coefficient), and set forces.area (null: each body's frontal area)"
-    )
-    return {"raw": raw, "forces": forces}, notes
+        names = {_column_name(name): _plain(_column_name(name).rpartition(".")[2]) for name in header}
+        draft.notes.append(f"{path.name} has the columns: {listing(header, 30)}.")
+        for key, wanted in list(open_keys.items()):
+            column = next((name for name, plain in names.items() if re.fullmatch(wanted, plain)), None)
+            if column is None or (key == "forces.cl_column" and draft.values.get("forces.table") != pattern):
+                continue
+            del open_keys[key]
+            draft.guess(key, column, f"a column of {path.name}.")
+            if key == "forces.cd_column":
+                draft.guess("forces.table", pattern, "it holds the solver's Cd.")
+            elif key != "forces.cl_column" and pattern not in tables:
+                tables.append(pattern)
+    if tables:
+        draft.guess("raw.tables", tables, "they hold the columns that are named here.")
 
 
-def _meshes(folder: Path) -> list[Path]:
-    if is_openfoam_case(folder):
-        return [folder]
-    found = [path for path in folder.iterdir() if joined_suffix(path) in _MESH_SUFFIXES and path.name[0] != "."]
-    return sorted(found, key=lambda path: (_MESH_SUFFIXES.index(joined_suffix(path)), path.name))
+def _column_name(name: str) -> str:
+    """A JSON list or a value with its unit goes by its own key."""
+    return re.sub(r"(\.values?)?(\.\d+)?$", "", name)
 
 
-def _pattern(path: Path, folder: Path) -> str:
-    number = re.search(r"[0-9]+$", folder.resolve().name)
-    name = joined_name(path.name).replace(folder.resolve().name, "{case}")
-    return re.sub(rf"(?<![0-9]){number[0]}(?![0-9])", "{n}", name) if number else name
-
-
-def _learn_from(path: Path, raw: dict[str, Any]) -> list[str]:
-    """Fills in the roles that this file can play and that are still open."""
-    if path.suffix == ".part" or (path.suffix == ".vtu" and path.stat().st_size > _SMALL_ENOUGH_TO_READ):
-        found, patches = {"volume": array_widths(path)}, list[str]()
-    else:
-        held = read_contents(path)
-        found, patches = held.arrays, list(held.patches)
-    notes = []
-    for role, widths in found.items():
-        if raw[role] is not None or not widths:
-            continue
-        raw[role] = f"*.{'vtp' if role == 'surface' else 'vtu'}" if path.is_dir() else _pattern(path, path.parent)
-        notes.append(
-            f"{path.name} has the {role} fields: {listing((f'{name} ({width})' for name, width in widths.items()), 40)}"
-        )
-        keys = (
-            {"pressure": "pressure", "wall_shear": "wall_shear"}
-            if role == "surface"
-            else {"velocity": "velocity", "volume_pressure": "pressure", "turbulent_viscosity": "turbulent_viscosity"}
-        )
-        for key, kind in keys.items():
-            guess = _guess(widths, *_GUESSES[kind])
-            raw |= {key: guess} if guess or key in ("wall_shear", "turbulent_viscosity") else {}
-        if role == "surface" and len(patches) > 1:
-            raw["patches"] = [name for name in patches if not re.search(_NOT_THE_BODY, name, re.I)] or patches
-            notes.append(f"check that `patches` names the body alone, from: {listing(patches, 60)}")
-    return notes
-
-
-def _guess(widths: dict[str, int], width: int, pattern: str) -> str | list[str] | None:
-    """Time averages win over snapshots."""
-    named = [name for name in widths if re.fullmatch(pattern, name, re.I) and "prime" not in name.lower()]
-    named.sort(key=lambda name: (name.lower().startswith("cp"), not re.search("mean|av", name, re.I), name))
-    scalars = [name for name in named if widths[name] == 1]
-    return next(
-        (name for name in named if widths[name] == width), scalars[:3] if width == 3 and len(scalars) >= 3 else None
-    )
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", without_unit(name).lower())

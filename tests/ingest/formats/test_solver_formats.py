@@ -60,8 +60,8 @@ def test_the_body_must_be_named_among_several_patches(raw, tmp_path, patches):
 def test_inspect_guesses_a_config_that_reads_it(raw, tmp_path):
     output = command("inspect", tmp_path / "raw")
     assert (
-        "patches:\n  - body\n" in output
-        and "wall_shear: wallShearStress" in output
+        'patches: ["body"]' in output
+        and 'wall_shear: "wallShearStress"' in output
         and "All 1 case(s) are usable" in output
     )
 

@@ -1,0 +1,90 @@
+"""A config in the making, with the reason for each value, and the file that it is written to."""
+
+import json
+import os
+import textwrap
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from domino_pipe.config.loading import load_config
+from domino_pipe.config.schema import Config
+from domino_pipe.errors import DataError
+from domino_pipe.runtime.files import write_text
+from domino_pipe.store.description import digest
+
+_LEGEND = "A starter config. Check each GUESS against its evidence. SET marks what the files cannot tell."
+
+
+class Draft:
+    """Values by dotted key. What the user gave is never replaced."""
+
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        self._given = dict(_flat(given))
+        self.values = dict(self._given)
+        self._reasons = dict.fromkeys(self._given, "Given on the command line.")
+        self.notes: list[str] = []
+
+    def guess(self, key: str, value: Any, evidence: str) -> None:
+        self._put(key, value, f"GUESS: {evidence}")
+
+    def ask(self, key: str, stand_in: Any, question: str) -> None:
+        self._put(key, stand_in, f"SET: {question}")
+
+    def is_settled(self, key: str) -> bool:
+        is_given = any(given.startswith(key) for given in self._given)
+        return is_given or self._reasons.get(key, "").startswith("GUESS")
+
+    def config(self, changes: Mapping[str, Any] | None = None) -> Config:
+        return load_config(None, self.values | dict(changes or {}))
+
+    def text(self) -> str:
+        lines = [line for note in (_LEGEND, *self.notes) for line in _comment(note, "")]
+        opened: list[str] = []
+        for key in sorted(self.values, key=lambda key: (not key.startswith("raw."), key.split(".")[:-1])):
+            *sections, name = key.split(".")
+            for depth, section in enumerate(sections):
+                if opened[: depth + 1] != sections[: depth + 1]:
+                    lines.append(f"{'  ' * depth}{section}:")
+            opened, indent = sections, "  " * len(sections)
+            lines += _comment(self._reasons[key], indent)
+            lines.append(f"{indent}{name}: {json.dumps(self.values[key], ensure_ascii=False)}")
+        return "\n".join(lines) + "\n"
+
+    def _put(self, key: str, value: Any, reason: str) -> None:
+        if not any(given == key or given.startswith(f"{key}.") for given in self._given):
+            self.values[key], self._reasons[key] = value, reason
+
+
+def check_replaceable(path: Path) -> None:
+    """Refuses a file that is not an unedited starter config."""
+    try:
+        text = path.read_text(encoding="utf-8")
+    except (OSError, ValueError):
+        text = ""
+    if os.path.lexists(path) and text != _marked(text.partition("\n")[2]):
+        raise DataError(
+            f"{path}: it would be replaced, but `inspect` did not write it, or it was edited since. Move it, or "
+            "choose another --write-config."
+        )
+
+
+def write_config(path: Path, draft: Draft) -> None:
+    check_replaceable(path)
+    write_text(path, _marked(draft.text()))
+
+
+def _marked(body: str) -> str:
+    return f"# Written by `inspect` ({digest(body)[:8]}). Once edited, it is yours, and stays.\n{body}"
+
+
+def _comment(text: str, indent: str) -> list[str]:
+    return [f"{indent}# {line}" for line in textwrap.wrap(text, 114 - len(indent), break_on_hyphens=False)]
+
+
+def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _flat(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
