@@ -24,6 +24,7 @@ class Evidence(TypedDict, total=False):
     area: float  # of the skin
     openings: list[list[float]]  # (2, 3): the area that it lacks, facing down and up each axis
     is_sheet: bool  # whether it has two sides and nothing between them
+    is_inside_out: bool
     doubled_share: float  # of the geometry's area, that has another skin right beside it
     gaps: list[float]  # from the surface to the geometry, over its length: those that 20% and 5% of the area exceed
     peak_cp: list[float]  # the highest Cp but for a few cells, and the very highest
@@ -84,6 +85,7 @@ def _of_surface(case: Case, tree: MeshTree) -> Evidence:
     scale, area = case.rows("surface") / len(areas), weights.sum()
     net = np.einsum("i,ij->j", weights, normals)
     flux = np.einsum("i,i->", weights, np.einsum("ij,ij->i", centers, normals))
+    flux -= net @ case.info.geometry["centroid"]  # three times the volume within
     is_sheet = np.linalg.norm(net) < 1e-5 * area and abs(flux) < 1e-5 * area**1.5
     if scale > 1:  # what sampling alone explains is no opening
         net = np.sign(net) * np.maximum(np.abs(net) - 4 * np.linalg.norm(weights), 0)
@@ -92,9 +94,8 @@ def _of_surface(case: Case, tree: MeshTree) -> Evidence:
     distances = np.abs(query_mesh(tree, centers[picks])[:, 0])
     gaps = np.sort(np.maximum(distances - np.sqrt(areas[picks]) / 4, 0))  # a coarse cell cuts corners
     gaps = gaps[[len(gaps) * 80 // 100, len(gaps) * 95 // 100]] / longest_side(case.info.geometry)
-    return Evidence(
-        area=float(area * scale), openings=_openings(net * scale), is_sheet=bool(is_sheet), gaps=gaps.tolist()
-    )
+    found = Evidence(area=float(area * scale), openings=_openings(net * scale), gaps=gaps.tolist())
+    return found | Evidence(is_sheet=bool(is_sheet), is_inside_out=bool(flux < -1e-3 * area**1.5))
 
 
 def _doubled_share(case: Case, tree: MeshTree) -> float:

@@ -176,7 +176,7 @@ class _Judge:
             size = np.linalg.norm(lacking)
             yield Finding(
                 f"the surface does not close: holes of about {size:.2g} ({size / evidence['area']:.2%} of its area) "
-                "take their pressure out of the forces. Close them, or check raw.patches."
+                "take their pressure out of the forces. Close them, or check raw.patches and raw.normals."
             )
 
     def volume(self) -> Iterator[Finding]:
@@ -201,6 +201,9 @@ class _Judge:
                 is_refused=not self._is_curated,
             )
             return
+        if self._evidence.get("is_inside_out"):
+            yield Finding("its normals point into the body, which turns the pressure's force. Set raw.normals=auto.")
+            return
         flow = flow_direction(self._case, self._evidence)
         least_cosine = np.cos(np.radians(35))
         if flow is None:  # a rough guide: on a wing, the stagnation point lies far around the nose
@@ -214,9 +217,10 @@ class _Judge:
             return
         if not self._case.info.loads:
             return
-        if friction @ self._drag < 0:
+        least = 1e-6 * self._evidence["area"]
+        if friction @ self._drag < -least:
             yield Finding("friction drag is negative, so the shear probably has the other sign. Check shear_on.")
-        elif (pressure + friction) @ self._drag < 1e-6 * self._evidence["area"]:
+        elif (pressure + friction) @ self._drag < least:
             yield Finding("its drag is not positive. Check forces.drag_direction, raw.normals and raw.half_model.")
         yield from self._upright(pressure + friction)
 

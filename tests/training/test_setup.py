@@ -57,7 +57,7 @@ def test_a_setting_that_can_have_no_effect_says_so(store, tmp_path, setting, mes
 
 def test_a_resumed_run_says_what_it_leaves_out(train, mixed, tmp_path):
     train("parent", "train.steps=1")
-    assert "Warning" not in train("run", "train.steps=1")
+    assert "leaves out" not in train("run", "train.steps=1")
     shutil.copy(mixed / "run_0.npz", mixed / "late.npz")
     output = train("run", "train.steps=2", f"train.init_from={tmp_path / 'parent'}")
     assert "leaves out late" in output and "train.init_from: no effect" in output

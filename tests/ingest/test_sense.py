@@ -1,0 +1,123 @@
+"""Physical sense, as each command checks it."""
+
+import re
+import shutil
+
+import numpy as np
+import pytest
+import pyvista as pv
+
+import domino_pipe as dp
+from benchmarks import meaning
+from domino_pipe.store.groups import open_stored_case
+from tests.helpers import DEMO_DATA, TINY, command, copy_runs
+from tests.shapes import curated_case, joined, write_cases
+
+
+def cube(level=5):
+    """Its Cd is 1.52 on an area of 1, at a speed of 1."""
+    mesh = pv.Box(bounds=(-0.5, 0.5) * 3, level=level)
+    mesh.cell_data["p"] = np.where(mesh.cell_centers().points[:, 0] < -0.499, 0.5, -0.2)
+    mesh.cell_data["wallShearStress"] = np.tile([-0.01, 0.0, 0.0], (mesh.n_cells, 1))
+    return mesh
+
+
+def prepared(folder, files, *words, status=0):
+    (folder / "raw/run_1").mkdir(parents=True, exist_ok=True)
+    for name, mesh in files.items():
+        mesh.save(folder / "raw/run_1" / name)
+    return command(
+        "prepare", folder / "raw", folder / "cases", "raw.conditions.inlet_velocity=1", *words, status=status
+    )
+
+
+def test_wrong_units_beside_a_table_are_refused_in_one_line_and_alone_are_warned_of(tmp_path):
+    raw, store = copy_runs(tmp_path / "raw", "run_1", "run_2"), tmp_path / "cases"
+    words = ("prepare", raw, store, "--config", "demo", "raw.pressure_units=coefficient")
+    (line,) = (line for line in command(*words, status=1).splitlines() if "highest Cp" in line)
+    assert "run_1, run_2" in line and "the table's 0.4712" in line and not store.exists()
+    assert command(*words, "forces.table=null").count("highest Cp") == 1
+    assert command("train", store, "--out", tmp_path / "run", *TINY, "train.steps=1").count("highest Cp") == 1
+
+
+def test_a_store_that_records_no_evidence_is_measured(tmp_path, monkeypatch):
+    raw = copy_runs(tmp_path / "raw", "run_41")
+    shutil.copy(DEMO_DATA / "run_42/ahmed_42.stl", raw / "run_41/ahmed_41.stl")
+    words = ("prepare", raw, tmp_path / "cases", "--config", "demo")
+    assert "raw.geometry" in command(*words, status=1)
+
+    def forgetful(case, forces):
+        del case.info.provenance["evidence"]
+        return []
+
+    with monkeypatch.context() as patch:
+        patch.setitem(dp.prepare.__globals__, "findings_of", forgetful)
+        prepared(tmp_path / "old", {"wall.vtp": cube(), "body.stl": cube(0).triangulate().scale(1.1)})
+    assert "evidence" not in open_stored_case(tmp_path / "old/cases/run_1.zarr").info.provenance
+    for words in (["cache"], ["inspect"], ["train", "--out", tmp_path / "run"]):
+        assert "not the shape of the surface" in command(*words, tmp_path / "old/cases", *TINY, status=1)
+
+
+def test_a_plate_that_its_winding_turns_round_is_refused(tmp_path):
+    front = pv.Plane(direction=(1, 0, 0), i_resolution=4, j_resolution=4)
+    plate = pv.PolyData.from_regular_faces(front.points, np.vstack([front.regular_faces, front.regular_faces[:, ::-1]]))
+    plate.cell_data["p"] = np.repeat([0.5, -0.2], front.n_cells)
+    assert "raw.normals=inward" in prepared(tmp_path, {"plate.vtp": plate}, "raw.wall_shear=null", status=1)
+    assert "Warning" not in prepared(tmp_path, {}, "raw.wall_shear=null", "raw.normals=inward")
+    assert open_stored_case(tmp_path / "cases/run_1.zarr").info.loads[0][0] == pytest.approx(0.7)
+
+
+def test_a_thinned_surface_is_named_with_its_share(tmp_path):
+    tenth = cube(9).remove_cells(np.arange(600) % 10 > 0)
+    assert "cover 10%" in prepared(tmp_path, {"wall.vtp": tenth, "body.stl": cube(0).triangulate()})
+    arrays = curated_case(volume=0)
+    arrays["surface_areas"] *= 0.1
+    assert re.search(r"cover \d%", command("inspect", write_cases(tmp_path / "curated", run_1=arrays)))
+
+
+@pytest.mark.parametrize(
+    ("spacing", "velocity", "message"),
+    [
+        (0.25, (1, 0, 0), "64 of 1,728 sampled volume cells lie inside"),
+        (0.08, (1, 0, 0), "Internal flow is not supported"),
+        (0.25, (-1, 0, 0), "forces.drag_direction=[-1,0,0]"),
+    ],
+)
+def test_a_volume_that_does_not_fit_is_named(tmp_path, spacing, velocity, message):
+    grid = pv.ImageData(dimensions=[13] * 3, spacing=[spacing] * 3, origin=[-6 * spacing] * 3)
+    grid.cell_data["p"], grid.cell_data["U"] = np.zeros(grid.n_cells), np.tile(velocity, (grid.n_cells, 1)) * 1.0
+    assert message in prepared(tmp_path, {"wall.vtp": cube(), "flow.vtu": grid.cast_to_unstructured_grid()})
+
+
+def test_y_up_is_named(tmp_path):
+    wall = pv.read(DEMO_DATA / "run_1/boundary_1.vtp").rotate_x(-90)
+    words = ("raw.pressure=pMean", "raw.wall_shear=null", "raw.conditions.inlet_velocity=37.18")
+    assert "forces.lift_direction=[0,1,0]" in prepared(tmp_path, {"wall.vtp": wall}, *words)
+
+
+def test_far_coordinates_are_refused(tmp_path):
+    wall = cube()
+    wall.points = np.asarray(wall.points, float) * 10 + (5e5, 5.4e6, 0)
+    assert "Move the geometry" in prepared(tmp_path, {"wall.vtp": wall}, status=1)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_shape_to_predict_on_is_held_to_the_same_checks(trained):
+    predictor, stl = dp.Predictor(trained, "cpu"), pv.read(DEMO_DATA / "run_41/ahmed_41.stl")
+    vertices, faces = np.array(stl.points), stl.regular_faces
+
+    def said(*mesh):
+        return " ".join(predictor(*mesh, [40, 1], points=[(0.3, 0, 0.2)], parts="volume")["warnings"])
+
+    is_nose = stl.cell_centers().points[:, 0] < vertices[:, 0].min() + 1e-4
+    size = re.search(r"holes of about (\S+)", said(vertices, faces[~is_nose]))[1]
+    assert float(size) == pytest.approx(stl.compute_cell_sizes()["Area"][is_nose].sum(), rel=0.05)
+    assert "second skin" in said(*joined((vertices, faces), (vertices + np.float32(1e-6), faces)))
+    with pytest.raises(dp.DataError, match="Move the geometry"):
+        said(vertices + np.array([1e5, 0, 0]), faces)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_no_convention_silently_changes_the_drag(seed):
+    right, wrong, description = meaning.try_combination(seed)
+    assert right.verdict == "same Cd" and wrong.verdict in meaning.GOOD, (right, wrong, description)
