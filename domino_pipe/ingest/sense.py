@@ -142,7 +142,9 @@ class _Judge:
                 "(raw.geometry=null); or check raw.patches, raw.geometry_scale and raw.mesh_scale.",
                 is_refused=is_other and not self._is_curated,
             )
-        elif evidence.get("doubled_share", 0) > 0.1:
+        if wide_gap > 0.01 and not self._is_curated:
+            return
+        if evidence.get("doubled_share", 0) > 0.1:
             yield Finding(
                 f"about {evidence['doubled_share']:.0%} of the geometry has a second skin, less than "
                 f"{2e-4 * longest_side(geometry):.1g} away, and forces on it count twice. Remove one of the two."

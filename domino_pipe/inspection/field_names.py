@@ -19,7 +19,7 @@ _KINDS = {
     "nut": (1, r"nut"),
 }
 _AVERAGE = re.compile(r"mean(of)?|(time)?averaged?|avg|trim|monitor")
-_COMPONENT = re.compile(r"(.*)([xyzijk012])|([xyz])(.*)")
+_COMPONENT = re.compile(r"([xyz])(.+)|(.+)([xyzijk012])")
 
 
 def find_field(widths: Mapping[str, int], kind: str) -> Any:
@@ -32,8 +32,9 @@ def find_field(widths: Mapping[str, int], kind: str) -> Any:
         split = _COMPONENT.fullmatch(plain)
         if widths[name] == width and re.fullmatch(pattern, plain):
             found.append((not averages, name))
-        elif widths[name] == 1 and width == 3 and split and re.fullmatch(pattern, split[1] or split[4] or ""):
-            components[not averages, split[1] or split[4]]["xyzijk012".index(split[2] or split[3]) % 3] = name
+        elif widths[name] == 1 and width == 3 and split and re.fullmatch(pattern, split[2] or split[3]):
+            axis = "xyzijk012".index(split[1] or split[4]) % 3
+            components[not averages, split[2] or split[3]][axis] = name
     for (is_snapshot, _), names in components.items():
         if len(names) == 3:
             found.append((is_snapshot, [names[axis] for axis in range(3)]))

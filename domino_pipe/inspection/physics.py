@@ -107,6 +107,8 @@ class _Probe:
         lacking = np.sum(evidence["openings"], axis=0) / evidence["area"]
         lean, bounds = np.abs(lean_of(case)), np.array(case.info.geometry["bounds"])
         is_cut = (lacking > 0.08) & (np.abs(bounds).min(axis=0) < 1e-3 * longest_side(case.info.geometry))
+        if is_cut[up] and self._geometry_straddles(up):
+            side, up = up, side
         if is_cut[side]:
             seen = f"the surface is open at {'xyz'[side]} = 0, by {lacking[side]:.0%} of its area."
             draft.guess("raw.half_model", "xyz"[side], seen)
@@ -117,6 +119,13 @@ class _Probe:
             side, up = up, side
         seen = f"the body's centroid lies {lean[up]:.1%} off its middle along this axis, and {lean[side]:.1%} across."
         draft.guess("forces.lift_direction", [int(axis == up) for axis in range(3)], seen)
+
+    def _geometry_straddles(self, axis: int) -> bool:
+        """Whether the STL reaches equally far to both sides of the plane, which is then no ground."""
+        for path in self._source({}).matches["geometry"][:1]:
+            reach = read_triangles(path, self._draft.config().raw).vertices[:, axis]
+            return bool(abs(reach.min() + reach.max()) < 0.1 * np.ptp(reach))
+        return False
 
     def guess_units(self, case: Case, evidence: Evidence, pressures: Mapping[str, np.ndarray]) -> None:
         """The dynamic pressure q, against the speed, gives the density: 1 if the pressure is kinematic."""

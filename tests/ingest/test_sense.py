@@ -51,8 +51,8 @@ def test_a_store_that_records_no_evidence_is_measured(tmp_path, monkeypatch):
         return []
 
     with monkeypatch.context() as patch:
-        patch.setitem(dp.prepare.__globals__, "findings_of", forgetful)
-        prepared(tmp_path / "old", {"wall.vtp": cube(), "body.stl": cube(0).triangulate().scale(1.1)})
+        patch.setattr("domino_pipe.ingest.prepare.findings_of", forgetful)
+        prepared(tmp_path / "old", {"wall.vtp": cube(), "body.stl": cube(0).triangulate().scale(1.3)})
     assert "evidence" not in open_stored_case(tmp_path / "old/cases/run_1.zarr").info.provenance
     for words in (["cache"], ["inspect"], ["train", "--out", tmp_path / "run"]):
         assert "not the shape of the surface" in command(*words, tmp_path / "old/cases", *TINY, status=1)
