@@ -111,7 +111,7 @@ class _Judge:
 
     def __init__(self, case: Case, forces: ForcesConfig, evidence: Evidence) -> None:
         self._case, self._forces, self._evidence, self._geometry = case, forces, evidence, case.info.geometry
-        given = case.info.force_reference or force_reference(forces)
+        given = self._references = case.info.force_reference or force_reference(forces)
         inlet = case.info.conditions.get("inlet_velocity", [])
         self._drag = _unit(given["drag_direction"] or (inlet if len(inlet) == 3 else (1, 0, 0)))
         self._up = _unit(given["lift_direction"])
@@ -133,16 +133,15 @@ class _Judge:
     def skin(self) -> Iterator[Finding]:
         evidence, geometry = self._evidence, self._geometry
         wide_gap, local_gap = evidence.get("gaps", (0, 0))
+        is_refused = (wide_gap > 0.01 or local_gap > 0.025) and not self._is_curated
         if local_gap > 0.005:
-            is_other = wide_gap > 0.01
-            share, gap = ("20%", wide_gap) if is_other else ("5%", local_gap)
             yield Finding(
-                f"the geometry is not the shape of the surface mesh: {share} of the surface lies over "
-                f"{gap * longest_side(geometry):.2g} from it. Use the STL that was meshed, or none "
+                f"the geometry is not the shape of the surface mesh: 5% of the surface lies over "
+                f"{local_gap * longest_side(geometry):.2g} from it. Use the STL that was meshed, or none "
                 "(raw.geometry=null); or check raw.patches, raw.geometry_scale and raw.mesh_scale.",
-                is_refused=is_other and not self._is_curated,
+                is_refused,
             )
-        if wide_gap > 0.01 and not self._is_curated:
+        if is_refused:
             return
         if evidence.get("doubled_share", 0) > 0.1:
             yield Finding(
@@ -259,6 +258,9 @@ class _Judge:
         elif not 0.6 < self._evidence.get("free_speed", 1) < 1.5:
             speed = self._evidence["free_speed"]
             yield Finding(f"far from the body, the speed is {speed:.3g} times inlet_velocity. Check that condition.")
+        given, wetted = self._references["area"], self._geometry["area"]
+        if isinstance(given, float) and not 1e-4 < given / wetted < 1e3:
+            yield Finding(f"forces.area is {given:.4g}, on a body of area {wetted:.4g}. Check it, and raw.mesh_scale.")
         if abs(ratio - 1) > 0.01:
             yield Finding(
                 f"our Cd is {ratio - 1:+.1%} off the table's. They would agree if forces.area were {area * ratio:.5g}, "

@@ -95,6 +95,10 @@ def test_y_up_is_named(tmp_path):
     assert "forces.lift_direction=[0,1,0]" in prepared(tmp_path, {"wall.vtp": wall}, *words)
 
 
+def test_an_area_in_other_units_than_the_mesh_is_named(tmp_path):
+    assert "raw.mesh_scale" in prepared(tmp_path, {"wall.vtp": cube().scale(1000)}, "forces.area=1")
+
+
 def test_far_coordinates_are_refused(tmp_path):
     wall = cube()
     wall.points = np.asarray(wall.points, float) * 10 + (5e5, 5.4e6, 0)
