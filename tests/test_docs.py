@@ -57,7 +57,8 @@ def desk(raw, tmp_path, monkeypatch):
 
     def cut_short(self, earlier=None, resumes=False):
         config = config_of(self, earlier, resumes)
-        data = config.data if earlier else dataclasses.replace(config.data, body_grid=(13, 7, 7))
+        body_grid = tuple(earlier["config"]["data"]["body_grid"]) if earlier else (13, 7, 7)
+        data = dataclasses.replace(config.data, body_grid=body_grid)
         return dataclasses.replace(config, data=data, train=dataclasses.replace(config.train, steps=3, validations=1))
 
     monkeypatch.setattr(settings.Request, "config", cut_short)

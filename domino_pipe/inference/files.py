@@ -22,6 +22,7 @@ from domino_pipe.ingest.formats.openfoam import is_openfoam_case
 from domino_pipe.ingest.formats.registry import read_source
 from domino_pipe.ingest.layout import matching
 from domino_pipe.ingest.parts import read_triangles, surface_of, volume_of
+from domino_pipe.ingest.patches import matches_patch
 from domino_pipe.ingest.source import Request, Source
 
 _SHAPE_SUFFIXES = (".stl", ".obj", ".ply")
@@ -53,7 +54,7 @@ class FilePredictor:
                 f"{listing(fixed)}: a run fixes that. Of `raw`, only these can change: {listing(_AS_TRAINED)}."
             )
         self._raw = load_config({"raw": plain(trained.config.raw) | as_trained | own}).raw
-        self._names_patches = "patches" in own
+        self._own_patches = as_tuple(self._raw.patches) if "patches" in own else ()
         self._label = f"step {trained.state['step']} ({trained.identity[:8]})"
 
     def predict(self, files: Sequence[Path], out: Path, conditions: dict[str, Any]) -> list[dict[str, Any]]:
@@ -95,6 +96,10 @@ class FilePredictor:
         elif shape is None:
             shape = self._shape_for(path, shapes)
         triangles = None if shape is None else read_triangles(shape, self._raw)
+        solids = triangles.patch_names if triangles else ()
+        is_chosen = source.names_patches or any(matches_patch(name, self._own_patches) for name in solids)
+        if self._own_patches and not is_chosen:
+            warn(f"raw.patches: no effect, since {path} names no such patch. All of it is taken as the body.")
         case = self._model.case_of(triangles, conditions, str(path), surface, self._raw.half_model)
         meshes, forces = {}, None
         if "surface" in wanted:

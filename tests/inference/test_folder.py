@@ -52,6 +52,7 @@ def test_a_folder_of_shapes_and_a_shape_of_several_patches_are_predicted(trained
     command("predict", trained, "blocks.vtm", "--out", "out", *QUICK, "raw.patches=[body]")
     whole, chosen = table_of(here / "out/forces.csv")
     assert whole["case"] == "b" and float(chosen["cd"]) == pytest.approx(float(whole["cd"]), rel=0.05)
+    assert "raw.patches: no effect" in command("predict", trained, "car.stl", "--out", "out", *QUICK, "raw.patches=[a]")
     assert "--geometry: no effect" in command("predict", trained, "car.stl", "--geometry", STL, "--out", "out", *QUICK)
     assert "a run fixes that" in command("predict", trained, "car.stl", "--out", "out", "raw.pressure=x", status=1)
 
