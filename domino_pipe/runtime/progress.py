@@ -3,10 +3,7 @@
 import sys
 import time
 from datetime import timedelta
-from typing import Self
-
-from rich import progress as bars
-from rich.console import Console
+from typing import Any, Self
 
 from domino_pipe.distributed.manager import DistributedManager
 
@@ -21,10 +18,13 @@ class Progress:
         self._silent = DistributedManager().rank != 0
         self._start = self._last_line = time.monotonic()
         self._first_share: float | None = None
-        self._bar: bars.Progress | None = None
+        self._bar: Any = None
 
     def __enter__(self) -> Self:
         if not self._silent and sys.stderr.isatty():
+            from rich import progress as bars  # not before, since a first batch would wait for the import
+            from rich.console import Console
+
             columns = (self._title, bars.BarColumn(20), bars.TextColumn("{task.description}", markup=False))
             self._bar = bars.Progress(*columns, console=Console(stderr=True), refresh_per_second=2)
             self._task = self._bar.add_task("", total=1.0)

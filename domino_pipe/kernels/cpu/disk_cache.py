@@ -17,6 +17,7 @@ from typing import Any
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.runtime import rtsys
 from numba.core.sigutils import normalize_signature
 from numba.extending import is_jitted
 
@@ -56,7 +57,9 @@ class KernelCache(FunctionCache):
         self._cache_file = _Entries(self.cache_path, function)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        compiled = super().load_overload(signature, context)
+        # Numba would first import its whole compiler, and SciPy: half of a first batch's time. Loading needs neither.
+        rtsys.initialize(context)
+        compiled = self._load_overload(signature, context)
         if compiled is None:
             _announce_compilation()
         return compiled
