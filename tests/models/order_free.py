@@ -37,10 +37,10 @@ def assert_predictions_are_order_free(run, model=None):
     assert first["cd"] == second["cd"]
 
 
-def assert_scores_are_order_free(run, store, folder, model=None):
+def assert_scores_are_order_free(run, store, folder, model=None, tolerance=1e-6):
     copy_runs(folder / "raw", "run_41")
     dp.prepare(folder / "raw", folder / "reshuffled", {"base": "demo", "raw": {"seed": 5}})
     first = dp.evaluate(run, store, split=["run_41"], model=model)
     second = dp.evaluate(run, folder / "reshuffled", split=["run_41"], model=model, chunk_size=333)
     for name in ("surface_pressure", "wall_shear", "velocity", "volume_pressure"):
-        np.testing.assert_allclose(second[name], first[name], rtol=1e-6)
+        np.testing.assert_allclose(second[name], first[name], rtol=tolerance)
