@@ -161,7 +161,7 @@ def _conditions(batch: dict[str, Any]) -> Tensor:
 
 
 def _domino_settings(defaults: dict[str, Any], options: dict[str, Any], data: DataConfig) -> dict[str, Any]:
-    fixed = {"interp_res": list(data.grid), "num_neighbors_surface": data.surface_neighbors}
+    fixed: dict[str, Any] = {"interp_res": list(data.grid), "num_neighbors_surface": data.surface_neighbors}
     fixed |= {"combine_volume_surface": False, "model_type": "combined"}
     for key in fixed.keys() & options.keys():
         raise ConfigError(

@@ -138,7 +138,8 @@ class Network(torch.nn.Module):
         """As `forward`, for an encoded shape."""
         if not self.couples_points:
             return self._predicted(state, batch)
-        predictions, no_points = {}, dict.fromkeys(batch.keys() & _PER_POINT)
+        predictions: dict[str, Tensor] = {}
+        no_points = dict.fromkeys(batch.keys() & _PER_POINT)
         for part in PARTS:
             mask = batch.get(f"{part}_mask")
             if mask is not None and (mask.device.type != "cpu" or mask.any()):  # asking a GPU would wait for it
