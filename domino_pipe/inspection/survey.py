@@ -15,6 +15,7 @@ from domino_pipe.data.normalization import Normalization
 from domino_pipe.data.opening import find_cases, holds_cases, open_case
 from domino_pipe.errors import DataError
 from domino_pipe.ingest.conditions import check_conditions_are_declared
+from domino_pipe.ingest.formats.registry import readers_for
 from domino_pipe.ingest.layout import RawCase, find_raw_cases
 from domino_pipe.ingest.reading import read_raw_case
 from domino_pipe.ingest.sense import Finding
@@ -40,7 +41,7 @@ class Survey:
 def survey(path: Path, config: Config) -> Survey:
     """Nothing is written beside the data."""
     found = Survey()
-    with tempfile.TemporaryDirectory() as scratch, Progress("inspect") as progress:
+    with readers_for(1), tempfile.TemporaryDirectory() as scratch, Progress("inspect") as progress:
         readers = (_stored_cases if holds_cases(path) else _raw_cases)(path, config, Path(scratch))
         for done, (name, read) in enumerate(readers.items()):
             progress.update(done / len(readers), f"{done}/{len(readers)} cases")

@@ -126,7 +126,7 @@ def _valid_cells(mesh: Any, origin: str) -> np.ndarray | None:
     """A cell does not count if it is marked itself, or if one of its points has no values."""
     cells, points = _unmarked(mesh.GetCellData(), _GHOST_CELL), _unmarked(mesh.GetPointData(), _HIDDEN_POINT)
     if points is not None and not points.all():
-        whole = checked_cells(_cells(mesh), origin).means(np.float32(~points)[:, None])[:, 0] == 0
+        whole = checked_cells(_cells(mesh), origin).means((~points[:, None]).astype(np.float32))[:, 0] == 0
         return whole if cells is None else whole & cells
     return cells
 
