@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import pytest
 import pyvista as pv
+import torch
 import zarr
 
 import domino_pipe as dp
@@ -77,19 +78,13 @@ def test_a_newer_store_is_refused(copy):
         dp.DoMINODataset(copy.parent, small_config())
 
 
-def test_version_1_of_store_and_checkpoint_still_give_their_results(tmp_path):
-    old = shutil.copytree(FIXTURES / "format_1", tmp_path / "old")
-    command(
-        "evaluate",
-        old / "run",
-        old / "cases",
-        "--out",
-        tmp_path / "scores",
-        "--split",
-        "all",
-        "--export",
-        "--no-report",
-    )
+@pytest.mark.parametrize("version", [1, 2])
+def test_every_version_of_store_and_checkpoint_still_gives_its_results(tmp_path, version):
+    old = shutil.copytree(FIXTURES / f"format_{version}", tmp_path / "old")
+    shutil.copytree(FIXTURES / "format_1/cases", old / "cases", dirs_exist_ok=True)
+    assert torch.load(old / "run/latest.pt", weights_only=True)["format_version"] == version
+    options = "--split", "all", "--export", "--no-report"
+    command("evaluate", old / "run", old / "cases", "--out", tmp_path / "scores", *options)
     found, expected = (metrics_of(folder)["cases"]["cube"] for folder in (tmp_path / "scores", old))
     for name in ("cd", "cd_true", "surface_pressure", "velocity"):
         assert found[name] == pytest.approx(expected[name], rel=1e-4)
