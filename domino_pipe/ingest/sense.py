@@ -86,7 +86,7 @@ def flow_direction(case: Case, evidence: Evidence) -> np.ndarray | None:
     return friction * np.sign(agreement) if abs(agreement) > 0.5 else None
 
 
-def is_flat(case: Case, evidence: Evidence) -> bool:
+def _is_flat(case: Case, evidence: Evidence) -> bool:
     """Whether it is one side of a plane."""
     sides = np.ptp(case.info.geometry["bounds"], axis=0)
     return sides.min() < 1e-6 * sides.max() and not evidence.get("is_sheet")
@@ -148,7 +148,7 @@ class _Judge:
                 f"about {evidence['doubled_share']:.0%} of the geometry has a second skin, less than "
                 f"{2e-4 * longest_side(geometry):.1g} away, and forces on it count twice. Remove one of the two."
             )
-        elif is_flat(self._case, evidence):
+        elif _is_flat(self._case, evidence):
             yield Finding("it is flat and one-sided, like a 2D case, and those are not supported. Give a 3D body.")
         else:
             yield from self._closure()

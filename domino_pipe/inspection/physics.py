@@ -17,8 +17,8 @@ from domino_pipe.ingest.evidence import Evidence, evidence_of
 from domino_pipe.ingest.layout import RawCase, find_raw_cases
 from domino_pipe.ingest.parts import read_triangles
 from domino_pipe.ingest.reading import read_raw_case
-from domino_pipe.ingest.sense import flow_direction, is_flat, lean_of, nearest_axis
-from domino_pipe.ingest.source import ONLY_3D, Contents
+from domino_pipe.ingest.sense import flow_direction, lean_of, nearest_axis
+from domino_pipe.ingest.source import Contents
 from domino_pipe.inspection.draft import Draft
 from domino_pipe.inspection.field_names import find_field
 
@@ -35,9 +35,6 @@ def guess_physics(draft: Draft, root: Path, shapes: Sequence[str], contents: Con
         root: The raw folder.
         shapes: Patterns of files that may be the geometry, the likeliest first.
         contents: Of the surface's file.
-
-    Raises:
-        DataError: The case is 2D.
     """
     draft.guess("raw.geometry", shapes[0] if shapes else None, "by its suffix. With null, the surface is the shape.")
     stated = contents.units.get(draft.values.get("raw.pressure", ""))
@@ -54,16 +51,12 @@ def guess_physics(draft: Draft, root: Path, shapes: Sequence[str], contents: Con
         try:
             case = probe.read({"raw.geometry": None, "raw.extra_surface_fields": list(pressures.values())})
             evidence = evidence_of(case)
-            if not is_flat(case, evidence):
-                probe.guess_directions(case, evidence)
-                probe.guess_units(case, evidence, dict(zip(pressures, _extras(case), strict=True)))
-                probe.guess_geometry(case, shapes)
-                probe.guess_area()
-                return
+            probe.guess_directions(case, evidence)
+            probe.guess_units(case, evidence, dict(zip(pressures, _extras(case), strict=True)))
+            probe.guess_geometry(case, shapes)
+            probe.guess_area()
         except (DataError, ConfigError) as error:
             draft.notes.append(f"SET: units, signs and directions could not be checked against a case. {error}")
-            return
-    raise DataError(f"{case.origin}: its only surface is flat, so it is a 2D flow or a slice. {ONLY_3D}")
 
 
 def _extras(case: Case) -> np.ndarray:
@@ -229,7 +222,7 @@ class _Probe:
         is_sure = all(self._draft.is_settled(key) for key in (SPEED, DENSITY) if key in self._draft.values)
         if np.allclose(areas, frontal_areas, rtol=0.005):
             self._draft.guess("forces.area", None, f"{seen}: their frontal areas, which null stands for.")
-        elif is_sure and np.isclose(*areas, rtol=0.01):
+        elif is_sure and np.isclose(areas[0], areas[1], rtol=0.01):
             self._draft.guess("forces.area", _rounded(areas[0], 5), f"{seen}.")
         else:
             question = f"the reference area, or a column. With the speed and density above, {seen}."
