@@ -166,7 +166,8 @@ class _Judge:
         if self._is_half:
             yield Finding(
                 "the surface is open to one side, like half a body cut at a symmetry plane, so forces come out halved. "
-                f"Declare raw.half_model={'xyz'[axis]}, or forces.lift_direction if that side stands on the ground."
+                f"Declare raw.half_model={'xyz'[axis]}, or forces.lift_direction if that side stands on the ground; "
+                "or check raw.patches."
             )
         elif cover + floor / geometry["area"] < (0.85 if is_shell else 0.4) or (cover > 1.6 and is_shell):
             yield Finding(
