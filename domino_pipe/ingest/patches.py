@@ -1,6 +1,7 @@
 """Chooses the body's patches by `raw.patches`. An export often holds the floor and the tunnel's walls too."""
 
 import fnmatch
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from domino_pipe.cases.case import CaseInfo
 from domino_pipe.errors import DataError, listing
 from domino_pipe.geometry.repair import Triangles
 from domino_pipe.ingest.source import ONLY_3D, Block, Source
+
+NOT_THE_BODY = re.compile(r"inlet|outlet|ground|floor|road|symm|tunnel|far.?field|slice|plane|cut|iso|stream", re.I)
 
 
 def short_name(name: str) -> str:
@@ -107,3 +110,9 @@ def check_patches_took_effect(
         )
     if idle:
         info.provenance["idle_patches"] = idle
+    strays = [patch.name for patch in patches if NOT_THE_BODY.match(short_name(patch.name))]
+    if "*" in patterns and strays and not geometry:  # a geometry would have shown whether they belong
+        info.warnings.append(
+            f"raw.patches takes in {listing(strays)}, named like part of a tunnel, and its forces count as the body's. "
+            "Name the body's patches one by one."
+        )

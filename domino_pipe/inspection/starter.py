@@ -17,7 +17,7 @@ from domino_pipe.ingest.formats.openfoam import is_openfoam_case
 from domino_pipe.ingest.formats.registry import read_contents, read_source
 from domino_pipe.ingest.layout import NOT_CASES
 from domino_pipe.ingest.left_out import keys_for_a_file_per_case
-from domino_pipe.ingest.patches import short_name
+from domino_pipe.ingest.patches import NOT_THE_BODY, short_name
 from domino_pipe.ingest.patterns import FileFinder, joined_name, joined_suffix, last_number, matching
 from domino_pipe.ingest.source import Contents, Request
 from domino_pipe.ingest.table_units import without_unit
@@ -30,7 +30,6 @@ _MESHES = (".pvtp", ".pvtu", ".vtm", ".pvd", ".vtp", ".vtu", ".vtk", ".case", ".
 _SHAPES = (".stl", ".obj")
 _TABLES = (".csv", ".json", ".dat")
 _SMALL_ENOUGH_TO_READ = 1 << 30
-_NOT_THE_BODY = re.compile(r"inlet|outlet|ground|floor|road|symm|tunnel|far.?field|slice|plane|cut|iso|stream", re.I)
 _COLUMNS = {
     SPEED: r"(inlet|inflow|stream|freestream|wind)?(velocity|speed)(inf|inlet)?(ms|kmh|mph)?|(mag)?[uv](inf|infty|ref)",
     DENSITY: r"(air|fluid|freestream)?density|rho(inf|ref)?",
@@ -80,7 +79,7 @@ def _files(folder: Path, suffixes: Sequence[str], depth: int = 4) -> list[Path]:
         found += [Path(parent, name) for name in names if name[0] != "." and joined_suffix(Path(name)) in suffixes]
 
     def rank(path: Path) -> tuple[bool, int, int, int, str]:
-        is_aside = bool(_NOT_THE_BODY.search(str(path.relative_to(folder))))
+        is_aside = bool(NOT_THE_BODY.search(str(path.relative_to(folder))))
         return is_aside, len(path.parts), suffixes.index(joined_suffix(path)), len(path.name), str(path)
 
     return sorted(found, key=rank)
@@ -162,7 +161,7 @@ def _guess_patches(draft: Draft, path: Path, contents: Contents) -> None:
         return
     blocks = read_source(path, Request({"surface": ()})).blocks
     points = {short_name(block.name): block.polygons.points for block in blocks if block.polygons is not None}
-    outer = {name for name, patch in patches.items() if patch.type not in ("wall", None) or _NOT_THE_BODY.match(name)}
+    outer = {name for name, patch in patches.items() if patch.type not in ("wall", None) or NOT_THE_BODY.match(name)}
     if outer or "volume" in contents.arrays:
         domain = np.ptp(np.concatenate(list(points.values())), axis=0)
         outer |= {name for name, own in points.items() if (np.ptp(own, axis=0) > 0.9 * domain).any()}

@@ -121,7 +121,7 @@ def test_a_shape_to_predict_on_is_held_to_the_same_checks(trained):
         said(vertices + np.array([1e5, 0, 0]), faces)
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", [*range(16), 1722])  # the last takes in a floor by a wildcard
 def test_no_convention_silently_changes_the_drag(seed):
     right, wrong, description = meaning.try_combination(seed)
     assert right.verdict == "same Cd" and wrong.verdict in meaning.GOOD, (right, wrong, description)
