@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from domino_pipe.kernels.columns import ColumnPlan
-from domino_pipe.kernels.cpu.jit import frozen, kernel
+from domino_pipe.kernels.cpu.jit import frozen, helper, kernel
 from domino_pipe.kernels.cpu.simd import LANES, load, prefetch, store
 from domino_pipe.runtime.threads import parallel_ranges
 
@@ -26,22 +26,36 @@ def gather_columns(
 
 @kernel
 def _gather(table: Any, picks: Any, segments: Any, terms: Any, flat: Any, first_row: int, rows: int) -> None:
-    """A segment is moved as one vector. Its spare lanes spill onto items that are written later."""
+    """In blocks of rows, so that each segment has a tight loop while the next block is on its way."""
     source, stride, count = table.reshape(-1), table.shape[1], len(picks)
-    targets = segments[:, 2] * rows + first_row * segments[:, 3] + segments[:, 4]
-    for i in range(count):
-        row, later = picks[i] * stride, picks[min(i + _AHEAD, count - 1)] * stride
-        for item in range(0, stride + 15, 16):
-            prefetch(source, later + min(item, stride - 1))
-        has_room = i + LANES < count and row + stride + LANES <= len(source)
+    for start in range(0, count, _AHEAD):
+        stop = min(start + _AHEAD, count)
+        _prefetch_rows(source, stride, picks, stop, min(stop + _AHEAD, count))
+        highest = 0
+        for i in range(start, stop):
+            highest = max(highest, picks[_U(i)])
+        has_room = stop + LANES <= count and (highest + 1) * stride + LANES <= len(source)
         for s in range(len(segments)):
-            taken, target = row + segments[s, 0], targets[s] + i * segments[s, 3]
-            if has_room:
-                shifted = load(source, taken) - load(terms, 2 * LANES * s)
-                store(flat, target, shifted * load(terms, 2 * LANES * s + LANES))
-            else:
-                for item in range(segments[s, 1]):
-                    flat[target + item] = (source[taken + item] - terms[s, 0, item]) * terms[s, 1, item]
+            column, length, width = segments[s, 0], segments[s, 1], segments[s, 3]
+            target = segments[s, 2] * rows + (first_row + start) * width + segments[s, 4]
+            if has_room and length == width:  # the spare lanes spill onto rows that are written later
+                shift, scale = load(terms, 2 * LANES * s), load(terms, 2 * LANES * s + LANES)
+                for i in range(start, stop):
+                    store(flat, target, (load(source, picks[_U(i)] * stride + column) - shift) * scale)
+                    target += width
+                continue
+            for item in range(length):
+                offset, factor = terms[s, 0, item], terms[s, 1, item]
+                for i in range(stop - start):
+                    value = source[_U(picks[_U(start + i)] * stride + column + item)]
+                    flat[_U(target + i * width + item)] = (value - offset) * factor
+
+
+@helper
+def _prefetch_rows(source: Any, stride: int, picks: Any, start: int, stop: int) -> None:
+    for item in range(0, stride + 15, 16):
+        for i in range(start, stop):
+            prefetch(source, picks[_U(i)] * stride + min(item, stride - 1))
 
 
 def take_rows(table: np.ndarray, picks: np.ndarray) -> np.ndarray:
