@@ -72,7 +72,8 @@ def run_line(line):
     if ours:
         needs_the_peer = re.search(r"model\.name=(?!stencil)", line) and not importlib.util.find_spec("physicsnemo")
         words = [word for word in words[ours[0] + 1 :] if "/scratch" not in word]
-        output = command(*("demo" if word == "drivaerml" else word for word in words), status=int(bool(needs_the_peer)))
+        words = ["ahmed_rans" if word == "drivaerml" else word for word in words]
+        output = command(*words, status=int(bool(needs_the_peer)))
         assert not needs_the_peer or "pip install" in output
     elif words[:1] == ["make"]:
         assert f"\n{words[1]}:" in (ROOT / "Makefile").read_text()

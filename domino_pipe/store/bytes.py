@@ -1,14 +1,42 @@
 """The contract for where bytes lie: ranged reads, and folders that are written whole or not at all."""
 
+import ctypes
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol
 
+import numpy as np
+
 from domino_pipe.errors import DataError
 
 # Fills the buffers, one after another, from an offset on. Gives the number of bytes that there were.
 RangedRead = Callable[[int, Sequence[Any]], int]
+
+
+class Buffers(Sequence[Any]):
+    """Pieces of arrays, as the system's vectored calls take them. A view of each would hold the GIL for long.
+
+    Attributes:
+        table: (N, 2) uintp: each piece's address and length.
+    """
+
+    def __init__(self, table: np.ndarray, owners: Sequence[np.ndarray]) -> None:
+        self.table, self._owners = table, owners
+
+    @classmethod
+    def of(cls, buffers: Sequence[Any]) -> "Buffers":
+        if isinstance(buffers, cls):
+            return buffers
+        arrays = [np.frombuffer(buffer, np.uint8) for buffer in buffers]
+        return cls(np.array([(array.ctypes.data, len(array)) for array in arrays], np.uintp), arrays)
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def __getitem__(self, place: Any) -> Any:
+        address, length = self.table[place].tolist()
+        return (ctypes.c_ubyte * length).from_address(address)
 
 
 class DamagedFile(DataError):

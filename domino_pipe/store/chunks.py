@@ -15,8 +15,9 @@ import google_crc32c
 import numpy as np
 
 from domino_pipe.kernels.cpu.checksums import chunk_checksums
+from domino_pipe.kernels.cpu.jit import kernel
 from domino_pipe.runtime.profiling import profile
-from domino_pipe.store.bytes import ByteFile, ChangedFile, RangedRead, damaged
+from domino_pipe.store.bytes import Buffers, ByteFile, ChangedFile, RangedRead, damaged
 
 CHUNK_ROWS = 2048
 CRC_BYTES = 4
@@ -133,17 +134,28 @@ class ChunkedArray:
         found = [chunk_checksums(group, self.chunk_bytes, self.chunk_bytes) for group in groups if group.size]
         return found[0] if len(found) == 1 else np.concatenate([np.empty(0, "<u4"), *found])
 
-    def _buffers(self, groups: list[np.ndarray], checksums: np.ndarray) -> list[memoryview]:
+    def _buffers(self, groups: list[np.ndarray], checksums: np.ndarray) -> Buffers:
         """Each chunk, then its checksum, as they lie in the file."""
-        size, sums = self.chunk_bytes, checksums.view(np.uint8).data
-        views = [group.reshape(-1).view(np.uint8).data for group in groups]
-        buffers = [sums] * (2 * len(checksums))
-        buffers[::2] = [view[at : at + size] for view in views for at in range(0, len(view), size)]
-        buffers[1::2] = [sums[at : at + CRC_BYTES] for at in range(0, len(sums), CRC_BYTES)]
-        return buffers
+        table, first = np.empty((len(checksums), 2, 2), np.uintp), 0
+        for group in groups:
+            if not group.flags.c_contiguous or group.dtype != self.dtype:
+                raise ValueError(f"{self.file.path}: its chunks need a contiguous array of {self.dtype}")
+            first = _list_pieces(table, first, 0, group.ctypes.data, group.nbytes, self.chunk_bytes)
+        _list_pieces(table, 0, 1, checksums.ctypes.data, checksums.nbytes, CRC_BYTES)
+        return Buffers(table.reshape(-1, 2), [*groups, checksums])
 
     def _broken(self, chunk: int) -> Exception:
         return damaged(self.file.path, f"chunk {chunk} is cut short or fails its checksum")
+
+
+@kernel
+def _list_pieces(table: Any, first: int, column: int, address: int, length: int, size: int) -> int:
+    """Enters memory, in pieces of that size, from the table's row `first` on. Gives the next row."""
+    count = min(length // size, len(table) - first)
+    for piece in range(count):
+        table[first + piece, column, 0] = address + piece * size
+        table[first + piece, column, 1] = size
+    return first + count
 
 
 def _read_nothing(offset: int, buffers: object) -> int:

@@ -1,6 +1,8 @@
 """Bytes on a local or mounted disk."""
 
 import contextlib
+import ctypes
+import errno
 import mmap
 import os
 import time
@@ -9,11 +11,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from domino_pipe.runtime.files import flush_to_disk, remove, temporary_name, writing
-from domino_pipe.store.bytes import ChangedFile, RangedRead, damaged
+from domino_pipe.store.bytes import Buffers, ChangedFile, RangedRead, damaged
 
 _BUFFERS_PER_CALL = 1024  # the most that a vectored call takes
 _SEAL_PERIOD = 256  # seconds
+_preadv = ctypes.CDLL(None, use_errno=True).preadv
+_preadv.argtypes, _preadv.restype = (ctypes.c_int, ctypes.c_void_p, ctypes.c_int, ctypes.c_int64), ctypes.c_ssize_t
+
+
+def _read_vectors(descriptor: int, table: np.ndarray, offset: int) -> int:
+    while (length := _preadv(descriptor, table.ctypes.data, len(table), offset)) < 0:
+        if (number := ctypes.get_errno()) != errno.EINTR:
+            raise OSError(number, os.strerror(number))
+    return length
 
 
 class _State(NamedTuple):
@@ -48,9 +61,9 @@ class LocalFile:
         descriptor = os.open(self.path, os.O_RDONLY)
 
         def read(offset: int, buffers: Sequence[Any]) -> int:
-            length = 0
-            for first in range(0, len(buffers), _BUFFERS_PER_CALL):
-                length += os.preadv(descriptor, buffers[first : first + _BUFFERS_PER_CALL], offset + length)
+            length, table = 0, Buffers.of(buffers).table
+            for first in range(0, len(table), _BUFFERS_PER_CALL):
+                length += _read_vectors(descriptor, table[first : first + _BUFFERS_PER_CALL], offset + length)
             return length
 
         try:

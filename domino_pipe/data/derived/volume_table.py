@@ -3,7 +3,7 @@
 The wall's columns and the fields are left out where no key needs them.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -30,13 +30,15 @@ WALL_KEYS = frozenset({"sdf_nodes", "pos_volume_closest"})
 @kernel
 def rows_inside(points: np.ndarray, box: np.ndarray) -> np.ndarray:
     """The rows of points (N, 3) that lie strictly inside box (2, 3)."""
+    (x0, y0, z0), (x1, y1, z1) = box[0], box[1]
+    flat, inside = np.ascontiguousarray(points).reshape(-1), np.empty(len(points), np.uint8)
+    for i in range(len(points)):  # a loop of its own, which the compiler vectorises
+        x, y, z = flat[3 * i], flat[3 * i + 1], flat[3 * i + 2]
+        inside[i] = (x0 < x) & (x < x1) & (y0 < y) & (y < y1) & (z0 < z) & (z < z1)
     rows, count = np.empty(len(points) + 1, np.int64), 0
     for i in range(len(points)):
-        inside = True
-        for axis in range(3):
-            inside &= (box[0, axis] < points[i, axis]) & (points[i, axis] < box[1, axis])
-        rows[count] = i
-        count += inside
+        rows[np.uint64(count)] = i
+        count += inside[i]
     return rows[:count]
 
 
@@ -102,10 +104,17 @@ class VolumeTable:
         for first, pieces in zip(first_places(spans), self._pieces(spans), strict=False):
             _join(*map(frozen, pieces), target[first:])
 
-    def sources(self, span: Span) -> list[tuple[int, np.ndarray, np.ndarray]]:
-        """The arrays that hold a span's columns: each one's first column, itself, and the span's rows in it."""
-        ((centers, walls, fields, places),) = self._pieces([span])
-        return [(0, centers, places), (3, walls, np.arange(len(walls))), (3 + walls.shape[1], fields, places)]
+    def sources(self, span: Span) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """The arrays that hold a span's columns: each one's first column, itself, and the span's rows in it.
+
+        Each is read as it is asked for, so that it is used while it is still in the processor's cache.
+        """
+        regions, (centers,), (places,) = self._locate([span])
+        yield 0, centers, places
+        if self._wall is not None:
+            yield 3, self._memo.read([span], self._wall_offsets)[0], np.arange(len(places))
+        if self._fields is not None:
+            yield self.width - self._fields.shape[1], read_spans(self._fields, regions)[0], places
 
     def _pieces(self, spans: list[Span]) -> Iterable[tuple[np.ndarray, ...]]:
         """For each span: its region's centres, its own wall columns, its region's fields, its places in the region."""

@@ -108,8 +108,7 @@ def _gather_runs(table: VolumeTable, draw: Draw, firsts: list[int], flat: np.nda
 
     def gather(place: int) -> None:
         for first_column, array, picks in table.sources(draw.sweeps[place].span):
-            if array.size:
-                gather_columns(table.plan, array, picks, flat, firsts[place], first_column)
+            gather_columns(table.plan, array, picks, flat, firsts[place], first_column)
 
     parallel_each(gather, range(len(draw.sweeps)))
 

@@ -9,7 +9,7 @@ from domino_pipe.kernels.cpu.jit import frozen, helper, kernel
 from domino_pipe.kernels.cpu.simd import LANES, load, prefetch, store
 from domino_pipe.runtime.threads import parallel_ranges
 
-_AHEAD = 32  # rows whose cache misses overlap
+_BLOCK, _AHEAD = 96, 32  # rows whose cache misses overlap
 _U = np.uint64
 
 
@@ -28,12 +28,13 @@ def gather_columns(
 def _gather(table: Any, picks: Any, segments: Any, terms: Any, flat: Any, first_row: int, rows: int) -> None:
     """In blocks of rows, so that each segment has a tight loop while the next block is on its way."""
     source, stride, count = table.reshape(-1), table.shape[1], len(picks)
-    for start in range(0, count, _AHEAD):
-        stop = min(start + _AHEAD, count)
-        _prefetch_rows(source, stride, picks, stop, min(stop + _AHEAD, count))
-        highest = 0
+    for start in range(0, count, _BLOCK):
+        stop = min(start + _BLOCK, count)
+        lowest = highest = picks[start]
         for i in range(start, stop):
-            highest = max(highest, picks[_U(i)])
+            lowest, highest = min(lowest, picks[_U(i)]), max(highest, picks[_U(i)])
+        if highest - lowest > 4 * _BLOCK:  # the processor foresees rows that come in order
+            _prefetch_rows(source, stride, picks, stop, min(stop + _BLOCK, count))
         has_room = stop + LANES <= count and (highest + 1) * stride + LANES <= len(source)
         for s in range(len(segments)):
             column, length, width = segments[s, 0], segments[s, 1], segments[s, 3]

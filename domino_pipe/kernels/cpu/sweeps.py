@@ -7,6 +7,7 @@ import numpy as np
 from domino_pipe.kernels.cpu.jit import helper, kernel
 
 _BITS = 30
+_BLOCK = 512  # rows whose places are found before any is written, so that no write waits for its place
 ONE = 1 << _BITS  # the measure of a row that is certain to be picked
 EVERY_ROW = 1e200  # a scale at which any area has that measure
 
@@ -34,22 +35,25 @@ def sweep_rows(table: Any, column: int, first: int, phase: int, scale: float, pi
         for i in range(len(picks)):
             picks[i] = first + i
         return
-    passed = ONE - 1 - phase
-    for row in range(first, len(table)):
-        # A row that holds no pick is overwritten by the next, so that there is no branch to mispredict.
-        slot = passed >> _BITS
-        if slot >= len(picks):
-            return
-        picks[np.uint64(max(slot, 0))] = row
-        passed += _measure(table[np.uint64(row), np.uint64(column)], scale)
+    passed, slots = ONE - 1 - phase, np.empty(_BLOCK, np.int64)
+    for start in range(first, len(table), _BLOCK):
+        count = min(_BLOCK, len(table) - start)
+        for i in range(count):
+            slots[i] = max(passed >> _BITS, 0)
+            passed += _measure(table[np.uint64(start + i), np.uint64(column)], scale)
+        for i in range(count):
+            if slots[i] >= len(picks):
+                return
+            # A row that holds no pick is overwritten by the next, so that there is no branch to mispredict.
+            picks[np.uint64(slots[i])] = start + i
 
 
 @kernel
 def mixed(picks: Any, stride: int, offset: int, start: int, stop: int) -> np.ndarray:
     """Entries `start` to `stop` of picks[(offset + i * stride) % k]."""
-    rows, at = np.empty(stop - start, np.int64), (offset + start * stride) % len(picks)
+    rows, at = np.empty(stop - start, np.int64), np.uint64((offset + start * stride) % len(picks))
+    onward, around = np.uint64(stride), np.uint64(stride - len(picks))
     for i in range(len(rows)):
-        rows[i] = picks[np.uint64(at)]
-        at += stride
-        at -= len(picks) if at >= len(picks) else 0
+        rows[i] = picks[at]
+        at = min(at + onward, at + around)  # unsigned, so a step to before the start is the larger
     return rows
