@@ -27,7 +27,7 @@ lint: .venv/installed-dev
 
 # The manual, as a site in site/. Any warning fails it.
 docs: .venv/installed-dev
-	$(BIN)/mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 bench: .venv/installed
 ifneq ($(PEER),)
