@@ -27,3 +27,11 @@ data:
   curated: {pressure_units: kinematic, inlet_velocity: 1.0, air_density: 1.0}
 
 train: {batch_size: 4, minutes: 120}
+
+for_model:
+  potential:  # the size of the published transformers. Not yet run, on this data or on a GPU.
+    data: {surface_points: 8192, volume_points: 8192, flow_resolution: 96}
+    model:
+      members: 5
+      options: {width: 256, depth: 8, tokens: 256, token_width: 128, heads: 4, probes: 4096}
+    train: {micro_batch_size: 1, learning_rate: 0.002, precision: bf16}

@@ -8,3 +8,9 @@ split:
 
 model: {members: 2}
 train: {minutes: 0.75, validations: 10}
+
+for_model:
+  potential:
+    data: {flow_resolution: 28}
+    model: {members: 1}
+    train: {minutes: 0.6, validations: 6}

@@ -21,7 +21,7 @@ forces:
   table: "force_mom_constref_{n}.csv"  # force_mom_{n}.csv is on each car's own area
 
 data:
-  grid: [32, 16, 16]  # for models of your own; the built-in one reads body_grid
+  grid: [32, 16, 16]
   body_grid: [241, 121, 97]
   surface_points: 16384
   volume_points: 16384
@@ -31,6 +31,14 @@ data:
   volume_box: [[-3.5, -2.25, -0.32], [8.5, 2.25, 3.0]]
   curated: {pressure_units: kinematic, inlet_velocity: 38.889, air_density: 1.0}
 
-# Sized for a GPU, but not tuned on one.
-model: {width: 512, depth: 8, shape_features: 128, shape_lattice: [33, 13, 11], stencil_radii: [0.03, 0.06, 0.12, 0.25]}
 train: {batch_size: 8, micro_batch_size: 2, minutes: 480, learning_rate: 0.001, precision: bf16}
+
+for_model:
+  stencil:
+    model: {width: 512, depth: 8, shape_features: 128, shape_lattice: [33, 13, 11], stencil_radii: [0.03, 0.06, 0.12, 0.25]}
+  potential:  # the size of the published transformers. Not yet run, on this data or on a GPU.
+    data: {surface_points: 8192, volume_points: 8192, flow_resolution: 96}
+    model:
+      members: 5
+      options: {width: 256, depth: 8, tokens: 256, token_width: 128, heads: 4, probes: 4096}
+    train: {micro_batch_size: 1, learning_rate: 0.002, precision: bf16}

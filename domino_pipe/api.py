@@ -72,6 +72,7 @@ def evaluate(
     export: bool = False,
     report: bool = True,
     overrides: Mapping[str, Any] | Sequence[str] | None = None,
+    from_geometry: bool = False,
 ) -> dict[str, Any]:
     """Scores a run on every cell of solved cases. Under a launcher, call it on every rank.
 
@@ -88,6 +89,7 @@ def evaluate(
         export: Also writes predicted, true and error fields into `out`.
         report: Whether `out` gets `report.html`.
         overrides: `data.device`, `data.cache_dir`, `data.drop_invalid_rows` or `data.curated`.
+        from_geometry: Scores what `predict` gives for each case's bare geometry, without the solver's mesh.
 
     Returns:
         What `metrics.json` holds: the scores, the same for a `trivial` predictor, and each of the `cases`' own.
@@ -99,7 +101,7 @@ def evaluate(
     if export and out is None:
         raise ConfigError("export: there is no folder for the fields. Give `out`.")
     folder = None if out is None else local_path(out, "the folder for results")
-    options = Options(split, checkpoint, model, volume_points, chunk_size, export, overrides)
+    options = Options(split, checkpoint, model, volume_points, chunk_size, export, overrides, from_geometry)
     evaluation = score_run(local_path(run, "a run"), local_path(store, "a store"), folder, options)
     with failing_together():
         if folder is not None and report and DistributedManager().rank == 0:

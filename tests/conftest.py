@@ -6,9 +6,10 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+import domino_pipe as dp
 from tests.cuda_stand_in.installing import pretend_four_gpus
-from tests.helpers import DEMO_DATA, TINY, command
-from tests.shapes import curated_case, write_cases
+from tests.helpers import DEMO_DATA, SMALL_POTENTIAL, TINY, command
+from tests.shapes import curated_case, egg_case, write_cases
 
 settings.register_profile(
     "quick", max_examples=40, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
@@ -33,9 +34,26 @@ def store(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def trained(store):
-    """A briefly trained run. Tests must not change it."""
-    command("train", store, "--out", store.parent / "run", "--config", "demo", "train.steps=250", "data.device=cpu")
+    """A briefly trained run of the network `stencil`. Tests must not change it."""
+    settings = "model.name=stencil", "train.steps=250", "data.device=cpu"
+    command("train", store, "--out", store.parent / "run", "--config", "demo", *settings)
     return store.parent / "run"
+
+
+@pytest.fixture(scope="session")
+def eggs(tmp_path_factory):
+    return write_cases(tmp_path_factory.mktemp("eggs") / "cases", **{f"run_{n}": egg_case(n) for n in range(33)})
+
+
+@pytest.fixture(scope="session")
+def egg_run(eggs):
+    """A run of the network `potential`, on just enough shapes for intervals. Tests must not change it."""
+    config = {
+        "split": {"train": "run_{0..20}", "val": "run_{21..32}"},
+        "data": {"curated": {}},
+        "forces": {"area": 0.4},
+    }
+    return dp.train(eggs, eggs.parent / "run", config, overrides=SMALL_POTENTIAL | {"train.steps": 150})
 
 
 @pytest.fixture

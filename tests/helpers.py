@@ -32,6 +32,15 @@ TINY = [
 TINY_OVERRIDES = {
     f"{section}.{key}": value for section, keys in parse_overrides(TINY).items() for key, value in keys.items()
 }
+SMALL_POTENTIAL = {
+    "data.flow_resolution": 8,
+    "data.surface_points": 64,
+    "data.volume_points": 16,
+    "data.device": "cpu",
+    "model.members": 3,
+    "model.options": {"width": 16, "depth": 2, "tokens": 4, "token_width": 8, "probes": 16},
+    "train.validations": 1,
+}
 MODULE = [sys.executable, "-m", "domino_pipe"]
 
 

@@ -93,3 +93,26 @@ def write_cases(folder, **cases):
     for name, arrays in cases.items():
         np.savez(folder / f"{name}.npz", **arrays)
     return folder
+
+
+def egg(seed):
+    """Blunt in front and pointed behind, floating at z = 0."""
+    vertices, faces = sphere(10, np.array([0.8, 0.35, 0.28]) * np.random.default_rng(seed).uniform(0.8, 1.15, 3))
+    vertices[:, 1:] *= 1 - 0.6 * vertices[:, :1]
+    return vertices, faces
+
+
+def egg_case(seed):
+    """With Newton's pressure, and a drag on its base that no feature of its shape gives away."""
+    (vertices, faces), arrays = egg(seed), curated_case(seed, volume=200)
+    a, b, c = vertices[faces].transpose(1, 0, 2)
+    vectors = np.cross(b - a, c - a) / 2
+    areas = np.linalg.norm(vectors, axis=1)
+    facing = vectors[:, 0] / areas
+    base = np.random.default_rng([1, seed]).normal(-0.1, 0.02)
+    fields = np.zeros((len(faces), 4), np.float32)
+    fields[:, 0] = np.where(facing < 0, 0.5 * facing**2, base * facing)
+    fields[:, 1] = -0.002 * (1 - facing**2)
+    surface = {"mesh_centers": (a + b + c) / 3, "normals": -vectors / areas[:, None], "areas": areas, "fields": fields}
+    arrays |= {f"surface_{name}": values for name, values in surface.items()}
+    return arrays | {"stl_coordinates": vertices, "stl_faces": faces.reshape(-1).astype(np.float32)}

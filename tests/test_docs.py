@@ -55,10 +55,10 @@ def desk(raw, tmp_path, monkeypatch):
     copy_runs(tmp_path / "new_raw", "run_3")
     config_of = settings.Request.config
 
-    def cut_short(self, earlier=None, resumes=False):
-        config = config_of(self, earlier, resumes)
-        body_grid = tuple(earlier["config"]["data"]["body_grid"]) if earlier else (13, 7, 7)
-        data = dataclasses.replace(config.data, body_grid=body_grid)
+    def cut_short(self, earlier=None, resumes=False, defaults=None):
+        config = config_of(self, earlier, resumes, defaults)
+        grids = earlier["config"]["data"] if earlier else {"body_grid": (13, 7, 7), "flow_resolution": 8}
+        data = dataclasses.replace(config.data, **{key: grids[key] for key in ("body_grid", "flow_resolution")})
         return dataclasses.replace(config, data=data, train=dataclasses.replace(config.train, steps=3, validations=1))
 
     monkeypatch.setattr(settings.Request, "config", cut_short)
@@ -70,7 +70,9 @@ def run_line(line):
     words = shlex.split(line.rstrip("&"), comments=True)
     ours = [place for place, word in enumerate(words) if word in ("domino-pipe", "domino_pipe")]
     if ours:
-        needs_the_peer = re.search(r"model\.name=(?!stencil)", line) and not importlib.util.find_spec("physicsnemo")
+        needs_the_peer = re.search(r"model\.name=(?!stencil|potential)", line) and not importlib.util.find_spec(
+            "physicsnemo"
+        )
         words = [word for word in words[ours[0] + 1 :] if "/scratch" not in word]
         words = ["ahmed_rans" if word == "drivaerml" else word for word in words]
         output = command(*words, status=int(bool(needs_the_peer)))

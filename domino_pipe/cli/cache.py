@@ -11,9 +11,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, overrides: list[str]) -> None:
-    from domino_pipe.config.loading import load_config
     from domino_pipe.training.filling import fill_for_training
+    from domino_pipe.training.settings import Request
 
-    config = load_config(args.config, overrides)
     warn_of_other_sections(overrides, "data", "split", "model")
-    fill_for_training(args.store, config)
+    fill_for_training(args.store, Request(args.config, overrides))

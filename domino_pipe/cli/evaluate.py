@@ -13,6 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     default = "default: val if the store has those cases, else test, else all"
     parser.add_argument("--split", choices=("train", "val", "test", "all"), help=default)
     parser.add_argument("--volume-points", type=count, metavar="N", help="score only N volume cells of each case")
+    parser.add_argument("--from-geometry", action="store_true", help="score what `predict` gives for the bare shapes")
     parser.add_argument("--export", action="store_true", help="write predicted, true and error fields")
     parser.add_argument("--no-report", dest="report", action="store_false", help="skip report.html")
     add_overrides(parser, "set data.device, data.cache_dir or data.curated")
@@ -22,7 +23,7 @@ def run(args: argparse.Namespace, overrides: list[str]) -> None:
     from domino_pipe.api import evaluate
     from domino_pipe.reports.terminal import scores_text
 
-    names = ("out", "split", "model", "checkpoint", "volume_points", "chunk_size", "export", "report")
+    names = ("out", "split", "model", "checkpoint", "volume_points", "chunk_size", "export", "report", "from_geometry")
     metrics = evaluate(args.run, args.store, overrides=overrides, **{name: getattr(args, name) for name in names})
     if is_first_rank():
         print(f"{scores_text(metrics)}\n\nScores: {Path(args.out, 'metrics.json')}")

@@ -2,6 +2,7 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 from domino_pipe.cli.arguments import add_overrides, add_run_options
 from domino_pipe.errors import ConfigError
@@ -34,5 +35,12 @@ def run(args: argparse.Namespace, conditions: list[str]) -> None:
     trained = TrainedModel(args.run, args.device, args.checkpoint, args.model)
     raw = given.pop("raw") if isinstance(given.get("raw"), dict) else None
     for row in FilePredictor(trained, args.only, args.geometry, args.chunk_size, raw).predict(files, out, given):
-        print(f"{row['case']}: Cd {row['cd']:.4f}, Cl {row['cl']:.4f}, drag {row['drag']:.4g}, lift {row['lift']:.4g}")
+        print(
+            f"{row['case']}: {_shown(row, 'cd')}, {_shown(row, 'cl')}, drag {row['drag']:.4g}, lift {row['lift']:.4g}"
+        )
     print(f"Results: {out}")
+
+
+def _shown(row: dict[str, Any], name: str) -> str:
+    low, high = row[f"{name}_low"], row[f"{name}_high"]
+    return f"{name.title()} {row[name]:.4f}" + ("" if low is None else f" ({low:.3f} to {high:.3f})")

@@ -6,3 +6,4 @@ MAX_GRID_NODES = 2**28
 MAX_SAMPLE_POINTS = 2**28
 MAX_NEIGHBORS = 256
 MAX_COORDINATE = 1e9  # cubes of distances must fit in float32
+MAX_FLOW_RESOLUTION = 400

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from domino_pipe.config.coercion import NULL_WORDS, plain
-from domino_pipe.config.schema import Config
+from domino_pipe.config.schema import STENCIL_KEYS, Config
 from domino_pipe.config.syntax import Overrides, parse_overrides, read_yaml
 from domino_pipe.errors import ConfigError, suggest
 
@@ -21,21 +21,35 @@ def presets() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
-def load_config(source: ConfigSource = None, overrides: Overrides | None = ()) -> Config:
+def load_config(
+    source: ConfigSource = None,
+    overrides: Overrides | None = (),
+    network: str | None = None,
+    defaults: Mapping[str, Any] | None = None,
+) -> Config:
     """The checked config.
 
     Args:
         source: A preset's name, a YAML file, a mapping of sections or a Config. `None` gives the defaults.
         overrides: `key=value` words, or a mapping of dotted keys to values, such as `{"train.steps": 100}`.
+        network: The named network that will be trained, whose part of each `for_model` section then applies.
+        defaults: Sections that hold wherever the source and the overrides are silent.
 
     Raises:
         ConfigError: The source cannot be read, or a key or value is wrong.
     """
-    values = _values(source, ())
+    values = _values(source, (), network, plain(defaults or {}))
     config = _checked(values, str(source) if isinstance(source, str | os.PathLike) else "config")
     changes = parse_overrides(overrides)
     origin = "overrides" if isinstance(overrides, Mapping) else "command line"
     return _checked(_merged(values, changes), origin) if changes else config
+
+
+def default_network(source: ConfigSource, overrides: Overrides | None) -> str:
+    """For a config that names no model: `stencil` if it sets a key of that network."""
+    values = _merged(_values(source, (), None, {}), parse_overrides(overrides))
+    sets_one = any(key in (values.get(section) or ()) for section, keys in STENCIL_KEYS.items() for key in keys)
+    return "stencil" if sets_one else "potential"
 
 
 def _checked(values: dict[str, Any], origin: str) -> Config:
@@ -46,9 +60,9 @@ def _checked(values: dict[str, Any], origin: str) -> Config:
         raise ConfigError(f"{origin}: {error}") from None
 
 
-def _values(source: ConfigSource, seen: tuple[Path, ...]) -> dict[str, Any]:
+def _values(source: ConfigSource, seen: tuple[Path, ...], network: str | None, defaults: dict[str, Any]) -> Any:
     if source is None:
-        return {}
+        return defaults
     if isinstance(source, Config | Mapping):
         values, folder = plain(source), Path()
     else:
@@ -56,11 +70,25 @@ def _values(source: ConfigSource, seen: tuple[Path, ...]) -> dict[str, Any]:
         if path in seen:
             raise ConfigError(f"{path}: `base` leads back to this file. Remove the loop.")
         values, folder, seen = read_yaml(path), path.parent, (*seen, path)
-    base = values.pop("base", None)
-    if base is None:
-        return values
-    parent = str(base) if str(base) in presets() else folder / str(base)
-    return _merged(_values(parent, seen), values)
+    base, by_network = values.pop("base", None), _by_network(values.pop("for_model", None), source)
+    if base is not None:
+        base = str(base) if str(base) in presets() else folder / str(base)
+    inherited = _values(base, seen, network, defaults)
+    merged = _merged(inherited, values) if inherited else values
+    if network not in by_network:
+        return merged
+    return _merged(_merged(merged, {"model": {"name": network}}), by_network[network])
+
+
+def _by_network(section: Any, source: ConfigSource) -> dict[str | None, dict[str, Any]]:
+    """A `for_model` section, checked whether or not it applies."""
+    origin = f"{source if isinstance(source, str | os.PathLike) else 'config'}: for_model"
+    if not isinstance(section, dict | None) or not all(isinstance(own, dict) for own in (section or {}).values()):
+        raise ConfigError(f"{origin}: it does not fit. Give sections under a network's name.")
+    for name, own in (section or {}).items():
+        _checked({"model": {"name": name}}, origin)
+        _checked(own, f"{origin}.{name}")
+    return section or {}
 
 
 def _find(source: str | os.PathLike[str]) -> Path:

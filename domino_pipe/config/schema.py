@@ -9,7 +9,7 @@ import pydantic
 from pydantic import Field
 
 from domino_pipe.config.coercion import BuiltIn, Numeric, Section
-from domino_pipe.config.limits import MAX_GRID_NODES, MAX_NEIGHBORS, MAX_SAMPLE_POINTS
+from domino_pipe.config.limits import MAX_FLOW_RESOLUTION, MAX_GRID_NODES, MAX_NEIGHBORS, MAX_SAMPLE_POINTS
 from domino_pipe.errors import ConfigError
 
 Whole = Numeric[int]
@@ -27,6 +27,11 @@ PressureUnits = Literal["kinematic", "pascal", "coefficient"]
 Scaling = Annotated[
     Literal["mean_std", "min_max", "none"], pydantic.BeforeValidator(lambda word: "none" if word is None else word)
 ]
+# The settings of the network `stencil` alone, by section.
+STENCIL_KEYS = {
+    "model": ("width", "depth", "stencil_radii", "shape_lattice", "shape_features"),
+    "train": ("shape_noise", "stretch"),
+}
 _FIRST_FIT = Field(union_mode="left_to_right")  # a number in quotes is a number, not a column's name
 Size = Annotated[Positive | str, _FIRST_FIT]
 
@@ -165,6 +170,7 @@ class DataConfig(Section):
         drop_invalid_rows: Whether rows of curated files with NaN or infinity are dropped, rather than refused.
         curated: How PhysicsNeMo's curator scaled its files, as a mapping of the `data.curated` keys.
         extra_targets: Stored fields to learn beside the standard ones, by name.
+        flow_resolution: The cells of `ideal_flow` to the surface box's mean side.
 
     Raises:
         ConfigError: A value is of the wrong kind or out of range.
@@ -189,6 +195,7 @@ class DataConfig(Section):
     drop_invalid_rows: bool = False
     curated: CuratedConfig | None = None
     extra_targets: tuple[str, ...] = ()
+    flow_resolution: Numeric[Annotated[int, Field(ge=4, le=MAX_FLOW_RESOLUTION)]] = 38
 
     def check(self) -> None:
         for name in ("grid", "body_grid"):
@@ -231,7 +238,7 @@ class ModelConfig(Section):
     shape_features: Count = 16
     factory: str | None = None
     options: dict[str, Any] = field(default_factory=dict)
-    name: Literal["stencil", "transolver", "geotransolver", "domino"] | None = None
+    name: Literal["potential", "stencil", "transolver", "geotransolver", "domino"] | None = None
 
     def check(self) -> None:
         if self.name and self.factory:
@@ -239,7 +246,7 @@ class ModelConfig(Section):
 
     @property
     def network(self) -> str:
-        """The factory or the name, or what neither means."""
+        """The factory or the name. A run that records neither has `stencil`."""
         return self.factory or self.name or "stencil"
 
 

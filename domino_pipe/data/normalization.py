@@ -58,7 +58,7 @@ class Normalization:
             targets[part] = holders[0].info.provenance.get("targets", {}).get(part, {})
         _check_targets_exist(cases, config, targets)
         bounds = np.array([case.info.geometry["bounds"] for case in cases])
-        surface_box, volume_box = _boxes_around(bounds[:, 0].min(0), bounds[:, 1].max(0))
+        surface_box, volume_box = boxes_around(bounds[:, 0].min(0), bounds[:, 1].max(0))
         boxes = config.surface_box or surface_box, config.volume_box or volume_box
         references = cases[0].info.references
         normalization = cls(*boxes, config.scaling, statistics, columns, references, ranges_of(cases), targets)
@@ -212,7 +212,7 @@ def _by_component(conditions: dict[str, list[float]]) -> dict[str, float]:
     return found
 
 
-def _boxes_around(low: np.ndarray, high: np.ndarray) -> tuple[Box, Box]:
+def boxes_around(low: np.ndarray, high: np.ndarray) -> tuple[Box, Box]:
     """The surface box leaves a tenth of the bodies' size around them; the volume box reaches farthest downstream,
     in +x."""
     size = np.maximum(high - low, 0.05 * (high - low).max())

@@ -1,5 +1,6 @@
 """Scores one case on all its cells: the errors of its fields, its coefficients, and if asked, the fields themselves."""
 
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,47 +9,81 @@ import numpy as np
 from domino_pipe.cases.case import Case
 from domino_pipe.cases.forces import Reference, integrate, stresses
 from domino_pipe.cases.units import in_source_terms
+from domino_pipe.data.batch import Sample
 from domino_pipe.data.derived.view import CaseView
 from domino_pipe.data.sampling.sampler import Sampler
 from domino_pipe.errors import DataError
 from domino_pipe.evaluation.scores import RelativeErrors, field_scores, finite
 from domino_pipe.geometry.polygons import Polygons
 from domino_pipe.inference import export
+from domino_pipe.inference.familiarity import UNKNOWN
+from domino_pipe.inference.intervals import interval_columns, intervals
+from domino_pipe.inference.shape_model import Shape, ShapeModel, SurfacePrediction
 from domino_pipe.inference.trained import TrainedModel
 from domino_pipe.kernels.arrays import to_host
+from domino_pipe.kernels.search import nearest
+from domino_pipe.store.chunks import Span
+
+Chunks = Iterator[tuple[Span, np.ndarray, Sample]]
+_CELLS_MATCHED_AT_ONCE = 1 << 20
 
 
 class CaseScorer:
-    """`volume_points` limits each volume to a fair sample of its cells."""
+    """`volume_points` limits each volume to a fair sample of its cells.
 
-    def __init__(self, trained: TrainedModel, chunk_size: int, volume_points: int | None) -> None:
+    `from_geometry`: predictions are those that `predict` makes of the case's bare triangles.
+    """
+
+    def __init__(self, trained: TrainedModel, chunk_size: int, volume_points: int | None, from_geometry: bool) -> None:
         self._trained, self._chunk_size, self._volume_points = trained, chunk_size, volume_points
+        self._model, self._from_geometry = ShapeModel(trained, chunk_size), from_geometry
         self.fields = [field for part in trained.parts for field in trained.normalization.fields(part)]
 
     def score(self, sampler: Sampler, view: CaseView, exports: dict[str, Path]) -> dict[str, Any]:
         """`exports` names a file for each part whose fields are to be written."""
+        trained, case = self._trained, view.case
         result: dict[str, Any] = dict.fromkeys((*field_scores(self.fields), "cd", "cl", "cd_true", "cl_true"))
-        result["trivial"] = dict(self._trained.training_set["mean_coefficients"])
+        result["trivial"] = dict(trained.training_set["mean_coefficients"])
+        shape = self._model.of_solved(view) if self._from_geometry or trained.familiarity else Shape(case, UNKNOWN)
+        bare = None
+        if self._from_geometry and "surface" in trained.parts:
+            bare = self._model.surface(shape, with_novelty=False)
         for part in view.parts:
             keeps = part == "surface" or part in exports
-            errors, trivial, kept = self._errors(sampler, view, part, keeps)
+            errors, trivial, kept = self._errors(view, part, self._chunks(sampler, view, part, shape, bare), keeps)
             result |= errors
             result["trivial"] |= trivial
             if keeps:
                 rows, predicted = (np.concatenate(pieces) for pieces in zip(*kept, strict=True))
-                order = np.argsort(rows)
-                result |= self._coefficients(view.case, predicted[order]) if part == "surface" else {}
+                result |= self._coefficients(case, predicted[np.argsort(rows)], bare) if part == "surface" else {}
             if part in exports:
-                self._export(view.case, part, rows, predicted, exports[part])
-        return result
+                self._export(case, part, rows, predicted, exports[part])
+        residuals = None if result["cd"] is None else trained.state["residuals"]
+        result |= interval_columns(intervals(result, residuals, shape.likeness.strangeness))
+        return result | {"strangeness": shape.likeness.strangeness if trained.familiarity else None}
 
-    def _errors(self, sampler: Sampler, view: CaseView, part: str, keeps: bool) -> tuple[Any, Any, list[Any]]:
+    def _chunks(
+        self, sampler: Sampler, view: CaseView, part: str, shape: Shape, bare: SurfacePrediction | None
+    ) -> Chunks:
+        """The predictions at the solver's cells. On a bare shape's surface, each cell takes its nearest piece's."""
+        trained = self._trained
+        if part == "volume":
+            company = trained.company(shape.case, is_mesh=False) if self._from_geometry else None
+            yield from trained.fields(sampler, view, part, self._chunk_size, self._volume_points, company)
+        elif bare is None:
+            yield from trained.fields(sampler, view, part, self._chunk_size)
+        else:
+            for span, chunk in sampler.chunks(view, part, _CELLS_MATCHED_AT_ONCE):
+                centers = trained.normalization.unscale("surface_mesh_centers", to_host(chunk["surface_mesh_centers"]))
+                yield span, bare.nondimensional[nearest(bare.centers, centers, k=1)[0][:, 0]], chunk
+
+    def _errors(self, view: CaseView, part: str, chunks: Chunks, keeps: bool) -> tuple[Any, Any, list[Any]]:
         """The model's, the trivial predictor's, and if it `keeps` them, each chunk's store rows and predictions."""
         table, normalization = view.table(part), self._trained.normalization
         mean = np.array(normalization.statistics[f"{part}_fields"]["mean"])
         errors, trivial = RelativeErrors(normalization.fields(part)), RelativeErrors(normalization.fields(part))
-        limit, kept = self._volume_points if part == "volume" else None, []
-        for span, predicted, chunk in self._trained.fields(sampler, view, part, self._chunk_size, limit):
+        kept = []
+        for span, predicted, chunk in chunks:
             if not np.isfinite(predicted).all():
                 raise DataError(
                     f"{view.case.origin}: the model's {part} prediction is not finite. Check the case with `inspect`, "
@@ -63,7 +98,7 @@ class CaseScorer:
                 kept.append((table.store_rows(span), predicted))
         return errors.result(), trivial.result(), kept
 
-    def _coefficients(self, case: Case, predicted: np.ndarray) -> dict[str, Any]:
+    def _coefficients(self, case: Case, predicted: np.ndarray, bare: SurfacePrediction | None) -> dict[str, Any]:
         arrays, patches = case.arrays, case.info.surface_patches
         cells = arrays["surface_mesh_centers"][:], case.outward_normals(), arrays["surface_areas"][:]
         patch_ids = arrays["surface_part_ids"][:] if "surface_part_ids" in arrays else None
@@ -71,14 +106,17 @@ class CaseScorer:
         fields = self._trained.normalization.fields("surface")
         has_shear = any(field.scale == "shear" for field in fields)
         found: dict[str, Any] = {}
-        by_patch: dict[str, dict[str, float]] = {name: {} for name in patches}
+        by_patch: dict[str, dict[str, float | None]] = {}
         sources = {"": predicted} | ({"_true": arrays["surface_fields"][:]} if "surface_fields" in arrays else {})
         for suffix, values in sources.items():
             loads = integrate(*cells, stresses(fields, values), patch_ids, len(patches))
+            names: Sequence[str] = patches
+            if bare is not None and not suffix:  # its patches are the geometry's, which a solver may have renamed
+                loads, names = bare.loads, case.info.geometry_patches
             found |= {name + suffix: finite(value) for name, value in reference.coefficients(loads.sum(0)).items()}
             found[f"cd_friction{suffix}"] = reference.friction_drag(loads.sum(0)) if has_shear else None
-            for name, own in zip(patches, loads, strict=False):
-                by_patch[name][f"cd{suffix}"] = reference.coefficients(own)["cd"]
+            for name, own in zip(names, loads, strict=False):
+                by_patch.setdefault(name, {"cd": None})[f"cd{suffix}"] = reference.coefficients(own)["cd"]
         solver = {f"{name}_solver": value for name, value in case.info.solver_coefficients.items()}
         return found | solver | {"reference_area": reference.area, "drag_by_part": by_patch}
 

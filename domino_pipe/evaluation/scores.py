@@ -61,7 +61,22 @@ def summary(
         scores[f"{name}_r2"] = finite(1 - np.mean((predicted - true) ** 2) / true.var()) if varies else None
         scores[f"{name}_mean_absolute_error"] = float(np.abs(predicted - true).mean()) if len(true) else None
         scores[f"{name}_rank_correlation"] = _rank_correlation(predicted, true) if both_vary else None
+        scores |= _interval_scores(name, cases, truths)
     return scores
+
+
+def _interval_scores(name: str, cases: Sequence[dict[str, Any]], truths: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """The share of the intervals that hold the true value, and their mean width."""
+    rows = [
+        (case.get(f"{name}_low"), truth[f"{name}_true"], case.get(f"{name}_high"))
+        for case, truth in zip(cases, truths, strict=True)
+    ]
+    low, true, high = np.array([row for row in rows if None not in row]).reshape(-1, 3).T
+    coverage = float(np.mean((low <= true) & (true <= high))) if len(true) else None
+    return {
+        f"{name}_interval_coverage": coverage,
+        f"{name}_interval_width": float(np.mean(high - low)) if len(true) else None,
+    }
 
 
 def _rank_correlation(a: np.ndarray, b: np.ndarray) -> float | None:

@@ -42,6 +42,7 @@ class Options:
     chunk_size: int = CHUNK_ROWS
     export: bool = False
     overrides: Overrides | None = ()
+    from_geometry: bool = False
 
 
 class Evaluation(NamedTuple):
@@ -60,9 +61,12 @@ def score_run(run: Path, store: Path, out: Path | None, options: Options) -> Eva
         trained, data, split = _load(run, store, options)
         if folder is not None and manager.rank == 0:
             folder.begin(data.names, options.export)
-    scorer = CaseScorer(trained, options.chunk_size, options.volume_points)
+    scorer = CaseScorer(trained, options.chunk_size, options.volume_points, options.from_geometry)
     identity = [trained.identity, trained.state["config"], trained.state["normalization"], trained.training_set]
-    score = functools.partial(_result, scorer, folder, digest([identity, options.volume_points]), options.export)
+    identity += [trained.state["residuals"], options.volume_points, options.from_geometry]
+    score = functools.partial(_result, scorer, folder, digest(identity), options.export)
+    if manager.rank == 0:
+        trained.say_if_no_intervals()
     with failing_together(), Progress("evaluate") as progress:
         mine = range(manager.rank, len(data), manager.world_size)
         for done, index in enumerate(mine, 1):
@@ -76,6 +80,7 @@ def score_run(run: Path, store: Path, out: Path | None, options: Options) -> Eva
             "split": split,
             "step": trained.state["step"],
             "volume_points": options.volume_points if "volume" in trained.parts else None,
+            "from_geometry": options.from_geometry,
             "trained_on": _trained_on(trained, data, split),
             "cases": dict(zip(data.names, cases, strict=True)),
         }

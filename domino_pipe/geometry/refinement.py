@@ -10,9 +10,13 @@ _GOLDEN = 0.6180339887
 Pieces = tuple[np.ndarray, np.ndarray]  # corners (P, 3, 3), and the face (P,) that each is a piece of
 
 
-def refined_triangles(vertices: np.ndarray, faces: np.ndarray, area: float) -> Pieces:
-    """Pieces that tile the triangles."""
-    size = np.sqrt(4 * area / _PIECES)
+def usual_piece_size(area: float) -> float:
+    """For a surface of that whole area."""
+    return np.sqrt(4 * area / _PIECES)
+
+
+def pieces_of_size(vertices: np.ndarray, faces: np.ndarray, size: float) -> Pieces:
+    """Pieces that tile the triangles, with edges of at most about `size`."""
     corners, owners = vertices[faces].astype(np.float64), np.arange(len(faces))
     a, b, c = _longest_edge_first(corners)
     length = np.linalg.norm(b - a, axis=1)

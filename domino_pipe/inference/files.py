@@ -15,6 +15,7 @@ from domino_pipe.config.schema import as_tuple
 from domino_pipe.errors import ConfigError, DataError, listing, log, warn
 from domino_pipe.inference import export
 from domino_pipe.inference.folder import PredictionFolder
+from domino_pipe.inference.intervals import interval_columns
 from domino_pipe.inference.queries import grid_axes, grid_centers
 from domino_pipe.inference.shape_model import ShapeModel
 from domino_pipe.inference.trained import CHUNK_ROWS, TrainedModel
@@ -56,6 +57,7 @@ class FilePredictor:
         self._raw = load_config({"raw": plain(trained.config.raw) | as_trained | own}).raw
         self._own_patches = as_tuple(self._raw.patches) if "patches" in own else ()
         self._label = f"step {trained.state['step']} ({trained.identity[:8]})"
+        trained.say_if_no_intervals()
 
     def predict(self, files: Sequence[Path], out: Path, conditions: dict[str, Any]) -> list[dict[str, Any]]:
         """Returns the rows of `forces.csv`. A bad file stops no other: one DataError at the end lists them."""
@@ -100,12 +102,15 @@ class FilePredictor:
         is_chosen = source.names_patches or any(matches_patch(name, self._own_patches) for name in solids)
         if self._own_patches and not is_chosen:
             warn(f"raw.patches: no effect, since {path} names no such patch. All of it is taken as the body.")
-        case = self._model.case_of(triangles, conditions, str(path), surface, self._raw.half_model)
-        meshes, forces = {}, None
+        body = self._model.shape_of(triangles, conditions, str(path), surface, self._raw.half_model)
+        case, meshes, forces = body.case, {}, None
         if "surface" in wanted:
-            result = self._model.surface(case)
-            meshes["surface"] = export.with_arrays(export.polygon_mesh(result.polygons), result.fields)
+            result = self._model.surface(body)
+            arrays = result.fields if result.novelty is None else {"novelty": result.novelty} | result.fields
+            meshes["surface"] = export.with_arrays(export.polygon_mesh(result.polygons), arrays)
             forces = result.forces | _condition_columns(case) | {"warnings": " ".join(case.info.warnings)}
+            forces |= interval_columns(result.intervals)
+            forces["similar"] = " ".join(name for name, _ in body.likeness.similar)
         if "volume" in wanted:
             meshes["volume"] = self._flow_on_mesh(case, source) if "volume" in held else self._flow_on_grid(case)
         return meshes, forces

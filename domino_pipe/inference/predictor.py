@@ -1,5 +1,6 @@
 """Predictions for a new shape, in memory."""
 
+import functools
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -47,6 +48,7 @@ class Predictor:
         trained = TrainedModel(run, device, checkpoint, model)
         self.parts, self._box = trained.parts, trained.normalization.volume_box
         self._model = ShapeModel(trained, chunk_size)
+        trained.say_if_no_intervals()
 
     def __call__(
         self,
@@ -72,7 +74,10 @@ class Predictor:
             there, NaN outside the box and inside the body. A part that was not predicted is None. `warnings` lists
             reasons to doubt the result. With the surface come `drag`, `side_force`, `lift`, `roll_moment`,
             `pitch_moment`, `yaw_moment`, their coefficients `cd`, `cs`, `cl`, `c_roll`, `c_pitch` and `c_yaw`,
-            `reference_area` and `reference_length`.
+            `reference_area` and `reference_length`. So do `cd_interval` and `cl_interval`, each `(low, high)` and
+            meant to hold the solver's value 9 times in 10, and `novelty` (F,), which is above 1 where the surface is
+            unlike any that was trained on. `similar` lists the nearest training cases, as `(name, distance)`. Where
+            the run cannot give these, they are None, and `similar` is empty.
 
         Raises:
             DataError: The arrays are no valid triangles or points, or no point lies inside the volume box.
@@ -81,20 +86,23 @@ class Predictor:
         wanted = self._model.checked_parts(parts, also=["volume"] * (points is not None))
         vertices, faces = checked_mesh(to_host(vertices), to_host(faces))
         triangles = Triangles(vertices, faces, np.arange(len(faces)))  # a patch a face, to find each after repair
-        case = self._model.case_of(triangles, conditions, "the shape")
+        shape = self._model.shape_of(triangles, conditions, "the shape")
+        case = shape.case
         result: dict[str, Any] = {"surface": None, "volume": None, "warnings": case.info.warnings}
+        result["similar"] = list(shape.likeness.similar)
         if "surface" in wanted:
-            surface = self._model.surface(case)
-            owners = case.arrays["stl_part_ids"][surface.faces]
-            means = {name: _mean_by(owners, rows, surface.areas, len(faces)) for name, rows in surface.fields.items()}
-            result |= surface.forces | {"surface": means}
+            surface = self._model.surface(shape)
+            by_face = functools.partial(_mean_by, case.arrays["stl_part_ids"][surface.faces], surface.areas, len(faces))
+            result |= surface.forces | surface.intervals
+            result["surface"] = {name: by_face(rows) for name, rows in surface.fields.items()}
+            result["novelty"] = None if surface.novelty is None else by_face(surface.novelty)
         if "volume" in wanted:
             points = grid_centers(self._box) if points is None else checked_points(to_host(points), "points")
             result["volume"] = {"points": points} | self._model.volume(case, points)
         return result
 
 
-def _mean_by(owners: np.ndarray, values: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
+def _mean_by(owners: np.ndarray, weights: np.ndarray, count: int, values: np.ndarray) -> np.ndarray:
     """The weighted mean of the rows of each owner; NaN for a face that repair dropped."""
     weights = weights.astype(np.float64) + 1e-300
     columns = values.reshape(len(values), -1).T

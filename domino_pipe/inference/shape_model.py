@@ -5,17 +5,23 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from domino_pipe.cases.case import Case, CaseInfo
 from domino_pipe.cases.forces import Reference, integrate, stresses
 from domino_pipe.cases.units import check_conditions, in_source_terms
 from domino_pipe.config.schema import as_tuple
+from domino_pipe.data.derived.cache import Cache
+from domino_pipe.data.derived.flow_grid import FLOW_KEY, ideal_flow_of, solid_of
+from domino_pipe.data.derived.view import CaseView
 from domino_pipe.data.derived.volume_table import rows_inside
 from domino_pipe.errors import ConfigError, DataError, listing, suggest, warn
 from domino_pipe.geometry.polygons import Polygons
-from domino_pipe.geometry.refinement import refined_triangles
+from domino_pipe.geometry.refinement import pieces_of_size, usual_piece_size
 from domino_pipe.geometry.repair import Triangles, longest_side
-from domino_pipe.inference.novelty import doubts
+from domino_pipe.inference.doubts import doubts
+from domino_pipe.inference.familiarity import UNKNOWN, Likeness
+from domino_pipe.inference.intervals import Interval, intervals
 from domino_pipe.inference.stand_ins import sorted_geometry
 from domino_pipe.inference.trained import TrainedModel
 from domino_pipe.ingest.chain import Chain
@@ -25,6 +31,15 @@ from domino_pipe.kernels.arrays import to_host
 from domino_pipe.kernels.cpu.jit import frozen
 from domino_pipe.kernels.search import signed_distance
 
+_COARSEST_PIECES = 1.5  # times their usual size
+
+
+class Shape(NamedTuple):
+    """A case that is ready to be predicted on."""
+
+    case: Case
+    likeness: Likeness
+
 
 class SurfacePrediction(NamedTuple):
     polygons: Polygons
@@ -32,6 +47,11 @@ class SurfacePrediction(NamedTuple):
     areas: np.ndarray  # (S,)
     fields: dict[str, np.ndarray]
     forces: dict[str, float]
+    intervals: dict[str, Interval | None]
+    novelty: np.ndarray | None  # (S,)
+    centers: np.ndarray  # (S, 3)
+    loads: np.ndarray  # (patches of the geometry, 3, 3), as `integrate` gives them
+    nondimensional: np.ndarray  # (S, C)
 
 
 class ShapeModel:
@@ -50,49 +70,62 @@ class ShapeModel:
                 )
         return wanted
 
-    def case_of(
+    def shape_of(
         self,
         triangles: Triangles | None,
         conditions: Any,
         origin: str,
         surface: Part | None = None,
         half_model: str | None = None,
-    ) -> Case:
+    ) -> Shape:
         """The shape as `prepare` would make it, with a warning for each reason to doubt its prediction."""
         known = self._trained.training_set
         info = CaseInfo(source_units=known["source_units"], force_reference=known["force_reference"])
         info.conditions = self._conditions(conditions, origin)
         case = Case("shape", origin, {}, info, is_solved=False)
         Chain(case, half_model).add_body(triangles, origin, surface)
-        if self._trained.network.couples_points:
-            case.arrays |= sorted_geometry(case)
-        info.warnings += shape_warnings(case) + doubts(case, self._trained.normalization)
+        shape = self._studied(case)
+        info.warnings += shape_warnings(case) + doubts(case, self._trained.normalization, shape.likeness)
         for text in info.warnings:
             warn(f"{origin}: {text}")
-        return case
+        return shape
 
-    def surface(self, case: Case) -> SurfacePrediction:
+    def of_solved(self, view: CaseView, is_left_out: bool = False) -> Shape:
+        """A stored case's bare geometry, with its conditions and references.
+
+        `is_left_out`: it is compared with the other training shapes only.
+        """
+        stored = view.case
+        arrays = {name: array[:] for name, array in stored.arrays.items() if "stl_" in name}
+        if self._trained.lattice is not None:
+            arrays[FLOW_KEY] = view.grids()[FLOW_KEY][:]
+        kept = ("conditions", "source_units", "force_reference", "geometry", "geometry_patches")
+        info = CaseInfo(**{name: getattr(stored.info, name) for name in kept})
+        case = Case(stored.name, stored.origin, arrays, info, is_solved=False)
+        return self._studied(case, stored.info.geometry["digest"] if is_left_out else None)
+
+    def surface(self, shape: Shape, with_novelty: bool = True) -> SurfacePrediction:
         """On the case's own surface, or else on small pieces of its triangles."""
-        faces = None
+        trained, case, faces = self._trained, shape.case, None
         if not case.rows("surface"):
-            corners, faces = refined_triangles(*case.triangles(), case.info.geometry["area"])
-            numbers = np.arange(corners.size // 3, dtype=np.int32).reshape(-1, 3)
-            pieces = Part("surface", case.origin, polygons=Polygons.of_faces(corners.reshape(-1, 3), numbers))
-            case = _bare(case)
-            Chain(case, normals="outward").add_part(pieces, anywhere=True)
+            case, faces = self._with_pieces(case)
         centers, normals, areas = (case.arrays[f"surface_{name}"] for name in ("mesh_centers", "normals", "areas"))
-        fields, _ = self._trained.predict(case, "surface", self._chunk_size)
-        wetted = areas
-        # Where components overlap, the air does not reach.
-        if faces is not None and case.info.geometry["connected_parts"] > 1:
-            step = np.float32(1e-4 * longest_side(case.info.geometry))
-            wetted = areas * (signed_distance(*case.triangles(), centers + step * normals)[0] > 0)
-        loads = integrate(centers, normals, wetted, stresses(self._trained.normalization.fields("surface"), fields))[0]
-        reference = Reference.of(case, self._trained.config.forces)
-        forces = reference.forces(loads) | reference.coefficients(loads)
+        fields, _ = trained.predict(case, "surface", self._chunk_size)
+        wetted = areas if faces is None else areas * self._wetted_shares(case)
+        patches = None if faces is None else _patches_of(case, faces)
+        pressed = stresses(trained.normalization.fields("surface"), fields)
+        loads = integrate(centers, normals, wetted, pressed, patches, len(case.info.geometry_patches))
+        reference = Reference.of(case, trained.config.forces)
+        forces = reference.forces(loads.sum(0)) | reference.coefficients(loads.sum(0))
         forces |= {"reference_area": reference.area, "reference_length": reference.length}
+        bounds = intervals(forces, trained.state["residuals"], shape.likeness.strangeness)
+        novelty = None
+        if with_novelty and trained.familiarity is not None:
+            solid = solid_of(case.arrays[FLOW_KEY])
+            novelty = trained.familiarity.novelty(solid, torch.tensor(centers), torch.tensor(normals)).numpy()
         outward = Polygons(*(case.arrays[f"surface_polygon_{name}"] for name in Polygons._fields))
-        return SurfacePrediction(outward, faces, areas, self._physical(case, "surface", fields), forces)
+        physical = self._physical(case, "surface", fields)
+        return SurfacePrediction(outward, faces, areas, physical, forces, bounds, novelty, centers, loads, fields)
 
     def volume(self, case: Case, points: np.ndarray, is_mesh: bool = False) -> dict[str, np.ndarray]:
         """At float32 points (N, 3). NaN outside the box and inside the body.
@@ -112,6 +145,43 @@ class ShapeModel:
         fields, in_body = self._trained.predict(case, "volume", self._chunk_size, is_mesh)
         fields[in_body] = np.nan
         return self._physical(case, "volume", fields)
+
+    def _studied(self, case: Case, ignoring: str | None = None) -> Shape:
+        """Adds to the case what the model needs of its geometry as a whole."""
+        trained = self._trained
+        if trained.network.couples_points:
+            case.arrays |= sorted_geometry(case)
+        if trained.lattice is not None:
+            case.arrays[FLOW_KEY] = ideal_flow_of(case, Cache(None), trained.lattice)
+        if trained.familiarity is None:
+            return Shape(case, UNKNOWN)
+        return Shape(case, trained.familiarity.likeness(case, solid_of(case.arrays[FLOW_KEY]), ignoring))
+
+    def _with_pieces(self, case: Case) -> tuple[Case, np.ndarray]:
+        """A copy whose surface is small pieces of its triangles, and the triangle (S,) of each."""
+        area, lattice = case.info.geometry["area"], self._trained.lattice
+        size = usual_piece_size(area)
+        if lattice is not None:  # such a model's fields vary no faster than its lattice's
+            size = min(lattice.piece_size(area), _COARSEST_PIECES * size)
+        corners, faces = pieces_of_size(*case.triangles(), size)
+        numbers = np.arange(corners.size // 3, dtype=np.int32).reshape(-1, 3)
+        pieces = Part("surface", case.origin, polygons=Polygons.of_faces(corners.reshape(-1, 3), numbers))
+        case = _bare(case)
+        Chain(case, normals="outward").add_part(pieces, anywhere=True)
+        return case, faces
+
+    def _wetted_shares(self, case: Case) -> np.ndarray:
+        """(S,): 0 for the pieces that the air does not reach, where components overlap or wheels enter the ground."""
+        centers, normals = case.arrays["surface_mesh_centers"], case.arrays["surface_normals"]
+        shares, lattice = np.ones(len(centers), np.float32), self._trained.lattice
+        if case.info.geometry["connected_parts"] > 1:
+            step = np.float32(1e-4 * longest_side(case.info.geometry))
+            shares *= signed_distance(*case.triangles(), centers + step * normals)[0] > 0
+        solved = self._trained.training_set.get("surface_extent")
+        # A box that merely cuts through the bodies is no wall, and the solver's own cells show which it is.
+        if lattice is not None and solved and lattice.exposure(torch.tensor(solved)).min() >= 0.25:
+            shares *= lattice.exposure(torch.tensor(centers)).numpy()
+        return shares
 
     def _physical(self, case: Case, part: str, fields: np.ndarray) -> dict[str, np.ndarray]:
         return in_source_terms(self._trained.normalization.fields(part), fields, case.info)
@@ -144,7 +214,12 @@ class ShapeModel:
 
 def _bare(case: Case) -> Case:
     """A copy with the geometry alone."""
-    return dataclasses.replace(case, arrays={name: array for name, array in case.arrays.items() if "stl_" in name})
+    arrays = {name: array for name, array in case.arrays.items() if "stl_" in name or name == FLOW_KEY}
+    return dataclasses.replace(case, arrays=arrays)
+
+
+def _patches_of(case: Case, faces: np.ndarray) -> np.ndarray | None:
+    return case.arrays["stl_part_ids"][faces] if len(case.info.geometry_patches) > 1 else None
 
 
 def _by_name(given: Any, references: Mapping[str, Sequence[float]]) -> Mapping[str, Any]:

@@ -15,10 +15,13 @@ from domino_pipe.cases.case import Case
 from domino_pipe.config.loading import load_config
 from domino_pipe.data.batch import Sample, chosen_keys, collate, one_padding_row
 from domino_pipe.data.derived.cache import Cache
+from domino_pipe.data.derived.flow_grid import FLOW_KEY, lattice_of
 from domino_pipe.data.derived.view import CaseView
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.data.sampling.sampler import Sampler
-from domino_pipe.errors import ConfigError, warn
+from domino_pipe.errors import ConfigError, log, warn
+from domino_pipe.inference.familiarity import Familiarity
+from domino_pipe.inference.intervals import FEWEST_MEMBERS, FEWEST_SHAPES
 from domino_pipe.inference.mixing import Mixer, Rows, joined
 from domino_pipe.inference.stand_ins import likely_cells, vertex_order
 from domino_pipe.kernels.arrays import to_host
@@ -53,6 +56,9 @@ class TrainedModel:
         data_config, self.keys = self.network.sampling(self.config.data, self.normalization)
         self.data_config = dataclasses.replace(data_config, device=self.device, device_budget_gb=0)
         self.parts = data_config.parts
+        self.lattice = lattice_of(self.normalization, data_config) if FLOW_KEY in self.keys else None
+        memory = self.state["familiarity"]
+        self.familiarity = Familiarity(memory, self.lattice) if memory and self.lattice else None
         if not self.training_set["scaling_is_declared"]:
             warn(
                 f"{run}: it was trained on curated files whose scaling was not declared. Forces and units are right "
@@ -66,6 +72,30 @@ class TrainedModel:
         for tensor in self.state["model"].values():
             found.update(tensor.reshape(-1).contiguous().view(torch.uint8).numpy())
         return found.hexdigest()
+
+    def member(self, index: int) -> "TrainedModel":
+        """The same with one member of its ensemble alone."""
+        alone = copy.copy(self)
+        alone.network = self.network.member(index)
+        return alone
+
+    def say_if_no_intervals(self) -> None:
+        """It is a warning only for a model that could have had them."""
+        if self.state["residuals"] is None and "surface" in self.parts:
+            (warn if self.network.leaves_out_folds else log.info)(self.why_no_intervals())
+
+    def why_no_intervals(self) -> str:
+        """For weights whose checkpoint holds no residuals."""
+        members, shapes = self.config.model.members, f"{FEWEST_SHAPES} or more shapes with a solved surface"
+        if not self.network.leaves_out_folds:
+            reason = "its model left out no shapes. Train with model.name=potential"
+        elif members < FEWEST_MEMBERS:
+            reason = f"it has {members} member(s). Train {FEWEST_MEMBERS} or more, on {shapes}"
+        elif len(self.state["folds"]) < FEWEST_SHAPES:
+            reason = f"it had too few cases to calibrate them. Train on {shapes}"
+        else:
+            reason = f"they are calibrated as training ends, on {shapes}. Let `train` finish"
+        return f"{self.run}: Cd and Cl have no intervals, since {reason}."
 
     def keys_with(self, *further: str) -> tuple[str, ...]:
         """What to sample for a caller that reads further keys itself."""
@@ -104,7 +134,7 @@ class TrainedModel:
         """
         sampler, view = self._opened(case)
         count, width = case.rows(part), len(self.normalization.columns[f"{part}_fields"])
-        company = self._company(case, is_mesh) if part == "volume" else None
+        company = self.company(case, is_mesh) if part == "volume" else None
         fields, in_body = np.full((count, width), np.nan, np.float32), np.zeros(count, bool)
         for span, predicted, chunk in self.fields(sampler, view, part, chunk_rows, company=company):
             rows = view.table(part).store_rows(span)
@@ -161,7 +191,7 @@ class TrainedModel:
         for span, chunk in sampler.chunks(view, part, _PIECE_ROWS, limit):
             yield span[0], {key: to_host(chunk[key]) for key in sorted(wanted & chunk.keys())}
 
-    def _company(self, case: Case, is_mesh: bool) -> Rows | None:
+    def company(self, case: Case, is_mesh: bool) -> Rows | None:
         """Likely cells around the shape, if its own points are too few or too oddly placed to be each other's."""
         cells = self.training_set.get("cells") if self.network.couples_points else None
         if cells is None or (is_mesh and 2 * case.rows("volume") >= cells["count"]):

@@ -9,25 +9,23 @@ from typing import Any
 
 import torch
 
-from domino_pipe.config.schema import Config, ModelConfig
+from domino_pipe.config.schema import STENCIL_KEYS, Config, ModelConfig
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.errors import ConfigError, listing, warn
 from domino_pipe.models import adapters
 from domino_pipe.models.contract import Network
 from domino_pipe.models.ensemble import Ensemble
+from domino_pipe.models.potential import Potential
 from domino_pipe.models.surrogate import Surrogate
 
 Factory = Callable[..., torch.nn.Module]
 GivenModel = str | Factory | torch.nn.Module | None  # "module:name", a class or a function, or a finished module
 _NAMED: dict[str, Factory] = {
+    "potential": Potential,
     "stencil": Surrogate,
     "transolver": adapters.Transolver,
     "geotransolver": adapters.GeoTransolver,
     "domino": adapters.DoMINO,
-}
-_BUILT_IN_KEYS = {
-    "model": ("width", "depth", "stencil_radii", "shape_lattice", "shape_features"),
-    "train": ("shape_noise", "stretch"),
 }
 
 
@@ -63,7 +61,7 @@ def settings_without_effect(config: Config) -> list[str]:
     defaults = Config()
     return [
         f"{section}.{key}"
-        for section, keys in _BUILT_IN_KEYS.items()
+        for section, keys in STENCIL_KEYS.items()
         for key in keys
         if getattr(getattr(config, section), key) != getattr(getattr(defaults, section), key)
     ]

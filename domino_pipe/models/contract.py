@@ -97,6 +97,7 @@ class Network(torch.nn.Module):
         self.batch_keys: tuple[str, ...] | None = None if declared is None else tuple(declared)
         self.decodes = self._offered("decode") is not None
         self.couples_points = bool(getattr(module, "couples_points", False))
+        self.leaves_out_folds = bool(self._offered("leaves_out_folds"))
 
     def sampling(self, config: DataConfig, normalization: Normalization) -> tuple[DataConfig, tuple[str, ...]]:
         """The config for the parts that the model and the training cases both have, and the keys to train on."""
@@ -176,6 +177,10 @@ class Network(torch.nn.Module):
     def parameter_groups(self) -> list[dict[str, Any]]:
         groups = self._offered("parameter_groups")
         return groups() if groups else []
+
+    def member(self, index: int) -> "Network":
+        """Only for a network that `leaves_out_folds`."""
+        return Network(self._offered("member")(index)).train(self.training)
 
     def _offered(self, name: str) -> Any:
         """Without `batch_keys`, a method of such a name is the model's own business."""

@@ -1,13 +1,11 @@
-"""The built-in surrogate: one trunk for surface and volume, fed by local and global readings of the distance grid.
+"""The network `stencil`: one trunk for surface and volume, fed by local and global readings of the distance grid.
 
 Nothing in it depends on the mesh: it sees no cell area, no neighbour and no vertex. The trunk is an ensemble whose
 members learn separately and are averaged, which with few shapes beats one larger network.
 """
 
-import contextlib
 import math
 from collections.abc import Iterable
-from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,25 +17,12 @@ from domino_pipe.data.normalization import Normalization
 from domino_pipe.errors import ConfigError
 from domino_pipe.models.contract import Outputs
 from domino_pipe.models.grid_reading import LocalStencil, ShapeCode
+from domino_pipe.models.layers import MemberLinear, full_precision, minor_conditions, sent
 from domino_pipe.runtime.memory import require_memory
 
 # In units of the surface box's mean side.
 _FACE_SCALES, _WALL_SCALES, _OFFSET_SCALE = (0.03, 0.1, 0.3), (0.02, 0.07, 0.25), 0.2
 _POINT_FEATURES = 3 + 3 + 6 * len(_FACE_SCALES) + 3 + 3 + len(_WALL_SCALES) + 1
-
-
-class MemberLinear(nn.Module):
-    """One linear layer for each member."""
-
-    def __init__(self, members: int, inputs: int, outputs: int, gain: float = 1.0, bias: bool = True) -> None:
-        super().__init__()
-        bound = inputs**-0.5
-        self.weight = nn.Parameter(torch.empty(members, inputs, outputs).uniform_(-gain * bound, gain * bound))
-        self.bias = nn.Parameter(torch.empty(members, 1, outputs).uniform_(-bound, bound)) if bias else None
-
-    def forward(self, values: Tensor) -> Tensor:
-        """(M, rows, inputs) to (M, rows, outputs)."""
-        return values @ self.weight if self.bias is None else torch.baddbmm(self.bias, values, self.weight)
 
 
 class Shape(NamedTuple):
@@ -84,12 +69,7 @@ class Surrogate(nn.Module):
         }
         for name, value in constants.items():
             self.register_buffer(name, torch.tensor(value, dtype=torch.float32))
-        # The fields are already scaled by speed and density, which then act only through the Reynolds number.
-        minor = [
-            name in ("inlet_velocity", "air_density") and len(values) == 1
-            for name, values in normalization.references.items()
-            for _ in values
-        ]
+        minor = minor_conditions(normalization)
         self.stencil, self.code = LocalStencil(config.stencil_radii), ShapeCode(config.shape_lattice, minor)
         self._surface_channels, self.members = surface_channels, config.members
 
@@ -113,15 +93,14 @@ class Surrogate(nn.Module):
         """Noise on what measures the shape, against memorising a few."""
         device = sample["body_min_max"].device
         for key, shape in (("shape_noise", (self.members, self.code.width)), ("stretch", (3,))):
-            noise = torch.from_numpy(getattr(self._train, key) * generator.standard_normal(shape, np.float32))
-            sample[key] = noise.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else noise
+            sample[key] = sent(getattr(self._train, key) * generator.standard_normal(shape, np.float32), device)
         return sample
 
     def encode(self, batch: dict[str, Any]) -> Shape:
         code = self._shape_code(batch).expand(self.members, -1, -1)  # (M, B, D)
         if "shape_noise" in batch:
             code = code + batch["shape_noise"].transpose(0, 1)
-        with _full_precision(code):
+        with full_precision(code):
             squeezed = self.bottleneck(code)
         contexts = self.context(squeezed)[:, :, None].chunk(len(self.inner) + 1, dim=-1)
         stretch = batch["stretch"].exp()[:, None] if "stretch" in batch else 1.0
@@ -138,13 +117,13 @@ class Surrogate(nn.Module):
             """Values (M, B * N, W), with each case's context (M, B, 1, W)."""
             return nn.functional.silu(values.unflatten(1, (cases, -1)) + context).flatten(1, 2)
 
-        with _full_precision(shape.grid):
+        with full_precision(shape.grid):
             features = self._point_features(shape, points).flatten(0, 1)
             hidden = self.embedding(features.expand(self.members, -1, -1))
         hidden = activated(hidden, shape.contexts[0])
         for inner, outer, context in zip(self.inner, self.outer, shape.contexts[1:], strict=True):
             hidden = hidden + outer(activated(inner(hidden), context))
-        with _full_precision(hidden):
+        with full_precision(hidden):
             fields = self.head(hidden.float()).unflatten(1, (cases, -1))  # (M, B, Ns + Nv, Cs + Cv)
         rows, split = 0 if surface is None else surface.shape[1], self._surface_channels
         volume_fields = None if volume is None else fields[..., rows:, split:]
@@ -190,12 +169,6 @@ class Surrogate(nn.Module):
             self.stencil(shape.grid, in_body_box - offsets / half, half / self.surface_half),
         ]
         return torch.cat(features, dim=-1)
-
-
-def _full_precision(values: Tensor) -> AbstractContextManager[Any]:
-    """For the first and last layers: bfloat16 would round positions along a car to steps of 12 mm."""
-    kind = values.device.type
-    return torch.autocast(kind, enabled=False) if kind in ("cpu", "cuda") else contextlib.nullcontext()
 
 
 def _check_size(config: Config) -> None:

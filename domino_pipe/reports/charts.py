@@ -24,7 +24,11 @@ def coefficient_scatter(cases: list[dict[str, Any]]) -> Figure:
     figure = Figure((9, 4), layout="constrained")
     for plot, name in zip(figure.subplots(1, 2), ("cd", "cl"), strict=True):
         true, predicted = np.array([(case[f"{name}_true"], case[name]) for case in cases]).T
-        low, high = min(true.min(), predicted.min()), max(true.max(), predicted.max())
+        bounds = predicted
+        if cases[0][f"{name}_low"] is not None:
+            bounds = np.array([(case[f"{name}_low"], case[f"{name}_high"]) for case in cases]).T
+            plot.vlines(true, *bounds, color=PREDICTED, lw=1, alpha=0.4)
+        low, high = min(true.min(), bounds.min()), max(true.max(), bounds.max())
         ends = low - 0.1 * (high - low) - 1e-3, high + 0.1 * (high - low) + 1e-3
         plot.plot(ends, ends, color="#999999", lw=1)
         plot.scatter(true, predicted, color=PREDICTED, s=22, zorder=3)

@@ -16,7 +16,10 @@ _COEFFICIENTS = {
     "cl_r2": "Cl, R2",
     "cl_mean_absolute_error": "Cl, mean absolute error",
     "cl_rank_correlation": "Cl, rank correlation",
+    "cd_interval_width": "Cd, mean width of the intervals",
+    "cl_interval_width": "Cl, mean width of the intervals",
 }
+_LABELS |= {f"{name}_interval_coverage": f"{name.title()}, intervals that hold it" for name in ("cd", "cl")}
 
 
 def label(key: str) -> str:

@@ -30,4 +30,6 @@ def scores_text(metrics: dict[str, Any], **columns: dict[str, Any]) -> str:
     text = table_text([title, *columns], score_rows(metrics, *columns.values()))
     if metrics["volume_points"]:
         text += f"\nVolume scores are of a sample: at most {metrics['volume_points']:,} cells of each case."
+    if metrics["from_geometry"]:
+        text += "\nPredictions are of the bare geometry, as `predict` makes them."
     return text

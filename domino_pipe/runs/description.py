@@ -6,7 +6,7 @@ from typing import Any, TypedDict
 from domino_pipe.cases.case import Case
 from domino_pipe.errors import DataError
 
-FORMAT, FORMAT_VERSION = "domino_pipe.checkpoint", 2
+FORMAT, FORMAT_VERSION = "domino_pipe.checkpoint", 3
 
 
 class Lineage(TypedDict):
@@ -25,6 +25,8 @@ class Facts(TypedDict):
     fingerprints: dict[str, str]  # of the training cases, by name
     lineage: Lineage
     training_set: dict[str, Any]  # what prediction and scoring must know of the training cases, once those are gone
+    folds: dict[str, int]  # by geometry: the member that has never learnt from it
+    familiarity: dict[str, Any] | None  # what the training shapes look like, for a model that reads `ideal_flow`
 
 
 class Checkpoint(Facts):
@@ -35,6 +37,7 @@ class Checkpoint(Facts):
     optimizers: list[dict[str, Any]]
     scaler: dict[str, Any]
     loader: dict[str, int]
+    residuals: dict[str, list[float]] | None  # of these weights on cases that they left out, once training has ended
 
 
 def upgraded(state: Any, origin: object) -> Checkpoint:
@@ -51,6 +54,8 @@ def upgraded(state: Any, origin: object) -> Checkpoint:
         state.setdefault("lineage", Lineage(geometries=[], fingerprints=list(state["fingerprints"].values())))
         if state["config"]["model"]["factory"] is not None:  # only the built-in network had members
             state["config"]["model"]["members"] = 1
+    if version < 3:
+        state |= {"folds": {}, "familiarity": None, "residuals": None}
     checkpoint: Any = state
     return checkpoint
 

@@ -19,7 +19,7 @@ _VECTORS = (
     "pos_volume_closest",
     "pos_volume_center_of_mass",
 )
-_GRIDS = ("sdf_surf_grid", "sdf_grid", "sdf_body_grid")
+_GRIDS = ("sdf_surf_grid", "sdf_grid", "sdf_body_grid", "ideal_flow")
 
 
 class Mirror:

@@ -1,10 +1,11 @@
 """`cache`: fills a store's cache with what `train`, or a loop of the user's own, would ask for under one config."""
 
 import dataclasses
+import functools
 import os
 
-from domino_pipe.config.schema import Config
-from domino_pipe.data.batch import chosen_keys
+from domino_pipe.config.loading import load_config
+from domino_pipe.config.schema import DataConfig
 from domino_pipe.data.collection import CaseCollection
 from domino_pipe.data.dataset import DoMINODataset
 from domino_pipe.data.normalization import Normalization
@@ -12,20 +13,37 @@ from domino_pipe.data.splits import split_cases
 from domino_pipe.data.vetting import vet_cases
 from domino_pipe.errors import ConfigError, log
 from domino_pipe.models.building import build_network
+from domino_pipe.runtime.devices import resolve_device
+from domino_pipe.training.defaults import chosen_settings
+from domino_pipe.training.settings import Request
 
 
-def fill_for_training(store: str | os.PathLike[str], config: Config) -> None:
+def fill_for_training(store: str | os.PathLike[str], request: Request) -> None:
     """Only a model that the config names narrows the keys: without one, the cache may be meant for any loop."""
-    settings, cases = config.data, CaseCollection(store, config.data)
+    given, config = load_config(request.source, request.overrides), request.config()
+    cases = CaseCollection(store, config.data)
     vet_cases(cases, config.forces)
-    if None in (settings.surface_box, settings.volume_box):  # they follow from the training cases
-        boxes = Normalization.of_cases(list(cases.only(split_cases(cases, config)["train"])), settings)
-        settings = dataclasses.replace(settings, surface_box=boxes.surface_box, volume_box=boxes.volume_box)
-    normalization, keys = Normalization.of_cases(list(cases), settings), set(chosen_keys(settings, None))
+    training_cases = functools.cache(lambda: list(cases.only(split_cases(cases, config)["train"])))
+    if config.model.network == "potential":
+        is_gpu = resolve_device(config.data.device).type == "cuda"
+        config = request.config(defaults=chosen_settings(training_cases(), is_gpu))
+
+    def settled(settings: DataConfig) -> tuple[DataConfig, Normalization]:
+        if None in (settings.surface_box, settings.volume_box):  # they follow from the training cases
+            boxes = Normalization.of_cases(training_cases(), settings)
+            settings = dataclasses.replace(settings, surface_box=boxes.surface_box, volume_box=boxes.volume_box)
+        return settings, Normalization.of_cases(list(cases), settings)
+
+    settings, normalization = settled(config.data)
+    fills_every_key = not (given.model.factory or given.model.name)
     try:
-        read = build_network(config, normalization, config.model.factory).sampling(settings, normalization)[1]
-        keys = set(read) if config.model.factory or config.model.name else keys.union(read)
+        keys = build_network(config, normalization, config.model.factory).sampling(settings, normalization)[1]
     except ConfigError as error:
         log.info(f"Every key is filled, since the model cannot be asked which it reads ({error})")
-    DoMINODataset(cases, settings, normalization=normalization, keys=keys).fill_cache()
+        fills_every_key = True
+    else:
+        DoMINODataset(cases, settings, normalization=normalization, keys=keys).fill_cache()
+    if fills_every_key:
+        settings, normalization = settled(given.data)
+        DoMINODataset(cases, settings, normalization=normalization).fill_cache()
     log.info(f"The cache is in {cases.cache.folder}.")

@@ -32,6 +32,7 @@ from domino_pipe.runtime.files import sweep
 from domino_pipe.runtime.forks import one_torch_thread_if_forked
 from domino_pipe.runtime.progress import Progress
 from domino_pipe.runtime.threads import thread_count
+from domino_pipe.training.calibration import calibrate_intervals
 from domino_pipe.training.divergence import diverged, has_diverged
 from domino_pipe.training.optimizer import learning_rate
 from domino_pipe.training.settings import Request
@@ -69,6 +70,8 @@ def train_run(store: Path, run: Path, request: Request, callbacks: Sequence[Call
                 stack.callback(journal.close)
         with peers_alive(), stop_requests:
             _Trainer(setup, run, stop_requests, journal, callbacks if is_first else ()).run()
+        with peers_alive():
+            calibrate_intervals(run, setup, request.trusted_model())
     return setup
 
 
@@ -265,4 +268,5 @@ class _Trainer:
             "step": position.pop("step"),
             "position": position,
             "loader": self._loader.state_dict(),
+            "residuals": None,
         }

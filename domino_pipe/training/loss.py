@@ -5,6 +5,7 @@ import torch
 
 from domino_pipe.data.batch import Sample
 from domino_pipe.data.normalization import Normalization
+from domino_pipe.training.folds import LEARNERS
 
 # Errors count as squares below this many standard deviations and in proportion above it, so that the mesh's noise
 # at sharp edges does not steer the fit.
@@ -33,6 +34,8 @@ class Loss:
                 units, weights = self._terms[part]
                 squares = (torch.where(mask[..., None], predicted - target, 0.0) * units).square()  # (B, N, C)
                 penalties = squares / ((squares + _KNEE**2).sqrt() + _KNEE)
-                sums = (penalties.sum(-2) @ weights).reshape(-1, len(mask)).mean(0)  # over an ensemble's members
-                losses[part] = sums / mask.sum(1).clamp_min(1)
+                sums = (penalties.sum(-2) @ weights).reshape(-1, len(mask))  # (members, B)
+                if (learners := batch.get(LEARNERS)) is not None and predicted.ndim == 4:
+                    sums = sums * learners.T
+                losses[part] = sums.mean(0) / mask.sum(1).clamp_min(1)
         return losses

@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from domino_pipe.cases.case import Case
 from domino_pipe.config.coercion import differences, plain
-from domino_pipe.config.loading import ConfigSource, load_config, presets
+from domino_pipe.config.loading import ConfigSource, default_network, load_config, presets
 from domino_pipe.config.schema import Config
 from domino_pipe.config.syntax import Overrides, parse_overrides, read_yaml
 from domino_pipe.errors import ConfigError, listing, log, warn
@@ -30,6 +31,7 @@ _FREE_KEYS = (
 _KEYS_SHAPED_BY = {
     "grid": {"surf_grid", "sdf_surf_grid", "grid", "sdf_grid"},
     "body_grid": {"sdf_body_grid"},
+    "flow_resolution": {"ideal_flow"},
     "geometry_points": {"geometry_mask"},
     "surface_points": {"surface_mask"},
     "volume_points": {"volume_mask"},
@@ -51,14 +53,17 @@ class Request:
         is_file = isinstance(self.source, str | Path) and self.source not in presets()
         return Path(str(self.source)) if is_file else None
 
-    def config(self, earlier: Checkpoint | None = None, resumes: bool = False) -> Config:
+    def config(
+        self, earlier: Checkpoint | None = None, resumes: bool = False, defaults: Mapping[str, Any] | None = None
+    ) -> Config:
         """With no source, a resumed run keeps its own settings, and a fine-tuned one takes its parent's."""
         source = self.source
         if source is None and earlier is not None:
             saved = earlier["config"]
             source = saved | {"data": saved["data"] | {"device": "auto"}} | ({} if resumes else {"split": {}})
-        config = load_config(source, self.overrides)
-        model = config.model
+        network = self._network(source, earlier)
+        config = load_config(source, self.overrides, network, defaults)
+        model = replace(config.model, name="potential") if network == "potential" else config.model
         if self.model is not None:
             # A class may go by another name than before, as one of `__main__` does in a later script.
             name = (earlier and earlier["config"]["model"]["factory"]) or name_of(self.model)
@@ -89,6 +94,17 @@ class Request:
         ]
         if unread:
             warn(f"{listing(unread)}: no effect, since this model does not read what that shapes.")
+
+    def _network(self, source: ConfigSource, earlier: Checkpoint | None) -> str | None:
+        """The named network to train, or None for the user's own. Weights that exist keep theirs."""
+        model = load_config(source, self.overrides).model
+        if self.model is not None or model.factory is not None:
+            return None
+        if model.name is not None:
+            return model.name
+        if earlier is not None and earlier["config"]["model"].get("name") in (None, "stencil"):
+            return "stencil"
+        return default_network(source, self.overrides)
 
     def _own_settings(self, section: str) -> set[str]:
         """The keys that the user wrote, as against those of a preset."""

@@ -27,8 +27,10 @@ from domino_pipe.runs.description import Checkpoint, Facts, Lineage, learnt_geom
 from domino_pipe.runtime.devices import resolve_device
 from domino_pipe.runtime.files import local_path
 from domino_pipe.training.augmentation import Mirror
+from domino_pipe.training.defaults import announce, chosen_settings, inherited_settings
+from domino_pipe.training.folds import Learners, dealt_folds
 from domino_pipe.training.settings import Request, check_resumable, warn_of_settings_that_prepare_fixed, with_own_parent
-from domino_pipe.training.training_set import CELL_KEYS, describe_training_set, remembered_cells
+from domino_pipe.training.training_set import CELL_KEYS, describe_training_set, remembered_cells, remembered_shapes
 
 _CALIBRATION_CASES = 64
 
@@ -56,6 +58,9 @@ def set_up(store: Path, run: Path, request: Request) -> Setup:
     learnt = learnt_geometries(earlier["lineage"], cases) if earlier else set()
     split = _resumed_split(run, resumed, cases) if resumed else _new_split(cases, config, parent, learnt)
     training_cases = list(cases.only(split["train"]))
+    if config.model.network == "potential":
+        config = _with_defaults(request, earlier, resumed is not None, training_cases)
+        config = with_own_parent(run, resumed, config) if resumed else config
     vet_cases(cases.only([*split["train"], *split["val"]]), config.forces)
     warn_of_settings_that_prepare_fixed(config, training_cases)
     normalization = _normalization(store, training_cases, config, earlier, is_fine_tuned=parent is not None)
@@ -76,15 +81,21 @@ def set_up(store: Path, run: Path, request: Request) -> Setup:
 
     dataset = functools.partial(DoMINODataset, cases, data_config, normalization=normalization, keys=keys)
     mirror = Mirror(config.train.mirror, normalization).half_the_time if config.train.mirror else None
+    familiarity = resumed["familiarity"] if resumed else remembered_shapes(dataset(split["train"]), keys)
     if earlier:
         network.load_weights(earlier["model"], init_from if parent else run)
     else:
         network.calibrate(functools.partial(_some_batches, dataset(split["train"], transform=mirror)))
 
     _load_kernels(dataset(split["train"]))
+    folds = earlier["folds"] if earlier else {}
+    if network.leaves_out_folds and not resumed:
+        folds = dealt_folds(training_cases, config.model.members, learnt, folds)
+    learners = Learners(training_cases, folds, config.model.members)
 
     def augmented(sample: Sample, generator: np.random.Generator) -> Sample:
-        return network.augment(mirror(sample, generator) if mirror else sample, generator)
+        sample = network.augment(mirror(sample, generator) if mirror else sample, generator)
+        return learners.added_to(sample) if folds else sample
 
     fingerprints = {case.name: case.fingerprint for case in training_cases}
     if resumed and (changed := differences(resumed["fingerprints"], fingerprints)):
@@ -99,9 +110,23 @@ def set_up(store: Path, run: Path, request: Request) -> Setup:
         fingerprints=fingerprints,
         lineage=_lineage(training_cases, earlier, learnt),
         training_set=training_set,
+        folds=folds,
+        familiarity=familiarity,
     )
     validation = dataset(split["val"]) if split["val"] else None
     return Setup(config, dataset(split["train"], transform=augmented), validation, network, facts, resumed)
+
+
+def _with_defaults(request: Request, earlier: Checkpoint | None, resumes: bool, cases: list[Case]) -> Config:
+    if earlier and earlier["config"]["model"].get("name") == "potential":
+        return request.config(earlier, resumes, inherited_settings(earlier))
+    given = request.config(earlier, resumes)
+    if earlier:  # its weights are another network's, which loading them will tell
+        return given
+    device = resolve_device(given.data.device).type
+    config = request.config(defaults=chosen_settings(cases, is_gpu=device == "cuda"))
+    announce(given, config, len(cases), device)
+    return config
 
 
 def _resumed_split(run: Path, resumed: Checkpoint, cases: CaseCollection) -> Split:

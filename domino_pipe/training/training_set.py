@@ -1,6 +1,6 @@
 """What prediction and scoring must know of the training cases, once those are gone."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,11 @@ from domino_pipe.cases.case import Case
 from domino_pipe.cases.forces import Reference
 from domino_pipe.config.schema import Config
 from domino_pipe.data.dataset import DoMINODataset
+from domino_pipe.data.derived.flow_grid import FLOW_KEY, lattice_of, solid_of
+from domino_pipe.distributed.manager import DistributedManager
 from domino_pipe.errors import warn
+from domino_pipe.inference.familiarity import Describer, remembered
+from domino_pipe.runtime.progress import Progress
 
 CELL_KEYS = ("volume_mesh_centers", "pos_volume_closest")
 _REMEMBERED_CASES, _REMEMBERED_CELLS = 4, 2048
@@ -31,6 +35,7 @@ def describe_training_set(cases: Sequence[Case], config: Config) -> dict[str, An
         "force_reference": _shared_reference(cases),
         "scaling_is_declared": scalings == {"declared"},
         "mean_coefficients": means,
+        "surface_extent": _surface_extent(cases),
     }
 
 
@@ -48,6 +53,30 @@ def remembered_cells(data: DoMINODataset) -> dict[str, Any]:
     cells = np.random.default_rng(0).permutation(np.concatenate(pieces))[:_REMEMBERED_CELLS]
     centers, offsets = np.hsplit(cells, 2)
     return {"cells": {"count": min(counts), "feet": (centers - offsets).tolist(), "offsets": offsets.tolist()}}
+
+
+def remembered_shapes(data: DoMINODataset, keys: Collection[str]) -> dict[str, Any] | None:
+    """For a model that reads `ideal_flow`, which this works out for each case. Only the first rank gets a result."""
+    if FLOW_KEY not in keys:
+        return None
+    manager, describer = DistributedManager(), Describer(lattice_of(data.normalization, data.config))
+    share = range(manager.rank, len(data), manager.world_size)
+    order = [*share, *sorted(set(range(len(data))).difference(share))] if manager.rank == 0 else share
+    sketches = {}
+    with Progress("shapes") as progress:
+        for done, index in enumerate(order, 1):
+            flow = data.with_view(index, lambda _, view: view.grids()[FLOW_KEY][:])
+            sketches[index] = describer.sketch(data.case(index), solid_of(flow))
+            progress.update(done / len(order), f"{done}/{len(order)} cases")
+    return remembered([sketches[index] for index in sorted(sketches)]) if manager.rank == 0 else None
+
+
+def _surface_extent(cases: Sequence[Case]) -> list[list[float]] | None:
+    """The lowest and the highest coordinates of any of the solver's surface cells."""
+    extents = [own for case in cases if (own := case.info.moments.get("surface_mesh_centers"))]
+    if not extents:
+        return None
+    return [np.min([own["min"] for own in extents], 0).tolist(), np.max([own["max"] for own in extents], 0).tolist()]
 
 
 def _shared_reference(cases: Sequence[Case]) -> dict[str, Any]:

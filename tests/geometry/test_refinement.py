@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import pyvista as pv
 
-from domino_pipe.geometry.refinement import refined_triangles
+from domino_pipe.geometry.refinement import pieces_of_size, usual_piece_size
 
 
 def area_vectors(corners):
@@ -15,7 +15,7 @@ def area_vectors(corners):
 @pytest.mark.parametrize("sides", [8, 14, 40, 100, 1024])
 def test_a_cylinder_as_cad_exports_it(sides):
     mesh = pv.Cylinder(radius=0.15, resolution=sides).triangulate()
-    pieces, owners = refined_triangles(mesh.points, mesh.regular_faces, mesh.area)
+    pieces, owners = pieces_of_size(mesh.points, mesh.regular_faces, usual_piece_size(mesh.area))
     vectors = area_vectors(pieces)
     summed = np.stack([np.bincount(owners, column, mesh.n_cells) for column in vectors.T], axis=1)
     np.testing.assert_allclose(summed, area_vectors(mesh.points[mesh.regular_faces]), atol=1e-7)

@@ -1,4 +1,4 @@
-"""The built-in network."""
+"""The network `stencil`."""
 
 import dataclasses
 
@@ -38,7 +38,7 @@ def test_the_model_compiles_as_one_graph(mixed):
 
 
 def test_the_drivaerml_model_takes_a_step(mixed):
-    config = load_config("drivaerml", ["train.precision=fp32"])
+    config = load_config("drivaerml", ["train.precision=fp32"], "stencil")
     data = dp.DoMINODataset(mixed, dataclasses.replace(small_config(), surface_neighbors=1))
     model = build_network(config, data.normalization, None)
     before = model.module.head.weight.clone()

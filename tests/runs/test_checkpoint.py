@@ -39,7 +39,7 @@ def test_a_full_disk_loses_no_checkpoint(train, tmp_path, monkeypatch):
 def test_foreign_and_newer_checkpoints_are_refused(train, tmp_path):
     train("run", "train.steps=1")
     state, path = dp.load_checkpoint(tmp_path / "run"), tmp_path / "run/latest.pt"
-    for change, message in (({"format_version": 3}, "version is 3"), ({"extra": pathlib.Path()}, "not run")):
+    for change, message in (({"format_version": 4}, "version is 4"), ({"extra": pathlib.Path()}, "not run")):
         torch.save(state | change, path)
         with pytest.raises(dp.DataError, match=message):
             dp.load_checkpoint(tmp_path / "run")

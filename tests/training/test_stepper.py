@@ -1,29 +1,30 @@
 """One step, on a device that is not there."""
 
+import numpy as np
+import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 import domino_pipe as dp
 from domino_pipe.config.schema import Config
-from domino_pipe.data.batch import as_filler
+from domino_pipe.data.batch import ALL_KEYS, as_filler
 from domino_pipe.models.building import build_network
 from domino_pipe.training.augmentation import Mirror
 from domino_pipe.training.stepper import Stepper
 from tests.helpers import small_config
 
 
-def test_a_training_step_makes_no_tensor_on_the_wrong_device(mixed):
-    data, config, elsewhere = (
-        dp.DoMINODataset(mixed, small_config()),
-        Config(train={"micro_batch_size": 2}),
-        torch.device("meta"),
-    )
+@pytest.mark.parametrize("name", ["stencil", "potential"])
+def test_a_training_step_makes_no_tensor_on_the_wrong_device(mixed, name):
+    config = Config(data=small_config(flow_resolution=6), model={"name": name}, train={"micro_batch_size": 2})
+    data, elsewhere = dp.DoMINODataset(mixed, config.data, keys=ALL_KEYS), torch.device("meta")
+    model = build_network(config, data.normalization, None).to(elsewhere)
     samples = [
         {key: None if value is None else value.to(elsewhere) for key, value in data[index].items()}
         for index in range(3)
     ]
-    model = build_network(config, data.normalization, None).to(elsewhere)
+    samples = [model.augment(sample, np.random.default_rng(0)) for sample in samples]
     stepper, mirror = Stepper(model, config.train, data.normalization, elsewhere), Mirror("y", data.normalization)
     # Without a shape environment, reading a value on the host would fail too: the step must not wait for the device.
     with FakeTensorMode(allow_non_fake_inputs=True):

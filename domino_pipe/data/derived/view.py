@@ -10,6 +10,7 @@ from domino_pipe.cases.case import Case
 from domino_pipe.config.schema import DataConfig
 from domino_pipe.data.batch import DEFAULT_BODY_GRID, parts_of
 from domino_pipe.data.derived.cache import Cache
+from domino_pipe.data.derived.flow_grid import ideal_flow_of, lattice_of
 from domino_pipe.data.derived.surface_table import SurfaceTable
 from domino_pipe.data.derived.volume_table import WALL_KEYS, VolumeTable
 from domino_pipe.data.derived.walls import Wall
@@ -54,7 +55,7 @@ class CaseView:
         self._pieces: dict[str, Any] = {}
         self._lock = threading.Lock()
 
-    def distance_grids(self) -> dict[str, Any]:
+    def grids(self) -> dict[str, Any]:
         """By key, on disk or in memory."""
         return self._piece("grids", self._grids)
 
@@ -63,7 +64,7 @@ class CaseView:
 
     def fill(self) -> None:
         """Makes whatever the cache lacks, and checks what it has."""
-        for grid in self.distance_grids().values():
+        for grid in self.grids().values():
             grid[:]
         for part in self.parts:
             table = self.table(part)
@@ -79,6 +80,8 @@ class CaseView:
         for part, keys in _GRID_KEYS.items():
             wanted = {kind: sizes[kind] for kind, key in keys.items() if key in self._keys}
             grids |= {keys[kind]: grid for kind, grid in self._walls[part].grids(wanted).items()}
+        if "ideal_flow" in self._keys:
+            grids["ideal_flow"] = ideal_flow_of(self.case, self._cache, lattice_of(self._normalization, self._config))
         return grids
 
     def _surface_table(self) -> SurfaceTable:

@@ -44,6 +44,7 @@ def _working_bytes(config: DataConfig, keys: Collection[str]) -> int:
     floats_by_key = {
         **dict.fromkeys((*_NODE_KEYS, "sdf_surf_grid", "sdf_grid"), 4 * math.prod(config.grid)),
         "sdf_body_grid": 8 * math.prod(config.body_grid or ()),
+        "ideal_flow": 16 * config.flow_resolution**3,
         "geometry_mask": 4 * (config.geometry_points or 0),
         "volume_mask": 32 * (config.volume_points or 0),
         "surface_mask": surface_floats * (config.surface_points or 0),
@@ -132,7 +133,7 @@ class Sampler:
             tasks.append(functools.partial(self._geometry, view.case, turn))
         for key in self._keys & _NODE_KEYS:
             tasks.append(functools.partial(self._array, key, (*self._config.grid, 3), fill_grid, "nodes"))
-        for key, grid in view.distance_grids().items():
+        for key, grid in view.grids().items():
             fill = functools.partial(read_into, grid)
             tasks.append(
                 functools.partial(

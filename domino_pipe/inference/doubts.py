@@ -4,11 +4,12 @@ import numpy as np
 
 from domino_pipe.cases.case import Case
 from domino_pipe.data.normalization import Normalization, measures
+from domino_pipe.inference.familiarity import Likeness
 
 _UNITS = {"millimetres": 1e3, "centimetres": 1e2, "inches": 1 / 0.0254, "metres, not millimetres": 1e-3}
 
 
-def doubts(case: Case, normalization: Normalization) -> list[str]:
+def doubts(case: Case, normalization: Normalization, likeness: Likeness) -> list[str]:
     """One sentence for each reason not to believe a prediction."""
     found, ranges = measures(case), normalization.ranges
     usual_size = max(np.mean(ranges[f"size in {axis}"]) for axis in "xyz")
@@ -31,6 +32,13 @@ def doubts(case: Case, normalization: Normalization) -> list[str]:
     (low, high), (box_low, box_high) = np.array(case.info.geometry["bounds"]), np.array(normalization.surface_box)
     if (low < box_low - 0.01 * usual_size).any() or (high > box_high + 0.01 * usual_size).any():
         outside.append("the shape reaches out of the surface box")
-    if not outside:
-        return []
-    return [f"it lies outside the training range, so check the prediction with CFD: {'; '.join(outside)}."]
+    reasons = []
+    if outside:
+        reasons.append(f"it lies outside the training range, so check the prediction with CFD: {'; '.join(outside)}.")
+    if likeness.strangeness > 1:
+        reasons.append(
+            f"its surface is unlike that of any training shape (strangeness {likeness.strangeness:.2f}, where 1 is the "
+            f"limit; the nearest is {likeness.similar[0][0]}). Check that it faces the flow and stands as they do, "
+            "see `novelty`, and check the prediction with CFD."
+        )
+    return reasons

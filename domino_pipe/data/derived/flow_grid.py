@@ -1,0 +1,52 @@
+"""A case's `ideal_flow`, worked out from its triangles and its flow's direction."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import torch
+
+from domino_pipe.cases.case import Case
+from domino_pipe.config.schema import DataConfig
+from domino_pipe.data.derived.cache import Cache
+from domino_pipe.data.derived.entries import EntryWriter
+from domino_pipe.data.normalization import Normalization
+from domino_pipe.geometry.refinement import pieces_of_size
+from domino_pipe.physics.ideal_flow import CHANNELS, IdealFlow, measured
+from domino_pipe.physics.lattice import Lattice
+from domino_pipe.runtime.profiling import profile
+
+FLOW_KEY = "ideal_flow"
+_solver = functools.lru_cache(maxsize=2)(IdealFlow)
+
+
+def lattice_of(normalization: Normalization, config: DataConfig) -> Lattice:
+    return Lattice.around(normalization.surface_box, normalization.volume_box, config.flow_resolution)
+
+
+def flow_direction(case: Case) -> np.ndarray:
+    """(3,): that of `inlet_velocity` if it is a vector, or else that of the drag, or else +x."""
+    inlet = case.info.conditions.get("inlet_velocity", [])
+    direction = np.array(inlet if len(inlet) == 3 else case.info.force_reference.get("drag_direction") or (1, 0, 0))
+    return direction / np.linalg.norm(direction)
+
+
+def ideal_flow_of(case: Case, cache: Cache, lattice: Lattice) -> Any:
+    """(nx, ny, nz, C), on disk or in memory. A case in memory may carry its own among its arrays."""
+    if FLOW_KEY in case.arrays:
+        return case.arrays[FLOW_KEY]
+    direction = flow_direction(case)
+
+    @profile
+    def build(writer: EntryWriter) -> dict[str, Any]:
+        corners, _ = pieces_of_size(*case.triangles(), lattice.piece_size(case.info.geometry["area"]))
+        fields = _solver(lattice)(*measured(torch.from_numpy(corners)), direction)
+        writer.add("fields", fields.numpy(), chunk_rows=1)
+        return {}
+
+    return cache.entry(case.fingerprint, "flow", [repr(lattice), direction.tolist()], build).arrays["fields"]
+
+
+def solid_of(flow: np.ndarray) -> torch.Tensor:
+    """(nx, ny, nz)."""
+    return torch.from_numpy(flow[..., CHANNELS.index("solid")].copy())

@@ -1,0 +1,157 @@
+"""How like the training shapes a shape is: as a whole, and at each place of its surface."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from domino_pipe.cases.case import Case
+from domino_pipe.geometry.refinement import pieces_of_size
+from domino_pipe.physics.ideal_flow import measured
+from domino_pipe.physics.lattice import Lattice, along_each, blurring
+from domino_pipe.physics.splines import SplineReader
+from domino_pipe.physics.surroundings import Surroundings, View
+
+_BLURRED = (View(0), View(0, 0.08), View(0, 0.2))
+_CARRIED = tuple(View(0, axis=axis, reach=reach) for axis in range(3) for reach in (0.4, -0.4))
+_SKETCHED_POINTS, _EXAMPLES = 256, 4096
+_MOST_SKETCHES = 256  # of which places are kept; every case keeps its outline
+_USUAL_PLACES = 0.995  # the share of a training shape's surface whose novelty is below 1, when it is left out
+_MARGIN = 1.1
+_OUTLINE_STEP, _SIMILAR = 0.1, 3
+_ROWS_AT_ONCE = 2048
+
+
+class Sketch(NamedTuple):
+    """Of one training shape."""
+
+    name: str
+    geometry: str
+    outline: Tensor  # (O,)
+    places: Tensor  # (P, D), of points drawn by area
+
+
+class Likeness(NamedTuple):
+    strangeness: float  # above 1, the shape as a whole is less familiar than any training shape is to the others
+    similar: list[tuple[str, float]]
+
+
+UNKNOWN = Likeness(0.0, [])
+
+
+class Describer:
+    """Describes a shape by its solid (nx, ny, nz) alone."""
+
+    def __init__(self, lattice: Lattice) -> None:
+        self._lattice, self._surroundings = lattice, Surroundings(lattice, (*_BLURRED, *_CARRIED))
+        self._read, self._outlining = SplineReader(), []
+        for axis in lattice.axes:
+            step = _OUTLINE_STEP * lattice.unit
+            targets = np.linspace(axis.low, axis.high, round((axis.high - axis.low) / step) + 1)
+            self._outlining.append(torch.tensor(blurring(axis.edges, step / 2, targets), dtype=torch.float32))
+
+    def outline(self, solid: Tensor) -> Tensor:
+        return along_each(solid, self._outlining).flatten()
+
+    def places(self, solid: Tensor, points: Tensor, normals: Tensor) -> Tensor:
+        """(N, D): for surface points (N, 3), where each is, how it faces, and how the solid lies around it."""
+        views = self._surroundings(self._surroundings.halved(solid[None, None]))
+        shares = self._lattice.shares(self._lattice.places(points)[0])
+        readings = torch.cat([self._read(views, own[None])[0] for own in shares.split(8 * _ROWS_AT_ONCE)])
+        return torch.cat([points, normals, readings[:, 0], readings[:, 1:, : len(_BLURRED)].flatten(1)], 1)
+
+    def probes(self, case: Case, count: int) -> tuple[Tensor, Tensor]:
+        """Points and normals (count, 3), spread by area over the surface that the air reaches."""
+        corners, _ = pieces_of_size(*case.triangles(), self._lattice.piece_size(case.info.geometry["area"]))
+        centers, vectors = measured(torch.from_numpy(corners))
+        areas = vectors.norm(dim=1).double() * (self._lattice.exposure(centers) + 1e-6)
+        marks = (torch.arange(count) + 0.5) / count * areas.sum()
+        rows = torch.searchsorted(areas.cumsum(0), marks)
+        return centers[rows], torch.nn.functional.normalize(vectors[rows], dim=1)
+
+    def sketch(self, case: Case, solid: Tensor) -> Sketch:
+        places = self.places(solid, *self.probes(case, _SKETCHED_POINTS))
+        return Sketch(case.name, case.info.geometry["digest"], self.outline(solid), places)
+
+
+class Familiarity:
+    """`memory` is what `remembered` gave."""
+
+    def __init__(self, memory: dict[str, Any], lattice: Lattice) -> None:
+        self._memory, self._lattice = memory, lattice
+
+    @functools.cached_property
+    def _describer(self) -> Describer:
+        return Describer(self._lattice)
+
+    def novelty(self, solid: Tensor, points: Tensor, normals: Tensor, ignoring: str | None = None) -> Tensor:
+        """(N,): above 1 where the surface is unlike any that was trained on, `ignoring` one geometry."""
+        memory = self._memory
+        places = (self._describer.places(solid, points, normals) - memory["middle"]) * memory["scale"]
+        others = torch.tensor([geometry != ignoring for geometry in memory["geometries"]])[memory["owners"]]
+        return _distances(places, memory["examples"][others]) / memory["far"]
+
+    def likeness(self, case: Case, solid: Tensor, ignoring: str | None = None) -> Likeness:
+        memory = self._memory
+        novelty = self.novelty(solid, *self._describer.probes(case, 4 * _SKETCHED_POINTS), ignoring)
+        outline, known = self._describer.outline(solid), memory["outlines"].float()
+        distances = (known - outline).norm(dim=1) / known.norm(dim=1).clamp_min(1e-9)
+        nearest = distances.argsort(stable=True)[:_SIMILAR].tolist()
+        similar = [(memory["names"][place], float(distances[place])) for place in nearest]
+        return Likeness(_overall(novelty) / memory["strange"], similar)
+
+
+def remembered(sketches: Sequence[Sketch]) -> dict[str, Any] | None:
+    """What a checkpoint keeps of the training shapes. Each is measured against the others, so it takes two."""
+    distinct = list({sketch.geometry: sketch for sketch in sketches}.values())
+    if len(distinct) < 2:
+        return None
+    distinct = distinct[:: -(-len(distinct) // _MOST_SKETCHES)]
+    places = torch.cat([sketch.places for sketch in distinct])
+    owners = torch.arange(len(distinct)).repeat_interleave(_SKETCHED_POINTS)
+    middle, scale = places.mean(0), 1 / places.std(0).clamp_min(1e-6)
+    places = (places - middle) * scale
+    kept = _spread_out(places, _EXAMPLES)
+    examples, kept_owners = places[kept], owners[kept]
+    left_out = torch.stack(
+        [_distances(own, examples[kept_owners != place]) for place, own in enumerate(places.split(_SKETCHED_POINTS))]
+    )
+    far = max(float(left_out.quantile(_USUAL_PLACES)), 1e-6)
+    return {
+        "names": [sketch.name for sketch in sketches],
+        "outlines": torch.stack([sketch.outline for sketch in sketches]).half(),
+        "geometries": [sketch.geometry for sketch in distinct],
+        "middle": middle,
+        "scale": scale,
+        "examples": examples,
+        "owners": kept_owners,
+        "far": far,
+        "strange": _MARGIN * max(1e-6, *(_overall(own / far) for own in left_out)),
+    }
+
+
+def _overall(novelty: Tensor) -> float:
+    """Of places that stand for equal areas."""
+    return float(novelty.square().mean().sqrt())
+
+
+def _distances(places: Tensor, examples: Tensor) -> Tensor:
+    """(N,), to the nearest example."""
+    sizes = examples.square().sum(1)
+    nearest = [torch.addmm(sizes, own, examples.T, alpha=-2).amin(1) for own in places.split(_ROWS_AT_ONCE // 8)]
+    return (torch.cat(nearest) + places.square().sum(1)).clamp_min(0).sqrt()
+
+
+def _spread_out(places: Tensor, count: int) -> Tensor:
+    """The rows of about `count` places, each the farthest from those before it, so that rare ones are kept too."""
+    if len(places) <= count:
+        return torch.arange(len(places))
+    sizes, columns = places.square().sum(1), places.T.contiguous()
+    gaps, rows = torch.full((len(places),), torch.inf), [0]
+    for _ in range(count - 1):
+        torch.minimum(gaps, torch.addmv(sizes + sizes[rows[-1]], columns.T, places[rows[-1]], alpha=-2), out=gaps)
+        rows.append(int(gaps.numpy().argmax()))
+    return torch.tensor(rows)

@@ -1,0 +1,50 @@
+"""What the built-in networks share."""
+
+import contextlib
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from domino_pipe.data.normalization import Normalization
+
+
+class MemberLinear(nn.Module):
+    """One linear layer for each member."""
+
+    def __init__(self, members: int, inputs: int, outputs: int, gain: float = 1.0, bias: bool = True) -> None:
+        super().__init__()
+        bound = inputs**-0.5
+        self.weight = nn.Parameter(torch.empty(members, inputs, outputs).uniform_(-gain * bound, gain * bound))
+        self.bias = nn.Parameter(torch.empty(members, 1, outputs).uniform_(-bound, bound)) if bias else None
+
+    def forward(self, values: Tensor) -> Tensor:
+        """(M, rows, inputs) to (M, rows, outputs)."""
+        return values @ self.weight if self.bias is None else torch.baddbmm(self.bias, values, self.weight)
+
+    def added_to(self, residual: Tensor, values: Tensor) -> Tensor:
+        """`residual + self(values)` in one pass, for a layer with no bias."""
+        return torch.baddbmm(residual, values, self.weight)
+
+
+def full_precision(values: Tensor) -> AbstractContextManager[Any]:
+    """For the first and last layers: bfloat16 would round positions along a car to steps of 12 mm."""
+    kind = values.device.type
+    return torch.autocast(kind, enabled=False) if kind in ("cpu", "cuda") else contextlib.nullcontext()
+
+
+def minor_conditions(normalization: Normalization) -> list[bool]:
+    """For each condition: whether the fields are already scaled by it, so that it acts only by the Reynolds number."""
+    return [
+        name in ("inlet_velocity", "air_density") and len(values) == 1
+        for name, values in normalization.references.items()
+        for _ in values
+    ]
+
+
+def sent(values: np.ndarray, device: torch.device) -> Tensor:
+    """Without waiting for the device."""
+    tensor = torch.from_numpy(values)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)

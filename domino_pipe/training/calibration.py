@@ -1,0 +1,64 @@
+"""Ends a run: each member predicts the shapes that it left out, from their bare geometry, and its errors are kept."""
+
+import contextlib
+from pathlib import Path
+
+from domino_pipe.cases.forces import Reference
+from domino_pipe.data.dataset import DoMINODataset
+from domino_pipe.distributed.manager import DistributedManager, failing_together
+from domino_pipe.errors import log
+from domino_pipe.inference.intervals import COEFFICIENTS, FEWEST_SHAPES, widening
+from domino_pipe.inference.shape_model import ShapeModel
+from domino_pipe.inference.trained import CHUNK_ROWS, TrainedModel
+from domino_pipe.models.building import GivenModel
+from domino_pipe.runs.checkpoint import BEST, LATEST, TornCheckpoint, save_checkpoint
+from domino_pipe.runtime.progress import Progress
+from domino_pipe.training.setup import Setup
+
+_MOST_SHAPES = 200  # enough to fix a ninth decile
+
+
+def calibrate_intervals(run: Path, setup: Setup, model: GivenModel) -> None:
+    """Of the latest weights and of the best. A run that is killed before this does it when it is resumed."""
+    if not setup.network.leaves_out_folds or "surface" not in setup.training.config.parts:
+        return
+    with failing_together():
+        if DistributedManager().rank == 0:
+            _calibrate(run, setup.training, model)
+
+
+def _calibrate(run: Path, data: DoMINODataset, model: GivenModel) -> None:
+    latest = TrainedModel(run, data.device, model=model)
+    solved = {
+        data.case(index).info.geometry["digest"]: index for index in range(len(data)) if data.case(index).info.loads
+    }
+    left_out = sorted(solved.keys() & latest.state["folds"].keys())[:_MOST_SHAPES]
+    if len(left_out) < FEWEST_SHAPES:
+        log.info(latest.why_no_intervals())
+        return
+    checkpoints = {LATEST: latest}
+    with contextlib.suppress(TornCheckpoint):
+        checkpoints[BEST] = TrainedModel(run / BEST, data.device, model=model)
+    by_weights = {trained.identity: trained.state["residuals"] for trained in checkpoints.values()}
+    for name, trained in checkpoints.items():
+        if trained.state["residuals"] is None:
+            residuals = by_weights[trained.identity] or _residuals(trained, data, [solved[own] for own in left_out])
+            by_weights[trained.identity] = residuals
+            save_checkpoint({**trained.state, "residuals": residuals}, run / name)
+
+
+def _residuals(trained: TrainedModel, data: DoMINODataset, indices: list[int]) -> dict[str, list[float]]:
+    members = [ShapeModel(trained.member(index), CHUNK_ROWS) for index in range(trained.config.model.members)]
+    residuals: dict[str, list[float]] = {name: [] for name in COEFFICIENTS}
+    with Progress("intervals") as progress:
+        for done, index in enumerate(indices, 1):
+            case = data.case(index)
+            geometry = case.info.geometry["digest"]
+            member = members[trained.state["folds"][geometry]]
+            shape = data.with_view(index, lambda _, view, member=member: member.of_solved(view, is_left_out=True))  # type: ignore[misc]
+            predicted = member.surface(shape, with_novelty=False).forces
+            true = Reference.of(case, trained.config.forces).coefficients(case.info.loads)
+            for name, errors in residuals.items():
+                errors.append(abs(predicted[name] - true[name]) / widening(shape.likeness.strangeness))
+            progress.update(done / len(indices), f"{done}/{len(indices)} shapes")
+    return residuals

@@ -1,0 +1,89 @@
+"""The settings of the network `potential` that a config leaves open, chosen from the cases and the device."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from domino_pipe.cases.case import PARTS, Case
+from domino_pipe.config.coercion import differences, plain
+from domino_pipe.config.schema import Config
+from domino_pipe.data.normalization import boxes_around
+from domino_pipe.errors import log
+from domino_pipe.runs.description import Checkpoint
+
+Sections = dict[str, dict[str, Any]]
+_ON_A_CPU: Sections = {
+    "data": {"surface_points": 192, "volume_points": 192, "flow_resolution": 48},
+    "model": {
+        "members": 5,
+        "options": {"width": 64, "depth": 3, "tokens": 16, "token_width": 32, "heads": 2, "probes": 128},
+    },
+    "train": {"learning_rate": 0.01},
+}
+_ON_A_GPU: Sections = {
+    "data": {"surface_points": 4096, "volume_points": 4096, "flow_resolution": 96},
+    "model": {
+        "members": 5,
+        "options": {"width": 128, "depth": 6, "tokens": 64, "token_width": 64, "heads": 4, "probes": 1024},
+    },
+    "train": {"learning_rate": 0.004},
+}
+_LOWEST_RESOLUTION, _CELLS_TO_A_FLOW_CELL = 16, 1.45
+_GROUND_GAP = 0.25  # of the bodies' size: a flow that ends this near them ends at a wall
+_SECONDS_A_CASE = 1.0  # for its ideal flow and its interval, on a slow core at a resolution of 40
+
+
+def chosen_settings(cases: Sequence[Case], is_gpu: bool) -> Sections:
+    """The device sets the most points and cells, and the cases may call for fewer."""
+    chosen = plain(_ON_A_GPU if is_gpu else _ON_A_CPU)
+    data = chosen["data"]
+    data["surface_box"], data["volume_box"] = _boxes(cases)
+    for part in PARTS:
+        if rows := max(case.rows(part) for case in cases):
+            data[f"{part}_points"] = min(data[f"{part}_points"], rows)
+    sides = [math.sqrt(case.info.geometry["area"] / case.rows("surface")) for case in cases if case.rows("surface")]
+    if sides:
+        unit = np.ptp(data["surface_box"], axis=0).prod() ** (1 / 3)
+        wanted = round(unit / (_CELLS_TO_A_FLOW_CELL * np.median(sides)))
+        data["flow_resolution"] = min(max(wanted, _LOWEST_RESOLUTION), data["flow_resolution"])
+    chosen["model"]["name"] = "potential"
+    return chosen
+
+
+def inherited_settings(earlier: Checkpoint) -> Sections:
+    """The same settings as the weights that exist have them, whatever the device now is."""
+    keys = {section: list(own) for section, own in _ON_A_CPU.items()}
+    keys["data"] += ["surface_box", "volume_box"]
+    keys["model"].append("name")
+    return {section: {key: earlier["config"][section][key] for key in own} for section, own in keys.items()}
+
+
+def announce(given: Config, config: Config, cases: int, device: str) -> None:
+    """Says what was chosen beyond the `given` config, and how long the run should take."""
+    words = [f"{key}={value}" for key, (_, value) in differences(plain(given), plain(config)).items()]
+    if words:
+        log.info("\n  ".join([f"For {cases} cases on {device}, these settings were chosen:", *words]))
+    around = cases * _SECONDS_A_CASE * (config.data.flow_resolution / 40) ** 3 / 60
+    budget = (
+        f"{config.train.steps} steps" if config.train.steps else f"{config.train.minutes:g} minutes (train.minutes)"
+    )
+    log.info(f"It should take {budget}, and up to {math.ceil(around)} more minute(s) to study the shapes.")
+
+
+def _boxes(cases: Sequence[Case]) -> tuple[list[list[float]], list[list[float]]]:
+    """The usual boxes. Where the solver's cells end close to the bodies, as at the ground, both end there."""
+    bounds = np.array([case.info.geometry["bounds"] for case in cases])
+    bodies = np.array([bounds[:, 0].min(0), bounds[:, 1].max(0)])
+    surface, volume = map(np.array, boxes_around(*bodies))
+    extents = [case.info.moments["volume_mesh_centers"] for case in cases if case.rows("volume")]
+    if extents:
+        flow = np.array([np.min([own["min"] for own in extents], 0), np.max([own["max"] for own in extents], 0)])
+        sizes = bodies[1] - bodies[0]
+        digits = 2 - math.floor(math.log10(sizes.max()))
+        walls = np.array([np.floor(flow[0] * 10.0**digits), np.ceil(flow[1] * 10.0**digits)]) / 10.0**digits
+        is_wall = np.abs(flow - bodies) < _GROUND_GAP * sizes
+        if is_wall.sum() <= 2:  # a ground, and a plane of symmetry. More are the edges of a cropped volume.
+            surface, volume = np.where(is_wall, walls, surface), np.where(is_wall, walls, volume)
+    return surface.tolist(), volume.tolist()

@@ -1,0 +1,69 @@
+"""Which network a config means, and what is chosen where it is silent."""
+
+import numpy as np
+import pytest
+
+import domino_pipe as dp
+from domino_pipe.data.collection import CaseCollection
+from domino_pipe.physics.lattice import Lattice
+from domino_pipe.training.defaults import chosen_settings
+from domino_pipe.training.settings import Request
+from tests.helpers import FIXTURES, command
+
+
+@pytest.mark.parametrize(
+    ("source", "overrides", "network", "members"),
+    [
+        (None, [], "potential", 1),
+        ("ahmed_rans", [], "potential", 5),
+        ("ahmed_rans", ["model.name=potential", "model.members=3"], "potential", 3),
+        ("ahmed_rans", ["model.name=stencil"], "stencil", 6),
+        ("ahmed_rans", ["model.width=64"], "stencil", 6),
+        ({"base": "ahmed_rans", "train": {"stretch": 0}}, [], "stencil", 6),
+        ("ahmed_rans", ["model.factory=mine:Net"], "mine:Net", 1),
+    ],
+)
+def test_a_config_that_sets_the_old_networks_keys_keeps_it_and_its_preset(source, overrides, network, members):
+    config = Request(source, overrides).config()
+    assert (config.model.network, config.model.members) == (network, members)
+    if network != "potential":
+        assert (config.data.surface_points, config.train.steps, config.train.learning_rate) == (128, 2600, 6e-3)
+
+
+def test_old_weights_keep_their_network_under_a_preset():
+    earlier = dp.load_checkpoint(FIXTURES / "dddf4b0/half_run")
+    assert Request("drivaerml").config(earlier, resumes=True).model.width == 512
+    assert Request("drivaerml").config(earlier).model.network == "stencil"
+
+
+@pytest.mark.parametrize(
+    ("section", "message"),
+    [({"potental": {}}, "Did you mean 'potential'"), ({"stencil": {"train": {"step": 1}}}, "step"), ([1], "not fit")],
+)
+def test_a_wrong_section_for_a_model_is_refused(section, message):
+    with pytest.raises(dp.ConfigError, match=f"for_model.*{message}"):
+        Request({"for_model": section}).config()
+
+
+def test_the_boxes_end_at_the_ground_and_sizes_follow_the_data_and_the_device(store, mixed):
+    bodies = list(CaseCollection(store, dp.DataConfig()))
+    on_cpu, on_gpu = (chosen_settings(bodies, is_gpu) for is_gpu in (False, True))
+    data = on_cpu["data"]
+    axes = Lattice.around(data["surface_box"], data["volume_box"], data["flow_resolution"]).axes
+    assert [(axis.before > 0, axis.after > 0) for axis in axes] == [(True, True), (True, True), (False, True)]
+    assert 0 <= axes[2].low < 0.01 and 0.015 < axes[0].step < 0.025
+    assert on_gpu["model"]["options"]["width"] > on_cpu["model"]["options"]["width"]
+    floating = chosen_settings(list(CaseCollection(mixed, dp.DataConfig())), True)["data"]
+    assert floating["volume_points"] == 900  # all that these cases have
+    assert (np.diff([floating["volume_box"][0], floating["surface_box"][0]], axis=0) > 0.1).all()
+
+
+def test_a_bare_run_says_what_it_chose_and_keeps_that_when_resumed(mixed, tmp_path, monkeypatch):
+    words = "train", mixed, "--out", tmp_path / "run", "--config", tmp_path / "mine.yaml", "data.device=cpu"
+    (tmp_path / "mine.yaml").write_text("data: {flow_resolution: 6}\ntrain: {validations: 1}")
+    output = command(*words, "train.steps=1")
+    assert "model.members=5" in output and "data.surface_box=" in output and "It should take" in output
+    assert "flow_resolution" not in output and "too few cases to calibrate" in output
+    monkeypatch.setattr("domino_pipe.training.setup.chosen_settings", None)
+    assert "from step 1" in command(*words, "train.steps=2")
+    assert dp.load_checkpoint(tmp_path / "run")["config"]["model"]["name"] == "potential"
