@@ -38,6 +38,7 @@ nav:
       - model.md
       - adapters.md
       - results.md
+      - trust.md
       - extending.md
       - clusters.md
       - physicsnemo.md

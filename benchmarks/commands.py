@@ -46,7 +46,7 @@ def data_wait(raw: str, folder: str, device: str = "cpu", steps: int = 200) -> d
     if not store.exists():
         dp.prepare(raw, store, "ahmed_rans")
     settings = {"train.steps": steps, "train.validations": 1, "data.device": device}
-    dp.train(store, run, "ahmed_rans", overrides=settings)
+    dp.train(store, run, "ahmed_rans", overrides=settings | {"model.name": "stencil"})
     records = [record for record in read_journal(run) if record["step"] > steps // 5]
     return {
         "share": float(np.mean([record["data_wait"] for record in records])),

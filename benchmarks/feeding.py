@@ -62,7 +62,9 @@ def preset(raw: str, folder: str) -> dict:
     store = Path(folder, "cases")
     if not store.exists():
         dp.prepare(raw, store, "ahmed_rans")
-    setup = set_up(store, Path(folder, "no_run"), Request("ahmed_rans", {"data.device": "cpu"}))
+    setup = set_up(
+        store, Path(folder, "no_run"), Request("ahmed_rans", {"data.device": "cpu", "model.name": "stencil"})
+    )
     setup.training.fill_cache()
     settings = setup.config.train
     stepper = Stepper(setup.network, settings, setup.training.normalization, torch.device("cpu"))

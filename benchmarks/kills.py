@@ -88,9 +88,9 @@ if __name__ == "__main__":
         settings = [
             "--config",
             "demo",
-            "data.body_grid=[25,13,13]",
+            "data.flow_resolution=12",
             "data.device=cpu",
-            "model.width=16",
+            "model.options.width=16",
             "train.steps=16",
             "train.validations=5",
         ]

@@ -63,32 +63,23 @@ STRANGE_SHAPES = {
     "backwards": lambda mesh: mesh.rotate_z(180, point=(mesh.center[0], 0, 0)),
     "on its side": on_its_side,
     "floating 5 cm": lambda mesh: mesh.translate((0, 0, 0.05)),
-    "a sphere": lambda mesh: pv.Sphere(mesh.bounds[5] / 2, (mesh.center[0], 0, mesh.bounds[5] / 2)),
+    "a sphere": lambda mesh: pv.Sphere(radius=mesh.bounds[5] / 2, center=(mesh.center[0], 0, mesh.bounds[5] / 2)),
 }
 
 
 def _describe(name: str, results: list[dict[str, Any]]) -> None:
     warned = sum(bool(result["warnings"]) for result in results)
-    unlike = sum(any("unlike" in text for text in result["warnings"]) for result in results)
     width = np.mean([np.ptp(result["cd_interval"]) for result in results])
     novel = np.mean([(result["novelty"] > 1).mean() for result in results])
-    print(
-        f"{name}: {warned} of {len(results)} warned of, {unlike} as unlike; {novel:.1%} of faces novel; Cd's interval {width:.3f} wide"
-    )
+    print(f"{name}: {warned} of {len(results)} warned of; {novel:.1%} of faces novel; Cd's interval {width:.3f} wide")
 
 
 def _report_edits(pairs: list[tuple[Car, Car]]) -> None:
     changes = []
     for base, edited in pairs:
-        changes.append(
-            [
-                own["cd"] - former["cd"]
-                for own, former in ((edited.predicted, base.predicted), (edited.solved, base.solved))
-            ]
-        )
-        print(
-            f"run {base.number}, {EDITS[base.number % 4]}: predicted {changes[-1][0]:+.3f}, solved {changes[-1][1]:+.3f}"
-        )
+        predicted, solved = edited.predicted["cd"] - base.predicted["cd"], edited.solved["cd"] - base.solved["cd"]
+        print(f"run {base.number}, {EDITS[base.number % 4]}: predicted {predicted:+.3f}, solved {solved:+.3f}")
+        changes.append((predicted, solved))
     predicted, solved = np.array(changes).T
     errors = predicted - solved
     print(f"Error of the change: {np.sqrt(np.mean(errors**2)):.3f} rms, {np.abs(errors).mean():.3f} mean absolute")

@@ -132,7 +132,7 @@ def _feeding_rows(found: dict) -> list[list[str]]:
     steps = {
         "surface": "many little operations, surface samples",
         "volume": "many little operations, volume samples",
-        "preset": "preset `ahmed_rans`",
+        "preset": "preset `ahmed_rans` with `stencil`",
     }
     rows = []
     for key, name in steps.items():

@@ -43,8 +43,8 @@ train:
 
 for_model:
   potential:
-    data: {surface_points: 192, volume_points: 192, flow_resolution: 38}
+    data: {surface_points: 192, volume_points: 192, surface_sampling: uniform, flow_resolution: 38}
     model:
       members: 5
       options: {width: 64, depth: 3, tokens: 16, token_width: 32, heads: 2, probes: 128}
-    train: {steps: 2600, learning_rate: 0.01, validations: 5}
+    train: {steps: 1000, learning_rate: 0.01, validations: 2}

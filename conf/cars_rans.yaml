@@ -45,8 +45,8 @@ train:
 
 for_model:
   potential:
-    data: {surface_points: 192, volume_points: 192, flow_resolution: 38}
+    data: {surface_points: 192, volume_points: 192, surface_sampling: uniform, flow_resolution: 46}
     model:
-      members: 5
+      members: 8
       options: {width: 64, depth: 3, tokens: 16, token_width: 32, heads: 2, probes: 128}
-    train: {steps: 3200, learning_rate: 0.01, validations: 4, mirror: null}  # each car is its own mirror image
+    train: {steps: 1900, learning_rate: 0.01, validations: 2, mirror: null}  # each car is its own mirror image

@@ -13,7 +13,7 @@ from benchmarks.gpu.runner import Setting
 from domino_pipe.cli import main
 
 CASES = [*(f"run_{number}" for number in range(1, 7)), "run_41", "run_42"]  # preset ahmed_rans validates from 41 on
-TINY = ["data.grid=[12,8,8]", "data.body_grid=[13,7,7]", "model.members=1", "model.width=16", "model.depth=2"]
+TINY = ["data.flow_resolution=8", "model.members=1", "model.options.width=16", "model.options.depth=2"]
 SCORES = ("surface_pressure", "wall_shear", "velocity", "volume_pressure")
 LOSS_TOLERANCE, SCORE_TOLERANCE, MOST_WAIT = 0.05, 1e-3, 0.02
 

@@ -46,10 +46,14 @@ def load_config(
 
 
 def default_network(source: ConfigSource, overrides: Overrides | None) -> str:
-    """For a config that names no model: `stencil` if it sets a key of that network."""
-    values = _merged(_values(source, (), None, {}), parse_overrides(overrides))
-    sets_one = any(key in (values.get(section) or ()) for section, keys in STENCIL_KEYS.items() for key in keys)
-    return "stencil" if sets_one else "potential"
+    """For a valid config that names no model: `stencil` if the user, and not a preset, has set one of its keys."""
+    layers = [parse_overrides(overrides)]
+    while source is not None and not (isinstance(source, str) and source in presets()):
+        values, source = _layer(source)
+        layers.append(values)
+    written = {(name, key) for values in layers for name, section in values.items() for key in section or ()}
+    keys = [("data", "body_grid"), *((name, key) for name, own in STENCIL_KEYS.items() for key in own)]
+    return "potential" if written.isdisjoint(keys) else "stencil"
 
 
 def _checked(values: dict[str, Any], origin: str) -> Config:
@@ -63,21 +67,31 @@ def _checked(values: dict[str, Any], origin: str) -> Config:
 def _values(source: ConfigSource, seen: tuple[Path, ...], network: str | None, defaults: dict[str, Any]) -> Any:
     if source is None:
         return defaults
-    if isinstance(source, Config | Mapping):
-        values, folder = plain(source), Path()
-    else:
+    if not isinstance(source, Config | Mapping):
         path = _find(source)
         if path in seen:
             raise ConfigError(f"{path}: `base` leads back to this file. Remove the loop.")
-        values, folder, seen = read_yaml(path), path.parent, (*seen, path)
-    base, by_network = values.pop("base", None), _by_network(values.pop("for_model", None), source)
-    if base is not None:
-        base = str(base) if str(base) in presets() else folder / str(base)
+        seen = (*seen, path)
+    values, base = _layer(source)
+    by_network = _by_network(values.pop("for_model", None), source)
     inherited = _values(base, seen, network, defaults)
     merged = _merged(inherited, values) if inherited else values
     if network not in by_network:
         return merged
     return _merged(_merged(merged, {"model": {"name": network}}), by_network[network])
+
+
+def _layer(source: Any) -> tuple[dict[str, Any], ConfigSource]:
+    """A source's own sections, and its `base`."""
+    if isinstance(source, Config | Mapping):
+        values, folder = plain(source), Path()
+    else:
+        path = _find(source)
+        values, folder = read_yaml(path), path.parent
+    base = values.pop("base", None)
+    if base is None:
+        return values, None
+    return values, str(base) if str(base) in presets() else folder / str(base)
 
 
 def _by_network(section: Any, source: ConfigSource) -> dict[str | None, dict[str, Any]]:

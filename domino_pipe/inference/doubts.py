@@ -35,10 +35,14 @@ def doubts(case: Case, normalization: Normalization, likeness: Likeness) -> list
     reasons = []
     if outside:
         reasons.append(f"it lies outside the training range, so check the prediction with CFD: {'; '.join(outside)}.")
+    if likeness.is_backwards:
+        reasons.append(
+            "it looks to face backwards: turned round, it is more like the training shapes. Check its heading."
+        )
     if likeness.strangeness > 1:
         reasons.append(
-            f"its surface is unlike that of any training shape (strangeness {likeness.strangeness:.2f}, where 1 is the "
-            f"limit; the nearest is {likeness.similar[0][0]}). Check that it faces the flow and stands as they do, "
-            "see `novelty`, and check the prediction with CFD."
+            f"it is unlike any training shape (strangeness {likeness.strangeness:.2f}, where 1 is the limit; the "
+            f"nearest is {likeness.similar[0][0]}). Check that it stands as they do, see `novelty`, and check the "
+            "prediction with CFD."
         )
     return reasons

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from domino_pipe.cases.case import Case
+from domino_pipe.data.derived.flow_grid import flow_direction
 from domino_pipe.geometry.refinement import pieces_of_size
 from domino_pipe.physics.ideal_flow import measured
 from domino_pipe.physics.lattice import Lattice, along_each, blurring
@@ -20,7 +21,9 @@ _CARRIED = tuple(View(0, axis=axis, reach=reach) for axis in range(3) for reach 
 _SKETCHED_POINTS, _EXAMPLES = 256, 4096
 _MOST_SKETCHES = 256  # of which places are kept; every case keeps its outline
 _USUAL_PLACES = 0.995  # the share of a training shape's surface whose novelty is below 1, when it is left out
-_MARGIN = 1.1
+_USUAL_OUTLINES, _MARGIN = 0.95, 1.1  # a limit is this quantile of the training shapes' own figures, times the margin
+_BLEND_PENALTY = 0.01  # on the weights of a blend of outlines, as a share of their variance
+_CLEARLY_BETTER = 1.1
 _OUTLINE_STEP, _SIMILAR = 0.1, 3
 _ROWS_AT_ONCE = 2048
 
@@ -35,8 +38,9 @@ class Sketch(NamedTuple):
 
 
 class Likeness(NamedTuple):
-    strangeness: float  # above 1, the shape as a whole is less familiar than any training shape is to the others
+    strangeness: float  # above 1, the shape as a whole is less familiar than the training shapes are to each other
     similar: list[tuple[str, float]]
+    is_backwards: bool = False
 
 
 UNKNOWN = Likeness(0.0, [])
@@ -47,14 +51,17 @@ class Describer:
 
     def __init__(self, lattice: Lattice) -> None:
         self._lattice, self._surroundings = lattice, Surroundings(lattice, (*_BLURRED, *_CARRIED))
-        self._read, self._outlining = SplineReader(), []
-        for axis in lattice.axes:
-            step = _OUTLINE_STEP * lattice.unit
-            targets = np.linspace(axis.low, axis.high, round((axis.high - axis.low) / step) + 1)
-            self._outlining.append(torch.tensor(blurring(axis.edges, step / 2, targets), dtype=torch.float32))
+        self._read = SplineReader()
 
-    def outline(self, solid: Tensor) -> Tensor:
-        return along_each(solid, self._outlining).flatten()
+    def outline(self, solid: Tensor, turned: tuple[int, float] | None = None) -> Tensor:
+        """(O,): the solid, coarsely. `turned` is an axis and a coordinate on it, about which it is first reflected."""
+        matrices, step = [], _OUTLINE_STEP * self._lattice.unit
+        for at, axis in enumerate(self._lattice.axes):
+            targets = np.linspace(axis.low, axis.high, round((axis.high - axis.low) / step) + 1)
+            if turned is not None and turned[0] == at:
+                targets = (2 * turned[1] - targets).clip(axis.edges[0], axis.edges[-1])
+            matrices.append(torch.tensor(blurring(axis.edges, step / 2, targets), dtype=torch.float32))
+        return along_each(solid, matrices).flatten()
 
     def places(self, solid: Tensor, points: Tensor, normals: Tensor) -> Tensor:
         """(N, D): for surface points (N, 3), where each is, how it faces, and how the solid lies around it."""
@@ -91,8 +98,7 @@ class Familiarity:
         """(N,): above 1 where the surface is unlike any that was trained on, `ignoring` one geometry."""
         memory = self._memory
         places = (self._describer.places(solid, points, normals) - memory["middle"]) * memory["scale"]
-        others = torch.tensor([geometry != ignoring for geometry in memory["geometries"]])[memory["owners"]]
-        return _distances(places, memory["examples"][others]) / memory["far"]
+        return _distances(places, memory["examples"][self._others(ignoring)[memory["owners"]]]) / memory["far"]
 
     def likeness(self, case: Case, solid: Tensor, ignoring: str | None = None) -> Likeness:
         memory = self._memory
@@ -101,15 +107,29 @@ class Familiarity:
         distances = (known - outline).norm(dim=1) / known.norm(dim=1).clamp_min(1e-9)
         nearest = distances.argsort(stable=True)[:_SIMILAR].tolist()
         similar = [(memory["names"][place], float(distances[place])) for place in nearest]
-        return Likeness(_overall(novelty) / memory["strange"], similar)
+        others = known[memory["distinct"]][self._others(ignoring)]
+        axis = int(np.abs(flow_direction(case)).argmax())
+        turned = self._describer.outline(solid, (axis, np.mean(case.info.geometry["bounds"], 0)[axis]))
+        misfit, turned_misfit = (_misfit(own, others) / memory["outline_limit"] for own in (outline, turned))
+        # A shape that fits well is not suspected, or else one that is alike at both ends would be by chance.
+        is_backwards = misfit > 0.5 and _CLEARLY_BETTER * turned_misfit < misfit
+        strangeness = max(misfit, _overall(novelty) / memory["surface_limit"])
+        return Likeness(strangeness, similar, is_backwards)
+
+    def _others(self, ignoring: str | None) -> Tensor:
+        """A mask of the distinct geometries."""
+        return torch.tensor([geometry != ignoring for geometry in self._memory["geometries"]])
 
 
 def remembered(sketches: Sequence[Sketch]) -> dict[str, Any] | None:
     """What a checkpoint keeps of the training shapes. Each is measured against the others, so it takes two."""
-    distinct = list({sketch.geometry: sketch for sketch in sketches}.values())
-    if len(distinct) < 2:
+    rows = list({sketch.geometry: row for row, sketch in enumerate(sketches)}.values())
+    if len(rows) < 2:
         return None
-    distinct = distinct[:: -(-len(distinct) // _MOST_SKETCHES)]
+    rows = rows[:: -(-len(rows) // _MOST_SKETCHES)]
+    distinct = [sketches[row] for row in rows]
+    outlines = torch.stack([sketch.outline for sketch in distinct])
+    misfits = [_misfit(own, outlines[torch.arange(len(rows)) != place]) for place, own in enumerate(outlines)]
     places = torch.cat([sketch.places for sketch in distinct])
     owners = torch.arange(len(distinct)).repeat_interleave(_SKETCHED_POINTS)
     middle, scale = places.mean(0), 1 / places.std(0).clamp_min(1e-6)
@@ -123,14 +143,26 @@ def remembered(sketches: Sequence[Sketch]) -> dict[str, Any] | None:
     return {
         "names": [sketch.name for sketch in sketches],
         "outlines": torch.stack([sketch.outline for sketch in sketches]).half(),
+        "distinct": torch.tensor(rows),
         "geometries": [sketch.geometry for sketch in distinct],
         "middle": middle,
         "scale": scale,
         "examples": examples,
         "owners": kept_owners,
         "far": far,
-        "strange": _MARGIN * max(1e-6, *(_overall(own / far) for own in left_out)),
+        "surface_limit": _MARGIN * max(1e-6, *(_overall(own / far) for own in left_out)),
+        "outline_limit": _MARGIN * max(1e-6, float(np.quantile(misfits, _USUAL_OUTLINES))),
     }
+
+
+def _misfit(outline: Tensor, known: Tensor) -> float:
+    """What no blend of the known outlines (N, O) explains of one (O,)."""
+    middle = known.mean(0)
+    basis, rest = (known - middle).double(), (outline - middle).double()
+    products, overlaps = basis @ basis.T, basis @ rest
+    penalty = _BLEND_PENALTY * products.diag().mean() + 1e-12
+    weights = torch.linalg.solve(products + penalty * torch.eye(len(known)), overlaps)
+    return float((rest @ rest - overlaps @ weights).clamp_min(0).sqrt())
 
 
 def _overall(novelty: Tensor) -> float:

@@ -33,10 +33,13 @@ class Model(Protocol):
         couples_points: Optional, and needs no `batch_keys`. True says that an output depends on the other points
             given, or on their order, or on chance. The model then gets one part at a time and no padding, and in
             inference, seeded chunks like the samples of training.
+        leaves_out_folds: Optional. True says that its outputs have a leading axis of `model.members` members, and
+            that it offers `member`. Each then leaves out a fold of the shapes, which gives Cd and Cl their intervals.
     """
 
     batch_keys: Sequence[str]
     couples_points: bool
+    leaves_out_folds: bool
 
     def encode(self, batch: Sample) -> Any:
         """Runs once for a shape.
@@ -84,6 +87,16 @@ class Model(Protocol):
         Returns:
             Groups with `params`, and any of `lr_scale`, `weight_decay` and `optimizer`. That is "adamw", or "muon"
             for matrices of one shape.
+        """
+
+    def member(self, index: int) -> torch.nn.Module:
+        """For a model that `leaves_out_folds`.
+
+        Args:
+            index: A member's place.
+
+        Returns:
+            A model that predicts with that member alone.
         """
 
 

@@ -4,7 +4,8 @@ Tokens come from the geometry alone, and points never see each other. Every para
 """
 
 import copy
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -22,7 +23,7 @@ from domino_pipe.models.flow_reading import FEATURES, FlowReader, Grids, Points
 from domino_pipe.models.layers import MemberLinear, full_precision, minor_conditions, sent
 from domino_pipe.runtime.memory import require_memory
 
-_PROBES_AT_ONCE = 2048
+_ROWS_IN_CACHE = 2048  # over all members. A CPU predicts in blocks that stay in its cache.
 _MINOR_CONDITION = 0.1  # with few shapes, a full-sized speed would serve as each case's name
 
 
@@ -125,8 +126,11 @@ class Potential(nn.Module):
         self.head = MemberLinear(members, sizes.width, surface_channels + volume_channels)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        matrices = [parameter for name, parameter in self.blocks.named_parameters() if name.endswith("weight")]
-        return [{"params": matrices, "optimizer": "muon"}]
+        by_shape: dict[torch.Size, list[nn.Parameter]] = {}
+        for layer in self.modules():
+            if isinstance(layer, MemberLinear) and layer is not self.head:
+                by_shape.setdefault(layer.weight.shape, []).append(layer.weight)
+        return [{"params": matrices, "optimizer": "muon"} for matrices in by_shape.values()]
 
     def member(self, index: int) -> "Potential":
         """A copy with that member alone."""
@@ -160,8 +164,7 @@ class Potential(nn.Module):
                 weights = torch.ones_like(batch["probe_draws"])
             else:
                 probes, weights = self.reader.all_probes(shape.grids)
-        pieces = zip(*(own.split(_PROBES_AT_ONCE, 1) for own in probes), strict=True)
-        gathered = torch.cat([self._gathered(shape, Points(*piece)) for piece in pieces], 2)
+        gathered = self._in_blocks(self._gathered, self._inputs(shape, probes))
         claims, values = gathered.tensor_split([self.token_names.shape[2]], -1)
         shares = (2 * claims.mT + (weights + 1e-12).log()[:, None]).softmax(-1)  # (M, B, T, P)
         tokens = shares @ values + self.token_names
@@ -175,30 +178,41 @@ class Potential(nn.Module):
         surface, volume = points.get("surface_mesh_centers"), points.get("volume_mesh_centers")
         if surface is None and volume is None:
             return None, None
-        hidden = self._embedded(shape, self._points(points))
-        for place, block in enumerate(self.blocks):
-            hidden = block(hidden)
-            if place % 2 == 0 and place // 2 < len(self.attentions):
-                hidden = self.attentions[place // 2](hidden, shape.tokens[place // 2])
-        with full_precision(hidden):
-            fields = self.head(hidden.to(shape.conditions.dtype)).unflatten(1, (len(shape.conditions), -1))
+        fields = self._in_blocks(functools.partial(self._fields, shape), self._inputs(shape, self._points(points)))
         rows, split = 0 if surface is None else surface.shape[1], self._surface_channels
         volume_fields = None if volume is None else fields[..., rows:, split:]
         surface_fields = None if surface is None else fields[..., :rows, :split]
         return volume_fields, surface_fields
 
-    def _gathered(self, shape: Shape, probes: Points) -> Tensor:
-        """(M, B, P, T + A): each token's claim on each probe, and what the probe gives."""
-        hidden = self.blocks[0](self._embedded(shape, probes))
-        return self.gathering(_normed(hidden)).unflatten(1, (len(shape.conditions), -1))
-
-    def _embedded(self, shape: Shape, points: Points) -> Tensor:
-        """(M, B * N, W)."""
+    def _inputs(self, shape: Shape, points: Points) -> Tensor:
+        """(B, N, FEATURES + G)."""
         with full_precision(shape.conditions):
             standard = (self.reader(shape.grids, points) - self.feature_terms[0]) * self.feature_terms[1]
             softened = standard * (1 + standard.square() / 8).rsqrt().sqrt()  # sharp edges give outliers
-            inputs = torch.cat([softened, shape.conditions.expand(-1, softened.shape[1], -1)], -1).flatten(0, 1)
-            return self.embedding(inputs.expand(len(self.token_names), -1, -1))
+            return torch.cat([softened, shape.conditions.expand(-1, softened.shape[1], -1)], -1)
+
+    def _in_blocks(self, layers: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
+        """(M, B, N, C), from `layers`, which take embedded inputs (M, B * N, W)."""
+        members, results = len(self.token_names), []
+        is_whole = self.training or inputs.device.type != "cpu"
+        for block in [inputs] if is_whole else inputs.split(max(_ROWS_IN_CACHE // members, 1), 1):
+            with full_precision(block):
+                hidden = self.embedding(block.flatten(0, 1).expand(members, -1, -1))
+            results.append(layers(hidden).unflatten(1, (len(block), -1)))
+        return torch.cat(results, 2)
+
+    def _gathered(self, hidden: Tensor) -> Tensor:
+        """(M, B * P, T + A): each token's claim on each probe, and what the probe gives."""
+        return self.gathering(_normed(self.blocks[0](hidden)))
+
+    def _fields(self, shape: Shape, hidden: Tensor) -> Tensor:
+        """(M, B * N, Cs + Cv). Attention follows every other block."""
+        for place, block in enumerate(self.blocks):
+            hidden = block(hidden)
+            if place % 2 == 0 and place // 2 < len(self.attentions):
+                hidden = self.attentions[place // 2](hidden, shape.tokens[place // 2])
+        with full_precision(hidden):
+            return self.head(hidden.to(shape.conditions.dtype))
 
     def _points(self, batch: dict[str, Any]) -> Points:
         """The surface's points, and then the volume's."""

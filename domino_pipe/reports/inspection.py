@@ -74,10 +74,11 @@ def run_text(path: Path) -> str:
     state = load_checkpoint(path)
     normalization, minutes = state["normalization"], state["position"]["seconds"] / 60
     weights = sum(tensor.numel() for tensor in state["model"].values())
+    model = state["config"]["model"]
     lines = [
         f"{path}: a run at step {state['step']:,}, after {minutes:.1f} minutes "
         f"(format version {state['format_version']})",
-        f"Model: {state['config']['model']['factory'] or 'built in'}, {weights:,} weights",
+        f"Model: {model['factory'] or model.get('name') or 'stencil'}, {weights:,} weights",
     ]
     for name, cases in state["split"].items():
         lines.append(f"Cases, {name}: {len(cases)} ({listing(cases)})" if cases else f"Cases, {name}: none")

@@ -85,5 +85,7 @@ def _boxes(cases: Sequence[Case]) -> tuple[list[list[float]], list[list[float]]]
         walls = np.array([np.floor(flow[0] * 10.0**digits), np.ceil(flow[1] * 10.0**digits)]) / 10.0**digits
         is_wall = np.abs(flow - bodies) < _GROUND_GAP * sizes
         if is_wall.sum() <= 2:  # a ground, and a plane of symmetry. More are the edges of a cropped volume.
-            surface, volume = np.where(is_wall, walls, surface), np.where(is_wall, walls, volume)
+            both = np.array([walls, np.round(bodies, digits)])  # wheels may sink into the ground
+            surface = np.where(is_wall, [both[:, 0].min(0), both[:, 1].max(0)], surface)
+            volume = np.where(is_wall, walls, volume)
     return surface.tolist(), volume.tolist()

@@ -25,7 +25,7 @@ def predict(egg_run):
 
 
 def is_strange(result):
-    return any("unlike that of any training shape" in text for text in result["warnings"])
+    return any("unlike any training shape" in text for text in result["warnings"])
 
 
 def test_scores_from_the_bare_geometry_are_the_predictors_and_intervals_hold(egg_run, eggs, predict, tmp_path):
@@ -58,6 +58,7 @@ def test_scores_from_the_bare_geometry_are_the_predictors_and_intervals_hold(egg
 def test_a_strange_shape_draws_a_warning_and_wider_intervals(predict, mesh):
     usual, strange = predict(VERTICES), predict(*mesh)
     assert is_strange(strange) and not is_strange(usual)
+    assert ("backwards" in " ".join(strange["warnings"])) == (mesh[0][0, 0] * VERTICES[0, 0] < 0)
     assert np.ptp(strange["cd_interval"]) > 1.3 * np.ptp(usual["cd_interval"])
     assert (usual["novelty"] > 1).mean() < 0.05 < (strange["novelty"] > 1).mean()
 

@@ -19,6 +19,7 @@ from tests.helpers import FIXTURES, command
         ("ahmed_rans", ["model.name=potential", "model.members=3"], "potential", 3),
         ("ahmed_rans", ["model.name=stencil"], "stencil", 6),
         ("ahmed_rans", ["model.width=64"], "stencil", 6),
+        ("ahmed_rans", ["data.body_grid=[7,7,7]"], "stencil", 6),
         ({"base": "ahmed_rans", "train": {"stretch": 0}}, [], "stencil", 6),
         ("ahmed_rans", ["model.factory=mine:Net"], "mine:Net", 1),
     ],
