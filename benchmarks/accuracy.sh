@@ -1,17 +1,36 @@
 #!/usr/bin/env bash
-# Trains preset ahmed_rans with two seeds, and PhysicsNeMo's DoMINO for 6 minutes, each on one core, and scores them.
-# Run from the checkout. Usage: benchmarks/accuracy.sh RUNS OUT PYTHON [PEER_PYTHON]
-# PEER_PYTHON needs this package too: PEER_PYTHON -m pip install -e .
+# The figures of docs/trust.md, each from one core. It takes about two hours.
+# Run from the checkout. Usage: benchmarks/accuracy.sh CARS EDITS AHMED OUT PYTHON [PEER_PYTHON]
+# CARS holds runs 1 to 96, and any further ones for the learning curve. PEER_PYTHON needs this package too.
 set -euo pipefail
-runs=$1 out=$2 python=$3 peer=${4:-}
+cars=$1 edits=$2 ahmed=$3 out=$4 python=$5 peer=${6:-}
 export OMP_NUM_THREADS=1
 
-"$python" -m domino_pipe prepare "$runs" "$out/cases" --config ahmed_rans
-for seed in 0 1; do
-    "$python" -m domino_pipe train "$out/cases" --out "$out/seed_$seed" --config ahmed_rans data.seed=$seed data.device=cpu
-    "$python" -m domino_pipe evaluate "$out/seed_$seed" "$out/cases" --out "$out/seed_$seed/scores"
-done
+mkdir -p "$out"
+echo "raw: {}" > "$out/bare.yaml"  # a store holds its own `raw` and `forces`
+
+scored() {  # PYTHON STORE NAME CONFIG [OVERRIDE...]
+    time "$1" -m domino_pipe train "$out/$2" --out "$out/$3" --config "$4" data.device=cpu "${@:5}"
+    "$1" -m domino_pipe evaluate "$out/$3" "$out/$2" --out "$out/$3/scores"
+}
+
+"$python" -m domino_pipe prepare "$cars" "$out/cars" --config cars_rans
+scored "$python" cars cars_80 cars_rans
+"$python" -m domino_pipe evaluate "$out/cars_80" "$out/cars" --out "$out/cars_80/bare" --from-geometry
+"$python" -m benchmarks.model_checks "$out/cars_80" "$cars" "$edits"
+val="split.val=run_{81..96}"
+scored "$python" cars cars_20 cars_rans "$val" "split.train=run_{1..20}" train.steps=425
+scored "$python" cars cars_40 cars_rans "$val" "split.train=run_{1..40}" train.steps=850
+scored "$python" cars cars_all cars_rans "$val"
+scored "$python" cars cars_defaults "$out/bare.yaml" "$val" "split.train=run_{1..80}"
+
+"$python" -m domino_pipe prepare "$ahmed" "$out/ahmed" --config ahmed_rans
+scored "$python" ahmed ahmed_40 ahmed_rans
+"$python" -m benchmarks.folds "$out/ahmed_40" "$out/ahmed"
+scored "$python" ahmed ahmed_defaults "$out/bare.yaml" "split.val=run_{41..48}" train.minutes=3
+
 if [ -n "$peer" ]; then
-    "$peer" -m domino_pipe train "$out/cases" --out "$out/peer" --config benchmarks/peer_domino.yaml data.device=cpu
-    "$peer" -m domino_pipe evaluate "$out/peer" "$out/cases" --out "$out/peer/scores"
+    scored "$peer" cars transolver benchmarks/peer_transolver.yaml
+    scored "$peer" cars geotransolver benchmarks/peer_geotransolver.yaml
+    scored "$peer" ahmed domino benchmarks/peer_domino.yaml
 fi

@@ -43,7 +43,7 @@ train:
 
 for_model:
   potential:
-    data: {surface_points: 192, volume_points: 192, surface_sampling: uniform, flow_resolution: 38}
+    data: {surface_points: 192, volume_points: 192, surface_sampling: uniform, flow_resolution: 46}
     model:
       members: 5
       options: {width: 64, depth: 3, tokens: 16, token_width: 32, heads: 2, probes: 128}

@@ -48,5 +48,5 @@ for_model:
     data: {surface_points: 192, volume_points: 192, surface_sampling: uniform, flow_resolution: 46}
     model:
       members: 8
-      options: {width: 64, depth: 3, tokens: 16, token_width: 32, heads: 2, probes: 128}
-    train: {steps: 1900, learning_rate: 0.01, validations: 2, mirror: null}  # each car is its own mirror image
+      options: {width: 96, depth: 3, tokens: 32, token_width: 32, heads: 2, probes: 128}
+    train: {steps: 1700, learning_rate: 0.01, validations: 2, mirror: null}  # each car is its own mirror image

@@ -1,10 +1,14 @@
 """Ends a run: each member predicts the shapes that it left out, from their bare geometry, and its errors are kept."""
 
 import contextlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from domino_pipe.cases.forces import Reference
 from domino_pipe.data.dataset import DoMINODataset
+from domino_pipe.data.derived.view import CaseView
+from domino_pipe.data.sampling.sampler import Sampler
 from domino_pipe.distributed.manager import DistributedManager, failing_together
 from domino_pipe.errors import log
 from domino_pipe.inference.intervals import COEFFICIENTS, FEWEST_SHAPES, widening
@@ -18,6 +22,12 @@ from domino_pipe.training.setup import Setup
 _MOST_SHAPES = 200  # enough to fix a ninth decile
 
 
+class LeftOut(NamedTuple):
+    predicted: dict[str, float]
+    true: dict[str, float]
+    strangeness: float
+
+
 def calibrate_intervals(run: Path, setup: Setup, model: GivenModel) -> None:
     """Of the latest weights and of the best. A run that is killed before this does it when it is resumed."""
     if not setup.network.leaves_out_folds or "surface" not in setup.training.config.parts:
@@ -29,9 +39,8 @@ def calibrate_intervals(run: Path, setup: Setup, model: GivenModel) -> None:
 
 def _calibrate(run: Path, data: DoMINODataset, model: GivenModel) -> None:
     latest = TrainedModel(run, data.device, model=model)
-    solved = {
-        data.case(index).info.geometry["digest"]: index for index in range(len(data)) if data.case(index).info.loads
-    }
+    cases = [data.case(index) for index in range(len(data))]
+    solved = {case.info.geometry["digest"]: index for index, case in enumerate(cases) if case.info.loads}
     left_out = sorted(solved.keys() & latest.state["folds"].keys())[:_MOST_SHAPES]
     if len(left_out) < FEWEST_SHAPES:
         log.info(latest.why_no_intervals())
@@ -47,18 +56,25 @@ def _calibrate(run: Path, data: DoMINODataset, model: GivenModel) -> None:
             save_checkpoint({**trained.state, "residuals": residuals}, run / name)
 
 
-def _residuals(trained: TrainedModel, data: DoMINODataset, indices: list[int]) -> dict[str, list[float]]:
+def left_out_predictions(trained: TrainedModel, data: DoMINODataset, indices: Sequence[int]) -> Iterator[LeftOut]:
+    """For each of those cases, by the member that has not learnt from it."""
     members = [ShapeModel(trained.member(index), CHUNK_ROWS) for index in range(trained.config.model.members)]
-    residuals: dict[str, list[float]] = {name: [] for name in COEFFICIENTS}
+
+    def predicted(_: Sampler, view: CaseView) -> LeftOut:
+        member = members[trained.state["folds"][view.case.info.geometry["digest"]]]
+        shape = member.of_solved(view, is_left_out=True)
+        true = Reference.of(view.case, trained.config.forces).coefficients(view.case.info.loads)
+        return LeftOut(member.surface(shape, with_novelty=False).forces, true, shape.likeness.strangeness)
+
     with Progress("intervals") as progress:
         for done, index in enumerate(indices, 1):
-            case = data.case(index)
-            geometry = case.info.geometry["digest"]
-            member = members[trained.state["folds"][geometry]]
-            shape = data.with_view(index, lambda _, view, member=member: member.of_solved(view, is_left_out=True))  # type: ignore[misc]
-            predicted = member.surface(shape, with_novelty=False).forces
-            true = Reference.of(case, trained.config.forces).coefficients(case.info.loads)
-            for name, errors in residuals.items():
-                errors.append(abs(predicted[name] - true[name]) / widening(shape.likeness.strangeness))
+            yield data.with_view(index, predicted)
             progress.update(done / len(indices), f"{done}/{len(indices)} shapes")
+
+
+def _residuals(trained: TrainedModel, data: DoMINODataset, indices: Sequence[int]) -> dict[str, list[float]]:
+    residuals: dict[str, list[float]] = {name: [] for name in COEFFICIENTS}
+    for predicted, true, strangeness in left_out_predictions(trained, data, indices):
+        for name, errors in residuals.items():
+            errors.append(abs(predicted[name] - true[name]) / widening(strangeness))
     return residuals
