@@ -48,6 +48,7 @@ def small_config(**changes):
     settings = {
         "grid": (8, 6, 5),
         "body_grid": (7, 7, 7),
+        "flow_resolution": 8,
         "surface_points": 100,
         "volume_points": 120,
         "geometry_points": 50,

@@ -111,7 +111,7 @@ class FlowReader(nn.Module):
         ny, nz = solid.shape[2:]
         numbers = cells // (ny * nz), cells // nz % ny, cells % nz
         centers = torch.stack([self.get_buffer(f"centers_{at}")[own] for at, own in enumerate(numbers)], -1)
-        shares = self._lattice.shares(torch.stack(numbers, -1) + 0.5)
+        shares = self._lattice.shares(torch.stack(numbers, -1).to(solid.dtype) + 0.5)
         readings = self.read(solid[..., None], shares)[..., 0]
         values, slopes = readings[..., :1], readings[..., 1:]
         normals = -slopes * (slopes.square().sum(-1, keepdim=True) + 1e-4).rsqrt()

@@ -235,9 +235,9 @@ def _normed(values: Tensor) -> Tensor:
 
 
 def _condition_terms(normalization: Normalization) -> Tensor:
-    """They take each condition's training range to -1 and 1. One that never varied counts for nothing."""
+    """They take each condition's training range to -1 and 1. One that never varied is 0, but may vary later."""
     low, high = np.array(normalization.condition_ranges()).reshape(-1, 2).T
-    scale = np.divide(2, high - low, out=np.zeros_like(low), where=high > low)
+    scale = 2 / np.where(high > low, high - low, np.maximum(np.abs(low), 1))
     scale *= np.where(minor_conditions(normalization), _MINOR_CONDITION, 1)
     return torch.tensor(np.array([(low + high) / 2, scale]), dtype=torch.float32)
 

@@ -18,7 +18,7 @@ def cases(tmp_path_factory):
 
 @pytest.mark.parametrize("key", ALL_KEYS)
 def test_a_key_alone_equals_that_key_among_all(cases, key):
-    everything = dp.DoMINODataset(cases, small_config()).sample(0, 3)
+    everything = dp.DoMINODataset(cases, small_config(), keys=ALL_KEYS).sample(0, 3)
     masks = {f"{kind}_mask" for kind, keys in POINT_KEYS.items() if key in keys}
     expected = {name: everything[name] for name in {key, "case_index"} | masks}
     assert_same(dp.DoMINODataset(cases, small_config(), keys=[key]).sample(0, 3), expected)
@@ -35,7 +35,7 @@ def test_keys_that_need_no_distance_cost_none_in_time_or_on_disk(cases, tmp_path
 
 def test_a_cache_filled_for_all_keys_serves_any_of_them(cases, tmp_path):
     config = small_config(cache_dir=tmp_path)
-    dp.DoMINODataset(cases, config).fill_cache()
+    dp.DoMINODataset(cases, config, keys=ALL_KEYS).fill_cache()
     filled = files_in(tmp_path)
     for key in ALL_KEYS:
         assert dp.DoMINODataset(cases, config, keys=[key])[0][key] is not None

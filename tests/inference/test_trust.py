@@ -7,7 +7,7 @@ import pytest
 import pyvista as pv
 
 import domino_pipe as dp
-from tests.helpers import command, metrics_of, table_of
+from tests.helpers import SMALL_POTENTIAL, command, metrics_of, table_of
 from tests.shapes import egg, joined, sphere
 
 VERTICES, FACES = egg(24)
@@ -88,6 +88,22 @@ def test_predict_writes_intervals_novelty_and_similar_cases(egg_run, predict, tm
     assert bounds == pytest.approx([*own["cd_interval"], *own["cl_interval"]], abs=1e-5)
     assert row["similar"].split() == [name for name, _ in own["similar"]] and f"{bounds[0]:.3f} to" in output
     assert pv.read(tmp_path / "egg_surface.vtp")["novelty"].mean() == pytest.approx(own["novelty"].mean(), rel=0.2)
+
+
+@pytest.mark.parametrize(("floor", "is_ground"), [(-0.6, True), (-0.3, False)])
+def test_what_lies_in_the_ground_adds_no_force_unless_solved_surfaces_reached_there(eggs, tmp_path, floor, is_ground):
+    boxes = {"data.surface_box": [[-1, -1, floor], [1, 1, 1]], "data.volume_box": [[-3, -3, floor], [3, 3, 3]]}
+    settings = SMALL_POTENTIAL | boxes | {"train.steps": 1, "data.flow_resolution": 16, "forces.area": 2.0}
+    vertices, faces = sphere(24, (0.5,) * 3, (0, 0, floor))
+    with warnings.catch_warnings(action="ignore"):
+        run = dp.train(eggs, tmp_path / "run", {"split": {"train": "run_{0..7}"}}, overrides=settings)
+        result = dp.Predictor(run, "cpu")(vertices, faces, [1.0, 1.0], parts="surface")
+    a, b, c = vertices[faces].transpose(1, 0, 2)
+    vectors, (pressure, shear) = np.cross(b - a, c - a) / 2, result["surface"].values()
+    lifts = -pressure * vectors[:, 2] - shear[:, 2] * np.linalg.norm(vectors, axis=1)
+    above = lifts[(a + b + c)[:, 2] > 3 * floor].sum()
+    assert abs(above - lifts.sum()) > 0.01
+    assert result["cl"] == pytest.approx(above if is_ground else lifts.sum(), abs=1e-3)
 
 
 def test_a_model_that_cannot_know_says_nothing(trained):

@@ -91,9 +91,8 @@ def test_its_drag_has_the_derivative_that_central_differences_give(egg_run):
         waves = torch.randn(3, 3, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
         step = 1e-3 * (2 * vertices.detach() @ waves + 1).sin()
         with torch.no_grad():
-            assert (gradient * step).sum() == pytest.approx(
-                (drag(vertices + step) - drag(vertices - step)) / 2, rel=0.02
-            )
+            difference = float(drag(vertices + step) - drag(vertices - step)) / 2
+        assert float((gradient * step).sum()) == pytest.approx(difference, rel=0.02)
 
 
 def test_it_compiles_and_keeps_its_answers_under_bf16(data, network):

@@ -15,6 +15,7 @@ import domino_pipe as dp
 from domino_pipe.store.groups import open_stored_case
 from tests.helpers import DEMO_DATA, FIXTURES, command, metrics_of, run, small_config
 from tests.raw_files import SPEED, in_source_order
+from tests.shapes import egg
 
 
 @pytest.fixture
@@ -89,3 +90,15 @@ def test_every_version_of_store_and_checkpoint_still_gives_its_results(tmp_path,
     for name in ("cd", "cd_true", "surface_pressure", "velocity"):
         assert found[name] == pytest.approx(expected[name], rel=1e-4)
     assert "from step 5" in command("train", old / "cases", "--out", old / "run", "train.steps=6")
+
+
+def test_a_checkpoint_of_version_3_still_gives_its_results_intervals_and_novelty(eggs, tmp_path):
+    old = shutil.copytree(FIXTURES / "format_3", tmp_path / "old")
+    assert torch.load(old / "run/latest.pt", weights_only=True)["format_version"] == 3
+    result = dp.Predictor(old / "run", "cpu")(*egg(24), points=[(1.5, 0.1, 0)])
+    expected = json.loads((old / "results.json").read_text())
+    assert [name for name, _ in result["similar"]] == expected.pop("similar")
+    result |= {"novelty": result["novelty"][::40], "velocity": result["volume"]["U"][0]}
+    for key, values in expected.items():
+        np.testing.assert_allclose(result[key], values, rtol=1e-3, atol=1e-4, err_msg=key)
+    assert "from step 150" in command("train", eggs, "--out", old / "run", "train.steps=151")
