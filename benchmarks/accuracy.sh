@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The figures of docs/trust.md, each from one core. It takes about two hours.
+# The figures of docs/trust.md, each from one core. It takes about an hour and a half.
 # Run from the checkout. Usage: benchmarks/accuracy.sh CARS EDITS AHMED OUT PYTHON [PEER_PYTHON]
 # CARS holds runs 1 to 96, and any further ones for the learning curve. PEER_PYTHON needs this package too.
 set -euo pipefail
@@ -22,12 +22,12 @@ val="split.val=run_{81..96}"
 scored "$python" cars cars_20 cars_rans "$val" "split.train=run_{1..20}" train.steps=340
 scored "$python" cars cars_40 cars_rans "$val" "split.train=run_{1..40}" train.steps=680
 scored "$python" cars cars_all cars_rans "$val"
-scored "$python" cars cars_defaults "$out/bare.yaml" "$val" "split.train=run_{1..80}" train.minutes=5
+scored "$python" cars cars_defaults "$out/bare.yaml" "$val" "split.train=run_{1..80}" train.minutes=5 train.validations=20
 
 "$python" -m domino_pipe prepare "$ahmed" "$out/ahmed" --config ahmed_rans
 scored "$python" ahmed ahmed_40 ahmed_rans
 "$python" -m benchmarks.folds "$out/ahmed_40" "$out/ahmed"
-scored "$python" ahmed ahmed_defaults "$out/bare.yaml" "split.val=run_{41..48}" train.minutes=2
+scored "$python" ahmed ahmed_defaults "$out/bare.yaml" "split.val=run_{41..48}" train.minutes=2 train.validations=20
 
 if [ -n "$peer" ]; then
     scored "$peer" cars transolver benchmarks/peer_transolver.yaml

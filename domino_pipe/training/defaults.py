@@ -20,7 +20,7 @@ _ON_A_CPU: Sections = {
         "members": 5,
         "options": {"width": 64, "depth": 3, "tokens": 16, "token_width": 32, "heads": 2, "probes": 128},
     },
-    "train": {"learning_rate": 0.01},
+    "train": {"learning_rate": 0.01, "validations": 5},
 }
 _ON_A_GPU: Sections = {
     "data": {"surface_points": 4096, "volume_points": 4096, "flow_resolution": 96},
@@ -28,7 +28,7 @@ _ON_A_GPU: Sections = {
         "members": 5,
         "options": {"width": 128, "depth": 6, "tokens": 64, "token_width": 64, "heads": 4, "probes": 1024},
     },
-    "train": {"learning_rate": 0.004},
+    "train": {"learning_rate": 0.004, "validations": 20},
 }
 _LOWEST_RESOLUTION, _CELLS_TO_A_FLOW_CELL = 16, 1.45
 _GROUND_GAP = 0.25  # of the bodies' size: a flow that ends this near them ends at a wall
