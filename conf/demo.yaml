@@ -1,4 +1,4 @@
-# The cases that ship with the package, and 45 seconds of training.
+# The cases that ship with the package, and under a minute of training.
 base: ahmed_rans
 
 split:
@@ -13,4 +13,4 @@ for_model:
   potential:
     data: {flow_resolution: 28}
     model: {members: 1}
-    train: {minutes: 0.6, validations: 6}
+    train: {minutes: 0.6, validations: 4}

@@ -62,7 +62,12 @@ def score_run(run: Path, store: Path, out: Path | None, options: Options) -> Eva
         if folder is not None and manager.rank == 0:
             folder.begin(data.names, options.export)
     scorer = CaseScorer(trained, options.chunk_size, options.volume_points, options.from_geometry)
-    identity = [trained.identity, trained.state["config"], trained.state["normalization"], trained.training_set]
+    identity: list[Any] = [
+        trained.identity,
+        trained.state["config"],
+        trained.state["normalization"],
+        trained.training_set,
+    ]
     identity += [trained.state["residuals"], options.volume_points, options.from_geometry]
     score = functools.partial(_result, scorer, folder, digest(identity), options.export)
     if manager.rank == 0:

@@ -103,7 +103,8 @@ class FilePredictor:
         if self._own_patches and not is_chosen:
             warn(f"raw.patches: no effect, since {path} names no such patch. All of it is taken as the body.")
         body = self._model.shape_of(triangles, conditions, str(path), surface, self._raw.half_model)
-        case, meshes, forces = body.case, {}, None
+        case, meshes = body.case, {}
+        forces: dict[str, Any] | None = None
         if "surface" in wanted:
             result = self._model.surface(body)
             arrays = result.fields if result.novelty is None else {"novelty": result.novelty} | result.fields

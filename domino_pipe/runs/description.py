@@ -54,7 +54,7 @@ def upgraded(state: Any, origin: object) -> Checkpoint:
         state.setdefault("lineage", Lineage(geometries=[], fingerprints=list(state["fingerprints"].values())))
         if state["config"]["model"]["factory"] is not None:  # only the built-in network had members
             state["config"]["model"]["members"] = 1
-    if version < 3:
+    if version in (1, 2):
         state |= {"folds": {}, "familiarity": None, "residuals": None}
     checkpoint: Any = state
     return checkpoint
