@@ -15,7 +15,7 @@ from domino_pipe.runs.description import Checkpoint
 
 Sections = dict[str, dict[str, Any]]
 _ON_A_CPU: Sections = {
-    "data": {"surface_points": 192, "volume_points": 192, "flow_resolution": 48},
+    "data": {"surface_points": 192, "volume_points": 192, "surface_sampling": "area", "flow_resolution": 48},
     "model": {
         "members": 5,
         "options": {"width": 64, "depth": 3, "tokens": 16, "token_width": 32, "heads": 2, "probes": 128},
@@ -23,14 +23,15 @@ _ON_A_CPU: Sections = {
     "train": {"learning_rate": 0.01, "validations": 5},
 }
 _ON_A_GPU: Sections = {
-    "data": {"surface_points": 4096, "volume_points": 4096, "flow_resolution": 96},
+    "data": {"surface_points": 4096, "volume_points": 4096, "surface_sampling": "area", "flow_resolution": 96},
     "model": {
         "members": 5,
         "options": {"width": 128, "depth": 6, "tokens": 64, "token_width": 64, "heads": 4, "probes": 1024},
     },
     "train": {"learning_rate": 0.004, "validations": 20},
 }
-_LOWEST_RESOLUTION, _CELLS_TO_A_FLOW_CELL = 16, 1.45
+_LOWEST_RESOLUTION, _CELLS_TO_A_FLOW_CELL = 16, 1.2
+_AREAS_LOOKED_AT = 4096  # rows are shuffled, so the first are a fair sample
 _GROUND_GAP = 0.25  # of the bodies' size: a flow that ends this near them ends at a wall
 _SECONDS_A_CASE = 1.0  # for its ideal flow and its interval, on a slow core at a resolution of 40
 
@@ -48,6 +49,10 @@ def chosen_settings(cases: Sequence[Case], is_gpu: bool) -> Sections:
         unit = np.ptp(data["surface_box"], axis=0).prod() ** (1 / 3)
         wanted = round(unit / (_CELLS_TO_A_FLOW_CELL * np.median(sides)))
         data["flow_resolution"] = min(max(wanted, _LOWEST_RESOLUTION), data["flow_resolution"])
+        # A draw by area neglects the small cells at edges; a uniform one neglects the forces if sizes differ much.
+        areas = next(case for case in cases if case.rows("surface")).arrays["surface_areas"][:_AREAS_LOOKED_AT]
+        if areas.std() < areas.mean():
+            data["surface_sampling"] = "uniform"
     chosen["model"]["name"] = "potential"
     return chosen
 
