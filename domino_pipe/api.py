@@ -15,6 +15,7 @@ from domino_pipe.inference.trained import CHUNK_ROWS
 from domino_pipe.models.building import GivenModel
 from domino_pipe.reports.terminal import scores_text
 from domino_pipe.runtime.files import local_path
+from domino_pipe.store.stores import Addresses
 from domino_pipe.training.loop import Callback, train_run
 from domino_pipe.training.settings import Request
 from domino_pipe.training.setup import Setup
@@ -23,7 +24,7 @@ _VOLUME_POINTS_TO_COMPARE = 1 << 16
 
 
 def train(
-    store: str | os.PathLike[str],
+    store: Addresses,
     run: str | os.PathLike[str],
     config: ConfigSource = None,
     *,
@@ -34,7 +35,8 @@ def train(
     """Trains a model, or resumes a run. Under a launcher, call it on every rank.
 
     Args:
-        store: The folder that `prepare` wrote, or one of PhysicsNeMo's curated files.
+        store: The folder or the `s3://` address that `prepare` wrote to, or a folder of PhysicsNeMo's curated files.
+            Of a list of them, the cases are named `STORE/NAME`.
         run: The folder for checkpoints and records. If it holds a run, that is resumed.
         config: A preset's name, a YAML file or a dict. By default a resumed run's own, or the defaults.
         overrides: Settings by dotted key, such as `{"train.steps": 100}`.
@@ -51,7 +53,7 @@ def train(
         ConfigError: A setting is wrong or differs from the resumed run's, another job has the folder, or training
             diverges.
     """
-    store, run = local_path(store, "a store"), local_path(run, "a run")
+    run = local_path(run, "a run")
     request = Request(config, overrides, model)
     setup = train_run(store, run.absolute(), request, list(callbacks))
     if setup.config.train.init_from and setup.validation is not None:
@@ -61,7 +63,7 @@ def train(
 
 def evaluate(
     run: str | os.PathLike[str],
-    store: str | os.PathLike[str],
+    store: Addresses,
     *,
     out: str | os.PathLike[str] | None = None,
     split: str | None = None,
@@ -73,12 +75,13 @@ def evaluate(
     report: bool = True,
     overrides: Mapping[str, Any] | Sequence[str] | None = None,
     from_geometry: bool = False,
+    submission: str | None = None,
 ) -> dict[str, Any]:
     """Scores a run on every cell of solved cases. Under a launcher, call it on every rank.
 
     Args:
         run: The run's folder, or one of its checkpoints.
-        store: The cases.
+        store: The cases, as for `train`.
         out: A folder for `metrics.json`, `cases.csv` and `report.html`. By default nothing is written.
         split: "train", "val", "test" or "all". By default the run's validation cases if the store has them, else its
             test cases, else all.
@@ -88,8 +91,10 @@ def evaluate(
         chunk_size: The points in one pass of the network.
         export: Also writes predicted, true and error fields into `out`.
         report: Whether `out` gets `report.html`.
-        overrides: `data.device`, `data.cache_dir`, `data.drop_invalid_rows` or `data.curated`.
+        overrides: `data.device`, `data.cache_dir`, `data.fetched_gb`, `data.drop_invalid_rows` or `data.curated`.
         from_geometry: Scores what `predict` gives for each case's bare geometry, without the solver's mesh.
+        submission: "fluidsbench" also writes every cell's prediction in that leaderboard's format, into
+            `out/submission`. The test cases are then the default.
 
     Returns:
         What `metrics.json` holds: the scores, the same for a `trivial` predictor, and each of the `cases`' own.
@@ -98,11 +103,17 @@ def evaluate(
         DataError: The run or a case cannot be used, or a file in `out` is not one that `evaluate` wrote.
         ConfigError: The split is unknown or empty, or the run's own model was not named.
     """
-    if export and out is None:
-        raise ConfigError("export: there is no folder for the fields. Give `out`.")
+    if (export or submission) and out is None:
+        raise ConfigError(f"{'export' if export else 'submission'}: there is no folder for the fields. Give `out`.")
+    if submission not in (None, "fluidsbench"):
+        raise ConfigError(f"submission: {submission!r} is not known. Give 'fluidsbench'.")
+    if submission and volume_points:
+        raise ConfigError("--volume-points: a submission needs every cell. Leave one of the two out.")
     folder = None if out is None else local_path(out, "the folder for results")
-    options = Options(split, checkpoint, model, volume_points, chunk_size, export, overrides, from_geometry)
-    evaluation = score_run(local_path(run, "a run"), local_path(store, "a store"), folder, options)
+    options = Options(
+        split, checkpoint, model, volume_points, chunk_size, export, overrides, from_geometry, bool(submission)
+    )
+    evaluation = score_run(local_path(run, "a run"), store, folder, options)
     with failing_together():
         if folder is not None and report and DistributedManager().rank == 0:
             from domino_pipe.reports.evaluation import write_report  # matplotlib takes a second to import
@@ -111,10 +122,10 @@ def evaluate(
     return evaluation.metrics
 
 
-def _compare_with_parent(store: Path, run: Path, setup: Setup, request: Request) -> None:
+def _compare_with_parent(store: Addresses, run: Path, setup: Setup, request: Request) -> None:
     """Shows what fine-tuning gained or lost on the validation cases."""
     data, parent = setup.config.data, str(setup.config.train.init_from)
-    machine = {"data.device": data.device, "data.cache_dir": data.cache_dir}
+    machine = {"data.device": data.device, "data.cache_dir": data.cache_dir, "data.fetched_gb": data.fetched_gb}
     volume_points = _VOLUME_POINTS_TO_COMPARE if "volume" in setup.training.config.parts else None
     options = Options("val", model=request.trusted_model(), volume_points=volume_points, overrides=machine)
     try:

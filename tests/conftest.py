@@ -15,6 +15,9 @@ settings.register_profile(
     "quick", max_examples=40, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+for variable in [name for name in os.environ if name.startswith("AWS_")]:  # no test may reach a real bucket
+    del os.environ[variable]
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     torch.set_num_threads(1)

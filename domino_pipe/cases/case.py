@@ -49,6 +49,10 @@ class Case:
     fingerprint: str = ""  # empty while the case is in memory alone
     is_solved: bool = True  # false for a shape to predict on
 
+    @property
+    def is_remote(self) -> bool:
+        return "://" in self.origin and bool(self.fingerprint)
+
     def rows(self, part: str) -> int:
         """0 if the part is absent."""
         return len(self.arrays.get(f"{part}_mesh_centers", ()))

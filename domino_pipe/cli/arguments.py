@@ -1,7 +1,9 @@
 """What several commands share."""
 
 import argparse
+import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from domino_pipe.errors import listing, warn
 
@@ -15,6 +17,23 @@ def add_overrides(
 def add_config(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--config", metavar="NAME|FILE", help="a preset's name, such as ahmed_rans, or a YAML file")
     add_overrides(parser)
+
+
+def add_stores(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("stores", nargs="+", metavar="STORE", help="a folder or an s3:// address; or several")
+
+
+def paths_and_settings(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    """argparse cannot tell `key=value` from a path."""
+    settings = [word for word in words if re.match(r"[^/:]*=", word) and not Path(word).exists()]
+    return [word for word in words if word not in settings], settings
+
+
+def stores_and_overrides(args: argparse.Namespace, words: list[str]) -> tuple[list[str], list[str]]:
+    """After an option, only what exists is a store, so that a setting without its `=` is reported as such."""
+    stores, overrides = paths_and_settings(args.stores[1:])
+    later = [word for word in paths_and_settings(words)[0] if "://" in word or Path(word).exists()]
+    return [args.stores[0], *stores, *later], [*overrides, *(word for word in words if word not in later)]
 
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:

@@ -15,13 +15,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, overrides: list[str]) -> int:
-    from domino_pipe.config.loading import load_config
     from domino_pipe.data.opening import holds_cases
-    from domino_pipe.inspection.survey import survey
-    from domino_pipe.reports.inspection import run_text, survey_text
+    from domino_pipe.reports.inspection import run_text
     from domino_pipe.runtime.files import local_path
+    from domino_pipe.store.stores import RemoteStore, store_at
 
-    path = local_path(args.path, "what is inspected")
+    store = store_at(args.path)
+    if isinstance(store, RemoteStore) and args.write_config is None:
+        return _survey(args.path, args.config, overrides)
+    path = local_path(args.path, "raw data")
     if not path.exists():
         raise DataError(f"{path}: there is no such file or folder. Give raw files, a store or a run.")
     is_run = path.suffix == ".pt" or any(path.glob("*.pt"))
@@ -37,7 +39,15 @@ def run(args: argparse.Namespace, overrides: list[str]) -> int:
     if is_run:
         print(run_text(path))
         return 0
-    found = survey(path, load_config(args.config, overrides))
+    return _survey(args.path, args.config, overrides)
+
+
+def _survey(address: str, config: str | None, overrides: list[str]) -> int:
+    from domino_pipe.config.loading import load_config
+    from domino_pipe.inspection.survey import survey
+    from domino_pipe.reports.inspection import survey_text
+
+    found = survey(address, load_config(config, overrides))
     print(survey_text(found))
     return 1 if found.unusable() else 0
 

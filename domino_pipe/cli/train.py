@@ -2,16 +2,17 @@
 
 import argparse
 
-from domino_pipe.cli.arguments import add_config
+from domino_pipe.cli.arguments import add_config, add_stores, stores_and_overrides
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("store", metavar="STORE")
+    add_stores(parser)
     parser.add_argument("--out", required=True, metavar="RUN", help="the run's folder")
     add_config(parser)
 
 
-def run(args: argparse.Namespace, overrides: list[str]) -> None:
+def run(args: argparse.Namespace, words: list[str]) -> None:
     from domino_pipe.api import train
 
-    train(args.store, args.out, args.config, overrides=overrides)
+    stores, overrides = stores_and_overrides(args, words)
+    train(stores, args.out, args.config, overrides=overrides)

@@ -171,6 +171,7 @@ class DataConfig(Section):
         curated: How PhysicsNeMo's curator scaled its files, as a mapping of the `data.curated` keys.
         extra_targets: Stored fields to learn beside the standard ones, by name.
         flow_resolution: The cells of `ideal_flow` to the surface box's mean side.
+        fetched_gb: The disk that the cache may fill with what was fetched from an object store.
 
     Raises:
         ConfigError: A value is of the wrong kind or out of range.
@@ -196,6 +197,7 @@ class DataConfig(Section):
     curated: CuratedConfig | None = None
     extra_targets: tuple[str, ...] = ()
     flow_resolution: Numeric[Annotated[int, Field(ge=4, le=MAX_FLOW_RESOLUTION)]] = 38
+    fetched_gb: NonNegative = 20.0
 
     def check(self) -> None:
         for name in ("grid", "body_grid"):
@@ -217,13 +219,14 @@ class DataConfig(Section):
 
 @dataclass(frozen=True)
 class SplitConfig(Section):
-    """Named lists of cases. `run_{1..40}` stands for forty names."""
+    """Named lists of cases. `run_{1..40}` stands for forty names. With a `manifest`, a name may be that of its list."""
 
     train: tuple[str | Whole, ...] | str | None = None
     val: tuple[str | Whole, ...] | str | None = None
     test: tuple[str | Whole, ...] | str | None = None
     val_share: Numeric[Annotated[float, Field(ge=0, le=0.9)]] = 0.15
     optional: bool = False
+    manifest: str | None = None
 
 
 @dataclass(frozen=True)

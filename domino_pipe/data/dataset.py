@@ -23,6 +23,7 @@ from domino_pipe.runtime.devices import resolve_device
 from domino_pipe.runtime.profiling import profile
 from domino_pipe.runtime.progress import Progress
 from domino_pipe.store.bytes import ChangedFile, DamagedFile
+from domino_pipe.store.stores import Addresses
 
 Result = TypeVar("Result")
 Transform = Callable[[Sample, np.random.Generator], Sample]
@@ -34,7 +35,8 @@ class DoMINODataset(torch.utils.data.Dataset[Sample]):
     """The cases of a store or of a folder of curated files, in natural order of their names.
 
     Args:
-        store: The folder that `prepare` wrote, or one of PhysicsNeMo's curated files.
+        store: The folder or the `s3://` address that `prepare` wrote to, or a folder of PhysicsNeMo's curated files.
+            Of a list of them, the cases are named `STORE/NAME`.
         config: What a sample holds, and where it is built.
         cases: The names of the cases to use. By default, all.
         normalization: Boxes and statistics. By default they come from these cases; hand a training set's to its
@@ -56,7 +58,7 @@ class DoMINODataset(torch.utils.data.Dataset[Sample]):
 
     def __init__(
         self,
-        store: str | os.PathLike[str] | CaseCollection,
+        store: Addresses | CaseCollection,
         config: DataConfig | None = None,
         cases: Iterable[str] | None = None,
         normalization: Normalization | dict[str, Any] | None = None,
@@ -147,22 +149,29 @@ class DoMINODataset(torch.utils.data.Dataset[Sample]):
         """Internal: the opened case."""
         return self._cases[self.names[index]]
 
+    def expect(self, index: int, epoch: int) -> None:
+        """Internal: sends for what that sample will read from an object store."""
+        if self.case(index).is_remote:
+            self.with_view(index, lambda sampler, view: sampler.expect(view, epoch))
+
     def with_view(self, index: int, work: Callable[[Sampler, CaseView], Result]) -> Result:
         """Internal: runs `work` on a case, again if a torn cache entry had to be rebuilt or a file was touched."""
         index = range(len(self))[index]
         if self._process != os.getpid():  # locks and device memory do not survive a fork
             device = torch.device("cpu") if _in_worker() else self.device
-            self._sampler = Sampler(self.config, self.normalization, self._keys, self._cases.cache, device)
+            self._sampler = Sampler(self.config, self.normalization, self._keys, device)
             self._views: dict[int, CaseView] = {}
             self._process = os.getpid()
-        repairs = 0
+        repairs, cache = 0, self._cases.member(self.names[index]).cache
         while True:
             try:
-                view = self._views.get(index) or self._views.setdefault(index, self._sampler.view(self.case(index)))
+                view = self._views.get(index) or self._views.setdefault(
+                    index, self._sampler.view(self.case(index), cache)
+                )
                 return work(self._sampler, view)
             except DamagedFile as error:
                 repairs += 1
-                is_curable = self._cases.cache.discard(error.path) or isinstance(error, ChangedFile)
+                is_curable = cache.discard(error.path) or isinstance(error, ChangedFile)
                 if repairs > _MOST_REPAIRS or not is_curable:
                     raise
                 self._views.pop(index, None)

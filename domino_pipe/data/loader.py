@@ -129,5 +129,7 @@ def _shut_down(pool: ThreadPoolExecutor, owner: int) -> None:
 @profile
 def _build(data: DoMINODataset, share: Share) -> Sample:
     with device_guard(data.device):  # a new thread starts on GPU 0, which may be another rank's
+        for index in share.cases:
+            data.expect(index, share.epoch)
         samples = [data.sample(index, share.epoch) for index in share.cases]
         return collate(samples or [as_filler(data.sample(share.stand_in, share.epoch))])

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +14,17 @@ from domino_pipe.config.schema import DataConfig
 from domino_pipe.data.derived.cache import Cache
 from domino_pipe.data.derived.entries import EntryWriter
 from domino_pipe.errors import DataError, listing, suggest, warn
+from domino_pipe.ingest.formats.pmsh_folders import is_mesh_folder
 from domino_pipe.ingest.importing import import_curated
 from domino_pipe.runtime.files import local_path
 from domino_pipe.store.description import digest
 from domino_pipe.store.groups import is_sealed, open_stored_case, verify
+from domino_pipe.store.remote import RemoteGroup, RemoteStore, no_such_case
+from domino_pipe.store.stores import LocalStore
 
 SUFFIXES = (".zarr", ".npz", ".npy")
+STATES = "states"  # the cache's shelf for the hashes of curated files
+Place = Path | RemoteGroup  # of one case
 
 
 def _is_case(path: Path) -> bool:
@@ -35,12 +40,24 @@ def holds_cases(path: Path) -> bool:
     """Whether this is a store, as against raw data, which may keep a few bare arrays in `.npy` files."""
     if is_single_case(path) or not path.is_dir():
         return is_single_case(path)
-    suffixes = {entry.suffix.lower() for entry in path.iterdir() if not entry.name.startswith(".")}
-    return bool(suffixes & set(SUFFIXES)) and not suffixes & {".vtp", ".vtu"}
+    by_suffix = {entry.suffix.lower(): entry for entry in path.iterdir() if not entry.name.startswith(".")}
+    has_meshes = by_suffix.keys() & {".vtp", ".vtu"} or (".zarr" in by_suffix and is_mesh_folder(by_suffix[".zarr"]))
+    return bool(by_suffix.keys() & set(SUFFIXES)) and not has_meshes
 
 
-def find_cases(store: Path) -> dict[str, Path]:
-    """By name, in natural order. `store` is a folder of cases, or one case."""
+def find_cases(store: LocalStore | RemoteStore) -> Mapping[str, Place]:
+    """By name, in natural order. A local store is a folder of cases, or one case."""
+    if isinstance(store, LocalStore):
+        found = _local_cases(store.scratch)
+        folder = next(iter(found.values())).parent.resolve()
+        return {name: folder / path.name for name, path in found.items()}
+    groups = store.groups()
+    if not groups:
+        raise DataError(f"{store}: it holds no cases. Give the address that `prepare` wrote to.")
+    return {name: groups[name] for name in sorted(groups, key=natural_key)}
+
+
+def _local_cases(store: Path) -> dict[str, Path]:
     if not store.exists():
         raise DataError(
             f"{store}: there is no such folder. Give the folder that `prepare` wrote, or one of curated files."
@@ -60,7 +77,7 @@ def find_cases(store: Path) -> dict[str, Path]:
     return found
 
 
-def chosen_cases(found: dict[str, Path], wanted: Iterable[str] | None, store: Path) -> dict[str, Path]:
+def chosen_cases(found: dict[str, Any], wanted: Iterable[str] | None, store: str) -> dict[str, Any]:
     if wanted is None:
         return found
     names = {wanted} if isinstance(wanted, str) else set(map(str, wanted))
@@ -71,14 +88,18 @@ def chosen_cases(found: dict[str, Path], wanted: Iterable[str] | None, store: Pa
     return {name: path for name, path in found.items() if name in names}
 
 
-def cache_for(store: Path, config: DataConfig) -> Cache:
-    """Beside the store unless told otherwise, and never inside it."""
-    store = store.resolve()
-    folder = store.parent if is_single_case(store) else store
-    if config.cache_dir is None:
+def cache_for(store: LocalStore | RemoteStore, config: DataConfig) -> Cache:
+    """Beside a local store unless told otherwise, and never inside it. That of a bucket lies in the user's own."""
+    chosen = config.cache_dir and local_path(config.cache_dir, "data.cache_dir").expanduser().resolve()
+    if isinstance(store, RemoteStore):
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "domino_pipe/stores")
+        name = f"{store.address.rpartition('/')[2]}-{digest(store.address)[:12]}"
+        return Cache(chosen or home.absolute() / name, config.fetched_gb)
+    path = store.scratch.resolve()
+    if not chosen:
+        folder = path.parent if is_single_case(path) else path
         return Cache(folder.with_name(f"{folder.name}.cache"))
-    chosen = local_path(config.cache_dir, "data.cache_dir").expanduser().resolve()
-    if chosen.is_relative_to(store):
+    if chosen.is_relative_to(path):
         raise DataError(
             f"{chosen}: the cache would lie inside the store, which must hold only cases. "
             "Choose another data.cache_dir."
@@ -86,7 +107,26 @@ def cache_for(store: Path, config: DataConfig) -> Cache:
     return Cache(chosen)
 
 
-def open_case(path: Path, cache: Cache, config: DataConfig) -> Case:
+def refreshed(place: Place) -> Place:
+    """After a case was found to have changed."""
+    if isinstance(place, Path):
+        return place
+    group = RemoteStore(place.address).group(place.name)
+    if group is None:
+        raise no_such_case(place)
+    return group
+
+
+def open_case(place: Place, cache: Cache, config: DataConfig) -> Case:
+    if isinstance(place, Path):
+        return _open_local(place, cache, config)
+    case = place.case(cache.fetched)
+    if case is None:
+        raise no_such_case(place)
+    return case
+
+
+def _open_local(path: Path, cache: Cache, config: DataConfig) -> Case:
     case = open_stored_case(path)
     if case is None:
         return _open_curated(path, cache, config)
@@ -96,13 +136,13 @@ def open_case(path: Path, cache: Cache, config: DataConfig) -> Case:
 
 
 def _open_curated(path: Path, cache: Cache, config: DataConfig) -> Case:
-    settings = [plain(config.curated), config.drop_invalid_rows]
-    content = _content_of(path, cache)
-    fingerprint = digest([content, settings])
+    content = content_of(path, cache)
+    fingerprint = curated_fingerprint(content, config)
 
     def build(writer: EntryWriter) -> dict[str, Any]:
         info = import_curated(path, writer, config.curated, config.drop_invalid_rows)
-        if _content_of(path, cache) != content:
+        info.provenance["content"] = content
+        if content_of(path, cache) != content:
             raise DataError(f"{path}: it changed while it was read. Wait until it is written, and run again.")
         return dataclasses.asdict(info)
 
@@ -113,8 +153,13 @@ def _open_curated(path: Path, cache: Cache, config: DataConfig) -> Case:
     return case
 
 
-def _content_of(path: Path, cache: Cache) -> str:
-    return _once_per_state(path, cache, "states", lambda files: _content_hash(path, files))
+def curated_fingerprint(content: str, config: DataConfig) -> str:
+    return digest([content, [plain(config.curated), config.drop_invalid_rows]])
+
+
+def content_of(path: Path, cache: Cache) -> str:
+    """A hash of a curated case's bytes."""
+    return _once_per_state(path, cache, STATES, lambda files: _content_hash(path, files))
 
 
 def _once_per_state(path: Path, cache: Cache, shelf: str, work: Callable[[list[Path]], Any]) -> Any:

@@ -3,10 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
 from typing import Any
 
 from domino_pipe.config.schema import Config, SplitConfig, as_tuple
 from domino_pipe.data.collection import CaseCollection
+from domino_pipe.data.manifest import from_manifest
 from domino_pipe.errors import ConfigError, listing, log, suggest
 from domino_pipe.kernels.sampling import random_key
 
@@ -24,6 +26,17 @@ def _expanded(names: Any) -> list[str]:
         else:
             expanded.append(name)
     return list(dict.fromkeys(expanded))
+
+
+def _in_full(listed: list[str], names: Sequence[str], is_optional: bool) -> list[str]:
+    """Among several stores, a bare name will do if only one has it."""
+    holders: dict[str, list[str]] = {}
+    for name in names:
+        holders.setdefault(name.rpartition("/")[2], []).append(name)
+    for name in listed:
+        if len(holders.get(name, ())) > 1 and not is_optional:
+            raise ConfigError(f"split: '{name}' may be {' or '.join(holders[name])}. Give the name with its store's.")
+    return [holders[name][0] if len(holders.get(name, ())) == 1 else name for name in listed]
 
 
 def split_cases(
@@ -47,7 +60,10 @@ def resolve_split(
     validated: Collection[str] = (),
 ) -> Split:
     """The config's lists if they apply, or else a seeded split that keeps the cases of one geometry together."""
-    split = {role: _expanded(getattr(config, role)) for role in SPLITS}
+    lists = {role: _expanded(getattr(config, role)) for role in SPLITS}
+    if config.manifest is not None:
+        lists = from_manifest(Path(config.manifest).expanduser(), lists)
+    split = {role: _in_full(own, names, config.optional) for role, own in lists.items()}
     listed = Counter(name for role in SPLITS for name in split[role])
     present = set(names)
     absent = [name for name in listed if name not in present]
@@ -60,7 +76,7 @@ def resolve_split(
             f"split: {listing(twice)} would be in two lists, and scores would flatter. Keep each case in one."
         )
     unlisted = [name for name in names if name not in listed]
-    if config.train is None:
+    if config.train is None and not split["train"]:
         split["train"] = unlisted
     elif unlisted:
         log.info(f"The split leaves out {len(unlisted)} of the store's cases: {listing(unlisted)}.")

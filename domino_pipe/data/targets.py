@@ -12,7 +12,8 @@ from domino_pipe.cases.fields import STANDARD_FIELDS, Field, extra_columns, fiel
 from domino_pipe.cases.moments import Moments, merged, moments_of
 from domino_pipe.data.derived.cache import Cache
 from domino_pipe.errors import ConfigError, DataError
-from domino_pipe.store.shuffling import PIECE_ROWS
+from domino_pipe.store.chunks import Span, expect_spans
+from domino_pipe.store.dealing import PIECE_ROWS
 
 Targets = dict[str, dict[str, int]]  # by part and name: the number of components
 # A field of such a name has its part put in front, since the scores hold something else under it.
@@ -31,6 +32,10 @@ class _WithColumns:
 
     def __len__(self) -> int:
         return self.shape[0]
+
+    def expect(self, spans: Sequence[Span]) -> None:
+        expect_spans(self._first, spans)
+        expect_spans(self._second, spans)
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         return np.concatenate([self._first[rows], self._second[rows].take(self._columns, axis=1)], axis=1)

@@ -15,7 +15,9 @@ def vet_cases(cases: CaseCollection, forces: ForcesConfig) -> None:
         """Curated cases and those of older stores record none, so theirs is measured once and cached."""
         if "evidence" in case.info.provenance:
             return evidence_of(case)
-        entry = cases.cache.entry(case.fingerprint, "evidence", None, lambda _: {"result": evidence_of(case)})
+        entry = cases.member(case.name).cache.entry(
+            case.fingerprint, "evidence", None, lambda _: {"result": evidence_of(case)}
+        )
         return entry.facts["result"]
 
     manager, opened = DistributedManager(), list(cases)

@@ -1,31 +1,45 @@
 """Scores one case on all its cells: the errors of its fields, its coefficients, and if asked, the fields themselves."""
 
-from collections.abc import Iterator, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from domino_pipe.cases.case import Case
 from domino_pipe.cases.forces import Reference, integrate, stresses
-from domino_pipe.cases.units import in_source_terms
 from domino_pipe.data.batch import Sample
 from domino_pipe.data.derived.view import CaseView
+from domino_pipe.data.derived.volume_table import rows_inside
 from domino_pipe.data.sampling.sampler import Sampler
 from domino_pipe.errors import DataError
+from domino_pipe.evaluation.exporting import EXPORTED_ARRAYS, export_fields
 from domino_pipe.evaluation.scores import RelativeErrors, field_scores, finite
-from domino_pipe.geometry.polygons import Polygons
-from domino_pipe.inference import export
+from domino_pipe.evaluation.source_order import InSourceOrder
+from domino_pipe.evaluation.submission import Submission
 from domino_pipe.inference.familiarity import UNKNOWN
+from domino_pipe.inference.far_field import far_field
 from domino_pipe.inference.intervals import interval_columns, intervals
 from domino_pipe.inference.shape_model import Shape, ShapeModel, SurfacePrediction
 from domino_pipe.inference.trained import TrainedModel
+from domino_pipe.ingest.lazy_rows import pieces_of
 from domino_pipe.kernels.arrays import to_host
+from domino_pipe.kernels.cpu.jit import frozen
 from domino_pipe.kernels.search import nearest
 from domino_pipe.store.chunks import Span
 
 Chunks = Iterator[tuple[Span, np.ndarray, Sample]]
+Keeper = Callable[[np.ndarray, np.ndarray], None]  # takes rows of the case's arrays (N,), and their predictions
 _CELLS_MATCHED_AT_ONCE = 1 << 20
+
+
+class Outputs(NamedTuple):
+    """Where a case's fields are written."""
+
+    scratch: Path
+    exports: dict[str, Path]  # for every part, or for none
+    submission: Submission | None
 
 
 class CaseScorer:
@@ -39,25 +53,28 @@ class CaseScorer:
         self._model, self._from_geometry = ShapeModel(trained, chunk_size), from_geometry
         self.fields = [field for part in trained.parts for field in trained.normalization.fields(part)]
 
-    def score(self, sampler: Sampler, view: CaseView, exports: dict[str, Path]) -> dict[str, Any]:
-        """`exports` names a file for each part whose fields are to be written."""
+    def score(self, sampler: Sampler, view: CaseView, outputs: Outputs | None = None) -> dict[str, Any]:
         trained, case = self._trained, view.case
         result: dict[str, Any] = dict.fromkeys((*field_scores(self.fields), "cd", "cl", "cd_true", "cl_true"))
         result["trivial"] = dict(trained.training_set["mean_coefficients"])
-        shape = self._model.of_solved(view) if self._from_geometry or trained.familiarity else Shape(case, UNKNOWN)
+        needs_shape = self._from_geometry or trained.familiarity or (outputs and outputs.submission)
+        shape = self._model.of_solved(view) if needs_shape else Shape(case, UNKNOWN)
         bare = None
         if self._from_geometry and "surface" in trained.parts:
             bare = self._model.surface(shape, with_novelty=False)
         for part in view.parts:
-            keeps = part == "surface" or part in exports
-            errors, trivial, kept = self._errors(view, part, self._chunks(sampler, view, part, shape, bare), keeps)
+            with self._written(shape, case, part, outputs) as written:
+                chunks = self._chunks(sampler, view, part, shape, bare)
+                if part == "volume":
+                    errors, trivial = self._errors(view, part, chunks, written)
+                else:
+                    predicted = np.empty((case.rows(part), self._width(part)), np.float32)
+                    errors, trivial = self._errors(view, part, chunks, predicted.__setitem__)
+                    result |= self._coefficients(case, predicted, bare)
+                    if written is not None:
+                        written(np.arange(len(predicted)), predicted)
             result |= errors
             result["trivial"] |= trivial
-            if keeps:
-                rows, predicted = (np.concatenate(pieces) for pieces in zip(*kept, strict=True))
-                result |= self._coefficients(case, predicted[np.argsort(rows)], bare) if part == "surface" else {}
-            if part in exports:
-                self._export(case, part, rows, predicted, exports[part])
         residuals = None if result["cd"] is None else trained.state["residuals"]
         result |= interval_columns(intervals(result, residuals, shape.likeness.strangeness))
         return result | {"strangeness": shape.likeness.strangeness if trained.familiarity else None}
@@ -77,12 +94,11 @@ class CaseScorer:
                 centers = trained.normalization.unscale("surface_mesh_centers", to_host(chunk["surface_mesh_centers"]))
                 yield span, bare.nondimensional[nearest(bare.centers, centers, k=1)[0][:, 0]], chunk
 
-    def _errors(self, view: CaseView, part: str, chunks: Chunks, keeps: bool) -> tuple[Any, Any, list[Any]]:
-        """The model's, the trivial predictor's, and if it `keeps` them, each chunk's store rows and predictions."""
+    def _errors(self, view: CaseView, part: str, chunks: Chunks, keep: Keeper | None) -> tuple[Any, Any]:
+        """The model's, and the trivial predictor's."""
         table, normalization = view.table(part), self._trained.normalization
         mean = np.array(normalization.statistics[f"{part}_fields"]["mean"])
         errors, trivial = RelativeErrors(normalization.fields(part)), RelativeErrors(normalization.fields(part))
-        kept = []
         for span, predicted, chunk in chunks:
             if not np.isfinite(predicted).all():
                 raise DataError(
@@ -94,9 +110,9 @@ class CaseScorer:
                 areas = to_host(chunk["surface_areas"]) if part == "surface" else None
                 errors.add(predicted, true, areas)
                 trivial.add(mean, true, areas)
-            if keeps:
-                kept.append((table.store_rows(span), predicted))
-        return errors.result(), trivial.result(), kept
+            if keep is not None:
+                keep(table.store_rows(span), predicted)
+        return errors.result(), trivial.result()
 
     def _coefficients(self, case: Case, predicted: np.ndarray, bare: SurfacePrediction | None) -> dict[str, Any]:
         arrays, patches = case.arrays, case.info.surface_patches
@@ -120,20 +136,31 @@ class CaseScorer:
         solver = {f"{name}_solver": value for name, value in case.info.solver_coefficients.items()}
         return found | solver | {"reference_area": reference.area, "drag_by_part": by_patch}
 
-    def _export(self, case: Case, part: str, rows: np.ndarray, predicted: np.ndarray, path: Path) -> None:
-        """In the source's row order: on its polygons, or on points where the case keeps no cells."""
-        source_rows = case.arrays[f"{part}_source_rows"][:][rows]
-        order = np.argsort(source_rows)
-        rows, fields = rows[order], self._trained.normalization.fields(part)
-        named = in_source_terms(fields, predicted[order], case.info)
-        arrays = {"source_row": source_rows[order]} | {f"{name}_predicted": values for name, values in named.items()}
-        if f"{part}_fields" in case.arrays:
-            for name, true in in_source_terms(fields, case.arrays[f"{part}_fields"][:][rows], case.info).items():
-                arrays |= {f"{name}_true": true, f"{name}_error": named[name] - true}
-        if f"{part}_polygon_points" in case.arrays:
-            polygons = Polygons(*(case.arrays[f"surface_polygon_{name}"][:] for name in Polygons._fields))
-            is_kept = np.isin(np.arange(len(polygons.offsets) - 1), source_rows)
-            mesh = export.polygon_mesh(polygons.subset(is_kept))
-        else:
-            mesh = export.point_cloud(case.arrays[f"{part}_mesh_centers"][:][rows], as_grid=part == "volume")
-        export.save_mesh(export.with_arrays(mesh, arrays), path)
+    @contextlib.contextmanager
+    def _written(self, shape: Shape, case: Case, part: str, outputs: Outputs | None) -> Iterator[Keeper | None]:
+        """What the block gives to the keeper is then exported, or submitted, or both."""
+        if outputs is None:
+            yield None
+            return
+        fields, arrays = self._trained.normalization.fields(part), EXPORTED_ARRAYS if outputs.exports else ()
+        with InSourceOrder(case, part, self._width(part), arrays, outputs.scratch) as rows:
+            yield rows.add
+            if outputs.exports:
+                export_fields(case, fields, rows, outputs.exports[part])
+            if outputs.submission is not None:
+                if part == "volume":
+                    self._add_far_field(shape, case, rows)
+                outputs.submission.save(case, fields, rows)
+
+    def _add_far_field(self, shape: Shape, case: Case, rows: InSourceOrder) -> None:
+        normalization, first = self._trained.normalization, 0
+        for centers in pieces_of(case.arrays["volume_mesh_centers"]):
+            inside = rows_inside(frozen(centers), np.array(normalization.volume_box, np.float32))
+            outside = np.delete(np.arange(len(centers)), inside)
+            if len(outside):
+                values = far_field(self._model, shape.case, normalization, centers[outside])
+                rows.add(first + outside, values, is_scored=False)
+            first += len(centers)
+
+    def _width(self, part: str) -> int:
+        return len(self._trained.normalization.columns[f"{part}_fields"])

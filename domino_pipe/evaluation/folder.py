@@ -1,11 +1,12 @@
 """The folder that `evaluate` writes: its files agree with each other, and none of the user's is replaced."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
 from domino_pipe.cases.case import PARTS
+from domino_pipe.evaluation.submission import Submission
 from domino_pipe.inference.export import mesh_name, write_csv
 from domino_pipe.runtime.files import begins_with, check_replaceable, remove, sweep, write_json
 
@@ -21,7 +22,7 @@ _EXPORT = rb'.*Name="source_row"'
 
 class ScoresFolder:
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self.submission = path, Submission(path / "submission")
 
     def begin(self, names: Iterable[str], exports: bool) -> None:
         """Refuses foreign files before any work, and removes the summaries, which are about to be outdated."""
@@ -34,7 +35,8 @@ class ScoresFolder:
                 check_replaceable(self.export_path(name, part), _EXPORT)
         for name in _SUMMARIES:
             remove(self.path / name)
-        sweep(self.path / "cases")
+        for folder in ("cases", "fields"):
+            sweep(self.path / folder)
 
     def earlier_result(self, name: str, key: str, exported_parts: Iterable[str]) -> dict[str, Any] | None:
         """A case's figures from an attempt with the same weights, data and options."""
@@ -46,20 +48,24 @@ class ScoresFolder:
             return None
 
     def forget(self, name: str) -> None:
-        """Removes a case's result and its exported fields."""
+        """Removes a case's result and its exported or submitted fields."""
         for part in PARTS:
             if begins_with(self.export_path(name, part), _EXPORT):
                 remove(self.export_path(name, part))
+        self.submission.forget(name)
         remove(self._result_path(name))
 
     def save_result(self, name: str, key: str, exported: bool, result: dict[str, Any]) -> None:
         write_json(self._result_path(name), {"key": key, "exported": exported, "result": result})
 
+    def keep_only(self, names: Collection[str]) -> None:
+        for path in list((self.path / "cases").rglob("*.json")):
+            name = path.relative_to(self.path / "cases").with_suffix("").as_posix()
+            if name not in names and begins_with(path, _RESULT):
+                self.forget(name)
+
     def finish(self, metrics: dict[str, Any]) -> None:
-        """Writes the summaries, and removes the cases that they do not cover."""
-        for path in (self.path / "cases").glob("*.json"):
-            if path.stem not in metrics["cases"] and begins_with(path, _RESULT):
-                self.forget(path.stem)
+        """Writes the summaries."""
         write_json(self.path / "metrics.json", metrics)
         rows = []
         for name, case in metrics["cases"].items():

@@ -18,7 +18,7 @@ from domino_pipe.data.splits import SPLITS
 from domino_pipe.data.vetting import vet_cases
 from domino_pipe.distributed.manager import failing_together, gather_from_ranks, join_ranks
 from domino_pipe.errors import ConfigError, DataError, listing, log, suggest, warn
-from domino_pipe.evaluation.cases import CaseScorer
+from domino_pipe.evaluation.cases import CaseScorer, Outputs
 from domino_pipe.evaluation.folder import ScoresFolder
 from domino_pipe.evaluation.scores import summary
 from domino_pipe.inference.trained import CHUNK_ROWS, TrainedModel
@@ -28,8 +28,9 @@ from domino_pipe.runtime.forks import one_torch_thread_if_forked
 from domino_pipe.runtime.progress import Progress
 from domino_pipe.runtime.threads import thread_count
 from domino_pipe.store.description import digest
+from domino_pipe.store.stores import Addresses
 
-_OVERRIDABLE = ("device", "cache_dir", "drop_invalid_rows", "curated")
+_OVERRIDABLE = ("device", "cache_dir", "fetched_gb", "drop_invalid_rows", "curated")
 _KEYS_TO_SCORE = ("surface_areas", "surface_mesh_centers", "volume_mesh_centers")
 
 
@@ -43,6 +44,7 @@ class Options:
     export: bool = False
     overrides: Overrides | None = ()
     from_geometry: bool = False
+    submits: bool = False
 
 
 class Evaluation(NamedTuple):
@@ -51,7 +53,7 @@ class Evaluation(NamedTuple):
     data: DoMINODataset
 
 
-def score_run(run: Path, store: Path, out: Path | None, options: Options) -> Evaluation:
+def score_run(run: Path, store: Addresses, out: Path | None, options: Options) -> Evaluation:
     """Writes `metrics.json` and `cases.csv` into `out`, if there is one."""
     manager = join_ranks()
     torch.set_num_threads(thread_count())
@@ -60,7 +62,10 @@ def score_run(run: Path, store: Path, out: Path | None, options: Options) -> Eva
     with failing_together():
         trained, data, split = _load(run, store, options)
         if folder is not None and manager.rank == 0:
+            if options.submits:
+                folder.submission.check([data.case(index) for index in range(len(data))], trained.parts)
             folder.begin(data.names, options.export)
+            folder.keep_only(set(data.names))
     scorer = CaseScorer(trained, options.chunk_size, options.volume_points, options.from_geometry)
     identity: list[Any] = [
         trained.identity,
@@ -69,7 +74,7 @@ def score_run(run: Path, store: Path, out: Path | None, options: Options) -> Eva
         trained.training_set,
     ]
     identity += [trained.state["residuals"], options.volume_points, options.from_geometry]
-    score = functools.partial(_result, scorer, folder, digest(identity), options.export)
+    score = functools.partial(_result, scorer, folder, digest(identity), options)
     if manager.rank == 0:
         trained.say_if_no_intervals()
     with failing_together(), Progress("evaluate") as progress:
@@ -91,10 +96,12 @@ def score_run(run: Path, store: Path, out: Path | None, options: Options) -> Eva
         }
         if folder is not None and manager.rank == 0:
             folder.finish(metrics)
+            if options.submits:
+                folder.submission.finish(data.case(0), trained.parts, trained.run.resolve().stem)
     return Evaluation(metrics, trained, data)
 
 
-def _load(run: Path, store: Path, options: Options) -> tuple[TrainedModel, DoMINODataset, str]:
+def _load(run: Path, store: Addresses, options: Options) -> tuple[TrainedModel, DoMINODataset, str]:
     given = parse_overrides(options.overrides)
     fixed = [*(given.keys() - {"data"}), *(f"data.{key}" for key in given.get("data") or () if key not in _OVERRIDABLE)]
     if fixed:
@@ -105,19 +112,24 @@ def _load(run: Path, store: Path, options: Options) -> tuple[TrainedModel, DoMIN
         warn(f"--volume-points: no effect, since {run} predicts no volume.")
     config = load_config(plain(trained.config) | {"data": plain(trained.data_config)}, options.overrides).data
     cases = CaseCollection(store, config)
-    split, names = _chosen_cases(trained, cases, options.split)
+    split, names = _chosen_cases(trained, cases, options)
     vet_cases(cases.only(names), trained.config.forces)
     data = DoMINODataset(cases, config, names, trained.normalization, keys=trained.keys_with(*_KEYS_TO_SCORE))
     return trained, data, split
 
 
-def _chosen_cases(trained: TrainedModel, cases: CaseCollection, asked: str | list[str] | None) -> tuple[str, list[str]]:
-    """Unless told otherwise: the run's validation cases if the store has them, else its test cases, else all."""
-    present, lists = set(cases.names), trained.state["split"]
+def _chosen_cases(trained: TrainedModel, cases: CaseCollection, options: Options) -> tuple[str, list[str]]:
+    """Unless told otherwise: the run's validation cases if the store has them, else its test cases, else all.
+
+    A submission prefers the test cases.
+    """
+    present, asked = set(cases.names), options.split
+    lists = {role: cases.in_our_names(names) for role, names in trained.state["split"].items()}
     if isinstance(asked, list):
         return "chosen", asked
     if asked is None:
-        complete = [name for name in ("val", "test") if lists[name] and present.issuperset(lists[name])]
+        roles = ("test", "val") if options.submits else ("val", "test")
+        complete = [name for name in roles if lists[name] and present.issuperset(lists[name])]
         asked = complete[0] if complete else "all"
         log.info(f"Scoring the split '{asked}'.")
     if asked == "all":
@@ -134,17 +146,18 @@ def _chosen_cases(trained: TrainedModel, cases: CaseCollection, asked: str | lis
 
 
 def _result(
-    scorer: CaseScorer, folder: ScoresFolder | None, identity: str, exports: bool, sampler: Sampler, view: CaseView
+    scorer: CaseScorer, folder: ScoresFolder | None, identity: str, options: Options, sampler: Sampler, view: CaseView
 ) -> dict[str, Any]:
     if folder is None:
-        return scorer.score(sampler, view, {})
+        return scorer.score(sampler, view)
     name, key = view.case.name, digest([identity, view.case.fingerprint])
-    paths = {part: folder.export_path(name, part) for part in view.parts if exports}
+    paths = {part: folder.export_path(name, part) for part in view.parts if options.export}
+    submission = folder.submission if options.submits else None
     result = folder.earlier_result(name, key, paths)
-    if result is None:
+    if result is None or (submission and not all(submission.folder_of(name, part).exists() for part in view.parts)):
         folder.forget(name)
-        result = scorer.score(sampler, view, paths)
-        folder.save_result(name, key, exports, result)
+        result = scorer.score(sampler, view, Outputs(folder.path, paths, submission) if paths or submission else None)
+        folder.save_result(name, key, options.export, result)
     return result
 
 

@@ -159,6 +159,13 @@ def _reversed(offsets: np.ndarray, corners: np.ndarray, flips: np.ndarray) -> np
 def _cell_means(values: Any, offsets: Any, corners: Any, means: Any, start: int, stop: int) -> None:
     for cell in range(start, stop):
         low, high = np.uint64(offsets[cell]), np.uint64(offsets[cell + 1])
+        if values.shape[1] == 3:  # the same sums, side by side
+            sums = (0.0, 0.0, 0.0)
+            for at in range(low, high):
+                sums = plus(sums, point_at(values, np.uint64(corners[at])))
+            for column in range(3):
+                means[cell, column] = sums[column] / (high - low)
+            continue
         for column in range(values.shape[1]):
             total = 0.0
             for at in range(low, high):

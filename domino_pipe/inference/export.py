@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from domino_pipe.geometry.polygons import Polygons
+from domino_pipe.inference.vtu_writer import MARK
 from domino_pipe.ingest.source import Block
 from domino_pipe.runtime.files import atomic_path, write_text
-
-_MARK = b"<!-- Written by domino_pipe. -->\n"
 
 
 def polygon_mesh(polygons: Polygons) -> Any:
@@ -23,11 +22,10 @@ def polygon_mesh(polygons: Polygons) -> Any:
     return pv.PolyData(polygons.points, cells)
 
 
-def point_cloud(points: np.ndarray, as_grid: bool) -> Any:
+def point_cloud(points: np.ndarray) -> Any:
     import pyvista as pv
 
-    cloud = pv.PolyData(points)
-    return cloud.cast_to_unstructured_grid() if as_grid else cloud
+    return pv.PolyData(points)
 
 
 def fluid_grid(axes: Sequence[np.ndarray], arrays: dict[str, np.ndarray], in_fluid: np.ndarray) -> Any:
@@ -41,12 +39,10 @@ def fluid_grid(axes: Sequence[np.ndarray], arrays: dict[str, np.ndarray], in_flu
 
 
 def volume_mesh(blocks: Sequence[Block], scale: float, arrays: dict[str, np.ndarray]) -> Any:
-    """The blocks' cells as one scaled mesh, or their points if the reader kept no cells, with just these arrays."""
+    """The meshes that VTK has read, as one scaled mesh with just these arrays."""
     import pyvista as pv
 
     meshes = [block.mesh for block in blocks]
-    if meshes[0] is None:
-        meshes = [point_cloud(block.centers[:], as_grid=True) for block in blocks if block.centers is not None]
     mesh = meshes[0] if len(meshes) == 1 else pv.merge(meshes, merge_points=False)
     mesh.clear_data()
     mesh.points = np.asarray(mesh.points) * scale
@@ -76,12 +72,12 @@ def save_mesh(mesh: Any, path: Path) -> None:
         if b"</VTKFile>" not in _tail(temporary):  # VTK only logs a failed write
             raise OSError("the file came out short, so the disk may be full")
         with temporary.open("ab") as file:
-            file.write(_MARK)
+            file.write(MARK)
 
 
 def is_our_mesh(path: Path) -> bool:
     """A file that another program has saved again is the user's."""
-    return path.is_file() and _tail(path).endswith(_MARK)
+    return path.is_file() and _tail(path).endswith(MARK)
 
 
 def _tail(path: Path) -> bytes:

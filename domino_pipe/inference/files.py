@@ -1,7 +1,8 @@
 """`predict`: from STLs and meshes to VTP, VTU and a table of forces."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from domino_pipe.inference.intervals import interval_columns
 from domino_pipe.inference.queries import grid_axes, grid_centers
 from domino_pipe.inference.shape_model import ShapeModel
 from domino_pipe.inference.trained import CHUNK_ROWS, TrainedModel
+from domino_pipe.inference.volume_files import save_on_cells
 from domino_pipe.ingest.formats.openfoam import is_openfoam_case
 from domino_pipe.ingest.formats.registry import read_source
 from domino_pipe.ingest.layout import matching
@@ -108,12 +110,16 @@ class FilePredictor:
         if "surface" in wanted:
             result = self._model.surface(body)
             arrays = result.fields if result.novelty is None else {"novelty": result.novelty} | result.fields
-            meshes["surface"] = export.with_arrays(export.polygon_mesh(result.polygons), arrays)
+            meshes["surface"] = partial(
+                export.save_mesh, export.with_arrays(export.polygon_mesh(result.polygons), arrays)
+            )
             forces = result.forces | _condition_columns(case) | {"warnings": " ".join(case.info.warnings)}
             forces |= interval_columns(result.intervals)
             forces["similar"] = " ".join(name for name, _ in body.likeness.similar)
         if "volume" in wanted:
-            meshes["volume"] = self._flow_on_mesh(case, source) if "volume" in held else self._flow_on_grid(case)
+            meshes["volume"] = (
+                partial(self._save_on_mesh, case, source) if "volume" in held else partial(self._save_on_grid, case)
+            )
         return meshes, forces
 
     def _read_mesh(self, path: Path) -> Source:
@@ -134,20 +140,25 @@ class FilePredictor:
         log.info(f"{volume}: using the shape {found[0]}.")
         return found[0]
 
-    def _flow_on_grid(self, case: Case) -> Any:
+    def _save_on_grid(self, case: Case, path: Path) -> None:
         fields = self._model.volume(case, grid_centers(self._box))
-        return export.fluid_grid(grid_axes(self._box), fields, _has_value(fields))
+        export.save_mesh(export.fluid_grid(grid_axes(self._box), fields, _has_value(fields)), path)
 
-    def _flow_on_mesh(self, case: Case, source: Source) -> Any:
+    def _save_on_mesh(self, case: Case, source: Source, path: Path) -> None:
         centers = volume_of(source, self._raw, case.origin, with_fields=False).arrays["volume_mesh_centers"]
-        fields = self._model.volume(case, np.ascontiguousarray(centers), is_mesh=True)
-        missing = int((~_has_value(fields)).sum())
-        if missing:
-            warn(
-                f"{case.origin}: {missing} of {len(centers)} cells lie beyond the model's volume box or inside the "
-                "body, and hold NaN."
-            )
-        return export.volume_mesh(source.blocks_of("volume"), self._raw.mesh_scale, fields)
+
+        def pieces() -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:
+            missing = 0
+            for points, fields in self._model.volume_in_pieces(case, centers):
+                missing += int((~_has_value(fields)).sum())
+                yield points, fields
+            if missing:
+                warn(
+                    f"{case.origin}: {missing} of {len(centers)} cells lie beyond the model's volume box or inside "
+                    "the body, and hold NaN."
+                )
+
+        save_on_cells(path, source.blocks_of("volume"), self._raw.mesh_scale, pieces())
 
 
 def _files_for(path: Path) -> list[Path]:

@@ -38,9 +38,9 @@ class PredictionFolder:
 
     def save(self, name: str, meshes: dict[str, Any], forces: dict[str, Any] | None) -> None:
         """Replaces all earlier results of that name, and keeps those of other names."""
-        for part in PARTS:
+        for part in reversed(PARTS):  # a volume may still fail
             if part in meshes:
-                export.save_mesh(meshes[part], self._mesh_path(name, part))
+                meshes[part](self._mesh_path(name, part))
             else:
                 remove(self._mesh_path(name, part))
         rows = self._rows()

@@ -1,7 +1,7 @@
 """A trained model applied to a shape that has no solution: its conditions, fields and forces."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,11 +27,14 @@ from domino_pipe.inference.trained import TrainedModel
 from domino_pipe.ingest.chain import Chain
 from domino_pipe.ingest.parts import Part
 from domino_pipe.ingest.sense import shape_warnings
+from domino_pipe.ingest.source import Rows
 from domino_pipe.kernels.arrays import to_host
 from domino_pipe.kernels.cpu.jit import frozen
 from domino_pipe.kernels.search import signed_distance
+from domino_pipe.runtime.progress import Progress
 
 _COARSEST_PIECES = 1.5  # times their usual size
+_PIECE_ROWS = 1 << 21
 
 
 class Shape(NamedTuple):
@@ -132,19 +135,62 @@ class ShapeModel:
 
         `is_mesh`: the points are a solver's cells, and so must fit the shape as they must in `prepare`.
         """
-        box = self._trained.normalization.volume_box
-        if not len(rows_inside(frozen(points), np.array(box, np.float32))):
-            raise DataError(
-                f"{case.origin}: none of the flow's points lies inside the model's volume box {box}. Check their units."
-            )
-        # A mesh of a small region is no mistake if the model's box vouches for its units and for the shape's.
-        middles = np.array([points.mean(axis=0, dtype=float), case.info.geometry["centroid"]])
-        anywhere = not is_mesh or bool(((middles >= box[0]) & (middles <= box[1])).all())
+        if not self._any_inside(points):
+            raise self._none_inside(case)
+        if is_mesh:
+            self._check_fit(case, points)
+        return self._flow(case, points, is_mesh)
+
+    def volume_in_pieces(self, case: Case, centers: Rows) -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:
+        """The same for a solver's cells (N, 3), however many: pieces of them, each with its fields."""
+        if len(centers) <= _PIECE_ROWS:
+            points = np.ascontiguousarray(centers[:])
+            yield points, self.volume(case, points, is_mesh=True)
+            return
+        starts, has_any = range(0, len(centers), _PIECE_ROWS), False
+        self._check_fit(
+            case, np.concatenate([centers[start : start + 64] for start in range(0, len(centers), len(centers) >> 10)])
+        )
+        with Progress("volume") as progress:
+            for start in starts:
+                points = np.ascontiguousarray(centers[start : start + _PIECE_ROWS])
+                has_any |= self._any_inside(points)
+                yield points, self._flow(case, points, is_mesh=False)  # a piece is no fair sample of the mesh
+                progress.update((start + len(points)) / len(centers), f"of {len(centers):,} cells")
+        if not has_any:
+            raise self._none_inside(case)
+
+    def nondimensional_flow(
+        self, case: Case, points: np.ndarray, is_mesh: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Fields (N, C), which are NaN beyond the box, and which points lie in the body."""
         case = _bare(case)
-        Chain(case).add_part(Part("volume", case.origin, {"volume_mesh_centers": points}), anywhere)
-        fields, in_body = self._trained.predict(case, "volume", self._chunk_size, is_mesh)
+        Chain(case).add_part(Part("volume", case.origin, {"volume_mesh_centers": points}), anywhere=True)
+        if self._any_inside(points):
+            return self._trained.predict(case, "volume", self._chunk_size, is_mesh)
+        width = len(self._trained.normalization.columns["volume_fields"])
+        return np.full((len(points), width), np.nan, np.float32), np.zeros(len(points), bool)
+
+    def _flow(self, case: Case, points: np.ndarray, is_mesh: bool) -> dict[str, np.ndarray]:
+        fields, in_body = self.nondimensional_flow(case, points, is_mesh)
         fields[in_body] = np.nan
         return self._physical(case, "volume", fields)
+
+    def _check_fit(self, case: Case, points: np.ndarray) -> None:
+        """A mesh of a small region is no mistake if the model's box vouches for its units and for the shape's."""
+        low, high = self._trained.normalization.volume_box
+        middles = np.array([points.mean(axis=0, dtype=float), case.info.geometry["centroid"]])
+        if not ((middles >= low) & (middles <= high)).all():
+            Chain(_bare(case)).add_part(Part("volume", case.origin, {"volume_mesh_centers": points}))
+
+    def _any_inside(self, points: np.ndarray) -> bool:
+        return len(rows_inside(frozen(points), np.array(self._trained.normalization.volume_box, np.float32))) > 0
+
+    def _none_inside(self, case: Case) -> DataError:
+        box = self._trained.normalization.volume_box
+        return DataError(
+            f"{case.origin}: none of the flow's points lies inside the model's volume box {box}. Check their units."
+        )
 
     def _studied(self, case: Case, ignoring: str | None = None) -> Shape:
         """Adds to the case what the model needs of its geometry as a whole."""

@@ -144,8 +144,8 @@ class TrainedModel:
         return fields, in_body
 
     def _opened(self, case: Case) -> tuple[Sampler, CaseView]:
-        sampler = Sampler(self.data_config, self.normalization, self.keys_with("sdf_nodes"), Cache(None), self.device)
-        return sampler, sampler.view(case)
+        sampler = Sampler(self.data_config, self.normalization, self.keys_with("sdf_nodes"), self.device)
+        return sampler, sampler.view(case, Cache(None))
 
     def _encoded(self, context: Sample, part: str) -> Callable[[Sample], np.ndarray]:
         """The model on one shape: from a chunk's per-point keys to its nondimensional fields (rows, C)."""

@@ -4,29 +4,32 @@ import contextlib
 import shutil
 import threading
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 
-from domino_pipe.config.schema import Config
+from domino_pipe.config.schema import Config, RawConfig
 from domino_pipe.distributed.launchers import detect_launch
 from domino_pipe.errors import DataError, log
 from domino_pipe.ingest.formats.headers import estimate_cells
+from domino_pipe.ingest.formats.registry import WHOLE_BYTES_PER_CELL, streams
 from domino_pipe.ingest.layout import RawCase
 from domino_pipe.runtime.memory import available_memory
+from domino_pipe.store.stores import LocalStore, Store
 
-# Bytes a cell, as benchmarks/commands.py measures them, with a margin for polyhedra.
-_MEMORY_PER_CELL = {"geometry": 300, "surface": 400, "volume": 200}
-_DISK_PER_CELL = {"geometry": 46, "surface": 88, "volume": 36}
+# Bytes a cell, as benchmarks/commands.py measures them, with a margin for polyhedra and for float64.
+_MEMORY_PER_CELL = {"geometry": 300, "surface": 400, "volume": WHOLE_BYTES_PER_CELL, "streamed": 36}
+_DISK_PER_CELL = {"geometry": 46, "surface": 88, "volume": 36, "streamed": 36}
+_SHUFFLING_PER_CELL = 40
 _CELLS_PER_WALL_CELL = 8
 
 
-def _cell_counts(source: RawCase) -> dict[str, int]:
-    counts = {role: estimate_cells(source.files(role)) for role in _MEMORY_PER_CELL}
+def _cell_counts(source: RawCase) -> dict[str, float]:
+    counts: dict[str, float] = {role: estimate_cells(source.files(role)) for role in ("geometry", "surface", "volume")}
     if source.files("surface") == source.files("volume"):
         counts["surface"] //= _CELLS_PER_WALL_CELL
-    return counts
+    is_streamed = counts["volume"] and streams(source.files("volume"))
+    return counts | {"streamed": 0} | ({"streamed": counts["volume"], "volume": 0} if is_streamed else {})
 
 
-def _cost(counts: dict[str, int], per_cell: Mapping[str, float]) -> float:
+def _cost(counts: dict[str, float], per_cell: Mapping[str, float]) -> float:
     return sum(count * per_cell[role] for role, count in counts.items())
 
 
@@ -55,25 +58,30 @@ class MemoryBudget:
                 self._changed.notify_all()
 
 
-def check_disk(sources: list[RawCase], config: Config, store: Path) -> None:
-    needed = joining = 0.0
-    costs = _DISK_PER_CELL | {"volume": _DISK_PER_CELL["volume"] * config.raw.volume_share}
+def check_disk(sources: list[RawCase], config: Config, store: Store) -> None:
+    """Of the cases that are still to be stored. For a bucket, one at a time must fit into the scratch folder."""
+    sizes, passing = [0.0], 0.0
     for source in sources:
         with contextlib.suppress(DataError, OSError):  # the case itself will report its fault
-            if (store / f"{source.name}.zarr").exists():
-                continue
             counts = _cell_counts(source)
             if _cost(counts, _MEMORY_PER_CELL) < available_memory():
-                needed += _cost(counts, costs)
-                segments = [path for path in source.all_files() if path.suffix == ".part"]
-                joining = max(joining, sum(path.stat().st_size for path in segments))
-    needed = needed * (2 if config.raw.half_model else 1) + joining
-    existing = next(folder for folder in (store, *store.resolve().parents) if folder.exists())
+                segments = [path for path in source.all_files() if path.suffix == ".part" and not counts["streamed"]]
+                counts = {role: count * _share_kept(role, config.raw) for role, count in counts.items()}
+                sizes.append(_cost(counts, _DISK_PER_CELL))
+                shuffling = _SHUFFLING_PER_CELL * (counts["volume"] + counts["streamed"])
+                passing = max(passing, shuffling, sum(path.stat().st_size for path in segments))
+    is_local = isinstance(store, LocalStore)
+    needed = (sum(sizes) if is_local else max(sizes)) + passing
+    existing = next(folder for folder in (store.scratch, *store.scratch.resolve().parents) if folder.exists())
     free = shutil.disk_usage(existing).free
     if needed > free:
         raise DataError(
-            f"{store}: the disk is too full: the new cases need about {needed / 1e9:.3g} GB of space, and "
+            f"{store.scratch}: the disk is too full: the new cases need about {needed / 1e9:.3g} GB of space, and "
             f"{free / 1e9:.3g} GB are free. Free some, or keep less with raw.volume_share=0.1 or raw.volume=null."
         )
     if needed:
-        log.info(f"{store}: the new cases will take about {needed / 1e9:.3g} GB.")
+        log.info(f"{store}: the new cases will take about {sum(sizes) / 1e9:.3g} GB.")
+
+
+def _share_kept(role: str, raw: RawConfig) -> float:
+    return (2 if raw.half_model else 1) * (raw.volume_share if role in ("volume", "streamed") else 1)

@@ -14,7 +14,8 @@ from domino_pipe.cases.units import in_our_terms
 from domino_pipe.geometry.repair import Triangles, repaired_geometry
 from domino_pipe.geometry.winding import oriented_surface
 from domino_pipe.ingest import halves
-from domino_pipe.ingest.checks import StreamedRows, check_same_place, valid_rows
+from domino_pipe.ingest.checks import check_same_place, checked_rows, valid_rows
+from domino_pipe.ingest.lazy_rows import chosen, mapped, numbers_where
 from domino_pipe.ingest.normals import normal_signs
 from domino_pipe.ingest.parts import FieldValues, Part
 from domino_pipe.kernels.cpu.distance import closest_faces
@@ -34,7 +35,7 @@ class Chain:
         drop_invalid_rows: Whether such rows are dropped and counted, rather than refused.
         section: The config's section that holds `drop_invalid_rows`, if one does.
         volume_share: The share of the volume's rows to keep, drawn by `seed` and recorded.
-        sink: Where the parts' rows go, shuffled, if they are lazy. A volume is then never whole in memory.
+        sink: Where the rows of parts without polygons go, shuffled. A volume is then never whole in memory.
     """
 
     case: Case
@@ -73,91 +74,80 @@ class Chain:
         return part if self.half_model is None else halves.whole_part(part, "xyz".index(self.half_model))
 
     def _add_whole(self, part: Part, anywhere: bool = False) -> None:
-        case = self.case
-        arrays = self._in_memory(part) if self.sink is None else self._streamed(part)
-        case.arrays |= arrays
+        case, centers = self.case, f"{part.name}_mesh_centers"
+        arrays = self._rows_that_count(part)
+        is_sunk = self.sink is not None and part.polygons is None
+        if part.name == "surface" or not is_sunk:
+            require_memory(64 * len(arrays[centers]), f"{part.origin}: its {part.name}", "Use a larger machine.")
+            arrays = {name: array[:] for name, array in arrays.items()}
+            arrays |= normal_signs(case, arrays) if is_sunk else {}
+            case.arrays |= arrays
         if part.name == "surface":
             record_loads(case)
-        if self.sink is None:
-            centers = arrays[f"{part.name}_mesh_centers"]
-            probe = centers[:: max(len(centers) >> 16, 1) | 1]
-            low, high = probe.min(axis=0), probe.max(axis=0)
+        if self.sink is not None and is_sunk:
+            write_shuffled(self.sink, part.name, arrays, case.info, self.seed)
+            case.arrays |= {name: array for name, array in self.sink.arrays.items() if name.startswith("volume")}
+            low, high = (np.array(case.info.moments[centers][end]) for end in ("min", "max"))
         else:
-            write_shuffled(self.sink, part.name, arrays, case.info)
-            extent = case.info.moments[f"{part.name}_mesh_centers"]
-            low, high = np.array(extent["min"]), np.array(extent["max"])
+            probe = arrays[centers][:: max(len(arrays[centers]) >> 16, 1) | 1]
+            low, high = probe.min(axis=0), probe.max(axis=0)
         if not anywhere:
             check_same_place(case, part.name, low, high, whole=part.polygons is not None)
         if part.name == "surface" and case.is_solved:
             self._name_patches(part)
 
-    def _in_memory(self, part: Part) -> dict[str, np.ndarray]:
-        """The part's arrays, with fields in our units, and without the rows that do not count."""
-        arrays, info, numbers = part.arrays, self.case.info, f"{part.name}_source_rows"
+    def _rows_that_count(self, part: Part) -> dict[str, Any]:
+        """The part's arrays, lazy. Unless invalid rows may be dropped, the one pass that reads them checks them."""
+        arrays, numbers = self._in_our_terms(part), f"{part.name}_source_rows"
+        for keep in (self._chosen_rows, self._sound_rows):
+            mask = keep(part, arrays)
+            if mask is not None:
+                rows = numbers_where(mask)
+                arrays = {numbers: rows} | {name: chosen(array, rows) for name, array in arrays.items()}
+        arrays = {name: checked_rows(array, name, part.origin, self.section) for name, array in arrays.items()}
+        key = f"{part.name}_fields"
+        if part.factors is not None:
+            arrays[key] = mapped(lambda rows: rows * part.factors, arrays[key])
+        return arrays
+
+    def _in_our_terms(self, part: Part) -> dict[str, Any]:
+        arrays, info = dict(part.arrays), self.case.info
         if part.polygons is not None:
             oriented = oriented_surface(part.polygons, part.winding or self.normals)
             self.case.arrays |= {name: oriented.pop(name) for name in list(oriented) if "polygon" in name}
             arrays = oriented | arrays
-        keep = self._chosen_rows(part)
-        rows: Any = slice(None) if keep is None else keep
-        arrays = {name: array[rows] for name, array in arrays.items()}
-        if keep is not None:
-            arrays[numbers] = np.flatnonzero(keep).astype(np.int32)
         if part.fields:
             fields = [field for field, _ in part.fields]
-            arrays[f"{part.name}_fields"] = in_our_terms(fields, _values(part.fields, rows), info)
+            arrays[f"{part.name}_fields"] = mapped(lambda *own: in_our_terms(fields, own, info), *_values(part.fields))
             info.columns[f"{part.name}_fields"] = _columns(part.fields)
         if part.extras:
-            arrays[f"{part.name}_extra_fields"] = np.concatenate(_values(part.extras, rows), axis=1, dtype=np.float32)
+            extras = mapped(lambda *own: np.concatenate(own, axis=1, dtype=np.float32), *_values(part.extras))
+            arrays[f"{part.name}_extra_fields"] = extras
             info.columns[f"{part.name}_extra_fields"] = _columns(part.extras)
-        kept = self._sound_rows(part, arrays)
-        if kept is None:
-            return arrays
-        arrays = {name: array[kept] for name, array in arrays.items()}
-        arrays.setdefault(numbers, kept)
         return arrays
 
-    def _streamed(self, part: Part) -> dict[str, Any]:
-        """The same for lazy rows. Unless rows may be dropped, they are checked in the one pass that writes them.
-
-        A surface is read whole, to orient it and to sum its loads.
-        """
-        kept = self._sound_rows(part, part.arrays) if self.drop_invalid_rows else None
-        arrays: dict[str, Any] = {}
-        for name, array in part.arrays.items():
-            factors = part.factors if name.endswith("fields") else None
-            arrays[name] = StreamedRows(array, name, part.origin, self.section, kept, factors)
-        if kept is not None:
-            arrays[f"{part.name}_source_rows"] = kept
-        if part.name == "volume":
-            return arrays
-        size = 64 * len(arrays["surface_areas"])
-        require_memory(size, f"{part.origin}: its surface", "Use a machine with more memory.")
-        arrays = {name: array[:] for name, array in arrays.items()}
-        return arrays | normal_signs(self.case, arrays)
-
-    def _chosen_rows(self, part: Part) -> np.ndarray | None:
+    def _chosen_rows(self, part: Part, arrays: dict[str, Any]) -> np.ndarray | None:
         """A mask (N,) of the valid rows within the volume's share, or None for all."""
         share = self.volume_share
         if part.name != "volume" or share is None:
             return part.valid
-        count = len(part.arrays["volume_mesh_centers"])
+        count = len(arrays["volume_mesh_centers"])
         self.case.info.provenance |= {"source_volume_rows": count, "volume_share": share, "seed": self.seed}
         if share == 1:
             return part.valid
-        chosen = np.zeros(count, bool)
-        chosen[sample_indices(count, max(round(count * share), 1), random_key(self.seed, self.case.name))] = True
-        return chosen if part.valid is None else part.valid & chosen
+        drawn = np.zeros(count, bool)
+        drawn[sample_indices(count, max(round(count * share), 1), random_key(self.seed, self.case.name))] = True
+        return drawn if part.valid is None else part.valid & drawn
 
     def _sound_rows(self, part: Part, arrays: dict[str, Any]) -> np.ndarray | None:
-        """The numbers of the rows without NaN or infinity, or None for all. Notes how many were dropped."""
-        keep = valid_rows(arrays, part.origin, self.drop_invalid_rows, self.section)
+        """A mask (N,) of the rows without NaN or infinity, or None for all. Notes how many were dropped."""
+        keep = valid_rows(arrays, part.origin) if self.drop_invalid_rows else None
         if keep is None:
             return None
         dropped = int((~keep).sum())
         self.case.info.provenance[f"dropped_{part.name}_rows"] = dropped
         self.case.info.warnings.append(f"dropped {dropped} {part.name} row(s) that held NaN or infinity.")
-        return np.flatnonzero(keep).astype(np.int32)
+        return keep
 
     def _name_patches(self, surface: Part) -> None:
         """A surface of one patch takes the patches of its STL."""
@@ -169,8 +159,8 @@ class Chain:
             info.surface_patches = info.geometry_patches
 
 
-def _values(fields: FieldValues, rows: Any) -> list[np.ndarray]:
-    return [array[rows] for _, arrays in fields for array in arrays]
+def _values(fields: FieldValues) -> list[Any]:
+    return [array for _, arrays in fields for array in arrays]
 
 
 def _columns(fields: FieldValues) -> list[str]:

@@ -8,8 +8,9 @@ from domino_pipe.cases.case import Case
 from domino_pipe.config.limits import MAX_CELLS, MAX_COORDINATE
 from domino_pipe.errors import DataError
 from domino_pipe.geometry.polygons import Polygons
+from domino_pipe.ingest.lazy_rows import LazyRows, mapped
 from domino_pipe.ingest.source import Rows
-from domino_pipe.store.shuffling import PIECE_ROWS
+from domino_pipe.store.dealing import PIECE_ROWS
 
 _LARGEST_FIELD = 1e30
 
@@ -31,13 +32,16 @@ def checked_cells(mesh: Any, origin: str) -> Polygons:
     return mesh
 
 
-def checked_columns(values: np.ndarray, count: int, name: str, origin: str) -> np.ndarray:
-    """Numbers as (count, C)."""
-    if len(values) != count or values.dtype.kind not in "fiub":
+def checked_columns(values: Any, count: int, name: str, origin: str) -> Any:
+    """Rows of numbers as (count, C). Lazy ones stay lazy."""
+    dtype = values[:1].dtype
+    if len(values) != count or dtype.kind not in "fiub":
         raise DataError(
-            f"{origin}: '{name}' has {len(values)} rows of {values.dtype} for {count} cells or points. Export it again."
+            f"{origin}: '{name}' has {len(values)} rows of {dtype} for {count} cells or points. Export it again."
         )
-    return values.reshape(count, -1)
+    if isinstance(values, np.ndarray):
+        return values.reshape(count, -1)
+    return mapped(lambda rows: rows.reshape(len(rows), -1), values)
 
 
 def _invalid_rows(name: str, rows: np.ndarray) -> np.ndarray | None:
@@ -56,16 +60,14 @@ def _invalid_rows_error(origin: str, name: str, first: int, section: str | None)
     )
 
 
-def valid_rows(arrays: dict[str, Rows], origin: str, drop: bool, section: str | None) -> np.ndarray | None:
-    """A mask (N,) of the rows to keep, or None for all of them. Without `drop`, an invalid row is refused."""
+def valid_rows(arrays: dict[str, Rows], origin: str) -> np.ndarray | None:
+    """A mask (N,) of the rows without NaN or infinity, or None for all of them."""
     keep = None
     for name, array in arrays.items():
         for start in range(0, len(array), PIECE_ROWS):
             invalid = _invalid_rows(name, array[start : start + PIECE_ROWS])
             if invalid is None:
                 continue
-            if not drop:
-                raise _invalid_rows_error(origin, name, start + int(invalid.argmax()), section)
             keep = np.ones(len(array), bool) if keep is None else keep
             keep[start : start + PIECE_ROWS] &= ~invalid
     if keep is not None and not keep.any():
@@ -73,30 +75,17 @@ def valid_rows(arrays: dict[str, Rows], origin: str, drop: bool, section: str | 
     return keep
 
 
-class StreamedRows:
-    """Lazy float32 rows, checked and scaled as they are read. `kept` lists the rows to show."""
+def checked_rows(array: Rows, name: str, origin: str, section: str | None) -> LazyRows:
+    """The same rows, of which an invalid one is refused as it is read."""
 
-    dtype = np.dtype(np.float32)
-
-    def __init__(self, rows: Rows, name: str, origin: str, section: str | None, kept: Any, factors: Any) -> None:
-        self._rows, self._name, self._origin, self._section = rows, name, origin, section
-        self._kept, self._factors = kept, factors
-        self.shape = rows.shape if kept is None else (len(kept), *rows.shape[1:])
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __getitem__(self, span: slice) -> np.ndarray:
-        if self._kept is None:
-            rows = self._rows[span]
-        else:
-            picks = self._kept[span]
-            rows = self._rows[picks[0] : picks[-1] + 1][picks - picks[0]]
-        invalid = _invalid_rows(self._name, rows)
+    def read(start: int, stop: int) -> np.ndarray:
+        rows = array[start:stop]
+        invalid = _invalid_rows(name, rows)
         if invalid is not None:
-            first = (span.start or 0) + int(invalid.argmax())
-            raise _invalid_rows_error(self._origin, self._name, first, self._section)
-        return rows if self._factors is None else rows * self._factors
+            raise _invalid_rows_error(origin, name, start + int(invalid.argmax()), section)
+        return rows
+
+    return LazyRows(len(array), read)
 
 
 def check_same_place(case: Case, part: str, low: np.ndarray, high: np.ndarray, whole: bool) -> None:

@@ -6,7 +6,9 @@ import numpy as np
 
 from domino_pipe.geometry.polygons import Polygons, joined_polygons
 from domino_pipe.geometry.repair import Triangles
+from domino_pipe.ingest.lazy_rows import mapped, pieces_of, stacked
 from domino_pipe.ingest.parts import FieldValues, Part
+from domino_pipe.ingest.source import Rows
 
 
 def whole_triangles(triangles: Triangles, axis: int) -> Triangles:
@@ -25,15 +27,17 @@ def whole_part(part: Part, axis: int) -> Part:
             return part
         mesh, keep = _whole_polygons(part.polygons, axis)
         whole = replace(part, polygons=mesh, arrays={name: np.tile(ids[keep], 2) for name, ids in part.arrays.items()})
-        rows: np.ndarray | slice = keep
+        rows: np.ndarray | None = keep
     else:
-        centers = part.arrays["volume_mesh_centers"]
-        if not _is_half(centers[:, axis]):
+        centers, ends, off_plane = part.arrays["volume_mesh_centers"], [], []
+        for piece in pieces_of(centers):
+            ends += [np.fmin.reduce(piece[:, axis]), np.fmax.reduce(piece[:, axis])]
+            off_plane.append(piece[:, axis] != 0)  # a point in the plane is its own image
+        if not _is_half(np.array(ends)):
             return part
         valid = np.ones(len(centers), bool) if part.valid is None else part.valid
-        valid = np.concatenate([valid, valid & (centers[:, axis] != 0)])  # a point in the plane is its own image
-        both = np.concatenate([centers, _negated(centers, axis)])
-        whole, rows = replace(part, arrays={"volume_mesh_centers": both}, valid=valid), slice(None)
+        valid = np.concatenate([valid, valid & np.concatenate(off_plane)])
+        whole, rows = replace(part, arrays={"volume_mesh_centers": _with_image(centers, axis)}, valid=valid), None
     return replace(whole, fields=_doubled(part.fields, rows, axis), extras=_doubled(part.extras, rows, axis))
 
 
@@ -53,15 +57,18 @@ def _negated(values: np.ndarray, column: int) -> np.ndarray:
     return values * np.where(np.arange(values.shape[1]) == column, -1, 1).astype(values.dtype)
 
 
-def _doubled(fields: FieldValues, rows: np.ndarray | slice, axis: int) -> FieldValues:
+def _with_image(values: Rows, column: int) -> Rows:
+    return stacked([values, mapped(lambda rows: _negated(rows, column), values)])
+
+
+def _doubled(fields: FieldValues, rows: np.ndarray | None, axis: int) -> FieldValues:
     doubled: FieldValues = []
     for field, arrays in fields:
         odd_column = axis if field.is_vector else -1
         wholes = []
         for values in arrays:
-            half = values[rows]
-            wholes.append(np.concatenate([half, _negated(half, odd_column)]))
-            odd_column -= half.shape[1]
+            wholes.append(_with_image(values if rows is None else values[:][rows], odd_column))
+            odd_column -= values.shape[1]
         doubled.append((field, wholes))
     return doubled
 

@@ -8,7 +8,22 @@ from domino_pipe.config.schema import RawConfig, as_tuple
 from domino_pipe.ingest.formats.headers import PACKED
 from domino_pipe.ingest.patterns import FileFinder, joined_name, joined_suffix
 
-_MESH_SUFFIXES = (".stl", ".obj", ".vtp", ".vtu", ".vtk", ".vtm", ".pvtp", ".pvtu", ".pvd", ".case", ".encas", ".cgns")
+_MESH_SUFFIXES = (
+    ".stl",
+    ".obj",
+    ".vtp",
+    ".vtu",
+    ".vtk",
+    ".vtm",
+    ".pvtp",
+    ".pvtu",
+    ".pvd",
+    ".case",
+    ".encas",
+    ".cgns",
+    ".pmsh",
+    ".pdmsh",
+)
 
 
 def name_form(name: str) -> str:

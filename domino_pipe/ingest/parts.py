@@ -15,12 +15,13 @@ from domino_pipe.geometry.polygons import Polygons, joined_polygons
 from domino_pipe.geometry.repair import Triangles
 from domino_pipe.ingest.checks import checked_cells, checked_columns
 from domino_pipe.ingest.formats.registry import read_source
+from domino_pipe.ingest.lazy_rows import mapped, stacked
 from domino_pipe.ingest.patches import body_blocks, body_triangles, short_name
 from domino_pipe.ingest.source import ONLY_3D, Block, Request, Source
 from domino_pipe.kernels.search import nearest
 
 # A field's columns lie side by side in its arrays, each (N, C): a vector is one array, or three.
-FieldValues = list[tuple[Field, list[np.ndarray]]]
+FieldValues = list[tuple[Field, list[Any]]]  # Rows
 
 
 @dataclass
@@ -135,7 +136,7 @@ def surface_of(
         mesh = mesh.reversed_where(np.full(len(offsets) - 1, block.winding == "inward"))
         rows: Any = slice(None) if block.valid is None else block.valid
         meshes.append(mesh if block.valid is None else mesh.subset(block.valid))
-        values.append({name: _on_cells(block, name, raw.location, place)[rows] for name in names})
+        values.append({name: _on_cells(block, name, raw.location, place)[:][rows] for name in names})
     labels = [short_name(block.name) or "body" for block in blocks]
     polygons = joined_polygons(meshes)
     part = Part("surface", origin, polygons=polygons, patch_names=tuple(dict.fromkeys(labels)))
@@ -148,15 +149,19 @@ def surface_of(
 
 
 def volume_of(source: Source, raw: RawConfig, origin: str, with_fields: bool = True) -> Part:
-    """All the volume's blocks as one. Ghosts stay, marked, so that rows keep the source's numbers."""
+    """All the volume's blocks as one, still lazy. Ghosts stay, marked, so that rows keep the source's numbers."""
     blocks: list[Any] = source.blocks_of("volume")
     if not blocks:
         raise DataError(
             f"{origin}: it holds no volume cells, so it is a wall or a 2D flow. {ONLY_3D} "
             "Point raw.volume at the flow's export, or set it to null."
         )
-    centers = [np.asarray(_scaled(block.centers[:], raw.mesh_scale), np.float32) for block in blocks]
-    part = Part("volume", origin, {"volume_mesh_centers": _stacked(centers)})
+
+    def in_metres(points: np.ndarray) -> np.ndarray:
+        return np.asarray(_scaled(points, raw.mesh_scale), np.float32)
+
+    centers = stacked([mapped(in_metres, block.centers) for block in blocks])
+    part = Part("volume", origin, {"volume_mesh_centers": centers})
     if not with_fields:
         return part
     if any(block.valid is not None for block in blocks):
@@ -169,9 +174,9 @@ def volume_of(source: Source, raw: RawConfig, origin: str, with_fields: bool = T
     return _with_fields(part, values, raw)
 
 
-def _with_fields(part: Part, values: list[dict[str, np.ndarray]], raw: RawConfig) -> Part:
+def _with_fields(part: Part, values: list[dict[str, Any]], raw: RawConfig) -> Part:
     """`values` holds each block's arrays by name."""
-    arrays = {name: _stacked([of_block[name] for of_block in values]) for name in values[0]}
+    arrays = {name: stacked([of_block[name] for of_block in values]) for name in values[0]}
     for known, names in _named_fields(raw, part.name).items():
         width = sum(arrays[name].shape[1] for name in names)
         if width != len(known.columns):
@@ -191,10 +196,6 @@ def _scaled(points: np.ndarray, scale: float) -> np.ndarray:
     return points if scale == 1 else points * scale
 
 
-def _stacked(arrays: Sequence[np.ndarray]) -> np.ndarray:
-    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
-
-
 def _lies_on_points(block: Block, name: str, location: str) -> bool:
     return name in block.point_arrays and (location == "points" or name not in block.arrays)
 
@@ -203,7 +204,7 @@ def _on_points(block: Any, name: str, origin: str) -> np.ndarray:
     return checked_columns(block.point_arrays[name][:], len(block.polygons.points), name, origin)
 
 
-def _on_cells(block: Any, name: str, location: str, origin: str) -> np.ndarray:
+def _on_cells(block: Any, name: str, location: str, origin: str) -> Any:
     """One of a block's arrays as (N, C)."""
     if _lies_on_points(block, name, location):
         return block.polygons.means(_on_points(block, name, origin))
@@ -213,7 +214,7 @@ def _on_cells(block: Any, name: str, location: str, origin: str) -> np.ndarray:
             f"{origin}: it has no field '{name}'. Correct the name under `raw` in the config. {suggest(name, known)}"
         )
     count = len(block.centers) if block.polygons is None else len(block.polygons.offsets) - 1
-    return checked_columns(block.arrays[name][:], count, name, origin)
+    return checked_columns(block.arrays[name], count, name, origin)
 
 
 def _join_shear(block: Any, shear: Any, raw: RawConfig, origin: str) -> None:
@@ -224,10 +225,10 @@ def _join_shear(block: Any, shear: Any, raw: RawConfig, origin: str) -> None:
         if _lies_on_points(shear, name, raw.location):
             theirs, values = shear.polygons.points, _on_points(shear, name, origin)
         elif shear.polygons is None:
-            theirs, values = shear.centers[:], _on_cells(shear, name, "cells", origin)
+            theirs, values = shear.centers[:], _on_cells(shear, name, "cells", origin)[:]
         else:
             theirs = checked_cells(shear.polygons, origin).means(shear.polygons.points)
-            values = _on_cells(shear, name, "cells", origin)
+            values = _on_cells(shear, name, "cells", origin)[:]
             ours, target = block.polygons.means(ours), block.arrays
         rows, gaps = nearest(theirs, ours, 1)
         if gaps.max() > 1e-5 * size:

@@ -4,7 +4,6 @@ import contextlib
 import os
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from pathlib import Path
 from typing import Any
 
 from domino_pipe.cases.case import Case
@@ -17,13 +16,14 @@ from domino_pipe.ingest.conditions import check_conditions_are_declared
 from domino_pipe.ingest.evidence import evidence_of
 from domino_pipe.ingest.layout import RawCase, find_raw_cases
 from domino_pipe.ingest.provenance import changes_since, check_nothing_is_lost, has_other_forces, provenance
-from domino_pipe.ingest.sense import findings_of, grouped, reading_notes
-from domino_pipe.runtime.files import local_path, sweep, writing
+from domino_pipe.ingest.sense import Finding, findings_of, grouped, reading_notes
+from domino_pipe.runtime.files import local_path
 from domino_pipe.runtime.memory import require_memory
 from domino_pipe.runtime.progress import Progress
 from domino_pipe.runtime.threads import thread_count
 from domino_pipe.store.bytes import DamagedFile
-from domino_pipe.store.groups import is_sealed, open_stored_case, verify, write_case
+from domino_pipe.store.groups import CaseWriter
+from domino_pipe.store.stores import Store, store_at
 
 
 def prepare(raw: str | os.PathLike[str], store: str | os.PathLike[str], config: ConfigSource = None) -> list[str]:
@@ -34,7 +34,8 @@ def prepare(raw: str | os.PathLike[str], store: str | os.PathLike[str], config: 
 
     Args:
         raw: The folder that holds the raw cases.
-        store: The folder to add them to, as one Zarr group each. It is made if need be.
+        store: The folder to add them to, as one Zarr group each. It is made if need be. Or an address at `s3://`,
+            `gs://` or `az://`.
         config: A preset's name, a YAML file or a mapping. Its `raw` and `forces` sections are used.
 
     Returns:
@@ -45,18 +46,18 @@ def prepare(raw: str | os.PathLike[str], store: str | os.PathLike[str], config: 
         DataError: There are no cases, or the disk is too full. Or, once the others are stored, some cases could not
             be prepared: the message names each, with its cause.
     """
-    manager, store = join_ranks(), local_path(store, "a store")
+    manager, target = join_ranks(), store_at(store)
     with failing_together():
         settings = load_config(config)
         check_conditions_are_declared(settings)
         sources = find_raw_cases(local_path(raw, "raw data"), settings)
-        check_disk(sources, settings, store)
-    created = not store.exists()
-    with writing(store):
-        store.mkdir(parents=True, exist_ok=True)
-    sweep(store)
-    outcomes = _prepare_all(sources[manager.rank :: manager.world_size], settings, store)
-    outcomes = {name: outcome for share in gather_from_ranks(outcomes) for name, outcome in share.items()}
+        stored = target.names()
+        new = [source for source in sources if source.name not in stored]
+        check_disk(new, settings, target)
+    with target.in_use():
+        mine = sources[manager.rank :: manager.world_size]
+        outcomes = _prepare_all(mine, settings, target, len(sources if settings.raw.overwrite else new))
+        outcomes = {name: outcome for share in gather_from_ranks(outcomes) for name, outcome in share.items()}
     findings = {source.name: outcomes[source.name].get("findings", []) for source in sources}
     for line in grouped(findings, is_refused=False) if manager.rank == 0 else ():
         warn(line)
@@ -66,14 +67,11 @@ def prepare(raw: str | os.PathLike[str], store: str | os.PathLike[str], config: 
     for outcome in outcomes.values():
         counts.update(key for key, value in outcome.items() if value)
     if counts["stored"]:
-        _note_idle_settings({name: outcome for name, outcome in outcomes.items() if "stored" in outcome}, store)
+        _note_idle_settings({name: outcome for name, outcome in outcomes.items() if "stored" in outcome}, target)
         log.info(
-            f"{store}: {counts['stored']} cases, {counts['surface']} with a surface and {counts['volume']} "
+            f"{target}: {counts['stored']} cases, {counts['surface']} with a surface and {counts['volume']} "
             f"with a volume; {counts['skipped']} were already done and skipped."
         )
-    elif created:
-        with contextlib.suppress(OSError):
-            store.rmdir()
     if failures:
         raise DataError(
             f"{len(sources) - counts['stored']} of {len(sources)} cases could not be prepared:\n"
@@ -82,7 +80,7 @@ def prepare(raw: str | os.PathLike[str], store: str | os.PathLike[str], config: 
     return [source.name for source in sources]
 
 
-def _note_idle_settings(outcomes: dict[str, dict[str, Any]], store: Path) -> None:
+def _note_idle_settings(outcomes: dict[str, dict[str, Any]], store: Store) -> None:
     idle = set.intersection(*(set(outcome["idle_patches"]) for outcome in outcomes.values()))
     if idle:
         warn(f"raw.patches ({listing(sorted(idle))}) matches no patch of any case, and has no effect.")
@@ -94,12 +92,11 @@ def _note_idle_settings(outcomes: dict[str, dict[str, Any]], store: Path) -> Non
         )
 
 
-def _prepare_all(sources: list[RawCase], config: Config, store: Path) -> dict[str, dict[str, Any]]:
+def _prepare_all(sources: list[RawCase], config: Config, store: Store, unread: int) -> dict[str, dict[str, Any]]:
     from domino_pipe.ingest.formats.registry import readers_for
 
     budget, outcomes, threads = MemoryBudget(), {}, config.raw.workers or thread_count()
-    new = sum(not (store / f"{source.name}.zarr").exists() for source in sources)
-    with readers_for(min(threads, len(sources) if config.raw.overwrite else new)), contextlib.ExitStack() as stack:
+    with readers_for(min(threads, unread, len(sources))), contextlib.ExitStack() as stack:
         pool = ThreadPoolExecutor(threads, "domino-prepare")
         stack.callback(pool.shutdown, cancel_futures=True)
         with Progress("prepare") as progress:
@@ -119,35 +116,30 @@ def _prepare_all(sources: list[RawCase], config: Config, store: Path) -> dict[st
     return outcomes
 
 
-def _prepare_one(source: RawCase, config: Config, store: Path, budget: MemoryBudget) -> dict[str, Any]:
-    path = store / f"{source.name}.zarr"
-    case = _finished_case(source, config, path)
+class _Refused(Exception):
+    """Holds the findings on a case that is surely wrong."""
+
+
+def _prepare_one(source: RawCase, config: Config, store: Store, budget: MemoryBudget) -> dict[str, Any]:
+    existed = store.holds(source.name)
+    case = _finished_case(source, config, store) if existed else None
     skipped = case is not None
     if case is None:
-        from domino_pipe.ingest.reading import read_raw_case
-
         size = memory_needed(source)
-        with budget.reserved(size):
-            require_memory(
-                size,
-                f"{source.folder}: '{source.name}'",
-                "Use a larger machine, or skip the volume with raw.volume=null.",
-            )
-            origin = provenance(source, config)
-            case = read_raw_case(source, config, store)
-            case.info.provenance |= origin | {"evidence": evidence_of(case)}
-            findings = reading_notes(case) + findings_of(case, config.forces)
-            if any(finding.is_refused for finding in findings):
-                return {"findings": findings}
-            existed = path.exists()
-            try:
-                write_case(case, path, config.raw.seed)
-            except DataError:
-                if existed or not path.exists():  # otherwise another job finished this case first
-                    raise
+        remedy = "Use a larger machine, or skip the volume with raw.volume=null."
+        try:
+            with budget.reserved(size):
+                require_memory(size, f"{source.folder}: '{source.name}'", remedy)
+                case, findings = _stored_anew(source, config, store)
+        except _Refused as refusal:
+            return {"findings": refusal.args[0]}
+        except DataError:
+            if existed or not store.holds(source.name):
+                raise
+            return _prepare_one(source, config, store, budget)  # another job finished this case first
     else:
         findings = findings_of(case, config.forces)
-    sweep(store, finished=path.name)
+    store.tidy(source.name)
     return {
         "stored": True,
         "skipped": skipped,
@@ -159,17 +151,29 @@ def _prepare_one(source: RawCase, config: Config, store: Path, budget: MemoryBud
     }
 
 
-def _finished_case(source: RawCase, config: Config, path: Path) -> Case | None:
+def _stored_anew(source: RawCase, config: Config, store: Store) -> tuple[Case, list[Finding]]:
+    from domino_pipe.ingest.reading import read_raw_case
+
+    origin = provenance(source, config)
+    with store.replacement(source.name) as group:
+        writer = CaseWriter(group, store.address_of(source.name))
+        case = read_raw_case(source, config, store.scratch, writer)
+        case.info.provenance |= origin | {"evidence": evidence_of(case)}
+        findings = reading_notes(case) + findings_of(case, config.forces)
+        if any(finding.is_refused for finding in findings):
+            raise _Refused(findings)
+        writer.finish(case, config.raw.seed)
+    return case, findings
+
+
+def _finished_case(source: RawCase, config: Config, store: Store) -> Case | None:
     """The stored case if it may be skipped. One made from other files or settings is never replaced unasked."""
-    if not path.exists():
-        return None
+    path = store.address_of(source.name)
     try:
-        case = open_stored_case(path)
-        if case is not None and not is_sealed(case):
-            verify(case)
+        case = store.whole_case(source.name)
     except DamagedFile as error:
         if config.raw.overwrite:
-            check_nothing_is_lost(path, None, source, config)
+            check_nothing_is_lost(store, None, source, config)
             return None
         raise DataError(f"{error} Or pass raw.overwrite=true.") from None
     if case is None:
@@ -181,6 +185,6 @@ def _finished_case(source: RawCase, config: Config, path: Path) -> Case | None:
             "raw.overwrite=true to replace it, or choose another store."
         )
     if changed or (config.raw.overwrite and has_other_forces(case.info, source, config)):
-        check_nothing_is_lost(path, case.info, source, config)
+        check_nothing_is_lost(store, case.info, source, config)
         return None
     return case

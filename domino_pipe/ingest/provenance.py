@@ -6,14 +6,17 @@ from typing import Any
 
 import xxhash
 
-from domino_pipe.cases.case import PARTS, CaseInfo
+from domino_pipe.cases.case import CaseInfo
 from domino_pipe.config.coercion import differences, plain
 from domino_pipe.config.schema import Config
 from domino_pipe.errors import DataError
 from domino_pipe.ingest.conditions import read_case_info
 from domino_pipe.ingest.formats.headers import linked_files
 from domino_pipe.ingest.formats.openfoam import case_folder, latest_solution
+from domino_pipe.ingest.formats.pmsh_folders import is_mesh_folder
 from domino_pipe.ingest.layout import ROLES, RawCase
+from domino_pipe.store.description import digest
+from domino_pipe.store.stores import Store
 
 _NOT_IN_RECIPE = (
     *ROLES,
@@ -29,9 +32,11 @@ def provenance(source: RawCase, config: Config) -> dict[str, Any]:
             files += latest_solution(folder).iterdir()
         else:
             files += [path, *linked_files(path)]
+    marks = {path: _file_mark(path) for path in sorted(files) if path.is_file()}
+    marks |= {path: _folder_mark(path) for path in sorted(files) if path.is_dir() and is_mesh_folder(path)}
     return {
         "recipe": {key: value for key, value in plain(config.raw).items() if key not in _NOT_IN_RECIPE},
-        "sources": {os.path.relpath(path, source.folder): _file_mark(path) for path in sorted(files) if path.is_file()},
+        "sources": {os.path.relpath(path, source.folder): mark for path, mark in marks.items()},
     }
 
 
@@ -60,11 +65,11 @@ def has_other_forces(stored: CaseInfo, source: RawCase, config: Config) -> bool:
     return read_case_info(source, config).solver_coefficients != stored.solver_coefficients
 
 
-def check_nothing_is_lost(path: Path, stored: CaseInfo | None, source: RawCase, config: Config) -> None:
+def check_nothing_is_lost(store: Store, stored: CaseInfo | None, source: RawCase, config: Config) -> None:
     """Refuses to replace a case by one that lacks a part, or the STL, unless the config asks for none."""
-    held = [part for part in PARTS if (path / f"{part}_mesh_centers").exists()]
+    path, held = store.address_of(source.name), store.parts_of(source.name)
     sources = stored.provenance.get("sources", {}) if stored else {}
-    if any(name.lower().endswith((".stl", ".obj")) for name in sources):
+    if any(name.lower().endswith((".stl", ".obj", ".stl.pmsh")) for name in sources):
         held.append("geometry")
     for role in held:
         if getattr(config.raw, role) and not source.matches.get(role):
@@ -72,6 +77,13 @@ def check_nothing_is_lost(path: Path, stored: CaseInfo | None, source: RawCase, 
                 f"{path}: replacing it would lose its {role}, since no file matches raw.{role} any more. Restore the "
                 f"file or choose another store; or set raw.{role}=null to give it up."
             )
+
+
+def _folder_mark(path: Path) -> str:
+    """The names and sizes of its files, and the marks of up to 256 of them."""
+    files = sorted(file for file in path.rglob("*") if file.is_file() and "_cache" not in file.relative_to(path).parts)
+    sizes = [(str(file.relative_to(path)), file.stat().st_size) for file in files]
+    return digest([sizes, [_file_mark(file) for file in files[:: len(files) // 256 + 1]]])
 
 
 def _file_mark(path: Path) -> str:

@@ -1,6 +1,5 @@
 """Reads the files of one raw case, and hands what they hold to the chain."""
 
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -11,36 +10,43 @@ from domino_pipe.config.schema import Config, RawConfig, as_tuple
 from domino_pipe.errors import DataError
 from domino_pipe.ingest.chain import Chain
 from domino_pipe.ingest.conditions import read_case_info
-from domino_pipe.ingest.formats.headers import check_is_mesh
-from domino_pipe.ingest.formats.registry import read_source
-from domino_pipe.ingest.layout import ROLES, RawCase, joined_suffix
+from domino_pipe.ingest.formats.registry import read_segments
+from domino_pipe.ingest.layout import ROLES, RawCase
 from domino_pipe.ingest.parts import array_names, check_units, read_joined_triangles, surface_of, volume_of
 from domino_pipe.ingest.patches import check_patches_took_effect
 from domino_pipe.ingest.source import ONLY_3D, Block, Request, Source
-from domino_pipe.runtime.files import remove, temporary_name, writing
 from domino_pipe.runtime.profiling import profile
+from domino_pipe.store.shuffling import ArraySink
 
 
 @profile
-def read_raw_case(found: RawCase, config: Config, scratch: Path) -> Case:
-    """The case in memory, with rows in the source's order. A file's segments are joined in the folder `scratch`."""
+def read_raw_case(found: RawCase, config: Config, scratch: Path, sink: ArraySink | None = None) -> Case:
+    """The case in memory, with rows in the source's order. With a `sink`, its volume is shuffled into that instead.
+
+    Segments that VTK must read are joined in the folder `scratch`.
+    """
     with found.faults_named():
-        return _read(found, config, scratch / f"{found.name}.zarr")
+        return _read(found, config, scratch / f"{found.name}.zarr", sink)
 
 
-def _read(found: RawCase, config: Config, scratch: Path) -> Case:
+def _read(found: RawCase, config: Config, scratch: Path, sink: ArraySink | None) -> Case:
     raw = config.raw
     files = _files_by_role(found, raw)
     origin = found.folder if raw.folders is not None else (files["surface"] or files["volume"])[0]
     case = Case(found.name, str(origin), {}, read_case_info(found, config))
-    chain = Chain(case, raw.half_model, raw.normals, raw.drop_invalid_rows, "raw", raw.volume_share, raw.seed)
+    chain = Chain(case, raw.half_model, raw.normals, raw.drop_invalid_rows, "raw", raw.volume_share, raw.seed, sink)
 
     def load(part: str) -> Source:
         wanted = {other: array_names(raw, other) for other in PARTS if files[other] == files[part]}
-        source = _read_segments(files[part], Request(wanted, raw.location, as_tuple(raw.patches)), scratch)
+        source = read_segments(files[part], Request(wanted, raw.location, as_tuple(raw.patches)), scratch)
         (density, *_) = case.info.conditions.get("air_density", [None])
         for held in wanted:
             check_units(source, raw, held, density, str(files[part][0]))
+        case.info.warnings += source.warnings
+        if source.is_reordered:
+            case.info.provenance["is_reordered"] = True
+        if any(block.rows_are_points for block in source.blocks):
+            case.info.provenance["volume_rows_are_points"] = True
         return source
 
     source = surface = shear = None
@@ -48,7 +54,7 @@ def _read(found: RawCase, config: Config, scratch: Path) -> Case:
         source = load("surface")
         if files["shear_file"]:
             request = Request(dict.fromkeys(PARTS, as_tuple(raw.wall_shear)), raw.location)
-            shear = _read_segments(files["shear_file"], request, scratch)
+            shear = read_segments(files["shear_file"], request, scratch)
         surface = surface_of(source, raw, str(files["surface"][0]), shear)
     blocks = source.blocks_of("surface") if source and source.names_patches else []
     patches = [Block("surface", name=block.name, patch=block.patch) for block in blocks]
@@ -103,24 +109,3 @@ def _files_by_role(found: RawCase, raw: RawConfig) -> dict[str, list[Path]]:
             f"{files['surface'][0]}: no file matches raw.shear_file for '{found.name}'. Add it, or remove the case."
         )
     return files
-
-
-def _read_segments(segments: list[Path], request: Request, scratch: Path) -> Source:
-    """One file, which may have been cut into segments."""
-    if segments[0].suffix.lower() != ".part":
-        return read_source(segments[0], request)
-    joined = temporary_name(scratch).with_suffix(joined_suffix(segments[0]))
-    if segments[0].stat().st_size:
-        check_is_mesh(segments[0])
-    try:
-        with writing(joined), joined.open("wb") as target:
-            for segment in segments:
-                with segment.open("rb") as file:
-                    shutil.copyfileobj(file, target, 1 << 22)
-        try:
-            return read_source(joined, request)
-        except DataError as error:  # the user knows the segments, not the joined file
-            names = f"{segments[0].parent}/{' + '.join(segment.name for segment in segments)}"
-            raise DataError(str(error).replace(str(joined), names)) from None
-    finally:
-        remove(joined)

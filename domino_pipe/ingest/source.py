@@ -69,7 +69,8 @@ class Block:
         areas: (N,) likewise.
         patch: Its type and groups, if the file says.
         winding: Whether the polygons face into the body or out of it, if the format says.
-        mesh: The volume as VTK holds it, if the request keeps meshes. Only the export looks into it.
+        rows_are_points: Whether a volume's rows are its mesh's points, and not its cells.
+        mesh: The volume as its reader holds it, if the request keeps meshes. Only the export looks into it.
     """
 
     part: str
@@ -85,6 +86,7 @@ class Block:
     patch: Patch = field(default_factory=Patch)
     winding: Literal["inward", "outward"] | None = None
     mesh: Any = None
+    rows_are_points: bool = False
 
 
 @dataclass
@@ -103,6 +105,7 @@ class Source:
         dimensions: Those of its cells: 1 for lines, 2 for polygons, 3 for solids.
         time: The time that was read, if it has a series.
         warnings: Doubts about a file that could still be read.
+        is_reordered: Whether its rows may have another order than the solver's own files have.
     """
 
     blocks: list[Block] = field(default_factory=list)
@@ -114,6 +117,7 @@ class Source:
     dimensions: set[int] = field(default_factory=set)
     time: float | None = None
     warnings: list[str] = field(default_factory=list)
+    is_reordered: bool = False
 
     def blocks_of(self, part: str) -> list[Block]:
         return [block for block in self.blocks if block.part == part]

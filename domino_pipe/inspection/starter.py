@@ -14,6 +14,7 @@ from domino_pipe.config.syntax import parse_overrides
 from domino_pipe.errors import DataError, listing
 from domino_pipe.ingest.formats.headers import array_widths
 from domino_pipe.ingest.formats.openfoam import is_openfoam_case
+from domino_pipe.ingest.formats.pmsh_folders import is_mesh_folder
 from domino_pipe.ingest.formats.registry import read_contents, read_source
 from domino_pipe.ingest.layout import NOT_CASES
 from domino_pipe.ingest.left_out import keys_for_a_file_per_case
@@ -26,7 +27,21 @@ from domino_pipe.inspection.draft import Draft
 from domino_pipe.inspection.field_names import find_field, guess_surface_fields, guess_volume_fields
 from domino_pipe.inspection.physics import DENSITY, SPEED, guess_physics
 
-_MESHES = (".pvtp", ".pvtu", ".vtm", ".pvd", ".vtp", ".vtu", ".vtk", ".case", ".encas", ".cgns")
+_MESHES = (
+    ".pvtp",
+    ".pvtu",
+    ".vtm",
+    ".pvd",
+    ".vtp",
+    ".vtu",
+    ".vtk",
+    ".case",
+    ".encas",
+    ".cgns",
+    ".pdmsh",
+    ".pmsh",
+    ".zarr",
+)
 _SHAPES = (".stl", ".obj")
 _TABLES = (".csv", ".json", ".dat")
 _SMALL_ENOUGH_TO_READ = 1 << 30
@@ -75,7 +90,9 @@ def _files(folder: Path, suffixes: Sequence[str], depth: int = 4) -> list[Path]:
     for parent, folders, names in os.walk(folder):
         steps = len(Path(parent).relative_to(folder).parts)
         wanted = [name for name in folders if name not in NOT_CASES and not name.startswith((".", "processor"))]
-        folders[:] = wanted if steps + 1 < depth else []
+        meshes = [name for name in wanted if is_mesh_folder(Path(parent, name))]
+        folders[:] = [name for name in wanted if name not in meshes] if steps + 1 < depth else []
+        names += meshes
         found += [Path(parent, name) for name in names if name[0] != "." and joined_suffix(Path(name)) in suffixes]
 
     def rank(path: Path) -> tuple[bool, int, int, int, str]:
@@ -101,7 +118,7 @@ def _case_folders(root: Path) -> list[Path]:
         return [root]
     if not folders:
         raise DataError(
-            f"{root}: it holds no cases: no folder with {listing(_MESHES, 12)} files or an OpenFOAM solution. "
+            f"{root}: it holds no cases: no folder with {listing(_MESHES, 14)} files or an OpenFOAM solution. "
             "Give the folder of runs."
         )
     return folders

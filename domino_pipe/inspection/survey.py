@@ -11,8 +11,9 @@ from domino_pipe.cases.case import PARTS, Case
 from domino_pipe.cases.moments import moments_of
 from domino_pipe.config.schema import Config
 from domino_pipe.data.derived.cache import Cache
+from domino_pipe.data.derived.entries import EntryWriter
 from domino_pipe.data.normalization import Normalization
-from domino_pipe.data.opening import find_cases, holds_cases, open_case
+from domino_pipe.data.opening import Place, find_cases, holds_cases, open_case
 from domino_pipe.errors import DataError
 from domino_pipe.ingest.conditions import check_conditions_are_declared
 from domino_pipe.ingest.formats.registry import readers_for
@@ -23,6 +24,7 @@ from domino_pipe.inspection.findings import Examined, examine, mark_outliers
 from domino_pipe.runtime.files import remove
 from domino_pipe.runtime.progress import Progress
 from domino_pipe.store.groups import open_stored_case, verify
+from domino_pipe.store.stores import Address, LocalStore, RemoteStore, store_at
 
 
 @dataclass
@@ -38,11 +40,14 @@ class Survey:
         return [name for name, found in self.findings.items() if any(finding.is_refused for finding in found)]
 
 
-def survey(path: Path, config: Config) -> Survey:
+def survey(address: Address, config: Config) -> Survey:
     """Nothing is written beside the data."""
-    found = Survey()
+    found, store = Survey(), store_at(address)
     with readers_for(1), tempfile.TemporaryDirectory() as scratch, Progress("inspect") as progress:
-        readers = (_stored_cases if holds_cases(path) else _raw_cases)(path, config, Path(scratch))
+        if isinstance(store, RemoteStore) or holds_cases(store.scratch):
+            readers = _stored_cases(store, config, Path(scratch))
+        else:
+            readers = _raw_cases(store.scratch, config, Path(scratch))
         for done, (name, read) in enumerate(readers.items()):
             progress.update(done / len(readers), f"{done}/{len(readers)} cases")
             try:
@@ -55,10 +60,10 @@ def survey(path: Path, config: Config) -> Survey:
     return found
 
 
-def _stored_cases(store: Path, config: Config, scratch: Path) -> dict[str, Callable[[], Case]]:
-    def read(path: Path) -> Case:
+def _stored_cases(store: LocalStore | RemoteStore, config: Config, scratch: Path) -> dict[str, Callable[[], Case]]:
+    def read(path: Place) -> Case:
         remove(scratch / "cache")
-        case = open_stored_case(path)
+        case = open_stored_case(path) if isinstance(path, Path) else path.case()
         if case is None:
             return open_case(path, Cache(scratch / "cache"), config.data)
         verify(case)
@@ -69,8 +74,10 @@ def _stored_cases(store: Path, config: Config, scratch: Path) -> dict[str, Calla
 
 def _raw_cases(root: Path, config: Config, scratch: Path) -> dict[str, Callable[[], Case]]:
     def read(source: RawCase) -> Case:
-        case = read_raw_case(source, config, scratch)
-        case.info.moments = {key: moments_of(case.arrays[key]) for key in case.info.columns if "extra" not in key}
+        remove(scratch / "volume")
+        case = read_raw_case(source, config, scratch, EntryWriter(scratch / "volume"))
+        if "surface_fields" in case.arrays:
+            case.info.moments["surface_fields"] = moments_of(case.arrays["surface_fields"])
         return case
 
     check_conditions_are_declared(config)

@@ -31,7 +31,7 @@ def local_path(address: str | os.PathLike[str], role: str) -> Path:
 
 
 @contextlib.contextmanager
-def writing(path: Path, remedy: str = "Choose another folder.") -> Iterator[None]:
+def writing(path: Path | str, remedy: str = "Choose another folder.") -> Iterator[None]:
     """Turns a failed write into a DataError."""
     try:
         yield
@@ -114,9 +114,13 @@ def is_running(pid: int) -> bool:
         return False
 
 
+def abandoned(folder: Path, ending: str = "*") -> list[Path]:
+    """What dead writers on this host left."""
+    writers = {path: re.search(r"\.partial-(\w*)-(\d+)-", path.name) for path in folder.glob(f".*.partial-{ending}")}
+    return [path for path, writer in writers.items() if writer and writer[1] == HOST and not is_running(int(writer[2]))]
+
+
 def sweep(folder: Path, finished: str | None = None) -> None:
-    """Removes what dead writers on this host left, or with `finished`, any writer's leftovers of that one name."""
-    for path in folder.glob(f".{glob.escape(finished) if finished else '*'}.partial-*"):
-        writer = re.search(r"\.partial-(\w*)-(\d+)-", path.name)
-        if finished or (writer and writer[1] == HOST and not is_running(int(writer[2]))):
-            remove(path)
+    """Removes what was abandoned, or with `finished`, any writer's leftovers of that one name."""
+    for path in folder.glob(f".{glob.escape(finished)}.partial-*") if finished else abandoned(folder):
+        remove(path)

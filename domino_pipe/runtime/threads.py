@@ -46,8 +46,8 @@ def _container_cores() -> int:
         return 1 << 16
 
 
-def parallel_ranges(work: Callable[[int, int], object], count: int, grain: int) -> None:
-    """Calls `work(start, stop)` on pieces of `range(count)`, each `grain` long."""
+def parallel_ranges(work: Callable[[int, int], object], count: int, grain: int, most: int = 1 << 16) -> None:
+    """Calls `work(start, stop)` on pieces of `range(count)`, each `grain` long, and on at `most` so many at once."""
     global _pool
     starts = iter(range(0, count, grain))
     lock = threading.Lock()
@@ -60,7 +60,7 @@ def parallel_ranges(work: Callable[[int, int], object], count: int, grain: int) 
                 return
             work(start, min(start + grain, count))
 
-    helper_count = min(thread_count(), -(-count // grain)) - 1 if count > grain else 0
+    helper_count = min(thread_count(), most, -(-count // grain)) - 1 if count > grain else 0
     if helper_count == 0:
         return drain()
     if _pool is None:

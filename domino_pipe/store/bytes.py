@@ -1,4 +1,4 @@
-"""The contract for where bytes lie: ranged reads, and folders that are written whole or not at all."""
+"""The contract for where bytes lie: ranged reads, and the folder of a case."""
 
 import ctypes
 from collections.abc import Callable, Iterable, Sequence
@@ -62,7 +62,14 @@ class ByteFile(Protocol):
     def path(self) -> str:
         """Its address, for messages."""
 
+    @property
+    def is_remote(self) -> bool:
+        """Whether a read takes so long that it pays to `expect` it."""
+
     def size(self) -> int: ...
+
+    def expect(self, ranges: Iterable[tuple[int, int]]) -> None:
+        """Says that the bytes of each (start, stop) will soon be read."""
 
     def pinned(self) -> "ByteFile":
         """The file as it is now. Once it has been replaced or changed, reading raises ChangedFile."""
@@ -81,9 +88,6 @@ class ByteFolder(Protocol):
         """A local folder with room for a copy of the case."""
 
     def file(self, name: str) -> ByteFile: ...
-
-    def replacement(self) -> AbstractContextManager["ByteFolder"]:
-        """An empty folder, which takes this one's place if the block succeeds, and otherwise leaves no trace."""
 
     def seal(self, files: Iterable[ByteFile], checksum: str) -> None:
         """Marks the files as finished, in a way that any later write undoes."""

@@ -7,7 +7,7 @@ reader. Offsets follow from the shape: a run of rows costs one read, and no file
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,10 +57,16 @@ class ChunkedArray:
     def __getitem__(self, rows: slice) -> np.ndarray:
         return self.read([rows.indices(len(self))[:2]])[0]
 
+    def expect(self, spans: Sequence[Span]) -> None:
+        if self.file.is_remote:
+            size = self.chunk_rows
+            self.file.expect((self._place(start // size), self._place(-(-stop // size))) for start, stop in spans)
+
     @profile
-    def read(self, spans: Iterable[Span], repair: Repair | None = None) -> list[np.ndarray]:
+    def read(self, spans: Sequence[Span], repair: Repair | None = None) -> list[np.ndarray]:
         """The rows of each (start, stop). Chunks that are not whole are refused, unless `repair` makes them."""
         size, pieces, broken = self.chunk_rows, [], []
+        self.expect(spans)
         with self._opened(required=repair is None) as read:
             for start, stop in spans:
                 first, end = start // size, -(-stop // size)
@@ -162,7 +168,13 @@ def _read_nothing(offset: int, buffers: object) -> int:
     return 0
 
 
-def read_spans(array: Any, spans: Iterable[Span]) -> list[np.ndarray]:
+def expect_spans(array: Any, spans: Sequence[Span]) -> None:
+    """Sends for those rows now, if the array lies far away."""
+    if hasattr(array, "expect"):
+        array.expect(spans)
+
+
+def read_spans(array: Any, spans: Sequence[Span]) -> list[np.ndarray]:
     """The rows of each (start, stop), from an array on disk or in memory."""
     return array.read(spans) if isinstance(array, ChunkedArray) else [array[start:stop] for start, stop in spans]
 

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import errno
+import functools
 import mmap
 import os
 import time
@@ -46,15 +47,19 @@ class LocalFile:
 
     path: str
     pin: _State | None = None
+    is_remote = False
 
     def state(self) -> _State:
-        return self.pin or _State.of(Path(self.path).stat())
+        return self.pin or _State.of(os.stat(self.path))  # noqa: PTH116, a Path costs more than the call
 
     def size(self) -> int:
         return self.state().size
 
     def pinned(self) -> "LocalFile":
         return LocalFile(self.path, self.state())
+
+    def expect(self, ranges: Iterable[tuple[int, int]]) -> None:
+        pass
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[RangedRead]:
@@ -100,13 +105,15 @@ class LocalFile:
         pass
 
 
-class _DurableFile(LocalFile):
+class _NewFile(LocalFile):
     """A file of a folder that is being written."""
 
     def write(self, offset: int, buffers: Sequence[Any]) -> None:
         Path(self.path).parent.mkdir(parents=True, exist_ok=True)
         super().write(offset, buffers)
 
+
+class _DurableFile(_NewFile):
     def _after_write(self, descriptor: int) -> None:
         if hasattr(os, "posix_fadvise"):  # starts the write-back now, so that the final fsync finds little to do
             os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
@@ -119,8 +126,17 @@ class LocalFolder:
     scratch: Path
     _file_type: type[LocalFile] = LocalFile
 
+    @classmethod
+    def for_writing(cls, path: Path, is_durable: bool) -> "LocalFolder":
+        path.mkdir(parents=True)
+        return cls(path, _DurableFile if is_durable else _NewFile)
+
+    @functools.cached_property
+    def _absolute(self) -> str:
+        return str(self.scratch.absolute())
+
     def file(self, name: str) -> LocalFile:
-        return self._file_type(str(self.scratch.absolute() / name))
+        return self._file_type(f"{self._absolute}/{name}")
 
     @contextlib.contextmanager
     def replacement(self) -> Iterator["LocalFolder"]:
@@ -129,8 +145,7 @@ class LocalFolder:
         older = temporary_name(path).with_suffix(".old")
         try:
             with writing(path):
-                temporary.mkdir(parents=True)
-                yield LocalFolder(temporary, _DurableFile)
+                yield LocalFolder.for_writing(temporary, is_durable=True)
                 for file in filter(Path.is_file, temporary.rglob("*")):
                     flush_to_disk(file)
                 if path.exists():

@@ -1,16 +1,21 @@
 """Each array of a case as one Zarr v3 shard: its place, its metadata and its index."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import xxhash
 
-from domino_pipe.store.bytes import ByteFolder
+from domino_pipe.kernels.cpu.checksums import chunk_checksums
+from domino_pipe.store.bytes import damaged
 from domino_pipe.store.chunks import CRC_BYTES, ChunkedArray, crc_bytes
 
+_VERIFIED_BYTES = 1 << 24
 
-def shard(folder: ByteFolder, name: str, shape: tuple[int, ...], dtype: Any, chunk_rows: int) -> ChunkedArray:
-    file = folder.file(f"{name}/c" + "/0" * len(shape))
-    return ChunkedArray(file, tuple(shape), np.dtype(dtype).newbyteorder("<"), chunk_rows)
+
+def shard_name(name: str, shape: Sequence[int]) -> str:
+    return f"{name}/c" + "/0" * len(shape)
 
 
 def shard_index(array: ChunkedArray) -> bytes:
@@ -20,8 +25,27 @@ def shard_index(array: ChunkedArray) -> bytes:
     return index.tobytes() + crc_bytes(index)
 
 
-def shard_size(array: ChunkedArray) -> int:
-    return array.stored_bytes + 16 * array.chunk_count + CRC_BYTES
+def shard_size(shape: Sequence[int], dtype: np.dtype, chunk_rows: int) -> int:
+    chunk_bytes = chunk_rows * math.prod(shape[1:]) * dtype.itemsize
+    return -(-shape[0] // chunk_rows) * (chunk_bytes + CRC_BYTES + 16) + CRC_BYTES
+
+
+def verify_shard(name: str, array: ChunkedArray) -> None:
+    """Reads every byte, and compares it with what `prepare` wrote."""
+    found, expected_index = xxhash.xxh3_128(), shard_index(array)
+    stride, index = array.chunk_bytes + CRC_BYTES, bytearray(len(expected_index))
+    at_once = max(_VERIFIED_BYTES // stride, 1)
+    with array.file.opened() as read:
+        for first in range(0, array.chunk_count, at_once):
+            records = np.zeros((min(at_once, array.chunk_count - first), stride), np.uint8)
+            read(first * stride, [records.reshape(-1)])
+            stored = records[:, -CRC_BYTES:].copy().view("<u4")[:, 0]
+            for broken in np.flatnonzero(chunk_checksums(records, array.chunk_bytes, stride) != stored):
+                raise damaged(array.file.path, f"chunk {first + broken} of '{name}' fails its checksum")
+            found.update(stored.tobytes())
+        read(array.stored_bytes, [index])
+    if found.hexdigest() != array.checksum or index != expected_index:
+        raise damaged(array.file.path, f"'{name}' fails its checksum: it has changed since `prepare` wrote it")
 
 
 def array_metadata(array: ChunkedArray) -> dict[str, Any]:

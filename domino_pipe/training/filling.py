@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import os
 
 from domino_pipe.config.loading import load_config
 from domino_pipe.config.schema import DataConfig
@@ -11,14 +10,15 @@ from domino_pipe.data.dataset import DoMINODataset
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.data.splits import split_cases
 from domino_pipe.data.vetting import vet_cases
-from domino_pipe.errors import ConfigError, log
+from domino_pipe.errors import ConfigError, listing, log
 from domino_pipe.models.building import build_network
 from domino_pipe.runtime.devices import resolve_device
+from domino_pipe.store.stores import Addresses
 from domino_pipe.training.defaults import chosen_settings
 from domino_pipe.training.settings import Request
 
 
-def fill_for_training(store: str | os.PathLike[str], request: Request) -> None:
+def fill_for_training(store: Addresses, request: Request) -> None:
     """Only a model that the config names narrows the keys: without one, the cache may be meant for any loop."""
     given, config = load_config(request.source, request.overrides), request.config()
     cases = CaseCollection(store, config.data)
@@ -46,4 +46,4 @@ def fill_for_training(store: str | os.PathLike[str], request: Request) -> None:
     if fills_every_key:
         settings, normalization = settled(given.data)
         DoMINODataset(cases, settings, normalization=normalization).fill_cache()
-    log.info(f"The cache is in {cases.cache.folder}.")
+    log.info(f"The cache is in {listing(dict.fromkeys(cache.folder for cache in cases.caches))}.")

@@ -32,6 +32,7 @@ from domino_pipe.runtime.files import sweep
 from domino_pipe.runtime.forks import one_torch_thread_if_forked
 from domino_pipe.runtime.progress import Progress
 from domino_pipe.runtime.threads import thread_count
+from domino_pipe.store.stores import Addresses
 from domino_pipe.training.calibration import calibrate_intervals
 from domino_pipe.training.divergence import diverged, has_diverged
 from domino_pipe.training.optimizer import learning_rate
@@ -44,7 +45,7 @@ Callback = Callable[[dict[str, Any]], object]
 _RECORDS, _SECONDS_BETWEEN_RECORDS = 200, 15.0
 
 
-def train_run(store: Path, run: Path, request: Request, callbacks: Sequence[Callback] = ()) -> Setup:
+def train_run(store: Addresses, run: Path, request: Request, callbacks: Sequence[Callback] = ()) -> Setup:
     """Trains into the folder `run`, or resumes it."""
     device = resolve_device(request.config().data.device)
     stop_requests = StopRequests()

@@ -19,6 +19,8 @@ _FREE_KEYS = (
     "raw.",
     "data.device",
     "data.cache_dir",
+    "data.fetched_gb",
+    "split.manifest",
     "train.steps",
     "train.minutes",
     "train.micro_batch_size",

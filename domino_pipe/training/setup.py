@@ -26,6 +26,7 @@ from domino_pipe.runs.checkpoint import has_checkpoint, load_checkpoint
 from domino_pipe.runs.description import Checkpoint, Facts, Lineage, learnt_geometries
 from domino_pipe.runtime.devices import resolve_device
 from domino_pipe.runtime.files import local_path
+from domino_pipe.store.stores import Addresses
 from domino_pipe.training.augmentation import Mirror
 from domino_pipe.training.defaults import announce, chosen_settings, inherited_settings
 from domino_pipe.training.folds import Learners, dealt_folds
@@ -45,7 +46,7 @@ class Setup:
     resumed: Checkpoint | None
 
 
-def set_up(store: Path, run: Path, request: Request) -> Setup:
+def set_up(store: Addresses, run: Path, request: Request) -> Setup:
     resumed = load_checkpoint(run) if has_checkpoint(run) else None
     init_from = request.config().train.init_from
     parent = load_checkpoint(local_path(init_from, "train.init_from")) if init_from and not resumed else None
@@ -63,7 +64,7 @@ def set_up(store: Path, run: Path, request: Request) -> Setup:
         config = with_own_parent(run, resumed, config) if resumed else config
     vet_cases(cases.only([*split["train"], *split["val"]]), config.forces)
     warn_of_settings_that_prepare_fixed(config, training_cases)
-    normalization = _normalization(store, training_cases, config, earlier, is_fine_tuned=parent is not None)
+    normalization = _normalization(cases.store, training_cases, config, earlier, is_fine_tuned=parent is not None)
 
     torch.manual_seed(random_key(config.data.seed, "weights") >> 1)
     network = build_network(config, normalization, request.trusted_model())
@@ -99,7 +100,9 @@ def set_up(store: Path, run: Path, request: Request) -> Setup:
 
     fingerprints = {case.name: case.fingerprint for case in training_cases}
     if resumed and (changed := differences(resumed["fingerprints"], fingerprints)):
-        warn(f"{store}: {listing(changed)} changed since {run} began. Its statistics stay those of the former data.")
+        warn(
+            f"{cases.store}: {listing(changed)} changed since {run} began. Its statistics stay those of the former data."
+        )
     training_set = resumed["training_set"] if resumed else describe_training_set(training_cases, config)
     if network.couples_points and "volume" in data_config.parts and not resumed:
         training_set |= remembered_cells(dataset(split["train"], keys=CELL_KEYS))
@@ -141,7 +144,7 @@ def _resumed_split(run: Path, resumed: Checkpoint, cases: CaseCollection) -> Spl
 
 
 def _new_split(cases: CaseCollection, config: Config, parent: Checkpoint | None, learnt: set[str]) -> Split:
-    split = split_cases(cases, config, learnt, parent["split"]["val"] if parent else ())
+    split = split_cases(cases, config, learnt, cases.in_our_names(parent["split"]["val"]) if parent else ())
     trained = {case.info.geometry["digest"] for case in cases.only(split["train"])}
     held_out = [*split["val"], *split["test"]]
     if seen := [name for name in held_out if cases[name].info.geometry["digest"] in learnt | trained]:
@@ -158,7 +161,7 @@ def _new_split(cases: CaseCollection, config: Config, parent: Checkpoint | None,
 
 
 def _normalization(
-    store: Path, cases: list[Case], config: Config, earlier: Checkpoint | None, is_fine_tuned: bool
+    store: str, cases: list[Case], config: Config, earlier: Checkpoint | None, is_fine_tuned: bool
 ) -> Normalization:
     """Weights that exist keep the scaling that they were trained with."""
     if earlier is None:

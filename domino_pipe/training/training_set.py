@@ -65,8 +65,9 @@ def remembered_shapes(data: DoMINODataset, keys: Collection[str]) -> dict[str, A
     sketches = {}
     with Progress("shapes") as progress:
         for done, index in enumerate(order, 1):
-            flow = data.with_view(index, lambda _, view: view.grids()[FLOW_KEY][:])
-            sketches[index] = describer.sketch(data.case(index), solid_of(flow))
+            sketches[index] = data.with_view(
+                index, lambda _, view: describer.sketch(view.case, solid_of(view.grids()[FLOW_KEY][:]))
+            )
             progress.update(done / len(order), f"{done}/{len(order)} cases")
     return remembered([sketches[index] for index in sorted(sketches)]) if manager.rank == 0 else None
 

@@ -22,6 +22,7 @@ from domino_pipe.runtime.files import remove, sweep, temporary_name, writing
 from domino_pipe.runtime.memory import release_freed_memory
 from domino_pipe.store.chunks import ChunkedArray
 from domino_pipe.store.description import digest
+from domino_pipe.store.fetched import FetchedBlocks, note_use
 from domino_pipe.store.local import LocalFile
 
 _LAYOUT_VERSION = 2  # part of every key: raise it when an entry's content changes
@@ -33,8 +34,8 @@ Builder = Callable[[EntryWriter], dict[str, Any]]
 class Cache:
     """With no folder, entries live in memory and rows are not remembered."""
 
-    def __init__(self, folder: Path | None) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path | None, fetched_gb: float = 0.0) -> None:
+        self.folder, self.fetched = folder, FetchedBlocks(folder, fetched_gb * 1e9)
         self._overflow: Path | None = None  # takes the writes when `folder` is read-only
         self._damaged: set[str] = set()
 
@@ -48,6 +49,7 @@ class Cache:
         for folder in filter(None, (self.folder, self._overflow)):
             entry = None if str(folder / name) in self._damaged else read_entry(folder / name)
             if entry is not None:
+                note_use(folder / name)
                 return entry
         path = self.writable(name)
         sweep(path.parent)
@@ -71,6 +73,7 @@ class Cache:
         if self.folder is None:
             return RowMemo(None, Path)
         name = _file_name(fingerprint, kind, settings)
+        note_use(self.folder / name)
         array = ChunkedArray(LocalFile(str(self.folder / name)), shape, np.dtype("<f4"), block_rows)
         return RowMemo(array, functools.partial(self.writable, name))
 

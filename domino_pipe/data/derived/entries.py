@@ -14,6 +14,7 @@ import numpy as np
 
 from domino_pipe.errors import DataError
 from domino_pipe.kernels.cpu.checksums import chunk_checksums
+from domino_pipe.runtime.files import writing
 from domino_pipe.store.bytes import damaged
 from domino_pipe.store.chunks import CHUNK_ROWS, CRC_BYTES, ChunkedArray, crc_bytes
 from domino_pipe.store.local import LocalFile
@@ -73,6 +74,10 @@ class EntryWriter:
         self.entry, self._path, self._end = Entry(), path, 0
         self.folder = path.parent if path else Path(tempfile.gettempdir())
 
+    @property
+    def arrays(self) -> dict[str, Any]:
+        return self.entry.arrays
+
     def declare(self, name: str, shape: tuple[int, ...], dtype: Any, chunk_rows: int = CHUNK_ROWS) -> None:
         if self._path is None:
             self.entry.arrays[name] = np.empty(shape, dtype)
@@ -86,7 +91,8 @@ class EntryWriter:
         if self._path is None:
             self.entry.arrays[name][first_row : first_row + len(rows)] = rows
         else:
-            self.entry.arrays[name].write(first_row, rows)
+            with writing(self.folder, "Or point data.cache_dir, or for `inspect` TMPDIR, at another folder."):
+                self.entry.arrays[name].write(first_row, rows)
 
     def add(self, name: str, array: np.ndarray, chunk_rows: int | None = None) -> None:
         """As one chunk, unless `chunk_rows` is given."""

@@ -21,7 +21,7 @@ from domino_pipe.kernels.columns import Output
 from domino_pipe.kernels.cpu.jit import frozen, kernel
 from domino_pipe.runtime.profiling import profile
 from domino_pipe.runtime.threads import parallel_ranges
-from domino_pipe.store.chunks import CHUNK_ROWS, Span, read_spans
+from domino_pipe.store.chunks import CHUNK_ROWS, Span, expect_spans, read_spans
 
 _BLOCK_ROWS, _SCAN_ROWS = 256, 1 << 18
 WALL_KEYS = frozenset({"sdf_nodes", "pos_volume_closest"})
@@ -93,6 +93,11 @@ class VolumeTable:
         """Of a large sample."""
         return volume_draw(self.count, k, key)
 
+    def expect(self, spans: list[Span]) -> None:
+        regions = self._regions(spans)
+        expect_spans(self._centers, regions)
+        expect_spans(self._fields, regions)
+
     def read(self, spans: list[Span]) -> np.ndarray:
         """(rows, width) float32."""
         table = np.empty((first_places(spans)[-1], self.width), np.float32)
@@ -144,13 +149,18 @@ class VolumeTable:
         assert self._wall is not None
         return self._wall.offsets(np.concatenate(points))
 
+    def _regions(self, spans: list[Span]) -> list[Span]:
+        if self.count == len(self._centers):
+            return spans
+        blocks = [(start // _BLOCK_ROWS, -(-stop // _BLOCK_ROWS) + 1) for start, stop in spans]
+        return [(int(marks[0]), int(marks[-1])) for marks in read_spans(self._marks, blocks)]
+
     def _locate(self, spans: list[Span]) -> tuple[list[Span], list[np.ndarray], list[np.ndarray]]:
         """For each span: the region of the store that holds it, that region's centres, and its places among them."""
-        if self.count == len(self._centers):
-            return spans, read_spans(self._centers, spans), [np.arange(stop - start) for start, stop in spans]
-        blocks = [(start // _BLOCK_ROWS, -(-stop // _BLOCK_ROWS) + 1) for start, stop in spans]
-        regions = [(int(marks[0]), int(marks[-1])) for marks in read_spans(self._marks, blocks)]
+        regions = self._regions(spans)
         centers = read_spans(self._centers, regions)
+        if self.count == len(self._centers):
+            return spans, centers, [np.arange(stop - start) for start, stop in spans]
         places = [
             rows_inside(frozen(region), self._box)[start % _BLOCK_ROWS :][: stop - start]
             for region, (start, stop) in zip(centers, spans, strict=True)

@@ -13,12 +13,13 @@ from domino_pipe.config.schema import DataConfig
 from domino_pipe.data.batch import GEOMETRY_PADDING, Sample
 from domino_pipe.data.derived.cache import Cache
 from domino_pipe.data.derived.view import CaseView, Table
+from domino_pipe.data.derived.volume_table import VolumeTable
 from domino_pipe.data.derived.walls import fill_grid
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.data.sampling.gpu_placement import GpuPlacement
 from domino_pipe.data.sampling.placement import Filler, HostPlacement, Tensors
 from domino_pipe.data.sampling.sweeps import is_large
-from domino_pipe.data.sampling.windows import pick, window_rows
+from domino_pipe.data.sampling.windows import cyclic, pick, window_rows
 from domino_pipe.errors import ConfigError, warn
 from domino_pipe.kernels.cuda.launch import INSTALL_HINT, has_cupy
 from domino_pipe.kernels.sampling import random_key
@@ -26,7 +27,7 @@ from domino_pipe.runtime.forks import one_torch_thread_if_forked
 from domino_pipe.runtime.memory import require_memory
 from domino_pipe.runtime.profiling import profile
 from domino_pipe.runtime.threads import parallel_each
-from domino_pipe.store.chunks import Span, read_into
+from domino_pipe.store.chunks import Span, expect_spans, read_into
 
 Task = Callable[[], Tensors]
 _NODE_KEYS = frozenset({"surf_grid", "grid"})
@@ -56,19 +57,9 @@ class Sampler:
     """Makes `keys`, and computes nothing that they do not need."""
 
     def __init__(
-        self,
-        config: DataConfig,
-        normalization: Normalization,
-        keys: Collection[str],
-        cache: Cache,
-        device: torch.device,
+        self, config: DataConfig, normalization: Normalization, keys: Collection[str], device: torch.device
     ) -> None:
-        self._config, self._normalization, self._keys, self._cache = (
-            config,
-            normalization,
-            dict.fromkeys(keys).keys(),
-            cache,
-        )
+        self._config, self._normalization, self._keys = config, normalization, dict.fromkeys(keys).keys()
         one_torch_thread_if_forked()  # each process makes a sampler of its own
         self._placement = HostPlacement(device)
         if device.type == "cuda" and has_cupy():
@@ -77,13 +68,15 @@ class Sampler:
             warn(f"CuPy is not installed, so batches are built on the CPU and moved to the GPU. {INSTALL_HINT}")
         self._is_worth_sharing = self._placement.shares_work and _working_bytes(config, keys) >= _SHARED_FROM
 
-    def view(self, case: Case) -> CaseView:
-        return CaseView(case, self._cache, self._normalization, self._config, self._keys, self._placement)
+    def view(self, case: Case, cache: Cache) -> CaseView:
+        return CaseView(case, cache, self._normalization, self._config, self._keys, self._placement)
 
     @profile
     def sample(self, view: CaseView, epoch: int, index: int) -> Sample:
         """A pure function of the seed, the epoch and the case's name, but for `index`, which is `case_index`."""
         key = random_key(self._config.seed, epoch, view.case.name)
+        if view.case.is_remote:
+            self.expect(view, epoch)
         tasks: list[Task] = [functools.partial(self._drawn, view, part, random_key(key, part)) for part in view.parts]
         tasks += self._context_tasks(view, random_key(key, "geometry"))
         tasks.append(lambda: {"case_index": self._placement.number(index)})
@@ -100,6 +93,17 @@ class Sampler:
             run(*tasks)
         view.is_warm = True
         return sample
+
+    def expect(self, view: CaseView, epoch: int) -> None:
+        """Sends for all that a sample reads from the store itself. The rest lies in the cache."""
+        key = random_key(self._config.seed, epoch, view.case.name)
+        table = view.table("volume") if "volume" in view.parts else None
+        if isinstance(table, VolumeTable):
+            table.expect(table.window(self._config.volume_points or table.count, random_key(key, "volume")).spans)
+        if "geometry_mask" in self._keys:
+            vertices = view.case.arrays["stl_coordinates"]
+            count = self._config.geometry_points or len(vertices)
+            expect_spans(vertices, cyclic(0, len(vertices), random_key(key, "geometry"), count))
 
     def context(self, view: CaseView) -> Sample:
         """The keys that describe the whole case, with every per-point key None. No seed or name enters."""

@@ -55,8 +55,8 @@ def _open_zarr(path: Path, warnings: list[str]) -> dict[str, Any]:
     content: dict[str, Any] = dict(group.attrs)
     if "physicsnemo_mesh_type" in content:
         raise DataError(
-            f"{path}: it is a PhysicsNeMo {content['physicsnemo_mesh_type']}, a layout that is not supported. "
-            "Run `prepare` on the raw files, or curate them for DoMINO."
+            f"{path}: it is a PhysicsNeMo {content['physicsnemo_mesh_type']}, which is raw data. "
+            "Run `prepare` on it, with raw.surface and raw.volume naming it."
         )
     content |= content.get("physics_constants") or {}
     for folder in sorted(entry for entry in path.iterdir() if entry.is_dir() and not entry.name.startswith(".")):
@@ -67,16 +67,16 @@ def _open_zarr(path: Path, warnings: list[str]) -> dict[str, Any]:
                 raise DataError(f"{folder}: the metadata of this array is missing. Copy or curate the case again.")
             continue
         if is_ours and array.ndim and array.size:
-            _check_chunks(path, name, array, warnings)
+            # Writers leave out chunks that are all fill value, which coordinates, areas and faces cannot be.
+            splits_rows = array.ndim > 1 and (array.shards or array.chunks)[-1] < array.shape[-1]
+            check_chunks(path, name, array, warnings, name.endswith("fields") or (name != "stl_faces" and splits_rows))
         content[name] = array if array.ndim else array[()]
     return content
 
 
-def _check_chunks(path: Path, name: str, array: Any, warnings: list[str]) -> None:
+def check_chunks(path: Path, name: str, array: Any, warnings: list[str], may_be_fill: bool) -> None:
     """zarr reads a missing chunk as its fill value."""
     counts = [-(-size // step) for size, step in zip(array.shape, array.shards or array.chunks, strict=True)]
-    # Writers leave out chunks that are all fill value, which coordinates, areas and faces cannot be.
-    may_be_fill = name.endswith("fields") or (name != "stl_faces" and counts[-1] > 1 and array.ndim > 1)
     missing = 0
     for place in itertools.product(*map(range, counts)):
         file = path / name / array.metadata.encode_chunk_key(place)

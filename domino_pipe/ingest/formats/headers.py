@@ -8,8 +8,10 @@ from xml.etree import ElementTree
 
 from domino_pipe.errors import DataError
 from domino_pipe.ingest.checks import check_cell_count
+from domino_pipe.ingest.formats import pmsh
 from domino_pipe.ingest.formats.ensight import check_ensight, data_files
 from domino_pipe.ingest.formats.openfoam import case_folder, latest_solution
+from domino_pipe.ingest.formats.pmsh_folders import is_mesh_folder
 
 ENSIGHT_SUFFIXES, SERIES_SUFFIXES = (".case", ".encas"), (".pvd", ".series")
 PACKED = re.compile(r"(\.tar)?\.(gz|bz2|xz|zst|zip|tgz|7z|tar)$", re.IGNORECASE)
@@ -86,6 +88,8 @@ def estimate_cells(files: list[Path]) -> int:
     if not files:
         return 0
     first = files[0]
+    if is_mesh_folder(first):
+        return pmsh.largest_count(first)
     if folder := case_folder(first):
         home = latest_solution(folder).parent
         homes = home.parent.glob("processor[0-9]*") if home.name == "processor0" else [home]

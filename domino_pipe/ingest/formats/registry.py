@@ -3,27 +3,76 @@
 import contextlib
 import dataclasses
 import pkgutil
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from domino_pipe.errors import DataError
 from domino_pipe.geometry.polygons import Polygons
-from domino_pipe.ingest.formats import stl
-from domino_pipe.ingest.formats.headers import check_is_mesh
+from domino_pipe.ingest.formats import pmsh, stl, vtk_xml
+from domino_pipe.ingest.formats.headers import check_is_mesh, estimate_cells
 from domino_pipe.ingest.formats.isolation import isolated, kept_readers
+from domino_pipe.ingest.formats.pmsh_folders import is_mesh_folder
+from domino_pipe.ingest.formats.segments import JoinedFile
+from domino_pipe.ingest.formats.xml_arrays import NotStreamable
+from domino_pipe.ingest.patterns import joined_suffix
 from domino_pipe.ingest.source import Contents, Request, Source
+from domino_pipe.runtime.files import remove, temporary_name, writing
+from domino_pipe.runtime.memory import require_memory
 
 # Readers are named as "module:function", so that a library is imported only when one of its files is met.
 READERS = {
     ".stl": "domino_pipe.ingest.formats.stl:read",
 }
-# For every other suffix, and for OpenFOAM's case folders.
+# For every other suffix, and for OpenFOAM's case folders, unless `vtk_xml` takes the file.
 _VTK_MODULE = "domino_pipe.ingest.formats.vtk_cells"
+WHOLE_BYTES_PER_CELL = 200  # of a volume that VTK reads
 
 
 def read_source(path: Path, request: Request) -> Source:
+    if is_mesh_folder(path):
+        return pmsh.read(path, request)
     check_is_mesh(path)
+    if path.suffix.lower() not in READERS:
+        with contextlib.suppress(NotStreamable):
+            return vtk_xml.read([path], request)
+    return _read_whole(path, request)
+
+
+def read_segments(segments: Sequence[Path], request: Request, scratch: Path) -> Source:
+    """One file, which may have been cut into segments. For VTK, they are joined under a name beside `scratch`."""
+    if segments[0].suffix.lower() != ".part":
+        return read_source(segments[0], request)
+    if segments[0].stat().st_size:
+        check_is_mesh(segments[0])
+    with contextlib.suppress(NotStreamable):
+        return vtk_xml.read(segments, request)
+    joined = temporary_name(scratch).with_suffix(joined_suffix(segments[0]))
+    try:
+        with writing(joined), joined.open("wb") as target:
+            for segment in segments:
+                with segment.open("rb") as file:
+                    shutil.copyfileobj(file, target, 1 << 22)
+        try:
+            check_is_mesh(joined)
+            return _read_whole(joined, request)
+        except DataError as error:  # the user knows the segments, not the joined file
+            raise DataError(str(error).replace(str(joined), JoinedFile(segments).name)) from None
+    finally:
+        remove(joined)
+
+
+def streams(segments: Sequence[Path]) -> bool:
+    """Whether the file's volume is read in pieces."""
+    return is_mesh_folder(segments[0]) or vtk_xml.streams(segments)
+
+
+def _read_whole(path: Path, request: Request) -> Source:
+    if path.suffix.lower() == ".vtu":
+        remedy = "Only a binary VTU of one piece and linear solid cells is read in pieces. Export it so."
+        require_memory(WHOLE_BYTES_PER_CELL * estimate_cells([path]), f"{path}: reading it whole", remedy)
     read = pkgutil.resolve_name(READERS.get(path.suffix.lower(), f"{_VTK_MODULE}:read"))
     if read is stl.read:  # it runs no foreign code
         return read(path, request)
@@ -36,6 +85,8 @@ def read_source(path: Path, request: Request) -> Source:
 
 def read_contents(path: Path) -> Contents:
     """What a mesh file or an OpenFOAM case holds and states."""
+    if is_mesh_folder(path):
+        return pmsh.contents(path)
     check_is_mesh(path)
     contents: Contents = isolated(pkgutil.resolve_name(f"{_VTK_MODULE}:contents"), path)
     return contents

@@ -12,13 +12,18 @@ from domino_pipe.errors import DataError
 from domino_pipe.geometry.polygons import Polygons
 from domino_pipe.ingest.checks import checked_cells, checked_columns
 from domino_pipe.ingest.formats import openfoam
-from domino_pipe.ingest.formats.vtk_files import GHOST_LEVELS, GHOSTS, MARKS, MASKS, read_mesh_file
+from domino_pipe.ingest.formats.vtk_files import read_mesh_file
+from domino_pipe.ingest.formats.vtk_rules import (
+    DUPLICATE_POINT,
+    FLAT_TYPES,
+    GHOST_CELL,
+    HIDDEN_POINT,
+    MARKS,
+    unmarked,
+    volume_arrays,
+)
 from domino_pipe.ingest.patches import matching_blocks, short_name
 from domino_pipe.ingest.source import ONLY_3D, Block, Contents, Patch, Request, Source
-
-_FLAT_TYPES = (pv.CellType.TRIANGLE, pv.CellType.POLYGON, pv.CellType.QUAD)
-_GHOST_CELL = 1 | 8 | 32  # VTK's flags for duplicate, refined and hidden cells
-_DUPLICATE_POINT, _HIDDEN_POINT = 1, 2
 
 
 def read(path: Path, request: Request) -> Source:
@@ -81,25 +86,20 @@ def _fill_surface(block: Block, mesh: Any, names: Sequence[str], origin: str) ->
 
 
 def _fill_volume(block: Block, grid: Any, request: Request, origin: str) -> None:
-    """Rows are cells, or the mesh's points if every array lies on them."""
-    names = [name for name in request.arrays["volume"] if name in _array_names(grid)]
-    on_cells = [name for name in names if name in grid.cell_data]
-    if request.location == "points":
-        on_cells = [name for name in on_cells if name not in grid.point_data]
-    rows_are_cells = bool(on_cells) if names else _dimension(grid) == 3
+    on_cells, on_points, rows_are_cells = volume_arrays(request, grid.cell_data, grid.point_data, _dimension(grid) == 3)
     cells = checked_cells(_cells(grid), origin) if rows_are_cells else None
 
     def at_rows(point_values: Any, name: str) -> np.ndarray:
         values = checked_columns(np.asarray(point_values), grid.n_points, name, origin)
         return values if cells is None else cells.means(values)
 
-    block.centers = at_rows(grid.points, "Points")
+    block.centers, block.rows_are_points = at_rows(grid.points, "Points"), not rows_are_cells
     block.arrays = {name: np.asarray(grid.cell_data[name]) for name in on_cells}
-    block.arrays |= {name: at_rows(grid.point_data[name], name) for name in names if name not in on_cells}
+    block.arrays |= {name: at_rows(grid.point_data[name], name) for name in on_points}
     if rows_are_cells:
         block.valid = _valid_cells(grid, origin)
     else:
-        block.valid = _unmarked(grid.GetPointData(), _DUPLICATE_POINT | _HIDDEN_POINT)
+        block.valid = _unmarked(grid.GetPointData(), DUPLICATE_POINT | HIDDEN_POINT)
     block.mesh = grid if request.keeps_meshes else None
 
 
@@ -112,19 +112,12 @@ def _array_names(mesh: Any) -> list[str]:
 
 
 def _unmarked(data: Any, flags: int) -> np.ndarray | None:
-    """A mask of the rows that are neither ghosts, by these flags, nor masked out. None if nothing marks them."""
-    marks = {name: vtk_to_numpy(data.GetArray(name)) for name in MARKS if data.GetArray(name)}
-    valid = [marks[name] != 0 for name in MASKS if name in marks]
-    if GHOSTS in marks:
-        valid.append(marks[GHOSTS].astype(np.uint8) & flags == 0)
-    if GHOST_LEVELS in marks and flags & _DUPLICATE_POINT:
-        valid.append(marks[GHOST_LEVELS] == 0)
-    return np.logical_and.reduce(valid) if valid else None
+    return unmarked({name: vtk_to_numpy(data.GetArray(name)) for name in MARKS if data.GetArray(name)}, flags)
 
 
 def _valid_cells(mesh: Any, origin: str) -> np.ndarray | None:
     """A cell does not count if it is marked itself, or if one of its points has no values."""
-    cells, points = _unmarked(mesh.GetCellData(), _GHOST_CELL), _unmarked(mesh.GetPointData(), _HIDDEN_POINT)
+    cells, points = _unmarked(mesh.GetCellData(), GHOST_CELL), _unmarked(mesh.GetPointData(), HIDDEN_POINT)
     if points is not None and not points.all():
         whole = checked_cells(_cells(mesh), origin).means((~points[:, None]).astype(np.float32))[:, 0] == 0
         return whole if cells is None else whole & cells
@@ -136,7 +129,7 @@ def _as_polygon_mesh(mesh: Any) -> Any:
     if isinstance(mesh, pv.PolyData) and mesh.GetNumberOfPolys() == mesh.n_cells:
         return mesh
     grid = mesh.cast_to_unstructured_grid()
-    if np.isin(grid.celltypes, _FLAT_TYPES).all():
+    if np.isin(grid.celltypes, FLAT_TYPES).all():
         return grid
     skin = grid.extract_surface(algorithm="dataset_surface")
     skin = skin.triangulate() if skin.GetNumberOfStrips() else skin

@@ -17,10 +17,8 @@ from vtkmodules.vtkIOXML import vtkXMLDataReader, vtkXMLPPolyDataReader
 from domino_pipe.errors import DataError
 from domino_pipe.ingest.formats.headers import ENSIGHT_SUFFIXES, SERIES_SUFFIXES, check_complete, latest_of_series
 from domino_pipe.ingest.formats.openfoam import case_folder, latest_solution
+from domino_pipe.ingest.formats.vtk_rules import MARKS
 
-GHOSTS, GHOST_LEVELS = "vtkGhostType", "vtkGhostLevels"
-MASKS = ("vtkValidPointMask", "IBlank", "iblank", "IBLANK", "cellMask")  # 0 where a row has no values
-MARKS = (GHOSTS, GHOST_LEVELS, *MASKS)
 _turn = threading.RLock()  # VTK's log, and the C libraries behind some formats, are global
 os.register_at_fork(before=_turn.acquire, after_in_parent=_turn.release, after_in_child=_turn.release)
 

@@ -1,0 +1,47 @@
+"""`evaluate --export`: predicted, true and error fields, in the source's units and order."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from domino_pipe.cases.case import Case
+from domino_pipe.cases.fields import Field
+from domino_pipe.cases.units import in_source_terms
+from domino_pipe.evaluation.source_order import InSourceOrder
+from domino_pipe.geometry.polygons import Polygons
+from domino_pipe.inference import export
+from domino_pipe.inference.mixing import joined
+from domino_pipe.inference.volume_files import save_cloud
+from domino_pipe.store.dealing import Piece
+
+EXPORTED_ARRAYS = ("mesh_centers", "fields")
+
+
+def export_fields(case: Case, fields: Sequence[Field], rows: InSourceOrder, path: Path) -> None:
+    """On the source's polygons, or on points where the case keeps no cells."""
+    pieces = rows.pieces(only_scored=True)
+    if fields[0].part == "volume":
+        named = ((piece["mesh_centers"], _named(case, fields, piece)) for piece in pieces)
+        return save_cloud(path, rows.scored_count, named, "CellData")
+    whole = joined(list(pieces))
+    if (polygons := stored_polygons(case)) is None:
+        mesh = export.point_cloud(whole["mesh_centers"])
+    else:
+        mesh = export.polygon_mesh(polygons.subset(np.isin(np.arange(len(polygons.offsets) - 1), whole["source_rows"])))
+    export.save_mesh(export.with_arrays(mesh, _named(case, fields, whole)), path)
+
+
+def stored_polygons(case: Case) -> Polygons | None:
+    if "surface_polygon_points" not in case.arrays:
+        return None
+    return Polygons(*(case.arrays[f"surface_polygon_{name}"][:] for name in Polygons._fields))
+
+
+def _named(case: Case, fields: Sequence[Field], piece: Piece) -> dict[str, np.ndarray]:
+    predicted = in_source_terms(fields, piece["predicted"], case.info)
+    arrays = {"source_row": piece["source_rows"]} | {f"{name}_predicted": own for name, own in predicted.items()}
+    if "fields" in piece:
+        for name, true in in_source_terms(fields, piece["fields"], case.info).items():
+            arrays |= {f"{name}_true": true, f"{name}_error": predicted[name] - true}
+    return arrays

@@ -1,0 +1,32 @@
+"""A file that may have been cut into segments, read as one without joining it."""
+
+import itertools
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from domino_pipe.errors import DataError
+
+
+class JoinedFile:
+    """Nothing stays open between reads."""
+
+    def __init__(self, segments: Sequence[Path]) -> None:
+        self.name = f"{segments[0].parent / ' + '.join(segment.name for segment in segments)}"
+        self._paths = [segment.absolute() for segment in segments]
+        *self._firsts, self.size = itertools.accumulate((path.stat().st_size for path in segments), initial=0)
+
+    def read(self, start: int, length: int) -> bytes:
+        """Fewer bytes, where the file ends."""
+        pieces = []
+        for path, first, end in zip(self._paths, self._firsts, [*self._firsts[1:], self.size], strict=True):
+            low, high = max(start, first), min(start + length, end)
+            if low < high:
+                descriptor = os.open(path, os.O_RDONLY)
+                try:
+                    pieces.append(os.pread(descriptor, high - low, low - first))
+                finally:
+                    os.close(descriptor)
+                if len(pieces[-1]) < high - low:
+                    raise DataError(f"{path}: it changed while it was read. Wait until it is written, and run again.")
+        return b"".join(pieces)

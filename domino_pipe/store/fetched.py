@@ -1,0 +1,71 @@
+"""What was fetched from an object store, in a local folder of bounded size. The least recently used goes first."""
+
+import contextlib
+import os
+import re
+import time
+from pathlib import Path
+
+from domino_pipe.runtime.files import remove, sweep, temporary_name
+
+FOLDER = "fetched"
+BLOCK_NAME = re.compile(r"([0-9a-f]{24})-[0-9a-f]{16}-([0-9]+|verified-[0-9a-f]{16})")
+_SLACK = 0.1  # of the limit: a process writes this much between two looks at the folder
+
+
+class FetchedBlocks:
+    """Jobs may share the folder. With none, or with one that cannot be written, nothing is kept."""
+
+    def __init__(self, cache: Path | None, limit_bytes: float) -> None:
+        self._folder, self._limit = None if cache is None else cache / FOLDER, limit_bytes
+        self._room = 0.0  # what may be written before the next look
+
+    def has(self, name: str) -> bool:
+        return self._folder is not None and (self._folder / name).exists()
+
+    def read(self, name: str) -> bytes:
+        """Empty if it is absent. The caller checks the content."""
+        content = b""
+        if self._folder is not None:
+            with contextlib.suppress(OSError):
+                content = (self._folder / name).read_bytes()
+                note_use(self._folder / name)
+        return content
+
+    def write(self, name: str, content: bytes) -> None:
+        if self._folder is None or 2 * len(content) > self._limit:
+            return
+        temporary = temporary_name(self._folder / name)
+        with contextlib.suppress(OSError):
+            self._room -= len(content)
+            if self._room <= 0:
+                self._room = _SLACK * self._limit
+                self._trim(self._folder, (1 - 2 * _SLACK) * self._limit - len(content))
+            temporary.write_bytes(content)
+            temporary.replace(self._folder / name)
+        remove(temporary)
+
+    def _trim(self, folder: Path, wanted: float) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        sweep(folder)
+        blocks = []
+        for entry in os.scandir(folder):
+            with contextlib.suppress(FileNotFoundError):
+                if BLOCK_NAME.fullmatch(entry.name) and entry.stat().st_size:
+                    blocks.append((last_use(entry.stat()), entry.stat().st_size, entry.path))
+        total = sum(size for _, size, _ in blocks)
+        for _, size, path in sorted(blocks):
+            if total <= wanted:
+                break
+            remove(Path(path))
+            total -= size
+
+
+def note_use(path: Path) -> None:
+    """Many disks keep no time of access by themselves."""
+    with contextlib.suppress(OSError):  # it is absent, or another user's
+        os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))
+
+
+def last_use(status: os.stat_result) -> int:
+    return max(status.st_atime_ns, status.st_mtime_ns)
