@@ -146,22 +146,21 @@ def write_car(
     return store
 
 
-def write_raw_car(raw: Path, scale: float = 1.0) -> Path:
-    """The same sizes as raw files in the `ahmed_rans` layout, saved as pyvista saves by default, with a volume of
-    hexahedra."""
+def write_raw_car(raw: Path, volume_cells: int = VOLUME_CELLS, compression: str | None = "zlib") -> Path:
+    """The same sizes as raw files in the `ahmed_rans` layout, saved by pyvista, with a volume of hexahedra."""
     import pyvista as pv
 
     folder = raw / "run_1"
     if not (folder / "geo_parameters_1.csv").exists():
         folder.mkdir(parents=True, exist_ok=True)
-        directions, corners = quads(int(TRIANGLES * scale) // 2)
+        directions, corners = quads(TRIANGLES // 2)
         pv.PolyData.from_regular_faces(wall(directions), triangulated(corners)).save(folder / "ahmed_1.stl")
-        directions, corners = quads(int(SURFACE_CELLS * scale))
+        directions, corners = quads(SURFACE_CELLS)
         surface = pv.PolyData.from_regular_faces(wall(directions), corners[:, ::-1].copy())
         fields = fields_at(surface.points[corners[:, 0]], 4)
         surface.cell_data.update({"pMean": fields[:, 0].copy(), "wallShearStressMean": fields[:, 1:].copy()})
-        surface.save(folder / "boundary_1.vtp")
-        counts = np.round(np.array([400, 200, 200]) * scale ** (1 / 3)).astype(int)
+        surface.save(folder / "boundary_1.vtp", compression=compression)
+        counts = np.round(np.array([400, 200, 200]) * (volume_cells / VOLUME_CELLS) ** (1 / 3)).astype(int)
         axes = [
             np.linspace(low, high, count + 1, dtype=np.float32)
             for low, high, count in zip(*BOXES["volume_box"], counts, strict=True)
@@ -172,6 +171,6 @@ def write_raw_car(raw: Path, scale: float = 1.0) -> Path:
         volume.cell_data.update(
             {"UMean": fields[:, :3].copy(), "pMean": fields[:, 3].copy(), "nutMean": fields[:, 4].copy()}
         )
-        volume.save(folder / "volume_1.vtu")
+        volume.save(folder / "volume_1.vtu", compression=compression)
         (folder / "geo_parameters_1.csv").write_text(f"inlet_velocity\n{SPEED}\n")
     return raw

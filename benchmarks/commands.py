@@ -1,4 +1,4 @@
-"""Benchmarks of whole commands: `prepare`, a training run's wait for data, and `--help`."""
+"""Benchmarks of whole commands: a training run's wait for data, and `--help`."""
 
 import shutil
 import subprocess
@@ -6,35 +6,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import pyvista as pv
 
 import domino_pipe as dp
-from benchmarks.measuring import PeakMemory, files_under, median_seconds, seconds
-from domino_pipe.demo import RAW
-
-
-def prepare(raw: str, store: str, config: str = "ahmed_rans") -> dict:
-    shutil.rmtree(store, ignore_errors=True)
-    dp.prepare(RAW, store, "ahmed_rans")  # it compiles
-    shutil.rmtree(store)
-    with PeakMemory() as peak:  # off the clock, since counting the readers' pages slows them
-        dp.prepare(raw, store, config)
-    shutil.rmtree(store)
-    elapsed = seconds(lambda: dp.prepare(raw, store, config))
-    shutil.rmtree(store)
-    return {
-        "seconds": elapsed,
-        "peak_memory": peak.bytes,
-        "file_bytes": sum(path.stat().st_size for path in files_under(Path(raw))),
-    }
-
-
-def only_read(raw: str) -> dict:
-    meshes = [path for path in files_under(Path(raw)) if path.suffix in (".stl", ".vtp", ".vtu")]
-    pv.read(RAW / "run_1/volume_1.vtu")
-    with PeakMemory() as peak:
-        elapsed = seconds(lambda: [pv.read(path).n_cells for path in meshes])
-    return {"seconds": elapsed, "peak_memory": peak.bytes}
+from benchmarks.measuring import median_seconds
 
 
 def data_wait(raw: str, folder: str, device: str = "cpu", steps: int = 200) -> dict:

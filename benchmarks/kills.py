@@ -1,5 +1,5 @@
 """Sends `kill -9` at random moments to `prepare`, the cache fill and `train`, and compares each restart with an
-unbroken run, bit for bit.
+unbroken run, bit for bit. `benchmarks/bucket_kills.py` does the same in a bucket.
 
 Each command runs in a fork of this process, which has done its imports: every kill then lands in real work.
 """

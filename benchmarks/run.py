@@ -138,10 +138,7 @@ class Bench:
         return found
 
     def commands(self) -> dict:
-        raw = car.write_raw_car(self.work / "raw", self.args.scale)
         return {
-            "only_read": in_new_process("commands", "only_read", raw=raw),
-            "prepare": in_new_process("commands", "prepare", raw=raw, store=self.work / "prepared"),
             "data_wait": in_new_process("commands", "data_wait", raw=self.args.runs, folder=self.work / "training"),
             "help": in_new_process("commands", "help_time"),
         }

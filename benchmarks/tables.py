@@ -169,20 +169,7 @@ def _kernel_rows(found: dict) -> list[list[str]]:
 
 
 def _command_rows(found: dict) -> list[list[str]]:
-    ours, read = found["prepare"], found["only_read"]
     return [
-        [
-            "`prepare`, against only reading with pyvista",
-            duration(ours["seconds"]),
-            duration(read["seconds"]),
-            f"{times(ours['seconds'] / read['seconds'])} the time",
-        ],
-        [
-            f"Its peak private memory, for {size(ours['file_bytes'])} of compressed files",
-            size(ours["peak_memory"]),
-            size(read["peak_memory"]),
-            f"{times(ours['peak_memory'] / ours['file_bytes'])} the files",
-        ],
         ["Share of a training step spent waiting for data", f"{found['data_wait']['share']:.1%}", "", ""],
         ["`--help`", duration(found["help"]["seconds"]), "", ""],
     ]

@@ -69,7 +69,7 @@ class CaseCollection:
         return chosen
 
     def in_our_names(self, names: Sequence[str]) -> list[str]:
-        """For a lone store, the names that a run of several gave its cases lose their prefix; the others' are left out."""
+        """For a lone store, names from a run of several lose their prefix, and the other stores' are left out."""
         if len(self._stores) > 1 or not any("/" in name for name in names):
             return list(names)
         prefixes = {name.partition("/")[0] for name in names}

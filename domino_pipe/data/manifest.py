@@ -15,7 +15,7 @@ def from_manifest(path: Path, given: dict[str, list[str]]) -> dict[str, list[str
     A given name stands for the list of that name, and `STORE/LIST` for those cases in one of several stores.
     """
     lists = _lists_in(path)
-    split = {}
+    split: dict[str, list[str]] = {}
     for role, names in given.items():
         split[role] = []
         for name in names or [usual for usual in _USUAL_NAMES[role] if usual in lists]:

@@ -61,7 +61,8 @@ def owners_of(items: Iterable[Item], cases: CaseCollection, config: DataConfig) 
 
     List the items before the cases, so that those of a case that is added meanwhile are not taken for orphans.
     """
-    by_shelf, by_content = {}, {}
+    by_shelf: dict[str, str] = {}
+    by_content: dict[str | None, str] = {}
     for name in cases.names:
         place, cache = cases.member(name)
         case = open_stored_case(place) if isinstance(place, Path) else place.case()
@@ -72,13 +73,18 @@ def owners_of(items: Iterable[Item], cases: CaseCollection, config: DataConfig) 
             by_content[content] = by_shelf[curated_fingerprint(content, config)[:24]] = name
     owners = {}
     for item in items:  # a curated file has a shelf for each way in which it has been declared
-        entry = read_entry(item.path) if by_content and item.kind in ("rows", "state") else None
-        content = entry and (entry.facts.get("result") or entry.facts.get("provenance", {}).get("content"))
-        if content in by_content and item.shelf == STATES:
-            owners[item.path] = by_content[content]
-        elif content in by_content:
-            by_shelf[item.shelf] = by_content[content]
+        owner = by_content.get(_content_behind(item)) if by_content else None
+        if owner and item.shelf == STATES:
+            owners[item.path] = owner
+        elif owner:
+            by_shelf[item.shelf] = owner
     return owners | {item.path: by_shelf[item.shelf] for item in items if item.shelf in by_shelf}
+
+
+def _content_behind(item: Item) -> str | None:
+    """The hash of the curated file that it was made from."""
+    entry = read_entry(item.path) if item.kind in ("rows", "state") else None
+    return None if entry is None else entry.facts.get("result") or entry.facts.get("provenance", {}).get("content")
 
 
 def least_recently_used(items: Iterable[Item], most_bytes: float) -> list[Item]:

@@ -77,9 +77,7 @@ class Submission:
                 if folder.exists() and not begins_with(folder / "manifest.json", _MANIFEST):
                     raise foreign_file(folder)
         if on_points := [case.name for case in cases if case.info.provenance.get("volume_rows_are_points")]:
-            warn(
-                f"{listing(on_points)}: their volumes' rows are the source's points, and the leaderboard wants its cells."
-            )
+            warn(f"{listing(on_points)}: their volumes' rows are points, and the leaderboard wants cells.")
 
     def folder_of(self, name: str, part: str) -> Path:
         return self._path / "cases" / _identifier(name) / part
@@ -149,8 +147,8 @@ def dataset_of(case: Case) -> Dataset:
         ):
             return dataset
     raise DataError(
-        f"{case.origin}: its fields ({listing(sorted(names))}) are those of none of the leaderboard's datasets. Prepare "
-        f"the dataset's own files, with the preset {listing(dataset.name for dataset in _DATASETS)}."
+        f"{case.origin}: its fields ({listing(sorted(names))}) are those of none of the leaderboard's datasets. "
+        f"Prepare the dataset's own files, with the preset {listing(dataset.name for dataset in _DATASETS)}."
     )
 
 

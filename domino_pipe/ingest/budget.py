@@ -14,7 +14,7 @@ from domino_pipe.ingest.layout import RawCase
 from domino_pipe.runtime.memory import available_memory
 from domino_pipe.store.stores import LocalStore, Store
 
-# Bytes a cell, as benchmarks/commands.py measures them, with a margin for polyhedra and for float64.
+# Bytes a cell, as benchmarks/large_files.py measures them, with a margin for polyhedra and for float64.
 _MEMORY_PER_CELL = {"geometry": 300, "surface": 400, "volume": WHOLE_BYTES_PER_CELL, "streamed": 36}
 _DISK_PER_CELL = {"geometry": 46, "surface": 88, "volume": 36, "streamed": 36}
 _SHUFFLING_PER_CELL = 40

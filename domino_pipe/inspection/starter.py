@@ -28,19 +28,8 @@ from domino_pipe.inspection.field_names import find_field, guess_surface_fields,
 from domino_pipe.inspection.physics import DENSITY, SPEED, guess_physics
 
 _MESHES = (
-    ".pvtp",
-    ".pvtu",
-    ".vtm",
-    ".pvd",
-    ".vtp",
-    ".vtu",
-    ".vtk",
-    ".case",
-    ".encas",
-    ".cgns",
-    ".pdmsh",
-    ".pmsh",
-    ".zarr",
+    *(".pvtp", ".pvtu", ".vtm", ".pvd", ".vtp", ".vtu", ".vtk", ".case", ".encas", ".cgns"),
+    *(".pdmsh", ".pmsh", ".zarr"),
 )
 _SHAPES = (".stl", ".obj")
 _TABLES = (".csv", ".json", ".dat")
@@ -158,7 +147,7 @@ def _guess_meshes(draft: Draft, folders: list[Path]) -> dict[str, tuple[Path, Co
             elif part in held:
                 continue
             held[part] = path, contents
-            if path.is_dir():
+            if is_openfoam_case(path):
                 draft.guess(
                     f"raw.{part}", getattr(RawConfig, part), "where this matches nothing, OpenFOAM's own files serve."
                 )

@@ -22,6 +22,7 @@ _RETRIES: Any = {
     "retry_timeout": timedelta(minutes=3),
     "backoff": {"init_backoff": timedelta(milliseconds=50), "max_backoff": timedelta(seconds=5), "base": 3},
 }
+_TIMEOUTS = {"timeout": "15m", "read_timeout": "60s"}  # a part of an upload may be slow, as long as it moves
 _PART_BYTES = 1 << 24
 _KEY_VARIABLES = (
     *("AWS_ACCESS_KEY_ID", "AWS_SKIP_SIGNATURE", "AWS_WEB_IDENTITY_TOKEN_FILE"),
@@ -53,7 +54,7 @@ class Bucket:
         if address.startswith("s3") and not looks_up_keys and not any(map(os.environ.get, _KEY_VARIABLES)):
             raise ConfigError(f"{address}: no keys are set. {_KEYS}")
         endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL", "")
-        options: Any = {"allow_http": True} if endpoint.lower().startswith("http://") else {}
+        options: Any = _TIMEOUTS | ({"allow_http": "true"} if endpoint.lower().startswith("http://") else {})
         self._store = self._asked(
             lambda: obstore.store.from_url(address, client_options=options, retry_config=_RETRIES)
         )

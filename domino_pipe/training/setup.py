@@ -100,9 +100,7 @@ def set_up(store: Addresses, run: Path, request: Request) -> Setup:
 
     fingerprints = {case.name: case.fingerprint for case in training_cases}
     if resumed and (changed := differences(resumed["fingerprints"], fingerprints)):
-        warn(
-            f"{cases.store}: {listing(changed)} changed since {run} began. Its statistics stay those of the former data."
-        )
+        warn(f"{cases.store}: {listing(changed)} changed since {run} began. Its statistics stay as they were.")
     training_set = resumed["training_set"] if resumed else describe_training_set(training_cases, config)
     if network.couples_points and "volume" in data_config.parts and not resumed:
         training_set |= remembered_cells(dataset(split["train"], keys=CELL_KEYS))

@@ -1,8 +1,11 @@
 """An open dataset gives the same sample or refuses, whatever happens around it."""
 
+import multiprocessing
 import shutil
+import warnings
 
 import pytest
+import torch
 
 import domino_pipe as dp
 from tests.helpers import assert_same, command, copy_runs, small_config
@@ -59,6 +62,8 @@ def test_an_address_is_never_taken_for_a_path(mixed, tmp_path, monkeypatch, addr
         ["prepare", address, "cases", "--config", "ahmed_rans"],
         ["cache", mixed, f"data.cache_dir={address}"],
         ["train", mixed, "--out", address],
+        ["evaluate", "run", mixed, "--out", address],
+        ["predict", address, "car.stl", "--out", "out"],
     ]
     if not address.startswith("s3"):
         uses += [
@@ -69,3 +74,58 @@ def test_an_address_is_never_taken_for_a_path(mixed, tmp_path, monkeypatch, addr
     for words in uses:
         assert "local or mounted disk" in command(*words, status=1)
     assert not list((tmp_path / "here").iterdir())
+
+
+def test_two_passes_of_a_loader_can_be_under_way_at_once(mixed):
+    data = dp.DoMINODataset(mixed, small_config(), keys=["surface_areas"])
+    loader = dp.Loader(data, shuffle=False)
+    pairs = list(zip(loader, loader, strict=True))
+    assert len(pairs) == 5 and loader.state_dict() == {"position": 10}
+    for index, pair in enumerate(pairs):
+        for epoch, batch in enumerate(pair):
+            assert_same(batch, dp.collate([data.sample(index, epoch)]))
+
+
+def in_a_fork(work):
+    """What `work` gives in a forked child. A hang fails."""
+    context = multiprocessing.get_context("fork")
+    results = context.SimpleQueue()
+    child = context.Process(target=lambda: results.put(work()))
+    child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
+    return results.get()
+
+
+def test_a_used_loader_and_predictor_work_in_a_forked_child(mixed, trained):
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)  # starts torch's own pool, which a fork does not carry over
+    try:
+        loader = dp.Loader(dp.DoMINODataset(mixed, small_config(grid=(40, 40, 40))), 2)
+        list(loader)
+        areas = in_a_fork(lambda: [batch["sdf_grid"].numpy().sum() for batch in loader])
+        assert areas == [batch["sdf_grid"].numpy().sum() for batch in loader]
+        predictor = dp.Predictor(trained, "cpu")
+        shape = dp.DoMINODataset(trained.parent / "cases", CONFIG, ["run_1"]).case(0).triangles()
+
+        def drag():
+            return predictor(*shape, {"inlet_velocity": 40}, parts="surface")["cd"]
+
+        assert drag() == pytest.approx(in_a_fork(drag), rel=1e-5)
+    finally:
+        torch.set_num_threads(threads)
+
+
+@pytest.mark.parametrize("sets_epoch", [False, True])
+def test_passes_that_repeat_their_points_are_warned_of(mixed, sets_epoch):
+    data = dp.DoMINODataset(mixed, small_config(), keys=["surface_areas"])
+    loader = torch.utils.data.DataLoader(data, 2, collate_fn=dp.collate)
+    counts = []
+    for epoch in range(3):
+        if sets_epoch:
+            data.set_epoch(epoch)
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            list(loader)
+        counts.append(sum("set_epoch" in str(warning.message) for warning in caught))
+    assert counts == [0, 0 if sets_epoch else 1, 0]

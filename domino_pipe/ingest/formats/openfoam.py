@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from domino_pipe.errors import DataError, listing
+from domino_pipe.ingest.formats.pmsh_folders import is_mesh_folder
 from domino_pipe.ingest.source import ONLY_3D, Patch
 
 _UNITS = {"0 2 -2 0 0": "kinematic", "1 -1 -2 0 0": "pascal", "0 0 0 0 0": "coefficient", "0 1 -1 0 0": "velocity"}
@@ -25,7 +26,7 @@ def is_openfoam_case(folder: Path) -> bool:
 def case_folder(path: Path) -> Path | None:
     """The case that a folder or a `.foam` file stands for; None for any other file."""
     if path.is_dir():
-        return path
+        return None if is_mesh_folder(path) else path
     return path.parent if path.suffix.lower() == ".foam" else None
 
 

@@ -25,7 +25,7 @@ def read(path: Path, request: Request) -> Source:
     source.names_patches = "" not in meshes
     source.dimensions = {mesh.dimension for mesh in meshes.values()}
     for name, mesh in meshes.items():
-        if mesh.part in request.arrays and (mesh.part == "surface" or name in ("", "interior")):
+        if mesh.part and mesh.part in request.arrays and (mesh.part == "surface" or name in ("", "interior")):
             source.blocks.append(Block(mesh.part, name=name, unread=[*mesh.on_cells, *mesh.on_points]))
     patterns = request.patches if source.names_patches and request.patches else ["*"]
     for block in matching_blocks(source.blocks_of("surface"), patterns):

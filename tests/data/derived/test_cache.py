@@ -11,7 +11,7 @@ import domino_pipe as dp
 from domino_pipe.data.derived import walls
 from domino_pipe.data.derived.cache import Cache
 from domino_pipe.data.derived.entries import MOST_MAPPINGS
-from domino_pipe.store import shuffling
+from domino_pipe.store import dealing, shuffling
 from tests.helpers import TINY, assert_same, command, files_in, small_config
 from tests.shapes import curated_case, fields_at, write_cases
 
@@ -154,7 +154,8 @@ def test_open_files_and_mappings_stay_bounded_over_1000_cases(cases, tmp_path):
 
 
 def test_a_foreign_case_larger_than_a_piece_is_shuffled_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr(shuffling, "PIECE_ROWS", 2048)
+    for module in (shuffling, dealing):
+        monkeypatch.setattr(module, "PIECE_ROWS", 2048)
     arrays = curated_case(surface=0, volume=9001)
     case = dp.DoMINODataset(write_cases(tmp_path / "cases", a=arrays), small_config()).case(0)
     rows, centers = case.arrays["volume_source_rows"][:], case.arrays["volume_mesh_centers"][:]

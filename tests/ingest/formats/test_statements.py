@@ -128,7 +128,7 @@ def test_blanked_volume_rows_do_not_count(folder, suffix, on, name, marked):
     data["p"], data[name] = rows * 1.0, np.where(rows == 3, marked, not marked).astype(np.uint8)
     grid.save(folder / f"flow.{suffix}")
     (block,) = read_source(folder / f"flow.{suffix}", Request({"volume": ["p"]})).blocks
-    kept = block.arrays["p"] if block.valid is None else block.arrays["p"][block.valid]
+    kept = block.arrays["p"][:] if block.valid is None else block.arrays["p"][:][block.valid]
     assert kept.ravel().tolist() == np.delete(rows, 3).tolist()
 
 
@@ -176,5 +176,5 @@ def test_a_refusal_names_the_true_cause(folder, role, name, write, message):
 def test_physicsnemos_mesh_layout_is_named(tmp_path):
     attributes = {"physicsnemo_mesh_type": "DomainMesh"}
     zarr.open_group(tmp_path / "cases/a.zarr", mode="w", attributes=attributes).create_group("global_data")
-    with pytest.raises(dp.DataError, match="DomainMesh, a layout that is not supported"):
+    with pytest.raises(dp.DataError, match="DomainMesh, which is raw data"):
         dp.DoMINODataset(tmp_path / "cases")[0]
