@@ -1,23 +1,30 @@
-"""`demo`: the whole way from raw files to a report, on the cases that ship with the package."""
+"""`demo`: the whole way from raw files to a comparison, on the cases that ship with the package."""
 
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from domino_pipe.api import evaluate, train
 from domino_pipe.config.loading import load_config
-from domino_pipe.inference.files import FilePredictor
+from domino_pipe.inference.files import FilePredictor, Wishes
+from domino_pipe.inference.inputs import InputReader
 from domino_pipe.inference.trained import TrainedModel
 from domino_pipe.ingest.prepare import prepare
+from domino_pipe.reports.comparison import write_comparison
 
 RAW = Path(__file__).with_name("demo_data")
 
 
-def run_demo(out: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
-    """Returns the metrics."""
+def run_demo(out: Path, overrides: Sequence[str] = ()) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """Returns the metrics, and the changes from the first unseen shape to the others."""
     prepare(RAW, out / "cases", load_config("demo", overrides))
     train(out / "cases", out / "run", "demo", overrides=overrides)
     metrics = evaluate(out / "run", out / "cases", out=out / "evaluation", split="val")
-    shape = next((RAW / next(iter(metrics["cases"]))).glob("*.stl"))
-    FilePredictor(TrainedModel(out / "run")).predict([shape], out / "prediction", {"inlet_velocity": 40})
-    return metrics
+    base, *variants = (next((RAW / name).glob("*.stl")) for name in metrics["cases"])
+    trained, conditions = TrainedModel(out / "run"), {"inlet_velocity": 40}
+    reader = InputReader(trained, None)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*have no intervals")  # `evaluate` has said so
+        FilePredictor(trained, reader, Wishes()).predict([base], out / "prediction", conditions)
+        return metrics, write_comparison(trained, reader, base, variants or [base], out / "comparison", conditions)

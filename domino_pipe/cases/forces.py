@@ -12,6 +12,7 @@ from domino_pipe.config.coercion import plain
 from domino_pipe.config.schema import ForcesConfig
 from domino_pipe.errors import ConfigError
 from domino_pipe.geometry.repair import longest_side
+from domino_pipe.geometry.silhouette import PIXELS
 from domino_pipe.kernels.cpu.jit import frozen, kernel
 from domino_pipe.kernels.cpu.raster import depth_image
 from domino_pipe.kernels.cpu.triples import cross, plus, row, times
@@ -69,6 +70,7 @@ class Reference(NamedTuple):
     center: np.ndarray  # (3,)
     axes: np.ndarray  # (3, 3): the directions of drag, side force and lift
     dynamic_pressure: float
+    is_frontal: bool = False  # whether the area is the body's own, and so changes with it
 
     @classmethod
     def of(cls, case: Case, fallback: ForcesConfig) -> "Reference":
@@ -82,10 +84,11 @@ class Reference(NamedTuple):
                 f"forces.lift_direction: it is parallel to the drag of {case.origin}. Give the axis that points up."
             )
         axes = np.array([axis / np.linalg.norm(axis) for axis in (drag, side, np.cross(drag, side))])
-        area = given["area"] if isinstance(given["area"], float) else _frontal_area(case, axes)
+        is_frontal = not isinstance(given["area"], float)
+        area = _frontal_area(case, axes) if is_frontal else given["area"]
         length = given["length"] if isinstance(given["length"], float) else longest_side(case.info.geometry)
         density, speed = conditions.get("air_density", [1.0])[0], flow_speed(conditions) or 1.0
-        return cls(area, length, np.array(given["moment_center"]), axes, 0.5 * density * speed**2)
+        return cls(area, length, np.array(given["moment_center"]), axes, 0.5 * density * speed**2, is_frontal)
 
     def coefficients(self, loads: Any) -> dict[str, float]:
         """Of loads (3, 3). Moments are right-handed about the three force axes."""
@@ -105,7 +108,7 @@ class Reference(NamedTuple):
 
 def _frontal_area(case: Case, axes: np.ndarray) -> float:
     vertices, faces = case.triangles()
-    image, box = depth_image(vertices @ axes[[1, 2, 0]].T, faces, (1500, 1500))
+    image, box = depth_image(vertices @ axes[[1, 2, 0]].T, faces, (PIXELS, PIXELS))
     return max(float(np.isfinite(image).mean() * np.prod(box[1] - box[0])), 1e-30)
 
 

@@ -1,11 +1,13 @@
 """What several commands share."""
 
 import argparse
+import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from domino_pipe.errors import listing, warn
+from domino_pipe.errors import ConfigError, listing, warn
 
 
 def add_overrides(
@@ -41,6 +43,29 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--checkpoint", choices=("latest", "best"), default="latest")
     parser.add_argument("--model", metavar="MODULE:NAME", help="allow the import of the run's own model")
     parser.add_argument("--chunk-size", type=count, default=8192, metavar="N", help="points per pass of the network")
+
+
+def add_shape_options(parser: argparse.ArgumentParser, example: str) -> None:
+    parser.add_argument("--device", default="auto")
+    add_overrides(parser, f"are flow conditions, such as {example}, or say how to read, as raw.patches=[body] does")
+
+
+def shapes_and_settings(words: Sequence[str]) -> tuple[list[Path], dict[str, Any], dict[str, Any] | None]:
+    """The files, the conditions, and any keys of `raw`."""
+    from domino_pipe.config.syntax import parse_overrides
+    from domino_pipe.runtime.files import local_path
+
+    settings = [word for word in words if "=" in word and not Path(word).exists()]
+    files, given = [local_path(word, "a shape") for word in words if word not in settings], parse_overrides(settings)
+    if not files:
+        raise ConfigError("FILE: none was given. Name an STL or a mesh.")
+    return files, given, given.pop("raw") if isinstance(given.get("raw"), dict) else None
+
+
+def length(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a length above 0")
+    return float(text)
 
 
 def count(text: str) -> int:

@@ -2,10 +2,10 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
 
-from domino_pipe.cli.arguments import add_overrides, add_run_options
-from domino_pipe.errors import ConfigError
+from domino_pipe.cli.arguments import add_run_options, add_shape_options, is_first_rank, length, shapes_and_settings
+
+_MOST_LINES = 40
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,34 +13,41 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", metavar="FILE", help="an STL, a folder of them, or a solver's mesh")
     add_run_options(parser)
     parser.add_argument("--only", choices=("surface", "volume"), help="predict one part")
-    parser.add_argument("--geometry", type=Path, metavar="STL", help="the body's shape, for a mesh")
-    parser.add_argument("--device", default="auto")
-    add_overrides(
-        parser, "are flow conditions, such as inlet_velocity=40, or say how to read, as raw.patches=[body] does"
+    parser.add_argument("--forces-only", action="store_true", help="write only forces.csv, which is much quicker")
+    parser.add_argument("--report", action="store_true", help="also write a page for each shape")
+    parser.add_argument("--gradient", choices=("cd", "cl", "cs"), help="also write its derivative by the shape")
+    parser.add_argument(
+        "--smoothing", type=length, metavar="LENGTH", help="of the sensitivity; default: 4%% of the body"
     )
+    parser.add_argument("--geometry", type=Path, metavar="STL", help="the body's shape, for a mesh")
+    add_shape_options(parser, "inlet_velocity=40 or inlet_velocity=[30,40]")
 
 
-def run(args: argparse.Namespace, conditions: list[str]) -> None:
-    from domino_pipe.config.syntax import parse_overrides
-    from domino_pipe.inference.files import FilePredictor
+def run(args: argparse.Namespace, words: list[str]) -> None:
+    from domino_pipe.inference.files import FilePredictor, Wishes
+    from domino_pipe.inference.inputs import InputReader
     from domino_pipe.inference.trained import TrainedModel
     from domino_pipe.runtime.files import local_path
 
-    words = [*args.files, *conditions]
-    settings = [word for word in words if "=" in word and not Path(word).exists()]
-    files = [local_path(word, "a shape") for word in words if word not in settings]
-    given, out = parse_overrides(settings), local_path(args.out, "the folder for results")
-    if not files:
-        raise ConfigError("FILE: none was given. Name an STL or a mesh.")
+    files, conditions, raw = shapes_and_settings([*args.files, *words])
+    out, reporter = local_path(args.out, "the folder for results"), None
+    if args.report:
+        from domino_pipe.reports.prediction import write_prediction
+
+        reporter = write_prediction
+    wishes = Wishes(args.only, args.forces_only, args.gradient, args.smoothing, reporter)
     trained = TrainedModel(args.run, args.device, args.checkpoint, args.model)
-    raw = given.pop("raw") if isinstance(given.get("raw"), dict) else None
-    for row in FilePredictor(trained, args.only, args.geometry, args.chunk_size, raw).predict(files, out, given):
-        print(
-            f"{row['case']}: {_shown(row, 'cd')}, {_shown(row, 'cl')}, drag {row['drag']:.4g}, lift {row['lift']:.4g}"
-        )
-    print(f"Results: {out}")
+    predictor = FilePredictor(trained, InputReader(trained, raw, args.geometry), wishes, args.chunk_size)
+    rows = predictor.predict(files, out, conditions)
+    if is_first_rank():
+        for row in rows[:_MOST_LINES]:
+            forces = f"drag {float(row['drag']):.4g}, lift {float(row['lift']):.4g}"
+            print(f"{row['case']}: {_shown(row, 'cd')}, {_shown(row, 'cl')}, {forces}")
+        if len(rows) > _MOST_LINES:
+            print(f"... and {len(rows) - _MOST_LINES:,} more in forces.csv")
+        print(f"Results: {out}")
 
 
-def _shown(row: dict[str, Any], name: str) -> str:
+def _shown(row: dict[str, str], name: str) -> str:
     low, high = row[f"{name}_low"], row[f"{name}_high"]
-    return f"{name.title()} {row[name]:.4f}" + ("" if low is None else f" ({low:.3f} to {high:.3f})")
+    return f"{name.title()} {float(row[name]):.4f}" + (low and f" ({float(low):.3f} to {float(high):.3f})")

@@ -128,7 +128,7 @@ class CaseScorer:
             loads = integrate(*cells, stresses(fields, values), patch_ids, len(patches))
             names: Sequence[str] = patches
             if bare is not None and not suffix:  # its patches are the geometry's, which a solver may have renamed
-                loads, names = bare.loads, case.info.geometry_patches
+                loads, names = bare.forces.loads, bare.forces.patches
             found |= {name + suffix: finite(value) for name, value in reference.coefficients(loads.sum(0)).items()}
             found[f"cd_friction{suffix}"] = reference.friction_drag(loads.sum(0)) if has_shear else None
             for name, own in zip(names, loads, strict=False):

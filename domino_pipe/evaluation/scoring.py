@@ -67,13 +67,7 @@ def score_run(run: Path, store: Addresses, out: Path | None, options: Options) -
             folder.begin(data.names, options.export)
             folder.keep_only(set(data.names))
     scorer = CaseScorer(trained, options.chunk_size, options.volume_points, options.from_geometry)
-    identity: list[Any] = [
-        trained.identity,
-        trained.state["config"],
-        trained.state["normalization"],
-        trained.training_set,
-    ]
-    identity += [trained.state["residuals"], options.volume_points, options.from_geometry]
+    identity = [trained.fingerprint, options.volume_points, options.from_geometry]
     score = functools.partial(_result, scorer, folder, digest(identity), options)
     if manager.rank == 0:
         trained.say_if_no_intervals()

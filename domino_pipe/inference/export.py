@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from domino_pipe.geometry.polygons import Polygons
-from domino_pipe.inference.vtu_writer import MARK
+from domino_pipe.inference.vtu_writer import MARK, save_whole
 from domino_pipe.ingest.source import Block
 from domino_pipe.runtime.files import atomic_path, write_text
 
+_HEXAHEDRON = 12  # VTK's type of cell
 
-def polygon_mesh(polygons: Polygons) -> Any:
-    import pyvista as pv
 
-    cells = pv.CellArray.from_arrays(polygons.offsets, polygons.corners.astype(np.int64), deep=True)
-    return pv.PolyData(polygons.points, cells)
+def save_polygons(path: Path, polygons: Polygons, arrays: dict[str, np.ndarray], section: str = "CellData") -> None:
+    cells = {"connectivity": polygons.corners, "offsets": polygons.offsets[1:]}
+    save_whole(path, polygons.points, len(polygons.offsets) - 1, {section: arrays, "Polys": cells})
 
 
 def point_cloud(points: np.ndarray) -> Any:
@@ -28,14 +28,20 @@ def point_cloud(points: np.ndarray) -> Any:
     return pv.PolyData(points)
 
 
-def fluid_grid(axes: Sequence[np.ndarray], arrays: dict[str, np.ndarray], in_fluid: np.ndarray) -> Any:
-    """The cells of a rectilinear grid that lie in the fluid, with their arrays."""
-    import pyvista as pv
-
-    grid = pv.RectilinearGrid(*(axis.astype(np.float32) for axis in axes))
-    for name, values in arrays.items():
-        grid.cell_data[name] = values
-    return grid.extract_cells(np.flatnonzero(in_fluid), pass_cell_ids=False, pass_point_ids=False)
+def save_grid(path: Path, axes: Sequence[np.ndarray], arrays: dict[str, np.ndarray], in_fluid: np.ndarray) -> None:
+    """The cells of a rectilinear grid that lie in the fluid, with their arrays. x runs fastest."""
+    nodes = np.stack(np.meshgrid(*axes[::-1], indexing="ij")[::-1], -1).astype(np.float32)
+    numbers = np.arange(nodes.size // 3).reshape(nodes.shape[:3])
+    square = numbers[0, [0, 0, 1, 1], [0, 1, 1, 0]]
+    corners = numbers[:-1, :-1, :-1].reshape(-1, 1)[in_fluid] + [*square, *(square + numbers[1, 0, 0])]
+    used, connectivity = np.unique(corners.ravel(), return_inverse=True)
+    cells = {
+        "connectivity": connectivity.astype(np.int32),
+        "offsets": 8 * np.arange(1, len(corners) + 1, dtype=np.int32),
+    }
+    cells["types"] = np.full(len(corners), _HEXAHEDRON, np.uint8)
+    kept = {name: values[in_fluid] for name, values in arrays.items()}
+    save_whole(path, nodes.reshape(-1, 3)[used], len(corners), {"CellData": kept, "Cells": cells})
 
 
 def volume_mesh(blocks: Sequence[Block], scale: float, arrays: dict[str, np.ndarray]) -> Any:
@@ -59,7 +65,7 @@ def with_arrays(mesh: Any, arrays: dict[str, np.ndarray]) -> Any:
 
 
 def mesh_name(name: str, part: str) -> str:
-    return f"{name}_{part}.{'vtp' if part == 'surface' else 'vtu'}"
+    return f"{name}_{part}.{'vtu' if part == 'volume' else 'vtp'}"
 
 
 def save_mesh(mesh: Any, path: Path) -> None:

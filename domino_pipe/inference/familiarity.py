@@ -9,10 +9,9 @@ import torch
 from torch import Tensor
 
 from domino_pipe.cases.case import Case
-from domino_pipe.data.derived.flow_grid import flow_direction
-from domino_pipe.geometry.refinement import pieces_of_size
-from domino_pipe.physics.ideal_flow import measured
+from domino_pipe.data.derived.flow_grid import flow_direction, pieces_of
 from domino_pipe.physics.lattice import Lattice, along_each, blurring
+from domino_pipe.physics.pieces import Pieces
 from domino_pipe.physics.splines import SplineReader
 from domino_pipe.physics.surroundings import Surroundings, View
 
@@ -70,17 +69,16 @@ class Describer:
         readings = torch.cat([self._read(views, own[None])[0] for own in shares.split(8 * _ROWS_AT_ONCE)])
         return torch.cat([points, normals, readings[:, 0], readings[:, 1:, : len(_BLURRED)].flatten(1)], 1)
 
-    def probes(self, case: Case, count: int) -> tuple[Tensor, Tensor]:
+    def probes(self, pieces: Pieces, count: int) -> tuple[Tensor, Tensor]:
         """Points and normals (count, 3), spread by area over the surface that the air reaches."""
-        corners, _ = pieces_of_size(*case.triangles(), self._lattice.piece_size(case.info.geometry["area"]))
-        centers, vectors = measured(torch.from_numpy(corners))
+        _, centers, vectors = pieces
         areas = vectors.norm(dim=1).double() * (self._lattice.exposure(centers) + 1e-6)
         marks = (torch.arange(count) + 0.5) / count * areas.sum()
         rows = torch.searchsorted(areas.cumsum(0), marks)
         return centers[rows], torch.nn.functional.normalize(vectors[rows], dim=1)
 
     def sketch(self, case: Case, solid: Tensor) -> Sketch:
-        places = self.places(solid, *self.probes(case, _SKETCHED_POINTS))
+        places = self.places(solid, *self.probes(pieces_of(case, self._lattice), _SKETCHED_POINTS))
         return Sketch(case.name, case.info.geometry["digest"], self.outline(solid), places)
 
 
@@ -94,16 +92,20 @@ class Familiarity:
     def _describer(self) -> Describer:
         return Describer(self._lattice)
 
+    @functools.cached_property
+    def _outlines(self) -> Tensor:
+        return self._memory["outlines"].float()
+
     def novelty(self, solid: Tensor, points: Tensor, normals: Tensor, ignoring: str | None = None) -> Tensor:
         """(N,): above 1 where the surface is unlike any that was trained on, `ignoring` one geometry."""
         memory = self._memory
         places = (self._describer.places(solid, points, normals) - memory["middle"]) * memory["scale"]
         return _distances(places, memory["examples"][self._others(ignoring)[memory["owners"]]]) / memory["far"]
 
-    def likeness(self, case: Case, solid: Tensor, ignoring: str | None = None) -> Likeness:
+    def likeness(self, case: Case, pieces: Pieces, solid: Tensor, ignoring: str | None = None) -> Likeness:
         memory = self._memory
-        novelty = self.novelty(solid, *self._describer.probes(case, 4 * _SKETCHED_POINTS), ignoring)
-        outline, known = self._describer.outline(solid), memory["outlines"].float()
+        novelty = self.novelty(solid, *self._describer.probes(pieces, 4 * _SKETCHED_POINTS), ignoring)
+        outline, known = self._describer.outline(solid), self._outlines
         distances = (known - outline).norm(dim=1) / known.norm(dim=1).clamp_min(1e-9)
         nearest = distances.argsort(stable=True)[:_SIMILAR].tolist()
         similar = [(memory["names"][place], float(distances[place])) for place in nearest]

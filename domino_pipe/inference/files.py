@@ -1,151 +1,185 @@
 """`predict`: from STLs and meshes to VTP, VTU and a table of forces."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xxhash
 
-from domino_pipe.cases.case import PARTS, Case, natural_key
-from domino_pipe.cases.fields import extra_columns
+from domino_pipe import __version__
+from domino_pipe.cases.case import Case
 from domino_pipe.config.coercion import plain
-from domino_pipe.config.loading import load_config
-from domino_pipe.config.schema import as_tuple
+from domino_pipe.distributed.manager import failing_together, join_ranks
 from domino_pipe.errors import ConfigError, DataError, listing, log, warn
+from domino_pipe.geometry.polygons import Polygons
+from domino_pipe.geometry.repair import longest_side
 from domino_pipe.inference import export
-from domino_pipe.inference.folder import PredictionFolder
+from domino_pipe.inference.conditions import Conditions, combinations, condition_columns
+from domino_pipe.inference.folder import PredictionFolder, Saver
+from domino_pipe.inference.forces import Forces
+from domino_pipe.inference.gradient import USUAL_SMOOTHING, check_differentiable
+from domino_pipe.inference.inputs import Input, InputReader, files_for, is_shape, result_names
 from domino_pipe.inference.intervals import interval_columns
 from domino_pipe.inference.queries import grid_axes, grid_centers
-from domino_pipe.inference.shape_model import ShapeModel
+from domino_pipe.inference.shape_model import Shape, ShapeModel, SurfacePrediction
+from domino_pipe.inference.sweeps import swept
 from domino_pipe.inference.trained import CHUNK_ROWS, TrainedModel
 from domino_pipe.inference.volume_files import save_on_cells
-from domino_pipe.ingest.formats.openfoam import is_openfoam_case
-from domino_pipe.ingest.formats.registry import read_source
-from domino_pipe.ingest.layout import matching
-from domino_pipe.ingest.parts import read_triangles, surface_of, volume_of
-from domino_pipe.ingest.patches import matches_patch
-from domino_pipe.ingest.source import Request, Source
+from domino_pipe.ingest.parts import volume_of
+from domino_pipe.ingest.source import Source
+from domino_pipe.store.description import digest
 
-_SHAPE_SUFFIXES = (".stl", ".obj", ".ply")
-_AS_TRAINED = ("geometry_scale", "mesh_scale", "half_model", "patches")
+# Takes a result's name, the model, the shape, its surface, any sensitivities (S,) by coefficient, and a page's path.
+Reporter = Callable[[str, TrainedModel, Shape, SurfacePrediction, dict[str, np.ndarray], Path], None]
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What to make of each file, as the flags of `predict` say."""
+
+    only: str | None = None
+    forces_only: bool = False
+    gradient: str | None = None
+    smoothing: float | None = None
+    reporter: Reporter | None = None
+
+    def __post_init__(self) -> None:
+        if self.forces_only and (self.gradient or self.reporter):
+            raise ConfigError("--forces-only: it writes no page and no gradient. Use --only surface in its place.")
+        if self.only == "volume" and self.needs_surface:
+            raise ConfigError("--only volume: forces, a page and a gradient need the surface. Leave it out.")
+        if self.smoothing and not self.gradient:
+            warn("--smoothing: no effect without --gradient.")
+
+    @property
+    def needs_surface(self) -> bool:
+        return bool(self.forces_only or self.gradient or self.reporter)
 
 
 class FilePredictor:
-    """`only` names one part to predict. `geometry` is the body's shape, for files that hold a mesh.
-
-    `raw` holds the keys of that section in which the new files differ from the training files.
-    """
-
     def __init__(
-        self,
-        trained: TrainedModel,
-        only: str | None = None,
-        geometry: Path | None = None,
-        chunk_size: int = CHUNK_ROWS,
-        raw: dict[str, Any] | None = None,
+        self, trained: TrainedModel, reader: InputReader, wishes: Wishes, chunk_size: int = CHUNK_ROWS
     ) -> None:
+        self._trained, self._reader, self._wishes = trained, reader, wishes
         self._model, self._box = ShapeModel(trained, chunk_size), trained.normalization.volume_box
-        self._only, self._geometry, self._wanted = only, geometry, self._model.checked_parts(only)
-        # New files come from the same CAD and solver as the training files did.
-        recipe = trained.training_set["recipe"]
-        as_trained = {key: recipe[key] for key in _AS_TRAINED if key in recipe}
-        own = raw or {}
-        if fixed := [f"raw.{key}" for key in own if key not in _AS_TRAINED]:
-            raise ConfigError(
-                f"{listing(fixed)}: a run fixes that. Of `raw`, only these can change: {listing(_AS_TRAINED)}."
-            )
-        self._raw = load_config({"raw": plain(trained.config.raw) | as_trained | own}).raw
-        self._own_patches = as_tuple(self._raw.patches) if "patches" in own else ()
-        self._label = f"step {trained.state['step']} ({trained.identity[:8]})"
-        trained.say_if_no_intervals()
+        self._model.checked_parts(wishes.only, also=["surface"] * wishes.needs_surface)
+        self._wanted = self._model.checked_parts("surface" if wishes.forces_only else wishes.only)
+        if wishes.gradient:
+            check_differentiable(trained, wishes.gradient)
+        if join_ranks().rank == 0:
+            trained.say_if_no_intervals()
 
-    def predict(self, files: Sequence[Path], out: Path, conditions: dict[str, Any]) -> list[dict[str, Any]]:
-        """Returns the rows of `forces.csv`. A bad file stops no other: one DataError at the end lists them."""
-        if self._raw.geometry_scale != 1:
-            log.info(f"Shapes are scaled by {self._raw.geometry_scale:g}, as in training.")
-        files = [file for path in files for file in _files_for(path)]
-        names = _result_names(files)
-        shapes = [path for path in files if path.suffix.lower() in _SHAPE_SUFFIXES]
-        if self._geometry and len(shapes) == len(files):
-            warn(f"--geometry: no effect, since {listing(files)} is a shape itself. It is meant for a solver's mesh.")
-        folder = PredictionFolder(out, self._label)
-        folder.check(names, [*files, self._geometry] if self._geometry else files)
-        rows, failures = [], []
-        for path, name in zip(files, names, strict=True):
-            try:
-                meshes, forces = self._predict_file(path, shapes, conditions)
-                row = None if forces is None else {"case": name} | forces
-                folder.save(name, meshes, row)
-                rows += [row] if row else []
-            except DataError as error:
-                failures.append(str(error))
-            except OSError as error:
-                failures.append(f"{error.filename or path}: cannot be read ({error.strerror}). Check the path.")
+    def predict(self, paths: Sequence[Path], out: Path, given: dict[str, Any]) -> list[dict[str, str]]:
+        """Returns their rows of `forces.csv`. A bad file stops no other: one DataError at the end lists them."""
+        keeps_table, failures = join_ranks().rank == 0, []
+        with failing_together():
+            files, runs = files_for(paths), combinations(given, self._trained.normalization)
+            stems, shapes, geometry = (
+                result_names(files, list(runs)),
+                list(filter(is_shape, files)),
+                self._reader.geometry,
+            )
+            names = [stem + ending for stem in stems for ending in runs]
+            if geometry and len(shapes) == len(files):
+                warn(
+                    f"--geometry: no effect, since {listing(files)} is a shape itself. It is meant for a solver's mesh."
+                )
+            folder = PredictionFolder(out, self._trained.label)
+            folder.check(names, [*files, geometry] if geometry else files)
+            jobs = [(path, self._left_to_do(folder, path, stem, runs)) for path, stem in zip(files, stems, strict=True)]
+            jobs = [job for job in jobs if job[1]]
+            if keeps_table:
+                folder.begin(name for _, own in jobs for name in own)
+        if done := len(names) - sum(len(own) for _, own in jobs):
+            log.info(f"{out}: {done} of {len(names)} results were already done, and are skipped.")
+        with failing_together(), contextlib.ExitStack() as stack:
+            if keeps_table:
+                stack.callback(folder.write)
+            work = partial(self._predict_job, folder, jobs, shapes)
+            for outcome in swept("predict", [path for path, _ in jobs], work, self._trained.device):
+                failures += [outcome.failure] if outcome.failure else []
+                for name, cells in (outcome.result or {}).items() if keeps_table else ():
+                    folder.enter(name, cells)
         if failures:
             raise DataError("\n".join(failures))
+        return folder.rows_of(names)
+
+    def _left_to_do(
+        self, folder: PredictionFolder, path: Path, stem: str, runs: dict[str, Conditions]
+    ) -> dict[str, tuple[Conditions, str]]:
+        """By name: a result's conditions, and a digest of all that it depends on. A solver's mesh is always redone."""
+        wishes, content, left = self._wishes, None, {}
+        with contextlib.suppress(OSError):  # the shape's own turn will report it
+            content = xxhash.xxh3_128_hexdigest(path.read_bytes()) if is_shape(path) else None
+        settings = [__version__, self._trained.fingerprint, plain(self._reader.raw), wishes.gradient, wishes.smoothing]
+        kinds = [] if wishes.forces_only else [*self._wanted, *["gradient"] * bool(wishes.gradient)]
+        for ending, conditions in runs.items():
+            inputs = f"x{digest([content, conditions, settings])[:16]}" if content else ""  # no spreadsheet's number
+            row = folder.finished(stem + ending, inputs, kinds + ["report"] * bool(wishes.reporter))
+            if row is None:
+                left[stem + ending] = conditions, inputs
+            elif row.get("warnings") and join_ranks().rank == 0:
+                warn(f"{path}: {row['warnings']}")
+        return left
+
+    def _predict_job(self, folder: PredictionFolder, jobs: list[Any], shapes: list[Path], place: int) -> dict[str, Any]:
+        """Saves one file's results, and gives each one's cells of the table, or None."""
+        (path, runs), shape, rows = jobs[place], None, {}
+        found = self._reader.read(path, shapes)
+        wanted = self._parts_for(path, found)
+        for name, (conditions, inputs) in runs.items():
+            half_model = self._reader.raw.half_model
+            shape = self._model.shape_of(found.triangles, conditions, str(path), found.surface, half_model, shape)
+            savers, forces = self._on_the_surface(name, shape) if "surface" in wanted else ({}, None)
+            if "volume" in wanted and "volume" in found.parts:
+                savers["volume"] = partial(self._save_on_mesh, shape.case, found.source)
+            elif "volume" in wanted:
+                savers["volume"] = partial(self._save_on_grid, shape.case)
+            folder.save(name, savers)
+            rows[name] = None if forces is None else cells_of(shape, forces) | {"file": path.name, "inputs": inputs}
         return rows
 
-    def _predict_file(self, path: Path, shapes: list[Path], conditions: Any) -> tuple[dict[str, Any], Any]:
-        """The file's meshes with their fields, by part, and its forces if it has a surface."""
-        source = Source() if path in shapes else self._read_mesh(path)
-        held = [part for part in PARTS if source.blocks_of(part)]
-        wanted = tuple(part for part in held if part in self._wanted) or self._model.checked_parts(held or self._only)
-        if held and self._only is not None and self._only not in held:
-            raise DataError(f"{path}: it holds no {self._only} cells. Leave out --only, or give the STL.")
-        shape, surface = self._geometry if held else path, None
-        if "surface" in held:
-            surface = surface_of(source, self._raw, str(path), with_fields=False)
-        elif shape is None:
-            shape = self._shape_for(path, shapes)
-        triangles = None if shape is None else read_triangles(shape, self._raw)
-        solids = triangles.patch_names if triangles else ()
-        is_chosen = source.names_patches or any(matches_patch(name, self._own_patches) for name in solids)
-        if self._own_patches and not is_chosen:
-            warn(f"raw.patches: no effect, since {path} names no such patch. All of it is taken as the body.")
-        body = self._model.shape_of(triangles, conditions, str(path), surface, self._raw.half_model)
-        case, meshes = body.case, {}
-        forces: dict[str, Any] | None = None
-        if "surface" in wanted:
-            result = self._model.surface(body)
-            arrays = result.fields if result.novelty is None else {"novelty": result.novelty} | result.fields
-            meshes["surface"] = partial(
-                export.save_mesh, export.with_arrays(export.polygon_mesh(result.polygons), arrays)
-            )
-            forces = result.forces | _condition_columns(case) | {"warnings": " ".join(case.info.warnings)}
-            forces |= interval_columns(result.intervals)
-            forces["similar"] = " ".join(name for name, _ in body.likeness.similar)
-        if "volume" in wanted:
-            meshes["volume"] = (
-                partial(self._save_on_mesh, case, source) if "volume" in held else partial(self._save_on_grid, case)
-            )
-        return meshes, forces
-
-    def _read_mesh(self, path: Path) -> Source:
-        path.stat()  # so that an absent file is reported as absent, not as corrupt
-        request = Request(dict.fromkeys(PARTS, ()), patches=as_tuple(self._raw.patches), keeps_meshes=True)
-        return read_source(path, request)
-
-    def _shape_for(self, volume: Path, shapes: list[Path]) -> Path:
-        """The one shape on the command line, or else the one beside the volume."""
-        found = shapes
-        if len(found) != 1:
-            found = matching(volume.parent, self._raw.geometry, volume.resolve().parent.name)
-        if len(found) != 1:
+    def _parts_for(self, path: Path, found: Input) -> Sequence[str]:
+        held, wishes = found.parts, self._wishes
+        if held and wishes.gradient:
+            raise DataError(f"{path}: --gradient takes a bare shape, and this is a solver's mesh. Give the STL.")
+        needed = "surface" if wishes.needs_surface else wishes.only
+        if held and needed is not None and needed not in held:
             raise DataError(
-                f"{volume}: a volume mesh needs the body's shape, and {len(found)} lie beside it. "
-                "Name one with --geometry."
+                f"{path}: it holds no {needed} cells. Leave out the flag that asks for them, or give the STL."
             )
-        log.info(f"{volume}: using the shape {found[0]}.")
-        return found[0]
+        return [part for part in held or self._wanted if part in self._wanted] or self._model.checked_parts(held)
+
+    def _on_the_surface(self, name: str, shape: Shape) -> tuple[dict[str, Saver], Forces]:
+        wishes, savers, sensitivities = self._wishes, {}, {}
+        if wishes.forces_only:
+            return {}, self._model.forces(shape)
+        surface = self._model.surface(shape)
+        arrays = ({} if surface.novelty is None else {"novelty": surface.novelty}) | surface.fields
+        if of := wishes.gradient:
+            gradient, triangles = self._model.gradient(shape, of), Polygons.of_faces(*shape.case.triangles())
+            width = wishes.smoothing or USUAL_SMOOTHING * longest_side(shape.case.info.geometry)
+            sensitivities[of] = gradient.sensitivity(surface.centers, surface.normals, width)
+            arrays[f"{of}_sensitivity"] = sensitivities[of]
+            by_vertex = {f"{of}_gradient": gradient.by_vertex}
+            savers["gradient"] = partial(
+                export.save_polygons, polygons=triangles, arrays=by_vertex, section="PointData"
+            )
+        savers["surface"] = partial(export.save_polygons, polygons=surface.polygons, arrays=arrays)
+        if wishes.reporter:
+            savers["report"] = partial(wishes.reporter, name, self._trained, shape, surface, sensitivities)
+        return dict(savers), surface.forces
 
     def _save_on_grid(self, case: Case, path: Path) -> None:
         fields = self._model.volume(case, grid_centers(self._box))
-        export.save_mesh(export.fluid_grid(grid_axes(self._box), fields, _has_value(fields)), path)
+        export.save_grid(path, grid_axes(self._box), fields, _has_value(fields))
 
     def _save_on_mesh(self, case: Case, source: Source, path: Path) -> None:
-        centers = volume_of(source, self._raw, case.origin, with_fields=False).arrays["volume_mesh_centers"]
+        centers = volume_of(source, self._reader.raw, case.origin, with_fields=False).arrays["volume_mesh_centers"]
 
         def pieces() -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:
             missing = 0
@@ -158,36 +192,16 @@ class FilePredictor:
                     "the body, and hold NaN."
                 )
 
-        save_on_cells(path, source.blocks_of("volume"), self._raw.mesh_scale, pieces())
+        save_on_cells(path, source.blocks_of("volume"), self._reader.raw.mesh_scale, pieces())
 
 
-def _files_for(path: Path) -> list[Path]:
-    """A folder stands for the shapes in it, unless it is an OpenFOAM case."""
-    if not path.is_dir() or is_openfoam_case(path):
-        return [path]
-    shapes = [file for file in path.glob("[!.]*") if file.suffix.lower() in _SHAPE_SUFFIXES]
-    if not shapes:
-        raise DataError(f"{path}: it holds no shapes ({listing(_SHAPE_SUFFIXES)}). Name the files to predict on.")
-    return sorted(shapes, key=lambda file: natural_key(file.name))
-
-
-def _result_names(files: Sequence[Path]) -> list[str]:
-    """Each file's stem, after its folder's name if another file has that stem too."""
-    stems = Counter(path.stem for path in files)
-    names = [path.stem if stems[path.stem] == 1 else f"{path.resolve().parent.name}_{path.stem}" for path in files]
-    twice = [path for path, name in zip(files, names, strict=True) if names.count(name) > 1]
-    if twice:
-        raise DataError(
-            f"{listing(twice)}: their results would have one name. Rename one, or predict them into separate folders."
-        )
-    return names
-
-
-def _condition_columns(case: Case) -> dict[str, float]:
-    columns: dict[str, float] = {}
-    for name, values in case.info.conditions.items():
-        columns.update(zip(extra_columns(name, len(values)), values, strict=True))
-    return columns
+def cells_of(shape: Shape, forces: Forces) -> dict[str, Any]:
+    """For a table."""
+    info = shape.case.info
+    cells = forces.values | condition_columns(info.conditions) | {"warnings": " ".join(info.warnings)}
+    return (
+        cells | interval_columns(forces.intervals) | {"similar": " ".join(name for name, _ in shape.likeness.similar)}
+    )
 
 
 def _has_value(fields: dict[str, np.ndarray]) -> np.ndarray:

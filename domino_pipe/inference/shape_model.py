@@ -1,39 +1,39 @@
 """A trained model applied to a shape that has no solution: its conditions, fields and forces."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from domino_pipe.cases.case import Case, CaseInfo
-from domino_pipe.cases.forces import Reference, integrate, stresses
-from domino_pipe.cases.units import check_conditions, in_source_terms
+from domino_pipe.cases.units import in_source_terms
 from domino_pipe.config.schema import as_tuple
-from domino_pipe.data.derived.cache import Cache
-from domino_pipe.data.derived.flow_grid import FLOW_KEY, ideal_flow_of, solid_of
+from domino_pipe.data.derived.flow_grid import FLOW_KEY, flow_around, flow_direction, pieces_of, solid_of
 from domino_pipe.data.derived.view import CaseView
 from domino_pipe.data.derived.volume_table import rows_inside
-from domino_pipe.errors import ConfigError, DataError, listing, suggest, warn
+from domino_pipe.errors import ConfigError, DataError, listing, warn
 from domino_pipe.geometry.polygons import Polygons
 from domino_pipe.geometry.refinement import pieces_of_size, usual_piece_size
-from domino_pipe.geometry.repair import Triangles, longest_side
+from domino_pipe.geometry.repair import Triangles
+from domino_pipe.inference.conditions import completed
 from domino_pipe.inference.doubts import doubts
 from domino_pipe.inference.familiarity import UNKNOWN, Likeness
-from domino_pipe.inference.intervals import Interval, intervals
+from domino_pipe.inference.forces import Forces, forces_on
+from domino_pipe.inference.gradient import Gradient, gradient_of
+from domino_pipe.inference.smooth_fields import rough_keys, smooth_fields
 from domino_pipe.inference.stand_ins import sorted_geometry
 from domino_pipe.inference.trained import TrainedModel
 from domino_pipe.ingest.chain import Chain
 from domino_pipe.ingest.parts import Part
 from domino_pipe.ingest.sense import shape_warnings
 from domino_pipe.ingest.source import Rows
-from domino_pipe.kernels.arrays import to_host
 from domino_pipe.kernels.cpu.jit import frozen
-from domino_pipe.kernels.search import signed_distance
+from domino_pipe.physics.pieces import Pieces
 from domino_pipe.runtime.progress import Progress
 
-_COARSEST_PIECES = 1.5  # times their usual size
+_TILES_TO_PIECES = 1.5  # a tile's longest edge, over a piece's size
 _PIECE_ROWS = 1 << 21
 
 
@@ -42,23 +42,25 @@ class Shape(NamedTuple):
 
     case: Case
     likeness: Likeness
+    pieces: Pieces | None = None  # for a model that reads ideal flow
 
 
 class SurfacePrediction(NamedTuple):
     polygons: Polygons
-    faces: np.ndarray | None  # (S,) the triangle of the case that each polygon is a piece of
+    faces: np.ndarray | None  # (S,) the triangle of the case that each polygon lies in
+    centers: np.ndarray  # (S, 3)
+    normals: np.ndarray  # (S, 3)
     areas: np.ndarray  # (S,)
     fields: dict[str, np.ndarray]
-    forces: dict[str, float]
-    intervals: dict[str, Interval | None]
-    novelty: np.ndarray | None  # (S,)
-    centers: np.ndarray  # (S, 3)
-    loads: np.ndarray  # (patches of the geometry, 3, 3), as `integrate` gives them
     nondimensional: np.ndarray  # (S, C)
+    novelty: np.ndarray | None  # (S,)
+    forces: Forces
 
 
 class ShapeModel:
     def __init__(self, trained: TrainedModel, chunk_size: int) -> None:
+        if chunk_size < 1:
+            raise ConfigError(f"chunk_size: {chunk_size} is too small. Give at least 1.")
         self._trained, self._chunk_size = trained, chunk_size
 
     def checked_parts(self, parts: Any, also: Sequence[str] = ()) -> tuple[str, ...]:
@@ -80,13 +82,19 @@ class ShapeModel:
         origin: str,
         surface: Part | None = None,
         half_model: str | None = None,
+        earlier: Shape | None = None,
     ) -> Shape:
-        """The shape as `prepare` would make it, with a warning for each reason to doubt its prediction."""
+        """The shape as `prepare` would make it, with a warning for each reason to doubt its prediction.
+
+        `earlier` is the same shape under other conditions.
+        """
         known = self._trained.training_set
         info = CaseInfo(source_units=known["source_units"], force_reference=known["force_reference"])
-        info.conditions = self._conditions(conditions, origin)
+        info.conditions = completed(conditions, self._trained.normalization, origin)
         case = Case("shape", origin, {}, info, is_solved=False)
         Chain(case, half_model).add_body(triangles, origin, surface)
+        if earlier and earlier.pieces and np.array_equal(flow_direction(case), flow_direction(earlier.case)):
+            case.arrays[FLOW_KEY] = earlier.case.arrays[FLOW_KEY]
         shape = self._studied(case)
         info.warnings += shape_warnings(case) + doubts(case, self._trained.normalization, shape.likeness)
         for text in info.warnings:
@@ -107,28 +115,37 @@ class ShapeModel:
         case = Case(stored.name, stored.origin, arrays, info, is_solved=False)
         return self._studied(case, stored.info.geometry["digest"] if is_left_out else None)
 
+    @torch.no_grad()
+    def forces(self, shape: Shape) -> Forces:
+        if shape.pieces is None or not self._is_smooth(shape):
+            return self.surface(shape, with_novelty=False).forces
+        flow = torch.from_numpy(shape.case.arrays[FLOW_KEY])
+        fields = smooth_fields(self._trained, shape.case, shape.pieces, flow, self._chunk_size)
+        return forces_on(self._trained, shape.case, shape.pieces, fields, shape.likeness.strangeness)
+
+    def gradient(self, shape: Shape, name: str) -> Gradient:
+        return gradient_of(self._trained, _bare(shape.case), name, self._chunk_size)
+
     def surface(self, shape: Shape, with_novelty: bool = True) -> SurfacePrediction:
-        """On the case's own surface, or else on small pieces of its triangles."""
+        """On the case's own surface, or else on its triangles, cut small."""
         trained, case, faces = self._trained, shape.case, None
         if not case.rows("surface"):
-            case, faces = self._with_pieces(case)
+            case, faces = self._with_tiles(case)
         centers, normals, areas = (case.arrays[f"surface_{name}"] for name in ("mesh_centers", "normals", "areas"))
         fields, _ = trained.predict(case, "surface", self._chunk_size)
-        wetted = areas if faces is None else areas * self._wetted_shares(case)
-        patches = None if faces is None else _patches_of(case, faces)
-        pressed = stresses(trained.normalization.fields("surface"), fields)
-        loads = integrate(centers, normals, wetted, pressed, patches, len(case.info.geometry_patches))
-        reference = Reference.of(case, trained.config.forces)
-        forces = reference.forces(loads.sum(0)) | reference.coefficients(loads.sum(0))
-        forces |= {"reference_area": reference.area, "reference_length": reference.length}
-        bounds = intervals(forces, trained.state["residuals"], shape.likeness.strangeness)
+        owners = np.arange(len(areas)) if faces is None else faces
+        cells = Pieces(owners, torch.tensor(centers), torch.tensor(normals * areas[:, None]))
+        if self._is_smooth(shape):
+            forces = self.forces(shape)
+        else:
+            forces = forces_on(trained, shape.case, cells, torch.tensor(fields)[None], shape.likeness.strangeness)
         novelty = None
         if with_novelty and trained.familiarity is not None:
             solid = solid_of(case.arrays[FLOW_KEY])
-            novelty = trained.familiarity.novelty(solid, torch.tensor(centers), torch.tensor(normals)).numpy()
+            novelty = trained.familiarity.novelty(solid, cells.centers, torch.tensor(normals)).numpy()
         outward = Polygons(*(case.arrays[f"surface_polygon_{name}"] for name in Polygons._fields))
         physical = self._physical(case, "surface", fields)
-        return SurfacePrediction(outward, faces, areas, physical, forces, bounds, novelty, centers, loads, fields)
+        return SurfacePrediction(outward, faces, centers, normals, areas, physical, fields, novelty, forces)
 
     def volume(self, case: Case, points: np.ndarray, is_mesh: bool = False) -> dict[str, np.ndarray]:
         """At float32 points (N, 3). NaN outside the box and inside the body.
@@ -194,21 +211,31 @@ class ShapeModel:
 
     def _studied(self, case: Case, ignoring: str | None = None) -> Shape:
         """Adds to the case what the model needs of its geometry as a whole."""
-        trained = self._trained
+        trained, lattice = self._trained, self._trained.lattice
         if trained.network.couples_points:
             case.arrays |= sorted_geometry(case)
-        if trained.lattice is not None:
-            case.arrays[FLOW_KEY] = ideal_flow_of(case, Cache(None), trained.lattice)
-        if trained.familiarity is None:
+        if lattice is None:
             return Shape(case, UNKNOWN)
-        return Shape(case, trained.familiarity.likeness(case, solid_of(case.arrays[FLOW_KEY]), ignoring))
+        pieces = pieces_of(case, lattice)
+        if FLOW_KEY not in case.arrays:
+            case.arrays[FLOW_KEY] = flow_around(pieces, case, lattice).numpy()
+        if trained.familiarity is None:
+            return Shape(case, UNKNOWN, pieces)
+        return Shape(
+            case, trained.familiarity.likeness(case, pieces, solid_of(case.arrays[FLOW_KEY]), ignoring), pieces
+        )
 
-    def _with_pieces(self, case: Case) -> tuple[Case, np.ndarray]:
-        """A copy whose surface is small pieces of its triangles, and the triangle (S,) of each."""
+    def _is_smooth(self, shape: Shape) -> bool:
+        """Whether its forces come from pieces of its own, and not from the cells that carry its fields."""
+        is_bare = shape.pieces is not None and not shape.case.rows("surface")
+        return is_bare and not (self._trained.network.couples_points or rough_keys(self._trained))
+
+    def _with_tiles(self, case: Case) -> tuple[Case, np.ndarray]:
+        """A copy whose surface is its triangles, cut small, and the triangle (S,) that each of those lies in."""
         area, lattice = case.info.geometry["area"], self._trained.lattice
         size = usual_piece_size(area)
         if lattice is not None:  # such a model's fields vary no faster than its lattice's
-            size = min(lattice.piece_size(area), _COARSEST_PIECES * size)
+            size = _TILES_TO_PIECES * min(lattice.piece_size(area), size)
         corners, faces = pieces_of_size(*case.triangles(), size)
         numbers = np.arange(corners.size // 3, dtype=np.int32).reshape(-1, 3)
         pieces = Part("surface", case.origin, polygons=Polygons.of_faces(corners.reshape(-1, 3), numbers))
@@ -216,69 +243,11 @@ class ShapeModel:
         Chain(case, normals="outward").add_part(pieces, anywhere=True)
         return case, faces
 
-    def _wetted_shares(self, case: Case) -> np.ndarray:
-        """(S,): 0 for the pieces that the air does not reach, where components overlap or wheels enter the ground."""
-        centers, normals = case.arrays["surface_mesh_centers"], case.arrays["surface_normals"]
-        shares, lattice = np.ones(len(centers), np.float32), self._trained.lattice
-        if case.info.geometry["connected_parts"] > 1:
-            step = np.float32(1e-4 * longest_side(case.info.geometry))
-            shares *= signed_distance(*case.triangles(), centers + step * normals)[0] > 0
-        solved = self._trained.training_set.get("surface_extent")
-        # A box that merely cuts through the bodies is no wall, and the solver's own cells show which it is.
-        if lattice is not None and solved and lattice.exposure(torch.tensor(solved)).min() >= 0.25:
-            shares *= lattice.exposure(torch.tensor(centers)).numpy()
-        return shares
-
     def _physical(self, case: Case, part: str, fields: np.ndarray) -> dict[str, np.ndarray]:
         return in_source_terms(self._trained.normalization.fields(part), fields, case.info)
-
-    def _conditions(self, given: Any, origin: str) -> dict[str, list[float]]:
-        references = self._trained.normalization.references
-        given = _by_name(given, references)
-        for name in given.keys() - references.keys():
-            raise ConfigError(f"{name}: the model has no such condition. {suggest(name, references)}")
-        conditions = {}
-        for name, reference in references.items():
-            if name in given:
-                conditions[name] = _as_numbers(name, given[name], len(reference))
-            else:
-                conditions[name] = self._usual_condition(name, reference)
-        check_conditions(conditions, origin)
-        return conditions
-
-    def _usual_condition(self, name: str, reference: Sequence[float]) -> list[float]:
-        """Its reference value if training covered that, or else the middle of its range."""
-        usual, has_varied = [], False
-        for place, value in enumerate(reference):
-            low, high = self._trained.normalization.ranges[name if len(reference) == 1 else f"{name}[{place}]"]
-            usual.append(float(value if low <= value <= high else (low + high) / 2))
-            has_varied |= low < high
-        if has_varied:
-            warn(f"{name} was not given, so {listing(f'{value:g}' for value in usual)} is used.")
-        return usual
 
 
 def _bare(case: Case) -> Case:
     """A copy with the geometry alone."""
     arrays = {name: array for name, array in case.arrays.items() if "stl_" in name or name == FLOW_KEY}
     return dataclasses.replace(case, arrays=arrays)
-
-
-def _patches_of(case: Case, faces: np.ndarray) -> np.ndarray | None:
-    return case.arrays["stl_part_ids"][faces] if len(case.info.geometry_patches) > 1 else None
-
-
-def _by_name(given: Any, references: Mapping[str, Sequence[float]]) -> Mapping[str, Any]:
-    """Bare values are taken in the order of the references, and may stop short of the last."""
-    if given is None or isinstance(given, Mapping):
-        return given or {}
-    ends = np.cumsum([len(reference) for reference in references.values()])
-    shares = np.split(np.ravel(to_host(given)), ends[:-1])
-    return {name: values for name, values in zip(references, shares, strict=True) if len(values)}
-
-
-def _as_numbers(name: str, value: Any, count: int) -> list[float]:
-    try:
-        return np.array(to_host(value), float).reshape(count).tolist()
-    except (TypeError, ValueError):
-        raise ConfigError(f"{name}: {value!r} does not fit. Give {count} plain number(s).") from None

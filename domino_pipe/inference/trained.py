@@ -31,6 +31,7 @@ from domino_pipe.runs.checkpoint import BEST, load_checkpoint
 from domino_pipe.runtime.devices import Device, resolve_device
 from domino_pipe.runtime.files import local_path
 from domino_pipe.store.chunks import Span
+from domino_pipe.store.description import digest
 
 CHUNK_ROWS, _PIECE_ROWS = 8192, 1 << 18
 _KEYS_TO_MIX_BY = ("surface_mesh_centers", "surface_areas", "volume_mesh_centers")
@@ -52,7 +53,7 @@ class TrainedModel:
         own = copy.deepcopy(model) if isinstance(model, torch.nn.Module) else model  # the user's keeps its weights
         self.network = build_network(self.config, self.normalization, own)
         self.network.load_weights(self.state["model"], run)
-        self.network.to(self.device).eval()
+        self.network.to(self.device).eval().requires_grad_(False)
         data_config, self.keys = self.network.sampling(self.config.data, self.normalization)
         self.data_config = dataclasses.replace(data_config, device=self.device, device_budget_gb=0)
         self.parts = data_config.parts
@@ -72,6 +73,16 @@ class TrainedModel:
         for tensor in self.state["model"].values():
             found.update(tensor.reshape(-1).contiguous().view(torch.uint8).numpy())
         return found.hexdigest()
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """A checksum of all that a prediction depends on."""
+        facts = [self.state[name] for name in ("config", "normalization", "training_set", "residuals")]
+        return digest([self.identity, *facts])
+
+    @property
+    def label(self) -> str:
+        return f"step {self.state['step']} ({self.identity[:8]})"
 
     def member(self, index: int) -> "TrainedModel":
         """The same with one member of its ensemble alone."""
@@ -112,18 +123,13 @@ class TrainedModel:
         company: Rows | None = None,
     ) -> Iterator[tuple[Span, np.ndarray, Sample]]:
         """For each chunk of the part's table: its span, the predicted fields (rows, C), and its per-point keys."""
-        if chunk_rows < 1:
-            raise ConfigError(f"chunk_size: {chunk_rows} is too small. Give at least 1.")
         if self.network.couples_points:
             with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
                 whole = self._mixed_fields(sampler, view, part, limit, company)
             for span, chunk in sampler.chunks(view, part, chunk_rows, limit):
                 yield span, whole[slice(*span)], chunk
             return
-        context = sampler.context(view)
-        for other in set() if self.network.decodes else set(self.parts) - {part}:  # a plain forward may need both
-            context |= one_padding_row(other, self.data_config.surface_neighbors, self.device)
-        model = self._encoded(context, part)
+        model = self._encoded(sampler.context(view) | self._padding_beside(part), part)
         for span, chunk in sampler.chunks(view, part, chunk_rows, limit):
             yield span, model(chunk), chunk
 
@@ -142,6 +148,21 @@ class TrainedModel:
             if part == "volume":
                 in_body[rows] = to_host(chunk["sdf_nodes"])[:, 0] < -1e-5
         return fields, in_body
+
+    def context_of(self, case: Case, flow: torch.Tensor | None) -> Sample:
+        """A batch of one shape in memory, to which points of its surface can be added. `flow` is its ideal flow."""
+        keys = [key for key in self.keys if key != FLOW_KEY]
+        sampler = Sampler(self.data_config, self.normalization, keys, self.device)
+        context = sampler.context(sampler.view(case, Cache(None))) | self._padding_beside("surface")
+        batch = self._batch_of(self._with_learnt_conditions(context))
+        return batch if flow is None else batch | {FLOW_KEY: flow[None].to(self.device)}
+
+    def _padding_beside(self, part: str) -> Sample:
+        """A plain forward may need both parts."""
+        if self.network.decodes or len(self.parts) == 1:
+            return {}
+        (other,) = set(self.parts) - {part}
+        return one_padding_row(other, self.data_config.surface_neighbors, self.device)
 
     def _opened(self, case: Case) -> tuple[Sampler, CaseView]:
         sampler = Sampler(self.data_config, self.normalization, self.keys_with("sdf_nodes"), self.device)

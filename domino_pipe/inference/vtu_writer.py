@@ -1,4 +1,4 @@
-"""Writes a VTU file a piece at a time, which VTK cannot."""
+"""Writes a VTU or VTP file a piece at a time, which VTK cannot, and without the wait for its import."""
 
 import contextlib
 import math
@@ -33,10 +33,11 @@ class VtuWriter:
             )
             offsets[section, name], end = end, end + _SIZE.itemsize + sizes[section, name]
         body = "".join(f"<{section}>\n{own}</{section}>\n" for section, own in tags.items())
+        kind, counted = ("PolyData", "Polys") if "Polys" in tags else ("UnstructuredGrid", "Cells")
         origin = file.write(
-            f'<?xml version="1.0"?>\n<VTKFile type="UnstructuredGrid" version="{version}" byte_order="LittleEndian" '
-            f'header_type="UInt64">\n<UnstructuredGrid>\n<Piece NumberOfPoints="{points}" NumberOfCells="{cells}">\n'
-            f'{body}</Piece>\n</UnstructuredGrid>\n<AppendedData encoding="raw">\n_'.encode()
+            f'<?xml version="1.0"?>\n<VTKFile type="{kind}" version="{version}" byte_order="LittleEndian" '
+            f'header_type="UInt64">\n<{kind}>\n<Piece NumberOfPoints="{points}" NumberOf{counted}="{cells}">\n'
+            f'{body}</Piece>\n</{kind}>\n<AppendedData encoding="raw">\n_'.encode()
         )
         self._places = {key: origin + offset for key, offset in offsets.items()}
         self._ends = {key: place + _SIZE.itemsize + sizes[key] for key, place in self._places.items()}
@@ -64,3 +65,12 @@ def streamed_vtu(path: Path, points: int, cells: int, layout: Layout, version: s
         writer = VtuWriter(file, points, cells, layout, version)
         yield writer
         writer.finish()
+
+
+def save_whole(path: Path, points: np.ndarray, cells: int, sections: dict[str, dict[str, np.ndarray]]) -> None:
+    """Of arrays by section and by name. With the section "Polys", it is a VTP file."""
+    arrays = {(section, name): values for section, own in sections.items() for name, values in own.items()}
+    arrays["Points", "Points"] = points
+    with streamed_vtu(path, len(points), cells, {key: (len(own), own) for key, own in arrays.items()}) as file:
+        for key, values in arrays.items():
+            file.append(*key, values)

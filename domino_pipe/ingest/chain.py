@@ -93,7 +93,7 @@ class Chain:
             low, high = probe.min(axis=0), probe.max(axis=0)
         if not anywhere:
             check_same_place(case, part.name, low, high, whole=part.polygons is not None)
-        if part.name == "surface" and case.is_solved:
+        if part.name == "surface" and (case.is_solved or not anywhere):
             self._name_patches(part)
 
     def _rows_that_count(self, part: Part) -> dict[str, Any]:

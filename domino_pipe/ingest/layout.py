@@ -1,6 +1,7 @@
 """Finds each case's files in a folder of raw data."""
 
 import contextlib
+import glob
 import os
 import shlex
 from collections import Counter, defaultdict
@@ -70,17 +71,7 @@ class RawCase:
                 f"it matches {listing(os.path.relpath(path, self.folder) for path in found)}. "
                 f"Narrow the pattern.{others}"
             )
-        segments = [path for path in found if SEGMENT.fullmatch(path.name)]
-        wholes = [path for path in found if path not in segments]
-        is_failed_download = bool(segments and wholes) and wholes[0].is_file() and wholes[0].stat().st_size == 0
-        if not segments or (wholes and not is_failed_download):
-            return wholes
-        numbers = [int(path.suffixes[-2][1:]) for path in segments]
-        if numbers != list(range(len(numbers))):
-            missing = min(set(range(len(numbers) + 1)) - set(numbers))
-            whole = segments[0].with_name(joined_name(segments[0].name))
-            raise DataError(f"{whole}.{missing:02}.part: this segment is missing. Download it.")
-        return segments
+        return _whole_or_segments(found)
 
     @contextlib.contextmanager
     def faults_named(self) -> Iterator[None]:
@@ -305,3 +296,23 @@ def _note_idle_settings(cases: list[RawCase], config: Config, fruitful_tables: s
     columns += [size for size in (config.forces.area, config.forces.length) if isinstance(size, str)]
     if raw.tables and not columns:
         log.warning("raw.tables has no effect: no condition, area or length names a column.")
+
+
+def segments_of(path: Path) -> list[Path]:
+    """The file itself, or if it lies in segments, those in order."""
+    found = [own for own in path.parent.glob(f"{glob.escape(path.name)}*") if joined_name(own.name) == path.name]
+    return _whole_or_segments(sorted(found, key=lambda own: natural_key(own.name))) or [path]
+
+
+def _whole_or_segments(found: list[Path]) -> list[Path]:
+    segments = [path for path in found if SEGMENT.fullmatch(path.name)]
+    wholes = [path for path in found if path not in segments]
+    is_failed_download = bool(segments and wholes) and wholes[0].is_file() and wholes[0].stat().st_size == 0
+    if not segments or (wholes and not is_failed_download):
+        return wholes
+    numbers = [int(path.suffixes[-2][1:]) for path in segments]
+    if numbers != list(range(len(numbers))):
+        missing = min(set(range(len(numbers) + 1)) - set(numbers))
+        whole = segments[0].with_name(joined_name(segments[0].name))
+        raise DataError(f"{whole}.{missing:02}.part: this segment is missing. Download it.")
+    return segments

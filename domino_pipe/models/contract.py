@@ -195,6 +195,16 @@ class Network(torch.nn.Module):
         """Only for a network that `leaves_out_folds`."""
         return Network(self._offered("member")(index)).train(self.training)
 
+    def first_member_of(self, state: Any) -> Any:
+        """A state on which one member of several decodes alone, or None. Only `potential` offers it."""
+        offered = self._offered("first_member_of")
+        return offered(state) if offered else None
+
+    def by_member(self, state: Any, batch: Sample, part: str) -> Tensor:
+        """(members, B, N, C), for a network that does not couple its points."""
+        output = _checked(part, self.decode(state, batch)[part == "surface"], batch).float()
+        return output if output.ndim == 4 else output[None]
+
     def _offered(self, name: str) -> Any:
         """Without `batch_keys`, a method of such a name is the model's own business."""
         return None if self.batch_keys is None else getattr(self.module, name, None)

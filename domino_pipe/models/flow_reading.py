@@ -21,6 +21,7 @@ _VIEWS = (
 _BODY_SCALES, _WALL_SCALES, _NORMAL_SCALE = (0.001, 0.008, 0.03, 0.1, 0.3), (0.015, 0.05, 0.15), 0.15
 _FAINT_SLOPE = 0.04  # of the solid, by place; a cell with less is no probe
 _LAYER_CELLS = 1.5  # over which the solid falls from 1 to 0
+_FINE = 36  # cells to a unit, above which every fourth cell gives probes enough
 FEATURES = 7 + len(_BODY_SCALES) + len(_WALL_SCALES) + 5 * (len(CHANNELS) + len(_VIEWS))
 
 
@@ -52,6 +53,7 @@ class FlowReader(nn.Module):
     middle: Tensor
     body_rates: Tensor
     wall_rates: Tensor
+    probed_cells: Tensor
 
     def __init__(self, lattice: Lattice) -> None:
         super().__init__()
@@ -65,6 +67,8 @@ class FlowReader(nn.Module):
         constants |= {f"centers_{at}": (axis.edges[1:] + axis.edges[:-1]) / 2 for at, axis in enumerate(lattice.axes)}
         for name, value in constants.items():
             self.register_buffer(name, torch.tensor(value, dtype=torch.float32), persistent=False)
+        i, j, k = np.indices(lattice.shape).reshape(3, -1) % (2 if lattice.unit > _FINE * lattice.axes[0].step else 1)
+        self.register_buffer("probed_cells", torch.tensor(np.flatnonzero((i == j) & (j == k))), persistent=False)
 
     def grids(self, flow: Tensor) -> Grids:
         solid = flow[..., CHANNELS.index("solid")].contiguous()
@@ -100,11 +104,11 @@ class FlowReader(nn.Module):
         return self._probes_of(grids.solid, cells)
 
     def all_probes(self, grids: Grids) -> tuple[Points, Tensor]:
-        """A probe for each cell that the surface passes through, and their weights (B, P), which follow its area."""
-        weights = _surface_weights(grids.solid).flatten(1)
+        """Probes in the cells that the surface passes through, and their weights (B, P), which follow its area."""
+        weights = _surface_weights(grids.solid).flatten(1).index_select(1, self.probed_cells)
         count = max(int((weights > 0).sum(1).max()), 1)
-        cells = (weights <= 0).to(torch.uint8).argsort(dim=1, stable=True)[:, :count]
-        return self._probes_of(grids.solid, cells), weights.gather(1, cells)
+        chosen = (weights <= 0).to(torch.uint8).argsort(dim=1, stable=True)[:, :count]
+        return self._probes_of(grids.solid, self.probed_cells[chosen]), weights.gather(1, chosen)
 
     def _probes_of(self, solid: Tensor, cells: Tensor) -> Points:
         """The centres of cells (B, P), moved onto the surface."""

@@ -21,12 +21,17 @@ class MemberLinear(nn.Module):
         self.bias = nn.Parameter(torch.empty(members, 1, outputs).uniform_(-bound, bound)) if bias else None
 
     def forward(self, values: Tensor) -> Tensor:
-        """(M, rows, inputs) to (M, rows, outputs)."""
-        return values @ self.weight if self.bias is None else torch.baddbmm(self.bias, values, self.weight)
+        """(M, rows, inputs) to (M, rows, outputs), for the first M members."""
+        weight = _first(self.weight, len(values))
+        return values @ weight if self.bias is None else torch.baddbmm(_first(self.bias, len(values)), values, weight)
 
     def added_to(self, residual: Tensor, values: Tensor) -> Tensor:
         """`residual + self(values)` in one pass, for a layer with no bias."""
-        return torch.baddbmm(residual, values, self.weight)
+        return torch.baddbmm(residual, values, _first(self.weight, len(values)))
+
+
+def _first(parameter: Tensor, members: int) -> Tensor:
+    return parameter if len(parameter) == members else parameter[:members]  # a slice's gradient would be a copy
 
 
 def full_precision(values: Tensor) -> AbstractContextManager[Any]:

@@ -18,6 +18,7 @@ from domino_pipe.config.schema import Config, Count
 from domino_pipe.data.derived.flow_grid import lattice_of
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.errors import ConfigError
+from domino_pipe.models import potential_kernel as kernel
 from domino_pipe.models.contract import Outputs
 from domino_pipe.models.flow_reading import FEATURES, FlowReader, Grids, Points
 from domino_pipe.models.layers import MemberLinear, full_precision, minor_conditions, sent
@@ -49,6 +50,7 @@ class Shape(NamedTuple):
     grids: Grids
     conditions: Tensor  # (B, 1, G)
     tokens: list[Tensor]  # for each layer of attention, its keys and values (M, B, T, 2A)
+    stack: kernel.Stack | None = None  # where the kernel serves
 
 
 class Block(nn.Module):
@@ -66,7 +68,7 @@ class Attention(nn.Module):
 
     def __init__(self, members: int, sizes: Sizes) -> None:
         super().__init__()
-        narrow, self._heads = sizes.token_width, sizes.heads
+        narrow, self.heads = sizes.token_width, sizes.heads
         self.mixing, self.mixed = MemberLinear(members, narrow, 3 * narrow), MemberLinear(members, narrow, narrow)
         self.offering = MemberLinear(members, narrow, 2 * narrow)
         self.asking = MemberLinear(members, sizes.width, narrow)
@@ -85,9 +87,7 @@ class Attention(nn.Module):
 
     def _attended(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         """(M, B * N, A), of queries (M, B, N, A)."""
-        by_head = [
-            own.flatten(0, 1).unflatten(-1, (self._heads, -1)).transpose(1, 2) for own in (queries, keys, values)
-        ]
+        by_head = [own.flatten(0, 1).unflatten(-1, (self.heads, -1)).transpose(1, 2) for own in (queries, keys, values)]
         result = nn.functional.scaled_dot_product_attention(*by_head)
         return result.transpose(1, 2).reshape(len(queries), -1, queries.shape[-1])
 
@@ -111,6 +111,7 @@ class Potential(nn.Module):
         super().__init__()
         members, sizes = run_config.model.members, _checked_sizes(run_config)
         self._probes, self._surface_channels = sizes.probes, surface_channels
+        self._fits_kernel = kernel.fits(sizes.width, sizes.tokens, sizes.token_width // sizes.heads)
         self.reader = FlowReader(lattice_of(normalization, run_config.data))
         for part in ("surface", "volume"):
             shift, scale = normalization.terms(f"{part}_mesh_centers")
@@ -164,36 +165,53 @@ class Potential(nn.Module):
                 weights = torch.ones_like(batch["probe_draws"])
             else:
                 probes, weights = self.reader.all_probes(shape.grids)
-        gathered = self._in_blocks(self._gathered, self._inputs(shape, probes))
+        uses_kernel = self._uses_kernel(conditions)
+        stack = kernel.stack_of(self.embedding, [self.blocks[0]], [], [], self.gathering) if uses_kernel else None
+        gathered = self._applied(self._gathered, shape._replace(stack=stack), probes)
         claims, values = gathered.tensor_split([self.token_names.shape[2]], -1)
         shares = (2 * claims.mT + (weights + 1e-12).log()[:, None]).softmax(-1)  # (M, B, T, P)
         tokens = shares @ values + self.token_names
         for attention in self.attentions:
             tokens, offered = attention.among_tokens(tokens)  # type: ignore[operator]
             shape.tokens.append(offered)
-        return shape
+        if not uses_kernel:
+            return shape
+        layers = list(self.blocks), list(self.attentions)
+        return shape._replace(stack=kernel.stack_of(self.embedding, *layers, shape.tokens, self.head))
+
+    def first_member_of(self, shape: Shape) -> Shape | None:
+        """With this, `decode` gives that member's fields alone. None if there is no other."""
+        return shape._replace(tokens=[own[:1] for own in shape.tokens]) if len(self.token_names) > 1 else None
 
     def decode(self, shape: Shape, points: dict[str, Any]) -> Outputs:
         """Each member's scaled fields: volume (M, B, Nv, Cv) and surface (M, B, Ns, Cs)."""
         surface, volume = points.get("surface_mesh_centers"), points.get("volume_mesh_centers")
         if surface is None and volume is None:
             return None, None
-        fields = self._in_blocks(functools.partial(self._fields, shape), self._inputs(shape, self._points(points)))
+        fields = self._applied(functools.partial(self._fields, shape), shape, self._points(points))
         rows, split = 0 if surface is None else surface.shape[1], self._surface_channels
         volume_fields = None if volume is None else fields[..., rows:, split:]
         surface_fields = None if surface is None else fields[..., :rows, :split]
         return volume_fields, surface_fields
 
-    def _inputs(self, shape: Shape, points: Points) -> Tensor:
-        """(B, N, FEATURES + G)."""
-        with full_precision(shape.conditions):
-            standard = (self.reader(shape.grids, points) - self.feature_terms[0]) * self.feature_terms[1]
-            softened = standard * (1 + standard.square() / 8).rsqrt().sqrt()  # sharp edges give outliers
-            return torch.cat([softened, shape.conditions.expand(-1, softened.shape[1], -1)], -1)
+    def _uses_kernel(self, conditions: Tensor) -> bool:
+        is_plain = conditions.device.type == "cpu" and conditions.dtype == torch.float32 and len(conditions) == 1
+        return is_plain and self._fits_kernel and not (self.training or torch.is_grad_enabled())
 
-    def _in_blocks(self, layers: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
-        """(M, B, N, C), from `layers`, which take embedded inputs (M, B * N, W)."""
-        members, results = len(self.token_names), []
+    def _inputs(self, features: Tensor, conditions: Tensor) -> Tensor:
+        """(B, N, FEATURES + G)."""
+        standard = (features - self.feature_terms[0]) * self.feature_terms[1]
+        softened = standard * (1 + standard.square() / 8).rsqrt().sqrt()  # sharp edges give outliers
+        return torch.cat([softened, conditions.expand(-1, softened.shape[1], -1)], -1)
+
+    def _applied(self, layers: Callable[[Tensor], Tensor], shape: Shape, points: Points) -> Tensor:
+        """(M, B, N, C), from the shape's stack or else from `layers`, which take embedded inputs (M, B * N, W)."""
+        members, results = len(shape.tokens[0] if shape.tokens else self.token_names), []
+        with full_precision(shape.conditions):
+            features = self.reader(shape.grids, points)
+            if shape.stack is not None and not features.requires_grad:
+                return kernel.applied(shape.stack, members, features, self.feature_terms, shape.conditions)
+            inputs = self._inputs(features, shape.conditions)
         is_whole = self.training or inputs.device.type != "cpu"
         for block in [inputs] if is_whole else inputs.split(max(_ROWS_IN_CACHE // members, 1), 1):
             with full_precision(block):

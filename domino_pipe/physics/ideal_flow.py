@@ -19,19 +19,12 @@ CHANNELS = (
 _LEAK = 0.02  # the solid's conductivity; less would take more iterations
 _WAKE_REACH, _WAKE_OPACITY = 2.0, 24.0  # a tenth of a unit of solid casts a shadow of 70%, which fades over two
 _STEEP_RISE = 10.0  # of the pressure coefficient, over a unit
-_PIECES_AT_ONCE = 1 << 12
 
 
 class _Flow(NamedTuple):
     potential: Tensor  # (nx, ny, nz), of the disturbance
     velocity: Tensor  # (3, nx, ny, nz)
     pressure: Tensor  # (nx, ny, nz), the coefficient
-
-
-def measured(corners: Tensor) -> tuple[Tensor, Tensor]:
-    """The centres and the area vectors (N, 3) of triangles (N, 3, 3)."""
-    a, b, c = corners.unbind(1)
-    return (a + b + c) / 3, torch.linalg.cross(b - a, c - a) / 2
 
 
 class IdealFlow:
@@ -67,12 +60,10 @@ class IdealFlow:
         Its Laplacian is an integral over the surface. So it ignores how that is cut into triangles, hardly notices a
         thin rod, and bridges holes.
         """
-        lattice, laplacian = self._lattice, self._like
+        lattice = self._lattice
         places, rates = lattice.places(centers)
         in_cells = vectors * rates.roll(1, -1) * rates.roll(2, -1) * lattice.exposure(centers)[:, None]
-        for own_places, own_vectors in zip(places.split(_PIECES_AT_ONCE), in_cells.split(_PIECES_AT_ONCE), strict=True):
-            laplacian = laplacian + spread_normals(own_places, own_vectors, lattice.shape)
-        winding = -self._by_place(laplacian)
+        winding = -self._by_place(spread_normals(places, in_cells, lattice.shape))
         corners = winding[tuple(slice(None, None, count - 1) for count in lattice.shape)]
         return smooth_step(winding - corners.mean())
 

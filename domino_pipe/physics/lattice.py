@@ -12,7 +12,7 @@ from torch import Tensor
 from domino_pipe.config.schema import Box
 
 _GROWTH = 0.55  # the k-th cell beyond the even ones is cosh(k * this) times as long
-_PIECE_CELLS, _MOST_AREA = 1.2, 16.0  # in square units. A body in the wrong units is not cut into billions.
+_PIECE_CELLS, _MOST_AREA = 1.0, 16.0  # in square units. A body in the wrong units is not cut into billions.
 _FEWEST_CELLS = 6  # a spline spans three, also at half the resolution
 _WALL_SLACK = 0.1  # of the surface box's side
 
@@ -88,7 +88,7 @@ class Lattice:
         return tuple(axis.count for axis in self.axes)
 
     def piece_size(self, area: float) -> float:
-        """The longest edge of the pieces over which a surface of that whole area is integrated."""
+        """The size of the pieces over which a surface of that whole area is integrated."""
         return _PIECE_CELLS * self.axes[0].step * max(math.sqrt(area / _MOST_AREA) / self.unit, 1)
 
     def places(self, points: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from domino_pipe.kernels.cpu.stencils import outflow, solve_lines
 from domino_pipe.physics.lattice import along_each
 
-_ITERATIONS = 16  # a fixed number keeps the solution a smooth function of the medium, and never waits for a GPU
+_ITERATIONS = 16  # a fixed number keeps the solution a smooth function of the medium
 
 
 class EvenMedium:
@@ -19,7 +20,7 @@ class EvenMedium:
         values, self._modes = [], []
         for own in widths:
             differences = np.diff(np.eye(len(own)), axis=0)
-            stiffness = differences.T @ (differences / ((own[1:] + own[:-1]) / 2)[:, None])
+            stiffness = differences.T @ (differences * _couplings(own)[:, None])
             eigenvalues, vectors = np.linalg.eigh(stiffness / np.sqrt(np.outer(own, own)))
             values.append(eigenvalues)
             self._modes.append(like.new_tensor(vectors / np.sqrt(own)[:, None]))
@@ -27,9 +28,33 @@ class EvenMedium:
         sums[0, 0, 0] = np.inf  # a constant drives no flow
         self._inverses = like.new_tensor(1 / sums)
         self._transposed = [modes.T.contiguous() for modes in self._modes]
+        self._level_line = self._modes[0] * self._inverses[:, 0, 0] @ self._transposed[0]
+        lines = _couplings(widths[0]), _inverse_pivots(widths[0], values[1][:, None] + values[2])
+        self._lines = [like.new_tensor(own).numpy() for own in lines]
 
     def __call__(self, sources: Tensor) -> Tensor:
         return along_each(along_each(sources, self._transposed) * self._inverses, self._modes)
+
+    def quickly(self, sources: Tensor) -> Tensor:
+        """The same for fields (ny, nx, nz), with no derivative. Along x it eliminates, which is far less work."""
+        modes = (self._transposed[1] @ sources.flatten(1)).view_as(sources) @ self._modes[2]
+        level = self._level_line @ modes[0, :, 0]  # the one line whose system is singular
+        solve_lines(modes.numpy(), *self._lines)
+        modes[0, :, 0] = level
+        return (self._modes[1] @ (modes @ self._transposed[2]).flatten(1)).view_as(sources)
+
+
+def _couplings(widths: np.ndarray) -> np.ndarray:
+    return 2 / (widths[1:] + widths[:-1])
+
+
+def _inverse_pivots(widths: np.ndarray, eigenvalues: np.ndarray) -> np.ndarray:
+    """(ny, nx, nz), of the systems along x for the modes (ny, nz) of the other axes."""
+    eigenvalues[0, 0] = 1
+    couplings, inverses = np.pad(_couplings(widths), 1), [np.zeros_like(eigenvalues)]
+    for before, after, width in zip(couplings, couplings[1:], widths, strict=False):
+        inverses.append(1 / (before + after + width * eigenvalues - before**2 * inverses[-1]))
+    return np.stack(inverses[1:], 1)
 
 
 def net_inflow(flows: Sequence[Tensor]) -> Tensor:
@@ -64,16 +89,26 @@ class _Solve(torch.autograd.Function):
 
 
 def _conjugate_gradients(sources: Tensor, conductances: Sequence[Tensor], even: EvenMedium) -> Tensor:
-    tiny = torch.finfo(sources.dtype).tiny
-    solution, residual = torch.zeros_like(sources), sources.clone(memory_format=torch.contiguous_format)
-    direction = even(residual)
-    size = residual.flatten() @ direction.flatten()
-    for _ in range(_ITERATIONS):
-        image = net_inflow([direction.diff(dim=axis).mul_(own) for axis, own in enumerate(conductances)])
-        step = size / (direction.flatten() @ image.flatten()).clamp_min(tiny)
-        solution.addcmul_(direction, step)
-        residual.addcmul_(image, step, value=-1)
-        eased = even(residual)
-        former, size = size, residual.flatten() @ eased.flatten()
-        direction = eased.addcmul_(direction, size / former.clamp_min(tiny))
-    return solution
+    nx, ny, nz = sources.shape
+    joining, strides = sources.new_zeros(3, ny, nx, nz), np.array([nz, nx * nz, 1])
+    for axis, own in enumerate(conductances):
+        joining[axis].transpose(0, 1).narrow(axis, 0, own.shape[axis]).copy_(own)
+    residual = sources.transpose(0, 1).clone(memory_format=torch.contiguous_format)
+    solution, image, direction = torch.zeros_like(residual), torch.empty_like(residual), even.quickly(residual)
+    size = _dot(residual, direction)
+    for remaining in reversed(range(_ITERATIONS)):
+        outflow(direction.view(-1).numpy(), joining.view(3, -1).numpy(), strides, image.view(-1).numpy())
+        curvature = _dot(direction, image)
+        if not (curvature > 0 and size > 0):  # nothing is left to solve
+            break
+        solution.add_(direction, alpha=size / curvature)
+        if remaining:
+            residual.add_(image, alpha=-size / curvature)
+            eased = even.quickly(residual)
+            former, size = size, _dot(residual, eased)
+            direction = eased.add_(direction, alpha=size / former)
+    return solution.transpose(0, 1).contiguous()
+
+
+def _dot(first: Tensor, second: Tensor) -> float:
+    return float(first.view(-1) @ second.view(-1))

@@ -1,19 +1,14 @@
 """One self-contained HTML page that shows whether to believe a model."""
 
-import base64
 import functools
-import io
 from pathlib import Path
 from typing import Any
-
-import jinja2
-from matplotlib.figure import Figure
 
 from domino_pipe.evaluation.scoring import Evaluation
 from domino_pipe.reports import charts, pictures
 from domino_pipe.reports.labels import label, score_rows, shown
+from domino_pipe.reports.pages import write_page
 from domino_pipe.runs.journal import read_journal
-from domino_pipe.runtime.files import write_text
 
 
 def write_report(path: Path, evaluation: Evaluation) -> None:
@@ -23,34 +18,18 @@ def write_report(path: Path, evaluation: Evaluation) -> None:
     with_forces = [case for case in cases.values() if None not in (case["cd"], case["cd_true"])]
     fields = [field.name for part in trained.parts for field in trained.normalization.fields(part)]
     keys = [*fields, "cd", "cd_true", "cl", "cl_true"]
-    page = (
-        _templates()
-        .get_template("evaluation.html")
-        .render(
-            run=trained.run.resolve().name,
-            metrics=metrics,
-            scores=score_rows(metrics, metrics, metrics["trivial"]),
-            losses=charts.loss_curves(records) if records else None,
-            forces=charts.coefficient_scatter(with_forces) if with_forces else None,
-            shown_cases=[_shown_case(evaluation, heading, name) for heading, name in _best_and_worst(cases).items()],
-            case_header=["Case", *map(label, keys)],
-            case_rows=[[name, *(shown(key, case[key]) for key in keys)] for name, case in cases.items()],
-        )
+    write_page(
+        path,
+        "evaluation.html",
+        run=trained.run.resolve().name,
+        metrics=metrics,
+        scores=score_rows(metrics, metrics, metrics["trivial"]),
+        losses=charts.loss_curves(records) if records else None,
+        forces=charts.coefficient_scatter(with_forces) if with_forces else None,
+        shown_cases=[_shown_case(evaluation, heading, name) for heading, name in _best_and_worst(cases).items()],
+        case_header=["Case", *map(label, keys)],
+        case_rows=[[name, *(shown(key, case[key]) for key in keys)] for name, case in cases.items()],
     )
-    write_text(path, page.lstrip())
-
-
-def _templates() -> jinja2.Environment:
-    loader = jinja2.PackageLoader("domino_pipe.reports")
-    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
-    environment.filters["embedded"] = _embedded
-    return environment
-
-
-def _embedded(figure: Figure) -> str:
-    image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=110, bbox_inches="tight")
-    return "data:image/png;base64," + base64.b64encode(image.getvalue()).decode()
 
 
 def _shown_case(evaluation: Evaluation, heading: str, name: str) -> dict[str, Any]:

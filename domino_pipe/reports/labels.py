@@ -38,3 +38,8 @@ def score_rows(metrics: dict[str, Any], *columns: dict[str, Any]) -> list[list[s
     """For each score that `metrics` has: its label, and its figure in each of the columns."""
     keys = [key for key in metrics["trivial"] if metrics[key] is not None]
     return [[label(key), *(shown(key, column.get(key)) for column in columns)] for key in keys]
+
+
+def conditions_text(conditions: dict[str, list[float]]) -> str:
+    named = [" ".join([name, *(f"{value:g}" for value in values)]) for name, values in conditions.items()]
+    return ", ".join(named) or "its one set of conditions"

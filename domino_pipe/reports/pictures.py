@@ -13,12 +13,11 @@ from domino_pipe.data.derived.view import CaseView
 from domino_pipe.data.sampling.sampler import Sampler
 from domino_pipe.inference.trained import TrainedModel
 from domino_pipe.kernels.arrays import to_host
-from domino_pipe.kernels.cpu.raster import depth_image
 from domino_pipe.kernels.search import nearest, signed_distance
 from domino_pipe.reports.charts import PREDICTED, TRUE
+from domino_pipe.reports.views import body_view, mid_plane
 
 _MOST_ROWS = 2_000_000  # of a volume; rows are shuffled, so the first are a fair sample
-_PIXELS = 520
 
 
 class Cells(NamedTuple):
@@ -90,43 +89,20 @@ def _triptych(rows: list[tuple[np.ndarray, np.ndarray, Any]], label: str, is_bod
     return figure
 
 
-def _image_shape(size: np.ndarray) -> tuple[int, int]:
-    width, height = np.maximum(np.round(size / size.max() * _PIXELS), 8).astype(int).tolist()
-    return width, height
-
-
-def _pixel_centers(box: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    """(nx, ny, 2)."""
-    return box[0] + (np.moveaxis(np.indices(shape), 0, -1) + 0.5) / shape * (box[1] - box[0])
-
-
 def _on_the_body(case: Case, cells: Cells, axes: np.ndarray, label: str) -> Figure:
-    (vertices, faces), rows = case.triangles(), []
-    for toward in ((-0.62, -0.68, 0.39), (0.62, -0.68, 0.39)):
-        eye = np.array(toward) @ axes / np.linalg.norm(toward)
-        right = np.cross(axes[2], eye) / np.linalg.norm(np.cross(axes[2], eye))
-        camera = np.array([right, np.cross(eye, right), eye])
-        seen = vertices @ camera.T
-        depth, box = depth_image(seen, faces, _image_shape(np.ptp(seen[:, :2], axis=0)))
-        hit = np.isfinite(depth)
-        points = np.column_stack([_pixel_centers(box, depth.shape)[hit], depth[hit]]) @ camera
-        closest = nearest(cells.centers, points, 1)[0][:, 0]
-        images = np.full((2, *depth.shape), np.nan)
-        images[0, hit], images[1, hit] = cells.true[closest], cells.predicted[closest]
-        rows.append((images[0], images[1], box.T.ravel()))
+    rows = []
+    for view in (body_view(case, axes, eye) for eye in ("from the front", "from behind")):
+        closest = nearest(cells.centers, view.points, 1)[0][:, 0]
+        rows.append((view.image(cells.true[closest]), view.image(cells.predicted[closest]), view.box.T.ravel()))
     return _triptych(rows, label, is_body=True)
 
 
 def _mid_plane(case: Case, cells: Cells, axes: np.ndarray, label: str) -> Figure:
-    along, _, up = (cells.centers @ axes.T).T
-    box = np.array([[along.min(), up.min()], [along.max(), up.max()]])
-    pixels = _pixel_centers(box, _image_shape(box[1] - box[0] + 1e-12))
-    middle = np.mean(case.info.geometry["bounds"], axis=0) @ axes[1]
-    points = pixels[..., :1] * axes[0] + pixels[..., 1:] * axes[2] + middle * axes[1]
-    closest = nearest(cells.centers, points, 1)[0][..., 0]
-    in_body = signed_distance(*case.triangles(), points)[0] < 0
-    images = cells.through(lambda values: np.where(in_body, np.nan, values[closest]))
-    return _triptych([(images.true, images.predicted, box.T.ravel())], label, is_body=False)
+    view = mid_plane(case, axes, cells.centers)
+    closest = nearest(cells.centers, view.points, 1)[0][:, 0]
+    in_body = signed_distance(*case.triangles(), view.points)[0] < 0
+    images = cells.through(lambda values: view.image(np.where(in_body, np.nan, values[closest])))
+    return _triptych([(images.true, images.predicted, view.box.T.ravel())], label, is_body=False)
 
 
 def _centerline(case: Case, cells: Cells, axes: np.ndarray) -> Figure:

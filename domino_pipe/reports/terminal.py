@@ -33,3 +33,13 @@ def scores_text(metrics: dict[str, Any], **columns: dict[str, Any]) -> str:
     if metrics["from_geometry"]:
         text += "\nPredictions are of the bare geometry, as `predict` makes them."
     return text
+
+
+def changes_text(rows: Sequence[dict[str, Any]]) -> str:
+    """Of the rows of `changes.csv`."""
+    lines = []
+    for row in rows:
+        bounds = row["delta_cd_low"], row["delta_cd_high"]
+        interval = "" if bounds[0] is None else "{:+.3f} to {:+.3f}".format(*bounds)
+        lines.append([row["case"], f"{row['delta_cd']:+.4f}", interval, row["cd_verdict"], f"{row['delta_cl']:+.4f}"])
+    return table_text(["variant", "change of Cd", "interval", "verdict", "change of Cl"], lines)

@@ -1,4 +1,4 @@
-"""A place for compiled code, where the usual one cannot be written."""
+"""A temporary folder of the user's own: for scratch files, and for compiled code that has no better place."""
 
 import os
 import tempfile

@@ -50,7 +50,7 @@ def parallel_ranges(work: Callable[[int, int], object], count: int, grain: int, 
     """Calls `work(start, stop)` on pieces of `range(count)`, each `grain` long, and on at `most` so many at once."""
     global _pool
     starts = iter(range(0, count, grain))
-    lock = threading.Lock()
+    lock, held = threading.Lock(), [work]
 
     def drain() -> None:
         while True:
@@ -58,7 +58,7 @@ def parallel_ranges(work: Callable[[int, int], object], count: int, grain: int, 
                 start = next(starts, None)
             if start is None:
                 return
-            work(start, min(start + grain, count))
+            held[0](start, min(start + grain, count))
 
     helper_count = min(thread_count(), most, -(-count // grain)) - 1 if count > grain else 0
     if helper_count == 0:
@@ -75,6 +75,7 @@ def parallel_ranges(work: Callable[[int, int], object], count: int, grain: int, 
         for helper in helpers:
             if not helper.cancel():
                 helper.result()
+        held.clear()  # a cancelled helper stays in a busy pool's queue, and would keep the work's arrays alive
 
 
 def parallel_each(work: Callable[[Any], object], items: Sequence[Any]) -> None:

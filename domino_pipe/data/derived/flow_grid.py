@@ -11,9 +11,9 @@ from domino_pipe.config.schema import DataConfig
 from domino_pipe.data.derived.cache import Cache
 from domino_pipe.data.derived.entries import EntryWriter
 from domino_pipe.data.normalization import Normalization
-from domino_pipe.geometry.refinement import pieces_of_size
-from domino_pipe.physics.ideal_flow import CHANNELS, IdealFlow, measured
+from domino_pipe.physics.ideal_flow import CHANNELS, IdealFlow
 from domino_pipe.physics.lattice import Lattice
+from domino_pipe.physics.pieces import Pieces
 from domino_pipe.runtime.profiling import profile
 
 FLOW_KEY = "ideal_flow"
@@ -31,6 +31,17 @@ def flow_direction(case: Case) -> np.ndarray:
     return direction / np.linalg.norm(direction)
 
 
+def pieces_of(case: Case, lattice: Lattice, vertices: torch.Tensor | None = None) -> Pieces:
+    """`vertices` are the case's own, as a tensor to differentiate by."""
+    own, faces = case.triangles()
+    return Pieces.of(own if vertices is None else vertices, faces, lattice.piece_size(case.info.geometry["area"]))
+
+
+def flow_around(pieces: Pieces, case: Case, lattice: Lattice) -> torch.Tensor:
+    """(nx, ny, nz, C)."""
+    return _solver(lattice)(pieces.centers, pieces.vectors, flow_direction(case))
+
+
 def ideal_flow_of(case: Case, cache: Cache, lattice: Lattice) -> Any:
     """(nx, ny, nz, C), on disk or in memory. A case in memory may carry its own among its arrays."""
     if FLOW_KEY in case.arrays:
@@ -39,9 +50,7 @@ def ideal_flow_of(case: Case, cache: Cache, lattice: Lattice) -> Any:
 
     @profile
     def build(writer: EntryWriter) -> dict[str, Any]:
-        corners, _ = pieces_of_size(*case.triangles(), lattice.piece_size(case.info.geometry["area"]))
-        fields = _solver(lattice)(*measured(torch.from_numpy(corners)), direction)
-        writer.add("fields", fields.numpy(), chunk_rows=1)
+        writer.add("fields", flow_around(pieces_of(case, lattice), case, lattice).numpy(), chunk_rows=1)
         return {}
 
     return cache.entry(case.fingerprint, "flow", [repr(lattice), direction.tolist()], build).arrays["fields"]

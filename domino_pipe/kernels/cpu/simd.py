@@ -1,19 +1,20 @@
 """Short vectors for Numba, whose auto-vectoriser leaves tree traversal scalar.
 
-These lower to LLVM's portable vector types. Each lane follows IEEE arithmetic with no fused multiply-add, so it
-matches the scalar CUDA code bit for bit. A float beside a vector is broadcast.
+These lower to LLVM's portable vector types. Each lane follows IEEE arithmetic and, but for `multiply_add`, fuses
+nothing, so it matches the scalar CUDA code bit for bit. A float beside a vector is broadcast.
 """
 
 import operator
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 8
+WIDE_LANES = 64 if binding.get_host_cpu_features().get("avx512f") else 16  # four such vectors stay in the registers
 
 
 class Vector(types.Type):
@@ -29,7 +30,7 @@ class _VectorModel(models.PrimitiveModel):
 
 
 _FLOATS, _DOUBLES, _LINE = Vector(types.float32, LANES), Vector(types.float64, LANES // 2), Vector(types.float64, 16)
-_INT = ir.IntType(32)
+_WIDE, _INT = Vector(types.float32, WIDE_LANES), ir.IntType(32)
 
 
 def _shuffled(builder: Any, value: Any, lanes: list[int]) -> Any:
@@ -111,7 +112,7 @@ def _loader(kind: Vector) -> Any:
     return operation
 
 
-load, load_doubles, load_line = _loader(_FLOATS), _loader(_DOUBLES), _loader(_LINE)
+load, load_doubles, load_line, load_wide = map(_loader, (_FLOATS, _DOUBLES, _LINE, _WIDE))
 
 
 @intrinsic
@@ -140,14 +141,46 @@ def running_sums(_: Any, vector: Any) -> Any:
     return vector(vector), generate
 
 
+def _splatter(kind: Vector) -> Any:
+    """Fills the lanes with one number."""
+
+    @intrinsic
+    def operation(_: Any, value: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return _as_vector(context, builder, values[0], value, kind)
+
+        return kind(value), generate
+
+    return operation
+
+
+splat, splat_wide = _splatter(_FLOATS), _splatter(_WIDE)
+
+
 @intrinsic
-def splat(_: Any, value: Any) -> Any:
-    """Eight float32 copies of a number."""
+def multiply_add(_: Any, vector: Any, factor: Any, term: Any) -> Any:
+    """In one instruction, where the processor has one."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _as_vector(context, builder, values[0], value, _FLOATS)
+        given = [_as_vector(context, builder, *pair, vector) for pair in zip(values, signature.args, strict=True)]
+        kind, name = given[0].type, f"llvm.fmuladd.v{vector.lanes}f32"
+        return builder.call(
+            cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind] * 3), name), given
+        )
 
-    return _FLOATS(value), generate
+    return vector(vector, factor, term), generate
+
+
+@intrinsic
+def two_to(_: Any, exponents: Any) -> Any:
+    """For float32 lanes that hold whole numbers from -126 to 127."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        whole = ir.VectorType(_INT, exponents.lanes)
+        biased = builder.add(builder.fptosi(values[0], whole), ir.Constant(whole, [127] * exponents.lanes))
+        return builder.bitcast(builder.shl(biased, ir.Constant(whole, [23] * exponents.lanes)), values[0].type)
+
+    return exponents(exponents), generate
 
 
 @intrinsic

@@ -1,0 +1,91 @@
+"""Points for integrals over triangles, which move and grow with the vertices and never jump.
+
+A triangle is cut into strips across its longest edge, and each strip into cells. All but the last have one size, and
+the last grows from nothing. Where two edges are nearly equally long, both cuts are blended.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from domino_pipe.kernels.cpu.jit import helper, kernel
+
+_BLEND = 0.03  # an edge that is this much shorter than the longest no longer counts
+_MOST_STRIPS = 1 << 20  # over all triangles, which are cut more coarsely if they are countless slivers
+
+
+class Quadrature(NamedTuple):
+    faces: np.ndarray  # (P,)
+    weights: np.ndarray  # (P, 3), of the face's corners in the point
+    shares: np.ndarray  # (P,), of the face's area
+
+
+def quadrature_of(vertices: np.ndarray, faces: np.ndarray, size: float) -> Quadrature:
+    """With cells of about `size`. It is exact for linear functions."""
+    corners = vertices[faces].astype(np.float64)
+    edges = np.roll(corners, -1, axis=1) - corners
+    squares = np.einsum("ijk,ijk->ij", edges, edges)
+    size = max(size, np.sqrt(squares.max(axis=1)).sum() / (_MOST_STRIPS + len(faces)))
+    table = np.empty((_cut(squares / size**2, np.empty((0, 5))), 5))
+    _cut(squares / size**2, table)
+    return Quadrature(table[:, 0].astype(np.int64), table[:, 1:4].astype(np.float32), table[:, 4].astype(np.float32))
+
+
+@kernel
+def _cut(squares: Any, table: Any) -> int:
+    """Of the edges' squared lengths (F, 3), in cells. Fills as many rows as `table` has, and gives their number."""
+    count = 0
+    for face in range(len(squares)):
+        longest = max(squares[face, 0], squares[face, 1], squares[face, 2])
+        if longest <= 1:
+            if count < len(table):
+                table[count, 0], table[count, 1:4], table[count, 4] = face, 1 / 3, 1
+            count += 1
+            continue
+        claims = _claim(squares[face, 0], longest), _claim(squares[face, 1], longest), _claim(squares[face, 2], longest)
+        for edge in range(3):
+            if claims[edge] > 0:
+                count = _cut_across(squares[face], face, edge, claims[edge] / sum(claims), table, count)
+    return count
+
+
+@helper
+def _claim(square: float, longest: float) -> float:
+    return max(np.sqrt(square / longest) - 1 + _BLEND, 0) ** 2
+
+
+@helper
+def _cut_across(squares: Any, face: int, edge: int, claim: float, table: Any, count: int) -> int:
+    """In terms in which the edge runs from (0, 0) to (1, 0), and the third corner is (apex, 1)."""
+    after, opposite = (edge + 1) % 3, (edge + 2) % 3
+    length, foot = np.sqrt(squares[edge]), (squares[edge] + squares[opposite] - squares[after]) / (2 * squares[edge])
+    height = np.sqrt(max(squares[opposite] - foot**2 * squares[edge], 0))
+    apex = min(max(foot, 1e-6), 1 - 1e-6)
+    for strip in range(int(np.ceil(length))):
+        start, stop = strip / length, min((strip + 1) / length, 1)
+        before, upto = _moments(start, apex), _moments(stop, apex)
+        area = upto[0] - before[0]
+        if area < 1e-9:
+            continue
+        u, v = (upto[1] - before[1]) / area, (upto[2] - before[2]) / area
+        cells = max(height * area / (stop - start), 1)
+        for cell in range(int(np.ceil(cells))):
+            low, high = cell / cells, min((cell + 1) / cells, 1)
+            if count < len(table):
+                up = v * (low + high)
+                table[count, 0], table[count, 4] = face, 2 * area * (high - low) * claim
+                table[count, 1 + edge] = 1 - u - up * (1 - apex)
+                table[count, 1 + after], table[count, 1 + opposite] = u - up * apex, up
+            count += 1
+    return count
+
+
+@helper
+def _moments(end: float, apex: float) -> tuple[float, float, float]:
+    """The integrals of 1, u and v over the triangle, up to u = end."""
+    if end <= apex:
+        top = end / apex
+        return end * top / 2, end * end * top / 3, end * top * top / 6
+    rest = 1 - end
+    top = rest / (1 - apex)
+    return (1 - rest * top) / 2, (1 + apex) / 6 - rest * top * (1 / 2 - rest / 3), (1 - rest * top * top) / 6

@@ -1,0 +1,74 @@
+"""A shape's forces, from the fields that a model gives on its pieces."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from domino_pipe.cases.case import Case
+from domino_pipe.cases.forces import Reference, integrate, stresses
+from domino_pipe.geometry.repair import longest_side
+from domino_pipe.inference.intervals import COEFFICIENTS, Interval, intervals
+from domino_pipe.inference.trained import TrainedModel
+from domino_pipe.kernels.search import signed_distance
+from domino_pipe.physics.pieces import Pieces
+
+DIRECTED = ("cd", "cs", "cl")  # the coefficients along the reference's axes
+
+
+class Forces(NamedTuple):
+    values: dict[str, float]  # forces, coefficients and references
+    intervals: dict[str, Interval | None]
+    patches: list[str]
+    loads: np.ndarray  # (patches, 3, 3), as `integrate` gives them
+    pieces: Pieces
+    drags: np.ndarray  # (P,) what each piece adds to Cd
+    by_member: dict[str, np.ndarray]  # (M,) for Cd and for Cl
+
+
+def forces_on(trained: TrainedModel, case: Case, pieces: Pieces, fields: Tensor, strangeness: float) -> Forces:
+    """Of each member's nondimensional fields (M, P, C). If the case has a solver's cells, they are the pieces."""
+    areas, normals = pieces.areas_and_normals()
+    if case.rows("surface"):
+        shares, names, patch_ids = torch.ones_like(areas), case.info.surface_patches, case.arrays["surface_part_ids"]
+    else:
+        shares, names = wetted_shares(trained, case, pieces), case.info.geometry_patches
+        patch_ids = case.arrays["stl_part_ids"][pieces.faces] if len(names) > 1 else None
+    mean = stresses(trained.normalization.fields("surface"), fields.mean(0).numpy())
+    cells = pieces.centers.numpy(), normals.numpy(), (areas * shares).numpy()
+    loads = integrate(*cells, mean, patch_ids, len(names))
+    reference = Reference.of(case, trained.config.forces)
+    values = reference.forces(loads.sum(0)) | reference.coefficients(loads.sum(0))
+    values |= {"reference_area": reference.area, "reference_length": reference.length}
+    terms = {name: contributions(trained, reference, name, pieces, fields) * shares for name in COEFFICIENTS}
+    by_member = {name: own.sum(1, dtype=torch.float64).numpy() for name, own in terms.items()}
+    bounds = intervals(values, trained.state["residuals"], strangeness)
+    return Forces(values, bounds, names, loads, pieces, terms["cd"].mean(0).numpy(), by_member)
+
+
+def contributions(trained: TrainedModel, reference: Reference, name: str, pieces: Pieces, fields: Tensor) -> Tensor:
+    """(..., P): what each piece adds to a DIRECTED coefficient if it is wetted, under fields (..., P, C)."""
+    axis = fields.new_tensor(reference.axes[DIRECTED.index(name)] * (-2 / reference.area))
+    terms = fields[..., 0] * (pieces.vectors @ axis)
+    if any(field.scale == "shear" for field in trained.normalization.fields("surface")):
+        terms = terms + (fields[..., 1:4] @ axis) * pieces.areas_and_normals()[0]
+    return terms
+
+
+def wetted_shares(trained: TrainedModel, case: Case, pieces: Pieces) -> Tensor:
+    """(P,): 0 for the pieces that the air does not reach, where components overlap or wheels enter the ground."""
+    shares, lattice = torch.from_numpy(~is_buried(case, pieces)).float(), trained.lattice
+    solved = trained.training_set.get("surface_extent")
+    # A box that merely cuts through the bodies is no wall, and the solver's own cells show which it is.
+    if lattice is not None and solved and lattice.exposure(torch.tensor(solved)).min() >= 0.25:
+        return shares * lattice.exposure(pieces.centers)
+    return shares
+
+
+def is_buried(case: Case, pieces: Pieces) -> np.ndarray:
+    """(P,): whether a piece lies within another component."""
+    if case.info.geometry["connected_parts"] == 1:
+        return np.zeros(len(pieces.faces), bool)
+    outside = pieces.centers + 1e-4 * longest_side(case.info.geometry) * pieces.areas_and_normals()[1]
+    return signed_distance(*case.triangles(), outside.detach().numpy())[0] <= 0

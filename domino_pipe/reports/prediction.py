@@ -1,0 +1,80 @@
+"""`predict --report`: one page for a shape."""
+
+import itertools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from domino_pipe.cases.forces import Reference
+from domino_pipe.inference.shape_model import Shape, ShapeModel, SurfacePrediction
+from domino_pipe.inference.trained import CHUNK_ROWS, TrainedModel
+from domino_pipe.kernels.search import nearest
+from domino_pipe.reports.labels import conditions_text
+from domino_pipe.reports.pages import write_page
+from domino_pipe.reports.views import EYES, around_zero, body_view, mid_plane, painted, points_of
+
+_NEIGHBORS = 4
+
+
+def write_prediction(
+    name: str,
+    trained: TrainedModel,
+    shape: Shape,
+    surface: SurfacePrediction,
+    sensitivities: dict[str, np.ndarray],
+    path: Path,
+) -> None:
+    case, forces = shape.case, surface.forces
+    reference = Reference.of(case, trained.config.forces)
+    views = {eye: body_view(case, reference.axes, eye) for eye in EYES}
+    cells = nearest(surface.centers, points_of(views), min(_NEIGHBORS, len(surface.centers)))[0]
+    cp = 2 * surface.nondimensional[cells, 0].mean(1)
+    galleries = {"The pressure coefficient": painted(views, cp, (min(np.percentile(cp, 0.5), -0.1), 0, 1), "RdBu_r")}
+    if "volume" in trained.parts:
+        galleries |= _flow(trained, shape, reference.axes)
+    for of, values in sensitivities.items():
+        seen, caption = values[cells].mean(1), f"Sensitivity: {of.title()} falls if red moves in, and blue out"
+        galleries[caption] = painted(views, seen, around_zero(seen), "RdBu_r")
+    if surface.novelty is not None:
+        caption = "Novelty: above 1, the surface is unlike any that was trained on"
+        galleries[caption] = painted(views, surface.novelty[cells].mean(1), (0, 1, 2), "PuOr_r")
+    rows = []
+    for key in ("cd", "cl", "cs", "drag", "lift"):
+        bounds = forces.intervals.get(f"{key}_interval")
+        rows.append([key.title(), f"{forces.values[key]:.4f}", "{:.3f} to {:.3f}".format(*bounds) if bounds else ""])
+    write_page(
+        path,
+        "prediction.html",
+        name=name,
+        run=trained.run.resolve().name,
+        conditions=conditions_text(case.info.conditions),
+        forces=rows,
+        warnings=case.info.warnings,
+        similar=shape.likeness.similar,
+        galleries=galleries,
+        patches=_by_patch(reference, forces.patches, forces.loads),
+    )
+
+
+def _flow(trained: TrainedModel, shape: Shape, axes: np.ndarray) -> dict[str, Any]:
+    """Nothing, if the model has no velocity or the plane misses its box."""
+    fields = [field for field in trained.normalization.fields("volume") if field.name == "velocity"]
+    corners = np.array(list(itertools.product(*zip(*trained.normalization.volume_box, strict=True))))
+    views = {"in the middle plane": mid_plane(shape.case, axes, corners)}
+    values, in_body = ShapeModel(trained, CHUNK_ROWS).nondimensional_flow(shape.case, points_of(views))
+    if not fields or not np.isfinite(values[~in_body]).any():
+        return {}
+    speed = np.where(in_body, np.nan, values[:, fields[0].places] @ axes[0])
+    low, high = np.nanpercentile(speed, [0.1, 99.9]).tolist()
+    caption = "The middle plane: the velocity along the flow, over the free stream's"
+    return {caption: painted(views, speed, (low, (low + high) / 2, high), "viridis")}
+
+
+def _by_patch(reference: Reference, names: list[str], loads: np.ndarray) -> list[list[str]]:
+    """From the most drag."""
+    rows = []
+    for name, own in sorted(zip(names, loads, strict=False), key=lambda pair: -reference.coefficients(pair[1])["cd"]):
+        whole, friction = reference.coefficients(own), reference.friction_drag(own)
+        rows.append([name, *(f"{value:.4f}" for value in (whole["cd"], whole["cd"] - friction, friction, whole["cl"]))])
+    return rows
