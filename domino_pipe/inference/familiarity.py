@@ -10,10 +10,14 @@ from torch import Tensor
 
 from domino_pipe.cases.case import Case
 from domino_pipe.data.derived.flow_grid import flow_direction, pieces_of
-from domino_pipe.physics.lattice import Lattice, along_each, blurring
+from domino_pipe.kernels.cpu.layers import OUTPUTS_AT_ONCE, packed
+from domino_pipe.kernels.cpu.products import least_outputs
+from domino_pipe.physics.lattice import Lattice, blurring
 from domino_pipe.physics.pieces import Pieces
+from domino_pipe.physics.products import along_each
 from domino_pipe.physics.splines import SplineReader
 from domino_pipe.physics.surroundings import Surroundings, View
+from domino_pipe.runtime.threads import parallel_ranges
 
 _BLURRED = (View(0), View(0, 0.08), View(0, 0.2))
 _CARRIED = tuple(View(0, axis=axis, reach=reach) for axis in range(3) for reach in (0.4, -0.4))
@@ -174,9 +178,13 @@ def _overall(novelty: Tensor) -> float:
 
 def _distances(places: Tensor, examples: Tensor) -> Tensor:
     """(N,), to the nearest example."""
-    sizes = examples.square().sum(1)
-    nearest = [torch.addmm(sizes, own, examples.T, alpha=-2).amin(1) for own in places.split(_ROWS_AT_ONCE // 8)]
-    return (torch.cat(nearest) + places.square().sum(1)).clamp_min(0).sqrt()
+    if not len(examples):
+        return torch.full((len(places),), torch.inf)
+    examples = torch.cat([examples, examples[:1].expand(-len(examples) % OUTPUTS_AT_ONCE, -1)])
+    matrix = packed(-2 * examples.T.numpy(), examples.square().sum(1)[None].numpy())
+    rows, nearest = places.contiguous().numpy(), np.empty(len(places), np.float32)
+    parallel_ranges(lambda a, b: least_outputs(matrix, rows[a:b], nearest[a:b]), len(rows), _ROWS_AT_ONCE)
+    return (torch.from_numpy(nearest) + places.square().sum(1)).clamp_min(0).sqrt()
 
 
 def _spread_out(places: Tensor, count: int) -> Tensor:

@@ -35,25 +35,26 @@ def forces_on(trained: TrainedModel, case: Case, pieces: Pieces, fields: Tensor,
     else:
         shares, names = wetted_shares(trained, case, pieces), case.info.geometry_patches
         patch_ids = case.arrays["stl_part_ids"][pieces.faces] if len(names) > 1 else None
-    mean = stresses(trained.normalization.fields("surface"), fields.mean(0).numpy())
+    mean = fields.mean(0).numpy()
     cells = pieces.centers.numpy(), normals.numpy(), (areas * shares).numpy()
-    loads = integrate(*cells, mean, patch_ids, len(names))
+    loads = integrate(*cells, stresses(trained.normalization.fields("surface"), mean), patch_ids, len(names))
     reference = Reference.of(case, trained.config.forces)
     values = reference.forces(loads.sum(0)) | reference.coefficients(loads.sum(0))
     values |= {"reference_area": reference.area, "reference_length": reference.length}
-    terms = {name: contributions(trained, reference, name, pieces, fields) * shares for name in COEFFICIENTS}
-    by_member = {name: own.sum(1, dtype=torch.float64).numpy() for name, own in terms.items()}
+    factors = {name: factors_of(trained, reference, name, pieces) * shares[:, None] for name in COEFFICIENTS}
+    by_member = {name: (fields.flatten(1) @ own.flatten()).numpy() for name, own in factors.items()}
     bounds = intervals(values, trained.state["residuals"], strangeness)
-    return Forces(values, bounds, names, loads, pieces, terms["cd"].mean(0).numpy(), by_member)
+    return Forces(values, bounds, names, loads, pieces, np.einsum("pc,pc->p", mean, factors["cd"].numpy()), by_member)
 
 
-def contributions(trained: TrainedModel, reference: Reference, name: str, pieces: Pieces, fields: Tensor) -> Tensor:
-    """(..., P): what each piece adds to a DIRECTED coefficient if it is wetted, under fields (..., P, C)."""
-    axis = fields.new_tensor(reference.axes[DIRECTED.index(name)] * (-2 / reference.area))
-    terms = fields[..., 0] * (pieces.vectors @ axis)
-    if any(field.scale == "shear" for field in trained.normalization.fields("surface")):
-        terms = terms + (fields[..., 1:4] @ axis) * pieces.areas_and_normals()[0]
-    return terms
+def factors_of(trained: TrainedModel, reference: Reference, name: str, pieces: Pieces) -> Tensor:
+    """(P, C): times the nondimensional fields, they give what a wetted piece adds to a DIRECTED coefficient."""
+    axis = pieces.vectors.new_tensor(reference.axes[DIRECTED.index(name)] * (-2 / reference.area))
+    columns = [(pieces.vectors * axis).sum(1, keepdim=True)]
+    for field in trained.normalization.fields("surface")[1:]:
+        own = axis if field.scale == "shear" else axis.new_zeros(len(field.columns))
+        columns.append(pieces.areas_and_normals()[0][:, None] * own)
+    return torch.cat(columns, 1)
 
 
 def wetted_shares(trained: TrainedModel, case: Case, pieces: Pieces) -> Tensor:

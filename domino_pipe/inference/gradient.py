@@ -12,7 +12,7 @@ from domino_pipe.errors import ConfigError, DataError, listing, suggest, warn
 from domino_pipe.geometry.blurring import Blur
 from domino_pipe.geometry.refinement import usual_piece_size
 from domino_pipe.geometry.silhouette import on_vertices, outline_of
-from domino_pipe.inference.forces import DIRECTED, contributions, is_buried, wetted_shares
+from domino_pipe.inference.forces import DIRECTED, factors_of, is_buried, wetted_shares
 from domino_pipe.inference.smooth_fields import rough_keys, smooth_fields
 from domino_pipe.inference.trained import TrainedModel
 from domino_pipe.physics.pieces import Pieces
@@ -72,7 +72,9 @@ def gradient_of(trained: TrainedModel, case: Case, name: str, chunk_rows: int) -
             fields = smooth_fields(trained, case, pieces, flow, chunk_rows).mean(0)
             if not fields.requires_grad:
                 raise _refusal(trained, "torch finds no path from the shape to its outputs")
-            terms = contributions(trained, reference, name, pieces, fields) * wetted_shares(trained, case, pieces)
+            terms = (factors_of(trained, reference, name, pieces) * fields).sum(1) * wetted_shares(
+                trained, case, pieces
+            )
             derivatives = torch.autograd.grad(
                 terms.sum(), [vertices, pieces.centers, pieces.vectors], materialize_grads=True
             )

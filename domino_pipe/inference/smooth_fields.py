@@ -56,5 +56,5 @@ def smooth_fields(trained: TrainedModel, case: Case, pieces: Pieces, flow: Tenso
         merging = Merging(trained.lattice, pieces.centers, normals, areas)
         everyone = at(state, merging.centers, merging.normals)
         differences = merging.spread((everyone - everyone[0]).transpose(0, 1).flatten(1))
-        scaled = scaled + differences.unflatten(1, (len(everyone), -1)).transpose(0, 1)
+        scaled = scaled + differences.unflatten(1, (len(everyone), -1)).transpose(0, 1).contiguous()
     return trained.normalization.unscale("surface_fields", scaled)

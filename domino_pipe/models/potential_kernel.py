@@ -8,8 +8,17 @@ import torch
 from torch import Tensor
 
 from domino_pipe.kernels.cpu.jit import kernel
-from domino_pipe.kernels.cpu.layers import OUTPUTS_AT_ONCE, layer_norm, linear, packed, silu, softmax
-from domino_pipe.kernels.cpu.simd import WIDE_LANES, load_wide, root, store
+from domino_pipe.kernels.cpu.layers import (
+    OUTPUTS_AT_ONCE,
+    aligned,
+    fill_block,
+    layer_norm,
+    linear,
+    packed,
+    silu,
+    softmax,
+)
+from domino_pipe.kernels.cpu.simd import WIDE_LANES, load_wide, root, splat_wide, store
 from domino_pipe.runtime.threads import parallel_ranges
 
 _TILE_ROWS = 512  # for which one member's weights stay in the cache
@@ -72,8 +81,8 @@ def _tile(stack: Any, features: Any, terms: Any, conditions: Any, start: int, st
     inputs = _inputs(features[start:stop], terms, conditions)
     width, narrow = stack.inner.shape[2] * OUTPUTS_AT_ONCE, stack.asking.shape[2] * OUTPUTS_AT_ONCE
     tokens = stack.keys.shape[3] * OUTPUTS_AT_ONCE
-    hidden, normed, inner = _aligned(width), _aligned(max(width, narrow)), _aligned(max(width, narrow))
-    scores, outputs = _aligned(tokens), _aligned(stack.last.shape[1] * OUTPUTS_AT_ONCE)
+    hidden, normed, inner = aligned(width), aligned(max(width, narrow)), aligned(max(width, narrow))
+    scores, outputs = aligned(tokens), aligned(stack.last.shape[1] * OUTPUTS_AT_ONCE)
     for member in range(len(results)):
         for block in range(len(inputs)):
             linear(stack.embedding[member], inputs[block], hidden, False)
@@ -104,24 +113,13 @@ def _tile(stack: Any, features: Any, terms: Any, conditions: Any, start: int, st
 def _inputs(features: Any, terms: Any, conditions: Any) -> Any:
     """(blocks, F + G, WIDE_LANES), standardised and softened as in `Potential._inputs`."""
     count, blocks, channels = features.shape[1], -(-len(features) // WIDE_LANES), features.shape[1] + len(conditions)
-    inputs = _aligned(blocks * channels).reshape(blocks, channels, WIDE_LANES)
+    inputs = aligned(blocks * channels).reshape(blocks, channels, WIDE_LANES)
     for block in range(blocks):
         own = inputs[block]
-        for lane in range(WIDE_LANES):
-            row = features[min(block * WIDE_LANES + lane, len(features) - 1)]
-            for channel in range(count):
-                own[channel, lane] = row[channel]
-            for place in range(len(conditions)):
-                own[count + place, lane] = conditions[place]
+        fill_block(features, block * WIDE_LANES, own)
+        for place in range(len(conditions)):
+            store(own, (count + place) * WIDE_LANES, splat_wide(conditions[place]))
         for channel in range(count):
             standard = (load_wide(own, channel * WIDE_LANES) - terms[0, channel]) * terms[1, channel]
             store(own, channel * WIDE_LANES, standard / root(root(1 + standard * standard * 0.125)))
     return inputs
-
-
-@kernel
-def _aligned(channels: int) -> Any:
-    """A vector that straddles two cache lines takes twice as long to load."""
-    memory = np.empty(channels * WIDE_LANES + 16, np.float32)
-    first = -np.int64(memory.ctypes.data) % 64 // 4
-    return memory[first : first + channels * WIDE_LANES].reshape(channels, WIDE_LANES)

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from domino_pipe.physics.history import History
-from domino_pipe.physics.lattice import Lattice, along, along_each, blurring, carrying, midway, smooth_step
+from domino_pipe.physics.lattice import Lattice, blurring, carrying, midway, smooth_step
 from domino_pipe.physics.poisson import EvenMedium, net_inflow, potential
+from domino_pipe.physics.products import along, along_each
 from domino_pipe.physics.splines import spread_normals
 
 CHANNELS = (

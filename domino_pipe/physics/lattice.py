@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -126,21 +125,6 @@ def midway(values: Tensor, axis: int) -> Tensor:
     """The means of neighbours along an axis."""
     count = values.shape[axis] - 1
     return (values.narrow(axis, 0, count) + values.narrow(axis, 1, count)) / 2
-
-
-def along(field: Tensor, matrix: Tensor, axis: int) -> Tensor:
-    """A matrix (m, n) applied along one axis of fields (..., nx, ny, nz)."""
-    if axis == 2:
-        return field @ matrix.T
-    if axis == 1:
-        return matrix @ field
-    return (matrix @ field.flatten(-2)).unflatten(-1, field.shape[-2:])
-
-
-def along_each(field: Tensor, matrices: Sequence[Tensor]) -> Tensor:
-    for axis, matrix in enumerate(matrices):
-        field = along(field, matrix, axis)
-    return field
 
 
 def blurring(edges: np.ndarray, width: float, targets: np.ndarray | None = None) -> np.ndarray:

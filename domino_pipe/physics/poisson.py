@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from domino_pipe.kernels.cpu.stencils import outflow, solve_lines
-from domino_pipe.physics.lattice import along_each
+from domino_pipe.physics.products import along, along_each
 
 _ITERATIONS = 16  # a fixed number keeps the solution a smooth function of the medium
 
@@ -37,11 +37,11 @@ class EvenMedium:
 
     def quickly(self, sources: Tensor) -> Tensor:
         """The same for fields (ny, nx, nz), with no derivative. Along x it eliminates, which is far less work."""
-        modes = (self._transposed[1] @ sources.flatten(1)).view_as(sources) @ self._modes[2]
+        modes = along(along(sources, self._transposed[1], 0), self._transposed[2], 2)
         level = self._level_line @ modes[0, :, 0]  # the one line whose system is singular
         solve_lines(modes.numpy(), *self._lines)
         modes[0, :, 0] = level
-        return (self._modes[1] @ (modes @ self._transposed[2]).flatten(1)).view_as(sources)
+        return along(along(modes, self._modes[2], 2), self._modes[1], 0)
 
 
 def _couplings(widths: np.ndarray) -> np.ndarray:
@@ -89,7 +89,7 @@ class _Solve(torch.autograd.Function):
 
 
 def _conjugate_gradients(sources: Tensor, conductances: Sequence[Tensor], even: EvenMedium) -> Tensor:
-    nx, ny, nz = sources.shape
+    sources, (nx, ny, nz) = sources.detach(), sources.shape
     joining, strides = sources.new_zeros(3, ny, nx, nz), np.array([nz, nx * nz, 1])
     for axis, own in enumerate(conductances):
         joining[axis].transpose(0, 1).narrow(axis, 0, own.shape[axis]).copy_(own)

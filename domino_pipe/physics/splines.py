@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from domino_pipe.kernels.cpu.simd import LANES
 from domino_pipe.kernels.cpu.splines import read_quadratics, spread_cubics
+from domino_pipe.physics.products import is_plain
 
 _PLACES_AT_ONCE = 1 << 12
 _QUADRATIC = np.array([[0.5, -1, 0.5], [0.5, 1, -1], [0, 0, 0.5]])  # each cell's weight, by powers of the offset
@@ -20,7 +21,7 @@ _QUADRATIC_SLOPES = _QUADRATIC @ np.diag([1.0, 2.0], -1)
 
 def spread_normals(places: Tensor, vectors: Tensor, shape: Sequence[int]) -> Tensor:
     """(nx, ny, nz): for each cell, the sum over places (N, 3) of vectors (N, 3) dotted with its cubic's gradient."""
-    if _is_plain(places, vectors):
+    if is_plain(places, vectors):
         sums = np.zeros(shape)
         spread_cubics(places.contiguous().numpy(), vectors.contiguous().numpy(), sums)
         return torch.from_numpy(sums).float()
@@ -59,7 +60,7 @@ class SplineReader(nn.Module):
         """Of fields (B, nx, ny, nz, C), at shares (B, N, 3) of each axis's places: (B, N, 4, C), the values and then
         their slopes by place."""
         cases, *shape, channels = fields.shape
-        if _is_plain(fields, shares) and channels >= LANES:
+        if is_plain(fields, shares) and channels >= LANES:
             readings = fields.new_empty(*shares.shape[:2], 4, channels)
             for arrays in zip(fields.contiguous().numpy(), shares.contiguous().numpy(), readings.numpy(), strict=True):
                 read_quadratics(*arrays)
@@ -77,11 +78,6 @@ class SplineReader(nn.Module):
             rows.view(-1, 27), fields.reshape(-1, channels), mode="sum", per_sample_weights=taps.view(-1, 27)
         )
         return sums.view(cases, -1, 4, channels)
-
-
-def _is_plain(*tensors: Tensor) -> bool:
-    """Whether a kernel can take them."""
-    return all(own.device.type == "cpu" and own.dtype == torch.float32 and not own.requires_grad for own in tensors)
 
 
 def _outer(a: Tensor, b: Tensor) -> Tensor:

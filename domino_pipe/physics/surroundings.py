@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from domino_pipe.physics.lattice import Lattice, along_each, blurring, carrying
+from domino_pipe.physics.lattice import Lattice, blurring, carrying
+from domino_pipe.physics.products import along_each
 
 
 class View(NamedTuple):

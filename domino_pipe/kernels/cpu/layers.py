@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from domino_pipe.kernels.cpu.jit import helper
+from domino_pipe.kernels.cpu.jit import helper, kernel
 from domino_pipe.kernels.cpu.simd import (
     WIDE_LANES,
     floor,
@@ -31,6 +31,23 @@ def packed(weight: np.ndarray, bias: np.ndarray | None = None) -> np.ndarray:
     whole[..., :inputs, :outputs] = weight
     whole[..., inputs:, :outputs] = 0 if bias is None else bias
     return np.ascontiguousarray(whole.reshape(*leading, inputs + 1, -1, OUTPUTS_AT_ONCE).swapaxes(-2, -3))
+
+
+@kernel
+def aligned(channels: int) -> Any:
+    """A vector that straddles two cache lines takes twice as long to load."""
+    memory = np.empty(channels * WIDE_LANES + 16, np.float32)
+    first = -np.int64(memory.ctypes.data) % 64 // 4
+    return memory[first : first + channels * WIDE_LANES].reshape(channels, WIDE_LANES)
+
+
+@helper
+def fill_block(rows: Any, first: int, block: Any) -> None:
+    """With the rows (N, channels) from `first` on. The last row fills any lanes that are left."""
+    for lane in range(WIDE_LANES):
+        row = rows[min(first + lane, len(rows) - 1)]
+        for channel in range(len(row)):
+            block[channel, lane] = row[channel]
 
 
 @helper

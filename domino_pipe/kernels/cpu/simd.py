@@ -14,7 +14,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 8
-WIDE_LANES = 64 if binding.get_host_cpu_features().get("avx512f") else 16  # four such vectors stay in the registers
+HAS_MASKS = bool(binding.get_host_cpu_features().get("avx512f"))  # without, `load_first` is slow
+WIDE_LANES = 64 if HAS_MASKS else 16  # four such vectors stay in the registers
 
 
 class Vector(types.Type):
@@ -82,11 +83,7 @@ def _llvm_function(name: str) -> Any:
     @intrinsic
     def operation(_: Any, vector: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            kind = values[0].type
-            full_name = f"llvm.{name}.v{vector.lanes}f{vector.element.bitwidth}"
-            return builder.call(
-                cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind]), full_name), values
-            )
+            return _called(builder, f"llvm.{name}.v{vector.lanes}f{vector.element.bitwidth}", values[0].type, values)
 
         return vector(vector), generate
 
@@ -127,6 +124,43 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
     return types.void(array, types.intp, vector), generate
 
 
+def _masked(context: Any, builder: Any, kind: Any, array: Any, offset: Any, count: Any) -> tuple[Any, Any]:
+    """The address of a wide vector in a contiguous array, and a mask of its first `count` lanes."""
+    data = context.make_array(kind)(context, builder, array).data
+    whole = ir.VectorType(_INT, WIDE_LANES)
+    counts = builder.insert_element(ir.Constant(whole, ir.Undefined), builder.trunc(count, _INT), _INT(0))
+    places = ir.Constant(whole, list(range(WIDE_LANES)))
+    mask = builder.icmp_signed("<", places, _shuffled(builder, counts, [0] * WIDE_LANES))
+    return builder.bitcast(builder.gep(data, [offset]), context.get_value_type(_WIDE).as_pointer()), mask
+
+
+def _called(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+@intrinsic
+def load_first(_: Any, array: Any, offset: Any, count: Any) -> Any:
+    """As `load_wide`, but it touches no more than `count` items. The other lanes are 0."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address, mask = _masked(context, builder, array, *values)
+        zeros = ir.Constant(context.get_value_type(_WIDE), None)
+        return _called(builder, f"llvm.masked.load.v{WIDE_LANES}f32.p0", zeros.type, [address, _INT(4), mask, zeros])
+
+    return _WIDE(array, types.intp, types.intp), generate
+
+
+@intrinsic
+def store_first(_: Any, array: Any, offset: Any, count: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address, mask = _masked(context, builder, array, *values[:3])
+        _called(builder, f"llvm.masked.store.v{WIDE_LANES}f32.p0", ir.VoidType(), [values[3], address, _INT(4), mask])
+        return context.get_dummy_value()
+
+    return types.void(array, types.intp, types.intp, vector), generate
+
+
 @intrinsic
 def running_sums(_: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -163,10 +197,7 @@ def multiply_add(_: Any, vector: Any, factor: Any, term: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         given = [_as_vector(context, builder, *pair, vector) for pair in zip(values, signature.args, strict=True)]
-        kind, name = given[0].type, f"llvm.fmuladd.v{vector.lanes}f32"
-        return builder.call(
-            cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind] * 3), name), given
-        )
+        return _called(builder, f"llvm.fmuladd.v{vector.lanes}f32", given[0].type, given)
 
     return vector(vector, factor, term), generate
 

@@ -1,0 +1,75 @@
+"""What a prediction costs on one core: against solving the same car, against importing torch, and with a gradient.
+
+Each figure is a median over rounds that take turns, since the machine's speed drifts. OpenFOAM must be on the PATH.
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import warnings
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import pyvista as pv
+
+import domino_pipe as dp
+from benchmarks.measuring import seconds
+from benchmarks.tables import duration, times
+
+
+def _timed(*words: object, threads: int = 1) -> float:
+    variables = os.environ | {"OMP_NUM_THREADS": str(threads), "DOMINO_PIPE_THREADS": str(threads)}
+    command = [sys.executable, *map(str, words)]
+    return seconds(lambda: subprocess.run(command, env=variables, check=True, capture_output=True))
+
+
+def measure(run: Path, shapes: list[Path], generator: Path, out: Path, rounds: int) -> dict[str, float]:
+    def predict(*words: object, threads: int = 1) -> float:
+        shutil.rmtree(out, ignore_errors=True)
+        return _timed("-m", "domino_pipe", "predict", run, *words, "--out", out, "--device", "cpu", threads=threads)
+
+    found, cores, predictor = defaultdict(list), len(os.sched_getaffinity(0)), dp.Predictor(run, "cpu")
+    mesh = pv.read(shapes[0])
+    predict(shapes[0], "--gradient", "cd")  # it compiles
+    predictor.gradient(mesh.points, mesh.regular_faces)
+    for turn in range(rounds):
+        found["solve"].append(_timed("-B", generator, out, 81 + turn, 81 + turn))
+        one = predict(shapes[0], "--forces-only")
+        found["further"].append((predict(*shapes, "--forces-only") - one) / (len(shapes) - 1))
+        found["shared"].append((predict(*shapes, "--forces-only", threads=cores) - one) / (len(shapes) - 1))
+        found["one"].append(one)
+        found["torch"].append(_timed("-c", "import torch"))
+        found["single"].append(predict(shapes[0]))
+        found["single_shared"].append(predict(shapes[0], threads=cores))
+        found["call"].append(seconds(lambda: predictor(mesh.points, mesh.regular_faces, parts="surface")))
+        found["gradient"].append(seconds(lambda: predictor.gradient(mesh.points, mesh.regular_faces)))
+    return {name: float(np.median(values)) for name, values in found.items()}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", type=Path, help="a run of preset cars_rans")
+    parser.add_argument("cars", type=Path, help="the raw cars")
+    parser.add_argument("generator", type=Path, help="make_cars_rans.py")
+    parser.add_argument("--rounds", type=int, default=3)
+    args = parser.parse_args()
+    os.environ["OMP_NUM_THREADS"] = "1"
+    warnings.simplefilter("ignore")
+    files = [args.cars / f"run_{number}/car_{number}.stl" for number in range(66, 97)]
+    with tempfile.TemporaryDirectory() as scratch:
+        took = measure(args.run, files, args.generator, Path(scratch, "out"), args.rounds)
+    for label, ours, against in (
+        ("A further shape's forces, against solving it", "further", "solve"),
+        ("... on all cores", "shared", "solve"),
+        ("A single `predict`, against importing torch", "single", "torch"),
+        ("... on all cores", "single_shared", "torch"),
+        ("... with `--forces-only`", "one", "torch"),
+        ("A gradient, against a prediction of the surface", "gradient", "call"),
+    ):
+        ratio = {"solve": f"1/{took[against] / took[ours]:.0f}", "torch": f"{took[ours] - took[against]:+.1f} s"}
+        figures = duration(took[ours]), duration(took[against]), ratio.get(against, times(took[ours] / took[against]))
+        print(f"| {label} | {' | '.join(figures)} |")
