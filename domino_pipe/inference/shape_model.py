@@ -233,9 +233,8 @@ class ShapeModel:
     def _with_tiles(self, case: Case) -> tuple[Case, np.ndarray]:
         """A copy whose surface is its triangles, cut small, and the triangle (S,) that each of those lies in."""
         area, lattice = case.info.geometry["area"], self._trained.lattice
-        size = usual_piece_size(area)
-        if lattice is not None:  # such a model's fields vary no faster than its lattice's
-            size = _TILES_TO_PIECES * min(lattice.piece_size(area), size)
+        # The fields of a model with a lattice vary no faster than that does.
+        size = usual_piece_size(area) if lattice is None else _TILES_TO_PIECES * lattice.piece_size(area)
         corners, faces = pieces_of_size(*case.triangles(), size)
         numbers = np.arange(corners.size // 3, dtype=np.int32).reshape(-1, 3)
         pieces = Part("surface", case.origin, polygons=Polygons.of_faces(corners.reshape(-1, 3), numbers))

@@ -29,7 +29,7 @@ def rough_keys(trained: TrainedModel) -> list[str]:
 def smooth_fields(trained: TrainedModel, case: Case, pieces: Pieces, flow: Tensor | None, chunk_rows: int) -> Tensor:
     """Each member's nondimensional fields (M, P, C).
 
-    Where it can, one member answers at every piece. The others differ little from it, so they answer at a few points.
+    On a fine lattice, one member answers at every piece. The others differ little from it, and answer at fewer points.
     """
     network, (areas, normals) = trained.network, pieces.areas_and_normals()
     context = trained.context_of(case, flow)
@@ -50,7 +50,7 @@ def smooth_fields(trained: TrainedModel, case: Case, pieces: Pieces, flow: Tenso
             return torch.cat([checkpoint(answer, *chunk, use_reentrant=False) for chunk in chunks], 1)
         return torch.cat([answer(*chunk) for chunk in chunks], 1)
 
-    first = network.first_member_of(state)
+    first = network.first_member_of(state) if trained.lattice and trained.lattice.is_fine else None
     scaled = at(state if first is None else first, pieces.centers, normals)
     if first is not None and trained.lattice is not None:
         merging = Merging(trained.lattice, pieces.centers, normals, areas)

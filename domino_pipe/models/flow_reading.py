@@ -21,7 +21,6 @@ _VIEWS = (
 _BODY_SCALES, _WALL_SCALES, _NORMAL_SCALE = (0.001, 0.008, 0.03, 0.1, 0.3), (0.015, 0.05, 0.15), 0.15
 _FAINT_SLOPE = 0.04  # of the solid, by place; a cell with less is no probe
 _LAYER_CELLS = 1.5  # over which the solid falls from 1 to 0
-_FINE = 36  # cells to a unit, above which every fourth cell gives probes enough
 FEATURES = 7 + len(_BODY_SCALES) + len(_WALL_SCALES) + 5 * (len(CHANNELS) + len(_VIEWS))
 
 
@@ -67,7 +66,7 @@ class FlowReader(nn.Module):
         constants |= {f"centers_{at}": (axis.edges[1:] + axis.edges[:-1]) / 2 for at, axis in enumerate(lattice.axes)}
         for name, value in constants.items():
             self.register_buffer(name, torch.tensor(value, dtype=torch.float32), persistent=False)
-        i, j, k = np.indices(lattice.shape).reshape(3, -1) % (2 if lattice.unit > _FINE * lattice.axes[0].step else 1)
+        i, j, k = np.indices(lattice.shape).reshape(3, -1) % (2 if lattice.is_fine else 1)  # every fourth cell, or all
         self.register_buffer("probed_cells", torch.tensor(np.flatnonzero((i == j) & (j == k))), persistent=False)
 
     def grids(self, flow: Tensor) -> Grids:

@@ -22,6 +22,7 @@ from domino_pipe.models import potential_kernel as kernel
 from domino_pipe.models.contract import Outputs
 from domino_pipe.models.flow_reading import FEATURES, FlowReader, Grids, Points
 from domino_pipe.models.layers import MemberLinear, full_precision, minor_conditions, sent
+from domino_pipe.physics.products import is_plain
 from domino_pipe.runtime.memory import require_memory
 
 _ROWS_IN_CACHE = 2048  # over all members. A CPU predicts in blocks that stay in its cache.
@@ -195,8 +196,8 @@ class Potential(nn.Module):
         return volume_fields, surface_fields
 
     def _uses_kernel(self, conditions: Tensor) -> bool:
-        is_plain = conditions.device.type == "cpu" and conditions.dtype == torch.float32 and len(conditions) == 1
-        return is_plain and self._fits_kernel and not (self.training or torch.is_grad_enabled())
+        is_inference = not (self.training or torch.is_grad_enabled())
+        return is_inference and self._fits_kernel and len(conditions) == 1 and is_plain(conditions)
 
     def _inputs(self, features: Tensor, conditions: Tensor) -> Tensor:
         """(B, N, FEATURES + G)."""

@@ -11,7 +11,8 @@ from torch import Tensor
 from domino_pipe.config.schema import Box
 
 _GROWTH = 0.55  # the k-th cell beyond the even ones is cosh(k * this) times as long
-_PIECE_CELLS, _MOST_AREA = 1.0, 16.0  # in square units. A body in the wrong units is not cut into billions.
+_FEWEST_PIECES, _FINE = 4500, 36  # on a surface; and cells to a unit
+_MOST_AREA = 16.0  # in square units. A body in the wrong units is not cut into billions.
 _FEWEST_CELLS = 6  # a spline spans three, also at half the resolution
 _WALL_SLACK = 0.1  # of the surface box's side
 
@@ -86,9 +87,15 @@ class Lattice:
     def shape(self) -> tuple[int, ...]:
         return tuple(axis.count for axis in self.axes)
 
+    @property
+    def is_fine(self) -> bool:
+        """Whether a body spans so many cells that some sums over it may skip or merge them."""
+        return self.unit > _FINE * self.axes[0].step
+
     def piece_size(self, area: float) -> float:
         """The size of the pieces over which a surface of that whole area is integrated."""
-        return _PIECE_CELLS * self.axes[0].step * max(math.sqrt(area / _MOST_AREA) / self.unit, 1)
+        by_the_cells = self.axes[0].step * max(math.sqrt(area / _MOST_AREA) / self.unit, 1)
+        return min(by_the_cells, math.sqrt(area / _FEWEST_PIECES))
 
     def places(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """For points (..., 3): their places, held within the lattice, and the cells to a length there (..., 3)."""

@@ -26,6 +26,8 @@ def along_each(field: Tensor, matrices: Sequence[Tensor]) -> Tensor:
 
 def is_plain(*tensors: Tensor) -> bool:
     """Whether a CPU kernel can take them."""
+    if torch.compiler.is_compiling():
+        return False
     return all(own.device.type == "cpu" and own.dtype == torch.float32 and not own.requires_grad for own in tensors)
 
 

@@ -38,7 +38,7 @@ def write_prediction(
         galleries[caption] = painted(views, seen, around_zero(seen), "RdBu_r")
     if surface.novelty is not None:
         caption = "Novelty: above 1, the surface is unlike any that was trained on"
-        galleries[caption] = painted(views, surface.novelty[cells].mean(1), (0, 1, 2), "PuOr_r")
+        galleries[caption] = painted(views, surface.novelty[cells].mean(1), (0.5, 1, 1.5), "Oranges")
     rows = []
     for key in ("cd", "cl", "cs", "drag", "lift"):
         bounds = forces.intervals.get(f"{key}_interval")

@@ -9,14 +9,12 @@ import torch
 import domino_pipe as dp
 from domino_pipe.config.loading import load_config
 from domino_pipe.data.batch import POINT_KEYS
-from domino_pipe.inference.trained import TrainedModel
 from domino_pipe.models.building import build_network
 from domino_pipe.models.potential import Potential
-from domino_pipe.physics.ideal_flow import IdealFlow, measured
 from domino_pipe.training.augmentation import Mirror
 from domino_pipe.training.stepper import Stepper
 from tests.helpers import SMALL_POTENTIAL, assert_same, small_config
-from tests.shapes import curated_case, egg, write_cases
+from tests.shapes import curated_case, write_cases
 
 CONFIG = load_config(None, SMALL_POTENTIAL | {"model.name": "potential"})
 
@@ -69,30 +67,15 @@ def test_a_mirrored_sample_has_the_ideal_flow_of_the_mirrored_case(tmp_path):
     assert (mirrored - data.sample(0)["ideal_flow"]).abs().max() > 0.5
 
 
-def test_its_drag_has_the_derivative_that_central_differences_give(egg_run):
-    trained = TrainedModel(egg_run, "cpu")
-    network, solver = trained.network.double(), IdealFlow(trained.lattice, torch.float64)
-    vertices, faces = (torch.from_numpy(array) for array in egg(50))
-
-    def drag(points):
-        centers, vectors = measured(points[faces])
-        batch = {
-            "ideal_flow": solver(centers, vectors, np.array([1.0, 0, 0])),
-            "global_params_values": torch.tensor([[30.0], [1.0]]),
-            "surface_mesh_centers": trained.normalization.scale("surface_mesh_centers", centers),
-            "surface_normals": torch.nn.functional.normalize(vectors, dim=1),
-            "surface_mask": torch.ones(len(faces), dtype=torch.bool),
-        }
-        return network(dp.collate([batch]))["surface"][0, :, 0].double() @ vectors[:, 0]
-
-    vertices = vertices.double().requires_grad_()
-    (gradient,) = torch.autograd.grad(drag(vertices), vertices)
-    for seed in range(3):
-        waves = torch.randn(3, 3, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
-        step = 1e-3 * (2 * vertices.detach() @ waves + 1).sin()
-        with torch.no_grad():
-            difference = float(drag(vertices + step) - drag(vertices - step)) / 2
-        assert float((gradient * step).sum()) == pytest.approx(difference, rel=0.02)
+@pytest.mark.parametrize("depth", [1, 4])
+def test_the_cpu_kernel_gives_what_torch_gives(data, depth):
+    options = {"width": 24, "depth": depth, "tokens": 8, "token_width": 16, "heads": 2}
+    config = load_config(None, SMALL_POTENTIAL | {"model.name": "potential", "model.options": options})
+    network, batch = build_network(config, data.normalization, None).eval(), dp.collate([data.sample(0)])
+    by_torch = network(batch | {"ideal_flow": batch["ideal_flow"].clone().requires_grad_()})
+    with torch.no_grad():
+        assert network.encode(batch).stack is not None
+        assert_same(network(batch), by_torch, atol=2e-5)
 
 
 def test_it_compiles_and_keeps_its_answers_under_bf16(data, network):

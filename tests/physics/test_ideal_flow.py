@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from domino_pipe.geometry.refinement import pieces_of_size
-from domino_pipe.physics.ideal_flow import CHANNELS, IdealFlow, measured
+from domino_pipe.physics.ideal_flow import CHANNELS, IdealFlow
 from domino_pipe.physics.lattice import Lattice
+from domino_pipe.physics.pieces import Pieces
 from domino_pipe.physics.splines import SplineReader
 from tests.shapes import egg, joined, sphere
 
@@ -16,7 +16,7 @@ GROUNDED = Lattice.around(((-1, -1, 0), (1, 1, 1)), ((-4, -4, 0), (4, 4, 4)), 22
 
 
 def pieces(mesh, size=0.08):
-    return measured(torch.from_numpy(pieces_of_size(*mesh, size)[0]))
+    return Pieces.of(mesh[0].astype(np.float32), mesh[1], size / 1.5)[1:]
 
 
 def volume_of(lattice, mesh):

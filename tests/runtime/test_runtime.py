@@ -1,9 +1,13 @@
 import sys
+import time
+import weakref
 
+import numpy as np
 import pytest
 import torch
 
 import domino_pipe as dp
+from domino_pipe.runtime import threads
 from tests.helpers import run
 
 
@@ -37,3 +41,18 @@ def test_line_profile_profiles_a_real_call(tmp_path):
         LINE_PROFILE=1,
     )
     assert "sample_indices" in (tmp_path / "profile_output.txt").read_text()
+
+
+def test_nested_work_lets_go_of_its_arrays(monkeypatch):
+    monkeypatch.setenv("DOMINO_PIPE_THREADS", "2")
+    alive = []
+
+    def outer(start, _):
+        array = np.ones(8)
+        reference = weakref.ref(array)
+        threads.parallel_ranges(lambda a, b, own=array: time.sleep(0.001), 8, 1)
+        del array
+        alive.append(reference() is not None)
+
+    threads.parallel_ranges(outer, 16, 1)
+    assert len(alive) == 16 and not any(alive)

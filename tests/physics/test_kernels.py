@@ -1,0 +1,66 @@
+"""The CPU's short cuts in the ideal flow, against torch and dense algebra."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from domino_pipe.geometry.quadrature import quadrature_of
+from domino_pipe.kernels.cpu.layers import packed
+from domino_pipe.kernels.cpu.products import least_outputs, multiply
+from domino_pipe.physics.poisson import EvenMedium
+from domino_pipe.physics.splines import spread_normals
+
+SEEDS = st.integers(0, 1000)
+
+
+@given(SEEDS, st.integers(1, 9), st.integers(1, 12), st.sampled_from((1, 15, 64, 65, 150)))
+def test_products_equal_numpys(seed, rows, inner, width):
+    rng = np.random.default_rng(seed)
+    left = (rng.normal(size=(rows, inner)) * (rng.random((rows, inner)) < 0.5)).astype(np.float32)
+    rights, results = rng.standard_normal((2, inner, width), np.float32), np.full((3, rows, width), 7, np.float32)
+    multiply(left, rights, results[:2])
+    np.testing.assert_allclose(results[:2], left @ rights, atol=1e-5)
+    assert (results[2] == 7).all()
+    matrix, least = rng.standard_normal((inner + 1, 4 * rows), np.float32), np.empty(width, np.float32)
+    least_outputs(packed(matrix[:-1], matrix[-1:]), rights[0].T.copy(), least)
+    np.testing.assert_allclose(least, (rights[0].T @ matrix[:-1] + matrix[-1]).min(1), atol=1e-5)
+
+
+def test_elimination_solves_what_the_eigenvectors_solve():
+    rng = np.random.default_rng(0)
+    medium = EvenMedium([rng.uniform(0.5, 3, count) for count in (9, 6, 7)], torch.zeros(()))
+    sources = torch.from_numpy(rng.standard_normal((9, 6, 7), np.float32))
+    quickly = medium.quickly(sources.transpose(0, 1).contiguous()).transpose(0, 1)
+    torch.testing.assert_close(quickly, medium(sources), atol=1e-5, rtol=0)
+
+
+def test_normals_are_spread_alike_with_and_without_a_derivative():
+    rng, shape = np.random.default_rng(0), (6, 7, 8)
+    places = torch.tensor((rng.uniform(-0.2, 1.2, (200, 3)).clip(0, 1) * shape), dtype=torch.float32)
+    vectors = torch.from_numpy(rng.standard_normal((200, 3), np.float32))
+    by_torch = spread_normals(places.clone().requires_grad_(), vectors, shape).detach()
+    torch.testing.assert_close(spread_normals(places, vectors, shape), by_torch)
+
+
+def integral(corners, function, size):
+    _, weights, shares = quadrature_of(corners, np.array([[0, 1, 2]]), size)
+    return shares.astype(float) @ function(weights @ corners)
+
+
+@given(SEEDS, st.sampled_from((1, 0.1, 1e-4)))
+def test_a_quadrature_is_exact_for_a_line_and_near_for_a_parabola(seed, thinness):
+    corners = np.random.default_rng(seed).normal(size=(3, 3)) * [1, thinness, thinness]
+    np.testing.assert_allclose(integral(corners, lambda points: points + 1, 0.1), corners.mean(0) + 1, atol=1e-5)
+    mean_square = ((corners**2).sum() + (corners.sum(0) ** 2).sum()) / 12
+    assert integral(corners, lambda points: (points**2).sum(1), 0.1) == pytest.approx(mean_square, abs=0.1**2 / 3)
+
+
+def test_a_quadrature_never_jumps_as_a_triangle_grows_and_its_longest_edge_changes():
+    def error(step):
+        corners = np.array([[0, 0, 0], [0.5 + step, 0, 0], [0.3, 0.5 + 1.5 * step * step, 0]])
+        return integral(corners, lambda points: np.sin(3 * points).sum(1), 0.6)
+
+    changes = np.abs(np.diff([error(step) for step in np.linspace(0, 1.2, 2400)]))
+    assert changes.max() < 2e-3
