@@ -34,10 +34,13 @@ nav:
       - data.md
       - tables.md
       - checks.md
+      - stores.md
+      - drivaerml.md
       - batches.md
       - model.md
       - adapters.md
       - results.md
+      - design.md
       - trust.md
       - extending.md
       - clusters.md

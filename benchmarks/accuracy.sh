@@ -18,6 +18,7 @@ scored() {  # PYTHON STORE NAME CONFIG [OVERRIDE...]
 scored "$python" cars cars_80 cars_rans
 "$python" -m domino_pipe evaluate "$out/cars_80" "$out/cars" --out "$out/cars_80/bare" --from-geometry
 "$python" -m benchmarks.model_checks "$out/cars_80" "$cars" "$edits"
+"$python" -m benchmarks.design_checks "$out/cars_80" "$cars" "$edits"
 val="split.val=run_{81..96}"
 scored "$python" cars cars_20 cars_rans "$val" "split.train=run_{1..20}" train.steps=340
 scored "$python" cars cars_40 cars_rans "$val" "split.train=run_{1..40}" train.steps=680
@@ -28,7 +29,7 @@ scored "$python" cars cars_defaults "$out/bare.yaml" "$val" "split.train=run_{1.
 "$python" -m domino_pipe prepare "$ahmed" "$out/ahmed" --config ahmed_rans
 scored "$python" ahmed ahmed_40 ahmed_rans
 "$python" -m benchmarks.folds "$out/ahmed_40" "$out/ahmed"
-scored "$python" ahmed ahmed_defaults "$out/bare.yaml" "split.val=run_{41..48}" train.steps=675
+scored "$python" ahmed ahmed_defaults "$out/bare.yaml" "split.val=run_{41..48}" train.steps=1000
 
 if [ -n "$peer" ]; then
     scored "$peer" cars transolver benchmarks/peer_transolver.yaml

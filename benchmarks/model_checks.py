@@ -5,6 +5,7 @@ Usage: python -m benchmarks.model_checks RUN CARS EDITS [FIRST LAST]
 
 import argparse
 import csv
+import functools
 import warnings
 from pathlib import Path
 from typing import Any
@@ -25,13 +26,16 @@ class Car:
     def __init__(self, predictor: dp.Predictor, folder: Path, number: int) -> None:
         run = folder / f"run_{number}"
         self.number, self.mesh, self._predictor = number, pv.read(run / f"car_{number}.stl"), predictor
-        self._speed = float(_first_row(run / f"setup_{number}.csv")["inlet_velocity"])
+        self.speed = float(_first_row(run / f"setup_{number}.csv")["inlet_velocity"])
         self.solved = {name: float(value) for name, value in _first_row(run / f"force_mom_{number}.csv").items()}
-        self.predicted = self.predict(self.mesh)
+
+    @functools.cached_property
+    def predicted(self) -> dict[str, Any]:
+        return self.predict(self.mesh)
 
     def predict(self, mesh: Any) -> dict[str, Any]:
         with warnings.catch_warnings(action="ignore"):
-            return self._predictor(mesh.points, mesh.regular_faces, {"inlet_velocity": self._speed}, parts="surface")
+            return self._predictor(mesh.points, mesh.regular_faces, {"inlet_velocity": self.speed}, parts="surface")
 
 
 def with_a_rod(mesh: Any) -> Any:

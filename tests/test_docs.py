@@ -52,6 +52,8 @@ def desk(raw, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     shutil.copytree(raw, "raw")
     shutil.copy(DEMO_DATA / "run_1/ahmed_1.stl", "new.stl")
+    Path("shapes").mkdir()
+    shutil.copy(DEMO_DATA / "run_2/ahmed_2.stl", "shapes")
     copy_runs(tmp_path / "new_raw", "run_3")
     config_of = settings.Request.config
 
@@ -105,6 +107,13 @@ def check_batches(names):
 def check_results(names):
     assert names["result"]["cd"] == pytest.approx(float(table_of(Path("prediction/forces.csv"))[0]["cd"]), rel=1e-5)
     assert metrics_of(Path("scores"))["split"] == "all"
+
+
+def check_design(names):
+    predictor, mesh, step = names["predictor"], names["mesh"], names["widening"]
+    ends = [predictor.forces(mesh.points + own, mesh.regular_faces, names["conditions"])["cd"] for own in (step, -step)]
+    assert names["change"] == pytest.approx((ends[0] - ends[1]) / 2, rel=0.1)
+    assert [row["case"] for row in table_of(Path("comparison/changes.csv"))] == ["ahmed_2"]
 
 
 def check_model(names):
