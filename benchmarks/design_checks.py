@@ -39,8 +39,8 @@ def _report_gradients(predictor: dp.Predictor, cars: list[Car]) -> None:
         ours, differences = np.array(pairs).T
         errors, sizes = np.abs(ours - differences), np.abs(differences)
         print(
-            f"{name}: within 10% on {(errors <= 0.1 * sizes).sum()} of {len(sizes)}; median {np.median(errors / sizes):.1%}; "
-            f"largest error {errors.max():.1e}; mean change {sizes.mean():.1e}"
+            f"{name}: within 10% on {(errors <= 0.1 * sizes).sum()} of {len(sizes)}; "
+            f"median {np.median(errors / sizes):.1%}; largest error {errors.max():.1e}; mean change {sizes.mean():.1e}"
         )
 
 

@@ -1,6 +1,5 @@
 """`demo`: the whole way from raw files to a comparison, on the cases that ship with the package."""
 
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -24,7 +23,5 @@ def run_demo(out: Path, overrides: Sequence[str] = ()) -> tuple[dict[str, Any], 
     base, *variants = (next((RAW / name).glob("*.stl")) for name in metrics["cases"])
     trained, conditions = TrainedModel(out / "run"), {"inlet_velocity": 40}
     reader = InputReader(trained, None)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*have no intervals")  # `evaluate` has said so
-        FilePredictor(trained, reader, Wishes()).predict([base], out / "prediction", conditions)
-        return metrics, write_comparison(trained, reader, base, variants or [base], out / "comparison", conditions)
+    FilePredictor(trained, reader, Wishes()).predict([base], out / "prediction", conditions)
+    return metrics, write_comparison(trained, reader, base, variants or [base], out / "comparison", conditions)

@@ -26,6 +26,7 @@ def run(args: argparse.Namespace, words: list[str]) -> None:
         raise ConfigError("VARIANT: none was given. Name an STL, or a folder of them, after the baseline.")
     out = local_path(args.out, "the folder for results")
     trained = TrainedModel(args.run, args.device, args.checkpoint, args.model)
+    trained.say_if_no_intervals()
     rows = write_comparison(trained, InputReader(trained, raw), base, variants, out, conditions, args.chunk_size)
     if is_first_rank():
         print(f"{changes_text(rows)}\n\nChanges: {out / 'changes.csv'}\nReport: {out / 'report.html'}")

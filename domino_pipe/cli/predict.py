@@ -37,6 +37,7 @@ def run(args: argparse.Namespace, words: list[str]) -> None:
         reporter = write_prediction
     wishes = Wishes(args.only, args.forces_only, args.gradient, args.smoothing, reporter)
     trained = TrainedModel(args.run, args.device, args.checkpoint, args.model)
+    trained.say_if_no_intervals()
     predictor = FilePredictor(trained, InputReader(trained, raw, args.geometry), wishes, args.chunk_size)
     rows = predictor.predict(files, out, conditions)
     if is_first_rank():

@@ -69,8 +69,7 @@ def score_run(run: Path, store: Addresses, out: Path | None, options: Options) -
     scorer = CaseScorer(trained, options.chunk_size, options.volume_points, options.from_geometry)
     identity = [trained.fingerprint, options.volume_points, options.from_geometry]
     score = functools.partial(_result, scorer, folder, digest(identity), options)
-    if manager.rank == 0:
-        trained.say_if_no_intervals()
+    trained.say_if_no_intervals()
     with failing_together(), Progress("evaluate") as progress:
         mine = range(manager.rank, len(data), manager.world_size)
         for done, index in enumerate(mine, 1):

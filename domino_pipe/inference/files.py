@@ -70,8 +70,6 @@ class FilePredictor:
         self._wanted = self._model.checked_parts("surface" if wishes.forces_only else wishes.only)
         if wishes.gradient:
             check_differentiable(trained, wishes.gradient)
-        if join_ranks().rank == 0:
-            trained.say_if_no_intervals()
 
     def predict(self, paths: Sequence[Path], out: Path, given: dict[str, Any]) -> list[dict[str, str]]:
         """Returns their rows of `forces.csv`. A bad file stops no other: one DataError at the end lists them."""

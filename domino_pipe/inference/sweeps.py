@@ -40,13 +40,14 @@ def swept(title: str, files: Sequence[Path], work: Callable[[int], Any], device:
         return Outcome(mine[index], result, failure, list(dict.fromkeys(str(own.message) for own in caught)))
 
     workers = _workers_for(files) if device.type == "cpu" else 1
-    with contextlib.closing(in_workers(attempt, len(mine), workers)) as outcomes, Progress(title) as progress:
+    shown = Progress(title) if len(files) > 1 else contextlib.nullcontext()
+    with contextlib.closing(in_workers(attempt, len(mine), workers)) as outcomes, shown as progress:
         for _ in range(0, len(files), manager.world_size):
             for outcome in (Outcome(*own) for own in gather_from_ranks(next(outcomes, None)) if own):
                 for text in outcome.warnings if manager.rank == 0 else ():
                     warn(text)
                 yield outcome
-            if len(files) > 1:
+            if progress:
                 progress.update((outcome.place + 1) / len(files), f"{outcome.place + 1}/{len(files)} shapes")
 
 

@@ -19,6 +19,7 @@ from domino_pipe.data.derived.flow_grid import FLOW_KEY, lattice_of
 from domino_pipe.data.derived.view import CaseView
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.data.sampling.sampler import Sampler
+from domino_pipe.distributed.manager import DistributedManager
 from domino_pipe.errors import ConfigError, log, warn
 from domino_pipe.inference.familiarity import Familiarity
 from domino_pipe.inference.intervals import FEWEST_MEMBERS, FEWEST_SHAPES
@@ -92,7 +93,7 @@ class TrainedModel:
 
     def say_if_no_intervals(self) -> None:
         """It is a warning only for a model that could have had them."""
-        if self.state["residuals"] is None and "surface" in self.parts:
+        if self.state["residuals"] is None and "surface" in self.parts and DistributedManager().rank == 0:
             (warn if self.network.leaves_out_folds else log.info)(self.why_no_intervals())
 
     def why_no_intervals(self) -> str:

@@ -196,7 +196,7 @@ class Potential(nn.Module):
         return volume_fields, surface_fields
 
     def _uses_kernel(self, conditions: Tensor) -> bool:
-        is_inference = not (self.training or torch.is_grad_enabled())
+        is_inference = not (self.training or torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
         return is_inference and self._fits_kernel and len(conditions) == 1 and is_plain(conditions)
 
     def _inputs(self, features: Tensor, conditions: Tensor) -> Tensor:

@@ -56,8 +56,6 @@ def write_comparison(
             check_replaceable(out / name, signature)
         with unreadable_is_named(base):
             baseline = predicted(base)
-    if writes:
-        trained.say_if_no_intervals()
     axes = Reference.of(baseline.shape.case, trained.config.forces).axes
     outcomes = list(swept("compare", files, lambda at: _shown(baseline, predicted(files[at]), axes), trained.device))
     failures = [outcome.failure for outcome in outcomes if outcome.failure]

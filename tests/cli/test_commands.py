@@ -2,15 +2,18 @@
 
 import sys
 
-from tests.helpers import DEMO_DATA, MODULE, TINY, command, run
+from tests.helpers import DEMO_DATA, MODULE, TINY, command, run, table_of
 
 
-def test_the_demo_ends_by_naming_its_report(tmp_path):
-    assert (
-        command("demo", "--out", tmp_path, "train.steps=2", *TINY)
-        .strip()
-        .endswith(str(tmp_path / "evaluation/report.html"))
-    )
+def test_the_demo_ends_with_a_comparison(tmp_path):
+    output = command("demo", "--out", tmp_path, "train.steps=2", *TINY)
+    assert output.strip().endswith(str(tmp_path / "comparison/report.html"))
+    assert str(tmp_path / "evaluation/report.html") in output
+    assert {row["case"] for row in table_of(tmp_path / "comparison/changes.csv")} == {
+        "ahmed_42",
+        "ahmed_43",
+        "ahmed_44",
+    }
     assert sum(path.stat().st_size for path in DEMO_DATA.rglob("*.*")) < 8e6
 
 

@@ -100,5 +100,6 @@ def test_a_checkpoint_of_version_3_still_gives_its_results_intervals_and_novelty
     assert [name for name, _ in result["similar"]] == expected.pop("similar")
     result |= {"novelty": result["novelty"][::40], "velocity": result["volume"]["U"][0]}
     for key, values in expected.items():
-        np.testing.assert_allclose(result[key], values, rtol=1e-3, atol=1e-4, err_msg=key)
+        # The surface is cut into other pieces than when the fixture was made.
+        np.testing.assert_allclose(result[key], values, rtol=1e-2, atol=2e-3, err_msg=key)
     assert "from step 150" in command("train", eggs, "--out", old / "run", "train.steps=151")

@@ -23,8 +23,8 @@ def size(request, monkeypatch):
 
 def draws(tmp_path, arrays, part, **settings):
     """The source rows of each epoch's sample, (EPOCHS, k)."""
-    data = dp.DoMINODataset(write_cases(tmp_path / "cases", a=arrays), small_config(**settings))
     key = "geometry_coordinates" if part == "geometry" else f"{part}_mesh_centers"
+    data = dp.DoMINODataset(write_cases(tmp_path / "cases", a=arrays), small_config(**settings), keys=[key])
     points = np.stack([data.sample(0, epoch)[key].numpy() for epoch in range(EPOCHS)])
     source = arrays["stl_coordinates"] if part == "geometry" else data.normalization.scale(key, arrays[key])
     distinct, places = np.unique(np.ascontiguousarray(points).view("V12"), return_inverse=True)
