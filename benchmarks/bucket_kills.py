@@ -78,10 +78,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=50)
     parser.add_argument("--address", help="an empty folder in a bucket; by default, one on a server that is started")
-    parser.add_argument("--rclone", help="the program that then serves S3; by default, moto")
+    parser.add_argument("--weed", help="SeaweedFS's program, to be that server; by default, moto")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
         if args.address is None:
-            os.environ.update(variables(stack.enter_context(s3_server(Path(scratch, "served"), args.rclone))))
+            os.environ.update(variables(stack.enter_context(s3_server(Path(scratch, "served"), args.weed))))
         raise SystemExit(torture(Path(scratch), args.address or "s3://bucket/kills", args.rounds) < args.rounds)

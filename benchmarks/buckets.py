@@ -4,6 +4,8 @@ import argparse
 import os
 import shutil
 import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +17,9 @@ from benchmarks.measuring import in_new_process, median_seconds, read_every_byte
 from benchmarks.tables import duration, lead
 from domino_pipe.demo import RAW
 from domino_pipe.runs.journal import read_journal
+from domino_pipe.store.buckets import bucket_at
 from domino_pipe.store.chunks import ChunkedArray
+from domino_pipe.store.groups import open_stored_case
 
 DELAY, REPEATS = 0.02, 24
 _KEYS = ["volume_mesh_centers", "volume_fields"]
@@ -82,45 +86,56 @@ def _many_cases(store: Path, count: int, work: Path) -> None:
         shutil.copytree(work / "one/run_1.zarr", store / f"run_{number}.zarr", copy_function=os.link)
 
 
-def _rows(args: argparse.Namespace, work: Path, proxy: Proxy) -> list[list[str]]:
+def _upload(store: Path, address: str, pattern: str) -> None:
+    """Shards are tagged as `prepare` tags them."""
+    cases = filter(None, map(open_stored_case, store.iterdir())) if "**" in pattern else ()
+    tags = {array.file.path: array.checksum for case in cases for array in case.arrays.values()}
+
+    def put(path: Path) -> None:
+        bucket_at(address).put(path.relative_to(store).as_posix(), path, tags.get(str(path)))
+
+    with ThreadPoolExecutor(32) as pool:
+        list(pool.map(put, filter(Path.is_file, store.glob(pattern))))
+
+
+def _rows(args: argparse.Namespace, work: Path, proxy: Proxy) -> Iterator[list[str]]:
     def measured(task: str, **arguments: object) -> dict:
         return in_new_process("buckets", task, **arguments)
 
-    rows = []
     if "samples" in args.only:
-        car.write_car(work / "served/bucket/car", 20_000, triangles=2000)
+        _upload(car.write_car(work / "car", 20_000, triangles=2000), "s3://bucket/car", "**/*")
     for points in (8192, 200_000) if "samples" in args.only else ():
         found = measured("samples", store="s3://bucket/car", cache=work / "cache", points=points)
         for way, label in (("alone", "one at a time"), ("ahead", "from a loader")):
             figures = duration(found[way]), duration(found["zarr"]), lead(found[way], found["zarr"])
-            rows.append([f"{points:,} volume points, {label}, against zarr-python", *figures])
+            yield ([f"{points:,} volume points, {label}, against zarr-python", *figures])
     if "wait" in args.only and args.cars:
         dp.prepare(args.cars, "s3://bucket/cars", "cars_rans")
         share = measured("data_wait", store="s3://bucket/cars", folder=work)["share"]
-        rows.append(["Share of a step of preset `cars_rans` spent waiting for data", f"{share:.1%}", "", ""])
+        yield (["Share of a step of preset `cars_rans` spent waiting for data", f"{share:.1%}", "", ""])
     if "opening" in args.only:
-        _many_cases(work / "served/bucket/many", args.cases, work)
-        for label, store in (("on a disk", work / "served/bucket/many"), ("in the bucket", "s3://bucket/many")):
+        _many_cases(work / "many", args.cases, work)
+        _upload(work / "many", "s3://bucket/many", "*/zarr.json")  # opening reads nothing else
+        for label, store in (("on a disk", work / "many"), ("in the bucket", "s3://bucket/many")):
             proxy.requests.clear()
             elapsed = measured("opening", store=store, cache=work / "cache")["seconds"]
-            rows.append(
+            yield (
                 [f"Opening {args.cases:,} cases {label}", duration(elapsed), "", f"{len(proxy.requests):,} requests"]
             )
-    return rows
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rclone", default="rclone", help="the program that serves S3")
+    parser.add_argument("--weed", default="weed", help="SeaweedFS's program, which serves S3")
     parser.add_argument("--cars", type=Path, help="raw runs in the cars_rans layout, for the data wait")
     parser.add_argument("--cases", type=int, default=10_000)
     parser.add_argument("--only", nargs="+", default=("samples", "wait", "opening"))
     args = parser.parse_args()
     with (
         tempfile.TemporaryDirectory() as scratch,
-        s3_server(Path(scratch, "served"), args.rclone) as port,
+        s3_server(Path(scratch, "served"), args.weed) as port,
         Proxy(port, DELAY) as proxy,
     ):
         os.environ.update(variables(proxy.port))
         for row in _rows(args, Path(scratch), proxy):
-            print(f"| {' | '.join(row)} |")
+            print(f"| {' | '.join(row)} |", flush=True)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import socket
 import subprocess
 import sys
@@ -26,33 +27,43 @@ def variables(port: int) -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def s3_server(folder: Path, rclone: str | None = None) -> Iterator[int]:
-    """The port of a server with the bucket `bucket`: rclone's, over `folder`, or else moto's, which checks no keys."""
-    with socket.socket() as probe:
-        probe.bind((_HOST, 0))
-        port = probe.getsockname()[1]
-    (folder / "bucket").mkdir(parents=True, exist_ok=True)
-    words = [sys.executable, "-m", "moto.server", "-H", _HOST, "-p", str(port)]
-    if rclone:
-        words = [rclone, "serve", "s3", str(folder), "--addr", f"{_HOST}:{port}", "--auth-key", f"{KEY},{SECRET}"]
-        words += ["--etag-hash", ""]  # or it reads a whole object for each request
+def s3_server(folder: Path, weed: str | None = None) -> Iterator[int]:
+    """The port of a server with the bucket `bucket`: SeaweedFS's program `weed`, or else moto, which checks no keys."""
+    import boto3
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    port = _free_port()
+    words = _weed(weed, folder, port) if weed else [sys.executable, "-m", "moto.server", "-H", _HOST, "-p", str(port)]
+    keys = {"aws_access_key_id": KEY, "aws_secret_access_key": SECRET}
     with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
-            while not _is_listening(port):
+            client = boto3.client("s3", "us-east-1", endpoint_url=f"http://{_HOST}:{port}", **keys)
+            for _ in range(600):
                 assert server.poll() is None, f"{words[0]} did not start"
+                with contextlib.suppress(OSError, BotoCoreError, ClientError), socket.create_connection((_HOST, port)):
+                    client.create_bucket(Bucket="bucket")
+                    break
                 time.sleep(0.1)
-            if not rclone:
-                with socket.create_connection((_HOST, port)) as link:
-                    link.sendall(f"PUT /bucket HTTP/1.1\r\nHost: {_HOST}\r\nContent-Length: 0\r\n\r\n".encode())
-                    link.recv(1)
             yield port
         finally:
             server.kill()
 
 
-def _is_listening(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex((_HOST, port)) == 0
+def _weed(program: str, folder: Path, port: int) -> list[str]:
+    folder.mkdir(parents=True, exist_ok=True)
+    user = {"name": "user", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
+    (folder / "keys.json").write_text(json.dumps({"identities": [user]}))
+    options = {"dir": folder, "ip": _HOST, "ip.bind": _HOST, "master.telemetry": "false", "volume.max": 100}
+    options |= {
+        f"{role}.port{end}": _free_port() for role in ("master", "volume", "filer", "s3") for end in ("", ".grpc")
+    }
+    options |= {"s3.port": port, "s3.port.iceberg": 0, "s3.ip.bind": _HOST, "s3.config": folder / "keys.json"}
+    return [program, "server", "-s3", *(f"-{name}={value}" for name, value in options.items())]
+
+
+def _free_port() -> int:
+    with socket.create_server((_HOST, 0)) as probe:
+        return probe.getsockname()[1]
 
 
 class Proxy:
@@ -120,6 +131,7 @@ class Proxy:
         with contextlib.suppress(asyncio.CancelledError):
             await asyncio.wait(ways, return_when=asyncio.FIRST_COMPLETED)
         for way in ways:
-            way.cancel() or way.exception()
+            if not way.cancel() and not way.cancelled():
+                way.exception()  # a connection that breaks is no news
         client.close()
         server.close()

@@ -122,6 +122,8 @@ def _cause(text: str) -> str:
         return f"there is no such bucket ({answer}). Check its name, or make it first."
     if re.search("40[13]|Token", answer) or re.search(r"(?i)credential|missing.*key|api/token", text):
         return f"access was refused ({answer or 'no usable keys'}). Check the keys, and what they allow. {_KEYS}"
+    if "non-partial" in text:
+        return "the server does not answer ranged requests as S3 does. Use another, or copy the store to a disk."
     if status:
         return f"the server keeps answering {answer}. Try again later; nothing saved is lost."
     if re.search(r"(?i)error performing|body|timed out", text):
