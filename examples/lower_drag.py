@@ -2,7 +2,8 @@
 
     python examples/lower_drag.py RUN car.stl better.stl --speed 40
 
-The flow runs along x, the car is its own mirror image in y, and the ground is at z = 0. Lengths are in metres.
+The flow runs along x, the car is its own mirror image in y, and the ground is at z = 0. Lengths are in metres, and
+those below suit a model about 1 m long, of some thousands of vertices: scale them for another.
 """
 
 import argparse
@@ -21,9 +22,8 @@ MOST_STRANGENESS = 1.0  # above it, the model warns that it does not know the sh
 def wheel_freedom(points: np.ndarray) -> np.ndarray:
     """(V,): 0 on the wheels, rising smoothly to 1 away from them. They are found by where they touch the ground."""
     contacts, freedom = np.abs(points[points[:, 2] < 0.005] * [1, 1, 0]), np.ones(len(points))
-    for own in (
-        contacts[side] for side in (contacts[:, 0] < contacts[:, 0].mean(), contacts[:, 0] >= contacts[:, 0].mean())
-    ):
+    is_front = contacts[:, 0] > np.abs(points[:, 0]).mean()
+    for own in filter(len, (contacts[is_front], contacts[~is_front])):
         x, y, _ = (own.min(0) + own.max(0)) / 2
         gaps = np.hypot(np.abs(points[:, 0]) - x, points[:, 2] - 0.065) - WHEEL_HEIGHT / 2 - 0.01
         share = np.clip(np.maximum(gaps, np.abs(np.abs(points[:, 1]) - y) - 0.04) / FADE, 0, 1)

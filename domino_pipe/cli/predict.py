@@ -1,6 +1,7 @@
 """Predict fields and forces for new shapes."""
 
 import argparse
+import functools
 from pathlib import Path
 
 from domino_pipe.cli.arguments import add_run_options, add_shape_options, is_first_rank, length, shapes_and_settings
@@ -34,7 +35,7 @@ def run(args: argparse.Namespace, words: list[str]) -> None:
     if args.report:
         from domino_pipe.reports.prediction import write_prediction
 
-        reporter = write_prediction
+        reporter = functools.partial(write_prediction, chunk_size=args.chunk_size)
     wishes = Wishes(args.only, args.forces_only, args.gradient, args.smoothing, reporter)
     trained = TrainedModel(args.run, args.device, args.checkpoint, args.model)
     trained.say_if_no_intervals()

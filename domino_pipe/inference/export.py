@@ -49,7 +49,7 @@ def volume_mesh(blocks: Sequence[Block], scale: float, arrays: dict[str, np.ndar
     import pyvista as pv
 
     meshes = [block.mesh for block in blocks]
-    mesh = meshes[0] if len(meshes) == 1 else pv.merge(meshes, merge_points=False)
+    mesh = meshes[0].copy() if len(meshes) == 1 else pv.merge(meshes, merge_points=False)
     mesh.clear_data()
     mesh.points = np.asarray(mesh.points) * scale
     data = mesh.cell_data if mesh.n_cells and mesh.GetMaxSpatialDimension() == 3 else mesh.point_data

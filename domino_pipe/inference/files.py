@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
@@ -60,6 +60,13 @@ class Wishes:
         return bool(self.forces_only or self.gradient or self.reporter)
 
 
+class Job(NamedTuple):
+    path: Path
+    name: str  # of its results
+    conditions: Conditions
+    inputs: str  # a digest of all that they depend on, or empty
+
+
 class FilePredictor:
     def __init__(
         self, trained: TrainedModel, reader: InputReader, wishes: Wishes, chunk_size: int = CHUNK_ROWS
@@ -68,78 +75,73 @@ class FilePredictor:
         self._model, self._box = ShapeModel(trained, chunk_size), trained.normalization.volume_box
         self._model.checked_parts(wishes.only, also=["surface"] * wishes.needs_surface)
         self._wanted = self._model.checked_parts("surface" if wishes.forces_only else wishes.only)
+        self._last: dict[Path, tuple[Input, Shape]] = {}  # one file, for its next conditions
         if wishes.gradient:
             check_differentiable(trained, wishes.gradient)
 
     def predict(self, paths: Sequence[Path], out: Path, given: dict[str, Any]) -> list[dict[str, str]]:
         """Returns their rows of `forces.csv`. A bad file stops no other: one DataError at the end lists them."""
-        keeps_table, failures = join_ranks().rank == 0, []
+        keeps_table, failures, geometry = join_ranks().rank == 0, [], self._reader.geometry
         with failing_together():
             files, runs = files_for(paths), combinations(given, self._trained.normalization)
-            stems, shapes, geometry = (
-                result_names(files, list(runs)),
-                list(filter(is_shape, files)),
-                self._reader.geometry,
-            )
-            names = [stem + ending for stem in stems for ending in runs]
+            stems, shapes = result_names(files, list(runs)), list(filter(is_shape, files))
             if geometry and len(shapes) == len(files):
-                warn(
-                    f"--geometry: no effect, since {listing(files)} is a shape itself. It is meant for a solver's mesh."
-                )
-            folder = PredictionFolder(out, self._trained.label)
+                warn(f"--geometry: no effect, since {listing(files)} is a shape. It is meant for a solver's mesh.")
+            names, folder = [stem + end for stem in stems for end in runs], PredictionFolder(out, self._trained.label)
             folder.check(names, [*files, geometry] if geometry else files)
-            jobs = [(path, self._left_to_do(folder, path, stem, runs)) for path, stem in zip(files, stems, strict=True)]
-            jobs = [job for job in jobs if job[1]]
+            jobs = [job for pair in zip(files, stems, strict=True) for job in self._left_to_do(folder, *pair, runs)]
             if keeps_table:
-                folder.begin(name for _, own in jobs for name in own)
-        if done := len(names) - sum(len(own) for _, own in jobs):
+                folder.begin(job.name for job in jobs)
+        if done := len(names) - len(jobs):
             log.info(f"{out}: {done} of {len(names)} results were already done, and are skipped.")
         with failing_together(), contextlib.ExitStack() as stack:
             if keeps_table:
                 stack.callback(folder.write)
-            work = partial(self._predict_job, folder, jobs, shapes)
-            for outcome in swept("predict", [path for path, _ in jobs], work, self._trained.device):
-                failures += [outcome.failure] if outcome.failure else []
-                for name, cells in (outcome.result or {}).items() if keeps_table else ():
-                    folder.enter(name, cells)
+            inputs, device = [job.path for job in jobs], self._trained.device
+            for outcome in swept("predict", inputs, lambda at: self._result(folder, jobs[at], shapes), device):
+                if outcome.failure:
+                    failures.append(outcome.failure)
+                elif keeps_table:
+                    folder.enter(jobs[outcome.place].name, outcome.result)
         if failures:
-            raise DataError("\n".join(failures))
+            raise DataError("\n".join(dict.fromkeys(failures)))
         return folder.rows_of(names)
 
     def _left_to_do(
         self, folder: PredictionFolder, path: Path, stem: str, runs: dict[str, Conditions]
-    ) -> dict[str, tuple[Conditions, str]]:
-        """By name: a result's conditions, and a digest of all that it depends on. A solver's mesh is always redone."""
-        wishes, content, left = self._wishes, None, {}
-        with contextlib.suppress(OSError):  # the shape's own turn will report it
-            content = xxhash.xxh3_128_hexdigest(path.read_bytes()) if is_shape(path) else None
-        settings = [__version__, self._trained.fingerprint, plain(self._reader.raw), wishes.gradient, wishes.smoothing]
+    ) -> Iterator[Job]:
+        """A solver's mesh is always redone, and so is all for a model whose code may have changed."""
+        wishes, content = self._wishes, None
+        if is_shape(path) and self._trained.config.model.factory is None:
+            with contextlib.suppress(OSError):  # the shape's own turn will report it
+                content = xxhash.xxh3_128_hexdigest(path.read_bytes())
+        settings = [__version__, self._trained.fingerprint, plain(self._reader.raw)]
+        derivative = f"-{wishes.gradient}-{wishes.smoothing or 0}-" if wishes.gradient else ""
         kinds = [] if wishes.forces_only else [*self._wanted, *["gradient"] * bool(wishes.gradient)]
         for ending, conditions in runs.items():
-            inputs = f"x{digest([content, conditions, settings])[:16]}" if content else ""  # no spreadsheet's number
+            # The letter keeps a spreadsheet from reading it as a number.
+            inputs = f"x{digest([content, conditions, settings])[:16]}{derivative}" if content else ""
             row = folder.finished(stem + ending, inputs, kinds + ["report"] * bool(wishes.reporter))
             if row is None:
-                left[stem + ending] = conditions, inputs
+                yield Job(path, stem + ending, conditions, inputs)
             elif row.get("warnings") and join_ranks().rank == 0:
                 warn(f"{path}: {row['warnings']}")
-        return left
 
-    def _predict_job(self, folder: PredictionFolder, jobs: list[Any], shapes: list[Path], place: int) -> dict[str, Any]:
-        """Saves one file's results, and gives each one's cells of the table, or None."""
-        (path, runs), shape, rows = jobs[place], None, {}
-        found = self._reader.read(path, shapes)
-        wanted = self._parts_for(path, found)
-        for name, (conditions, inputs) in runs.items():
-            half_model = self._reader.raw.half_model
-            shape = self._model.shape_of(found.triangles, conditions, str(path), found.surface, half_model, shape)
-            savers, forces = self._on_the_surface(name, shape) if "surface" in wanted else ({}, None)
-            if "volume" in wanted and "volume" in found.parts:
-                savers["volume"] = partial(self._save_on_mesh, shape.case, found.source)
-            elif "volume" in wanted:
-                savers["volume"] = partial(self._save_on_grid, shape.case)
-            folder.save(name, savers)
-            rows[name] = None if forces is None else cells_of(shape, forces) | {"file": path.name, "inputs": inputs}
-        return rows
+    def _result(self, folder: PredictionFolder, job: Job, shapes: list[Path]) -> dict[str, Any] | None:
+        """Saves its files, and gives its cells of the table, if it has a surface."""
+        if job.path not in self._last:
+            self._last.clear()
+        found, earlier = self._last.get(job.path) or (self._reader.read(job.path, shapes), None)
+        wanted, half_model = self._parts_for(job.path, found), self._reader.raw.half_model
+        shape = self._model.shape_of(found.triangles, job.conditions, str(job.path), found.surface, half_model, earlier)
+        self._last[job.path] = found, shape
+        savers, forces = self._on_the_surface(job.name, shape) if "surface" in wanted else ({}, None)
+        if "volume" in wanted and "volume" in found.parts:
+            savers["volume"] = partial(self._save_on_mesh, shape.case, found.source)
+        elif "volume" in wanted:
+            savers["volume"] = partial(self._save_on_grid, shape.case)
+        folder.save(job.name, savers)
+        return None if forces is None else cells_of(shape, forces) | {"file": job.path.name, "inputs": job.inputs}
 
     def _parts_for(self, path: Path, found: Input) -> Sequence[str]:
         held, wishes = found.parts, self._wishes

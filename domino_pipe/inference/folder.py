@@ -50,8 +50,8 @@ class PredictionFolder:
     def finished(self, name: str, inputs: str, kinds: Iterable[str]) -> dict[str, str] | None:
         """The row of an earlier result from the same inputs, if that has all these files."""
         row = self._rows.get(export.csv_cell(name), {})
-        is_whole = inputs and row.get("inputs") == inputs and all(self._file(name, kind).exists() for kind in kinds)
-        return row if is_whole else None
+        is_same = inputs and row.get("inputs", "").startswith(inputs)  # it may go on to name a gradient
+        return row if is_same and all(self._file(name, kind).exists() for kind in kinds) else None
 
     def begin(self, names: Iterable[str]) -> None:
         """These are about to be replaced, so a later call must not take them for finished."""

@@ -85,7 +85,7 @@ class InputReader:
         if len(found) != 1:
             raise DataError(
                 f"{volume}: a volume mesh needs the body's shape, and {len(found)} lie beside it. "
-                "Name one with --geometry."
+                "Give the STL itself, or for `predict`, name it with --geometry."
             )
         log.info(f"{volume}: using the shape {found[0]}.")
         return found[0]

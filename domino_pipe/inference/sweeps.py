@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,16 +39,25 @@ def swept(title: str, files: Sequence[Path], work: Callable[[int], Any], device:
             result, failure = _attempted(work, mine[index], files[mine[index]])
         return Outcome(mine[index], result, failure, list(dict.fromkeys(str(own.message) for own in caught)))
 
-    workers = _workers_for(files) if device.type == "cpu" else 1
+    def attempts() -> Generator[Outcome, None, None]:
+        done, workers = 0, _workers_for(files) if device.type == "cpu" else 1
+        try:
+            with contextlib.closing(in_workers(attempt, len(mine), workers)) as outcomes:
+                for outcome in outcomes:
+                    done += 1
+                    yield outcome
+        except DataError as error:  # the other ranks must still hear of each file
+            yield from (Outcome(place, None, str(error), []) for place in mine[done:])
+
     shown = Progress(title) if len(files) > 1 else contextlib.nullcontext()
-    with contextlib.closing(in_workers(attempt, len(mine), workers)) as outcomes, shown as progress:
+    with contextlib.closing(attempts()) as outcomes, shown as progress:
         for _ in range(0, len(files), manager.world_size):
             for outcome in (Outcome(*own) for own in gather_from_ranks(next(outcomes, None)) if own):
                 for text in outcome.warnings if manager.rank == 0 else ():
                     warn(text)
                 yield outcome
             if progress:
-                progress.update((outcome.place + 1) / len(files), f"{outcome.place + 1}/{len(files)} shapes")
+                progress.update((outcome.place + 1) / len(files), f"{outcome.place + 1}/{len(files)}")
 
 
 @contextlib.contextmanager
@@ -74,5 +83,5 @@ def _workers_for(files: Sequence[Path]) -> int:
     """A solver's mesh may be huge, and uses all cores by itself."""
     if not all(map(is_shape, files)):
         return 1
-    largest = max((path.stat().st_size for path in files if path.is_file()), default=0)
+    largest = max((path.stat().st_size for path in set(files) if path.is_file()), default=0)
     return min(thread_count(), available_memory() // (_WORKER_BYTES + _BYTES_A_FILE_BYTE * largest))

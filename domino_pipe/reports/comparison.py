@@ -58,7 +58,7 @@ def write_comparison(
             baseline = predicted(base)
     axes = Reference.of(baseline.shape.case, trained.config.forces).axes
     outcomes = list(swept("compare", files, lambda at: _shown(baseline, predicted(files[at]), axes), trained.device))
-    failures = [outcome.failure for outcome in outcomes if outcome.failure]
+    failures = list(dict.fromkeys(outcome.failure for outcome in outcomes if outcome.failure))
     ranked = sorted((own for own in outcomes if not own.failure), key=lambda own: own.result["row"]["delta_cd"])
     for rank, own in enumerate(ranked, 1):
         own.result["row"] = {"case": names[own.place], "rank": rank} | own.result["row"]

@@ -8,7 +8,7 @@ import numpy as np
 
 from domino_pipe.cases.forces import Reference
 from domino_pipe.inference.shape_model import Shape, ShapeModel, SurfacePrediction
-from domino_pipe.inference.trained import CHUNK_ROWS, TrainedModel
+from domino_pipe.inference.trained import TrainedModel
 from domino_pipe.kernels.search import nearest
 from domino_pipe.reports.labels import conditions_text
 from domino_pipe.reports.pages import write_page
@@ -24,6 +24,7 @@ def write_prediction(
     surface: SurfacePrediction,
     sensitivities: dict[str, np.ndarray],
     path: Path,
+    chunk_size: int,
 ) -> None:
     case, forces = shape.case, surface.forces
     reference = Reference.of(case, trained.config.forces)
@@ -32,7 +33,7 @@ def write_prediction(
     cp = 2 * surface.nondimensional[cells, 0].mean(1)
     galleries = {"The pressure coefficient": painted(views, cp, (min(np.percentile(cp, 0.5), -0.1), 0, 1), "RdBu_r")}
     if "volume" in trained.parts:
-        galleries |= _flow(trained, shape, reference.axes)
+        galleries |= _flow(trained, shape, reference.axes, chunk_size)
     for of, values in sensitivities.items():
         seen, caption = values[cells].mean(1), f"Sensitivity: {of.title()} falls if red moves in, and blue out"
         galleries[caption] = painted(views, seen, around_zero(seen), "RdBu_r")
@@ -57,12 +58,12 @@ def write_prediction(
     )
 
 
-def _flow(trained: TrainedModel, shape: Shape, axes: np.ndarray) -> dict[str, Any]:
+def _flow(trained: TrainedModel, shape: Shape, axes: np.ndarray, chunk_size: int) -> dict[str, Any]:
     """Nothing, if the model has no velocity or the plane misses its box."""
     fields = [field for field in trained.normalization.fields("volume") if field.name == "velocity"]
     corners = np.array(list(itertools.product(*zip(*trained.normalization.volume_box, strict=True))))
     views = {"in the middle plane": mid_plane(shape.case, axes, corners)}
-    values, in_body = ShapeModel(trained, CHUNK_ROWS).nondimensional_flow(shape.case, points_of(views))
+    values, in_body = ShapeModel(trained, chunk_size).nondimensional_flow(shape.case, points_of(views))
     if not fields or not np.isfinite(values[~in_body]).any():
         return {}
     speed = np.where(in_body, np.nan, values[:, fields[0].places] @ axes[0])

@@ -22,7 +22,7 @@ def in_workers(work: Callable[[int], Any], count: int, workers: int) -> Generato
     yield from map(work, range(alone))
     if alone == count:
         return
-    context = multiprocessing.get_context("fork")
+    context, others = multiprocessing.get_context("fork"), set(multiprocessing.active_children())
     pool = ProcessPoolExecutor(min(workers, count - 1), context, _begin, (work, os.getpid()))
     try:
         yield from pool.map(_call, range(1, count))
@@ -31,6 +31,8 @@ def in_workers(work: Callable[[int], Any], count: int, workers: int) -> Generato
             "A worker was killed, most likely for want of memory. Run again with fewer, as with DOMINO_PIPE_THREADS=2."
         ) from None
     finally:
+        for worker in set(multiprocessing.active_children()) - others:  # after Ctrl-C, their work is not waited for
+            worker.terminate()
         pool.shutdown(cancel_futures=True)
 
 
@@ -38,6 +40,7 @@ def _begin(work: Callable[[int], Any], parent: int) -> None:
     global _work
     _work, os.environ["DOMINO_PIPE_THREADS"] = work, "1"
     sys.modules["torch"].set_num_threads(1)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
 
     def end_with_parent() -> None:

@@ -48,6 +48,8 @@ def test_a_sweep_redoes_only_what_has_changed(egg_run, shapes, tmp_path):
     changed = {path.name for path, state in files_in(tmp_path / "out").items() if before[path] != state}
     assert changed == {"egg_1_surface.vtp", "egg_2_surface.vtp", "forces.csv"}
     assert drags(tmp_path / "out") == first | {"egg_1": first["egg_0"]}
+    command(*words[:2], shapes / "egg_0.stl", *words[3:], "--gradient", "cd")
+    assert "4 of 4" in command(*words, "--forces-only") and (tmp_path / "out/egg_0_gradient.vtp").exists()
     assert "already done" not in command(*words, "--forces-only", "air_density=1.2")
 
 
@@ -82,3 +84,12 @@ def test_a_volume_in_segments_keeps_its_polyhedra(egg_run, shapes, tmp_path):
     expected = dp.Predictor(egg_run, "cpu")(*egg(24), points=centers, parts="volume")["volume"]
     for name, values in found.cell_data.items():
         np.testing.assert_allclose(values, expected[name], atol=1e-3 * np.nanmax(np.abs(values)))
+
+
+def test_a_mesh_that_vtk_reads_is_scaled_once_for_each_condition(egg_run, shapes, tmp_path):
+    mesh = air().scale(1000)
+    mesh.save(tmp_path / "air.vtk")
+    words = ["--geometry", shapes / "egg_0.stl", "raw.mesh_scale=0.001", "inlet_velocity=[30,31]"]
+    command("predict", egg_run, tmp_path / "air.vtk", "--out", tmp_path / "out", *words)
+    found = pv.read(tmp_path / "out/air_inlet_velocity_31_volume.vtu")
+    np.testing.assert_allclose(found.points, mesh.points / 1000, atol=1e-6)
