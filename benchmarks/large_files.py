@@ -4,6 +4,8 @@ import argparse
 import resource
 import shutil
 import tempfile
+import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +13,7 @@ import pyvista as pv
 
 import domino_pipe as dp
 from benchmarks import car
-from benchmarks.measuring import PeakMemory, disk_bytes, files_under, in_new_process, median_seconds, seconds
+from benchmarks.measuring import PeakMemory, disk_bytes, files_under, in_new_process, median_seconds
 from benchmarks.tables import duration, lead, size
 from domino_pipe.cli import main
 from domino_pipe.demo import RAW
@@ -28,38 +30,40 @@ _SMALL_RUN = [
 ]
 
 
-def prepare(raw: str, store: str) -> dict:
+def prepare(raw: str, store: str, rounds: int) -> dict:
     def anew() -> None:
         shutil.rmtree(store, ignore_errors=True)
 
     with PeakMemory() as peak:  # off the clock, since counting pages slows it. It compiles, too.
         dp.prepare(raw, store, "ahmed_rans")
-    elapsed = median_seconds(lambda _: dp.prepare(raw, store, "ahmed_rans"), 3, before=anew)
+    elapsed = median_seconds(lambda _: dp.prepare(raw, store, "ahmed_rans"), rounds, before=anew) if rounds else None
     anew()
     return {"seconds": elapsed, "peak_memory": peak.bytes}
 
 
-def only_read(raw: str) -> dict:
+def only_read(raw: str, rounds: int) -> dict:
     meshes = [path for path in files_under(Path(raw)) if path.suffix in (".stl", ".vtp", ".vtu")]
     pv.read(RAW / "run_1/volume_1.vtu")
-    return {"seconds": median_seconds(lambda _: [pv.read(path).n_cells for path in meshes], 3)}
+    return {"seconds": median_seconds(lambda _: [pv.read(path).n_cells for path in meshes], rounds)}
 
 
 def capped(words: list[str]) -> dict:
+    """The seconds are the CPU's, over all cores."""
     resource.setrlimit(resource.RLIMIT_DATA, (CAP, CAP))
     with PeakMemory() as peak:
-        elapsed = seconds(lambda: main(words) and exit(1))
-    return {"seconds": elapsed, "peak_memory": peak.bytes}
+        status = main(words)
+    assert status == 0
+    return {"seconds": time.process_time(), "peak_memory": peak.bytes}
 
 
-def _against_pyvista(work: Path) -> list[list[str]]:
+def _against_pyvista(work: Path, rounds: int) -> list[list[str]]:
     rows = []
     for label, compression in (("base64", None), ("zlib", "zlib")):
         raw, store = car.write_raw_car(work / label, compression=compression), work / "prepared"
-        peer = in_new_process("large_files", "only_read", raw=raw)
-        ours = in_new_process("large_files", "prepare", raw=raw, store=store)
+        peer = in_new_process("large_files", "only_read", raw=raw, rounds=rounds)
+        ours = in_new_process("large_files", "prepare", raw=raw, store=store, rounds=rounds)
         small = car.write_raw_car(work / f"{label}_small", car.VOLUME_CELLS // 2, compression)
-        fixed = in_new_process("large_files", "prepare", raw=small, store=store)["peak_memory"]
+        fixed = in_new_process("large_files", "prepare", raw=small, store=store, rounds=0)["peak_memory"]
         times = ours["seconds"], peer["seconds"]
         rows.append([f"{label}, {size(disk_bytes(raw))}: `prepare`", *map(duration, times), lead(*times)])
         slope = f"{(ours['peak_memory'] - fixed) / (car.VOLUME_CELLS // 2):.0f} bytes a cell"
@@ -95,10 +99,10 @@ def _write_huge_volume(path: Path, cells: int) -> None:
                     file.append("CellData", name, fields[:, columns])
 
 
-def _one_huge_case(work: Path, cells: int) -> list[list[str]]:
+def _one_huge_case(work: Path, cells: int) -> Iterator[list[str]]:
     raw, store, run = car.write_raw_car(work / "huge", 1000), work / "huge_cases", work / "huge_run"
     _write_huge_volume(raw / "run_1/volume_1.vtu", cells)
-    settings, rows = ["--config", "ahmed_rans", *_SMALL_RUN], []
+    settings = ["--config", "ahmed_rans", *_SMALL_RUN]
     stages = [
         ["prepare", raw, store, "--config", "ahmed_rans"],
         ["cache", store, *settings],
@@ -109,17 +113,16 @@ def _one_huge_case(work: Path, cells: int) -> list[list[str]]:
     for words in stages:
         before = disk_bytes(work)
         found = in_new_process("large_files", "capped", words=list(map(str, words)))
-        rows.append([words[0], duration(found["seconds"]), size(found["peak_memory"]), size(disk_bytes(work) - before)])
-        print(rows[-1], flush=True)
-    return rows
+        yield [words[0], duration(found["seconds"]), size(found["peak_memory"]), size(disk_bytes(work) - before)]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--huge", type=int, metavar="CELLS", help="run every command on one case of this size instead")
     parser.add_argument("--work", type=Path, help="keeps the generated files here, instead of in a temporary folder")
+    parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         work = (args.work or Path(scratch)).resolve()
-        for row in _one_huge_case(work, args.huge) if args.huge else _against_pyvista(work):
-            print(f"| {' | '.join(row)} |")
+        for row in _one_huge_case(work, args.huge) if args.huge else _against_pyvista(work, args.rounds):
+            print(f"| {' | '.join(row)} |", flush=True)
