@@ -10,7 +10,8 @@ from torch import Tensor
 from domino_pipe.kernels.cpu.stencils import outflow, solve_lines
 from domino_pipe.physics.products import along, along_each
 
-_ITERATIONS = 16  # a fixed number keeps the solution a smooth function of the medium
+# A fixed number keeps the solution a smooth function of the medium. With fewer, the rest would spoil its derivative.
+ITERATIONS = 24
 
 
 class EvenMedium:
@@ -96,7 +97,7 @@ def _conjugate_gradients(sources: Tensor, conductances: Sequence[Tensor], even: 
     residual = sources.transpose(0, 1).clone(memory_format=torch.contiguous_format)
     solution, image, direction = torch.zeros_like(residual), torch.empty_like(residual), even.quickly(residual)
     size = _dot(residual, direction)
-    for remaining in reversed(range(_ITERATIONS)):
+    for remaining in reversed(range(ITERATIONS)):
         outflow(direction.view(-1).numpy(), joining.view(3, -1).numpy(), strides, image.view(-1).numpy())
         curvature = _dot(direction, image)
         if not (curvature > 0 and size > 0):  # nothing is left to solve

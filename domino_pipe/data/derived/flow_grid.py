@@ -14,6 +14,7 @@ from domino_pipe.data.normalization import Normalization
 from domino_pipe.physics.ideal_flow import CHANNELS, IdealFlow
 from domino_pipe.physics.lattice import Lattice
 from domino_pipe.physics.pieces import Pieces
+from domino_pipe.physics.poisson import ITERATIONS
 from domino_pipe.runtime.profiling import profile
 
 FLOW_KEY = "ideal_flow"
@@ -46,14 +47,14 @@ def ideal_flow_of(case: Case, cache: Cache, lattice: Lattice) -> Any:
     """(nx, ny, nz, C), on disk or in memory. A case in memory may carry its own among its arrays."""
     if FLOW_KEY in case.arrays:
         return case.arrays[FLOW_KEY]
-    direction = flow_direction(case)
+    settings = [repr(lattice), flow_direction(case).tolist(), ITERATIONS]
 
     @profile
     def build(writer: EntryWriter) -> dict[str, Any]:
         writer.add("fields", flow_around(pieces_of(case, lattice), case, lattice).numpy(), chunk_rows=1)
         return {}
 
-    return cache.entry(case.fingerprint, "flow", [repr(lattice), direction.tolist()], build).arrays["fields"]
+    return cache.entry(case.fingerprint, "flow", settings, build).arrays["fields"]
 
 
 def solid_of(flow: np.ndarray) -> torch.Tensor:
