@@ -29,7 +29,7 @@ scored "$python" cars cars_defaults "$out/bare.yaml" "$val" "split.train=run_{1.
 "$python" -m domino_pipe prepare "$ahmed" "$out/ahmed" --config ahmed_rans
 scored "$python" ahmed ahmed_40 ahmed_rans
 "$python" -m benchmarks.folds "$out/ahmed_40" "$out/ahmed"
-scored "$python" ahmed ahmed_defaults "$out/bare.yaml" "split.val=run_{41..48}" train.steps=1000
+scored "$python" ahmed ahmed_defaults "$out/bare.yaml" "split.val=run_{41..48}" train.steps=675
 
 if [ -n "$peer" ]; then
     scored "$peer" cars transolver benchmarks/peer_transolver.yaml
