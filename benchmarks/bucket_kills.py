@@ -19,6 +19,7 @@ from pathlib import Path
 import domino_pipe as dp
 from benchmarks.kills import files
 from benchmarks.loopback import s3_server, variables
+from domino_pipe.config.loading import load_config
 from domino_pipe.demo import RAW
 from domino_pipe.store.buckets import bucket_at
 from domino_pipe.store.groups import verify
@@ -27,9 +28,10 @@ from domino_pipe.store.stores import store_at
 _NAMES = ("run_1", "run_2", "run_9")
 _PROGRAM = """
 import sys, domino_pipe as dp
+from domino_pipe.config.loading import load_config
 from domino_pipe.ingest import reading
 print(flush=True)
-dp.prepare(*sys.argv[1:3], dp.load_config("demo", sys.argv[3:]))
+dp.prepare(*sys.argv[1:3], load_config("demo", sys.argv[3:]))
 print(flush=True)
 """
 
@@ -56,7 +58,7 @@ def torture(work: Path, address: str, rounds: int) -> int:
     for name in _NAMES:
         shutil.copytree(RAW / name, raw / name)
     for seed in (0, 1):
-        dp.prepare(raw, work / str(seed), dp.load_config("demo", [f"raw.seed={seed}"]))
+        dp.prepare(raw, work / str(seed), load_config("demo", [f"raw.seed={seed}"]))
     durations = [prepared(raw, f"{address}/timed", seed) for seed in (0, 1)]
     while killed < rounds:
         seed, attempt = killed % 2, attempt + 1  # 1 replaces 0
@@ -68,7 +70,7 @@ def torture(work: Path, address: str, rounds: int) -> int:
             seen = store_at(store).groups()
             for group in seen.values():
                 verify(group.case())
-            dp.prepare(raw, store, dp.load_config("demo", [f"raw.seed={seed}", "raw.overwrite=true"]))
+            dp.prepare(raw, store, load_config("demo", [f"raw.seed={seed}", "raw.overwrite=true"]))
             equal += (not seed or len(seen) == len(_NAMES)) and objects(store) == files(work / str(seed))
     print(f"prepare to a bucket: {equal} of {rounds} equal a local store after kill -9")
     return equal

@@ -6,6 +6,8 @@ The public surface is `__all__` here and in `domino_pipe.kernels`; every other n
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from domino_pipe.version import VERSION
+
 if TYPE_CHECKING:
     from domino_pipe import kernels
     from domino_pipe.api import evaluate, train
@@ -20,7 +22,7 @@ if TYPE_CHECKING:
     from domino_pipe.runs.checkpoint import load_checkpoint
     from domino_pipe.runtime.devices import device_guard, resolve_device
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
 __all__ = [
     "ConfigError",

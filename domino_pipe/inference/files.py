@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
-from domino_pipe import __version__
 from domino_pipe.cases.case import Case
 from domino_pipe.config.coercion import plain
 from domino_pipe.distributed.manager import failing_together, join_ranks
@@ -32,6 +31,7 @@ from domino_pipe.inference.volume_files import save_on_cells
 from domino_pipe.ingest.parts import volume_of
 from domino_pipe.ingest.source import Source
 from domino_pipe.store.description import digest
+from domino_pipe.version import VERSION
 
 # Takes a result's name, the model, the shape, its surface, any sensitivities (S,) by coefficient, and a page's path.
 Reporter = Callable[[str, TrainedModel, Shape, SurfacePrediction, dict[str, np.ndarray], Path], None]
@@ -115,7 +115,7 @@ class FilePredictor:
         if is_shape(path) and self._trained.config.model.factory is None:
             with contextlib.suppress(OSError):  # the shape's own turn will report it
                 content = xxhash.xxh3_128_hexdigest(path.read_bytes())
-        settings = [__version__, self._trained.fingerprint, plain(self._reader.raw)]
+        settings = [VERSION, self._trained.fingerprint, plain(self._reader.raw)]
         derivative = f"-{wishes.gradient}-{wishes.smoothing or 0}-" if wishes.gradient else ""
         kinds = [] if wishes.forces_only else [*self._wanted, *["gradient"] * bool(wishes.gradient)]
         for ending, conditions in runs.items():
