@@ -62,7 +62,7 @@ def samples(store: str, cache: str, points: int) -> dict:
     return {"alone": alone, "ahead": ahead, "zarr": peer}
 
 
-def data_wait(store: str, folder: str, steps: int = 200) -> dict:
+def data_wait(store: str, folder: str, steps: int = 100) -> dict:
     """From an empty cache; every step counts."""
     overrides = {
         "train.steps": steps,
