@@ -3,6 +3,7 @@
 import argparse
 
 from domino_pipe.cli.arguments import add_run_options, add_shape_options, is_first_rank, shapes_and_settings
+from domino_pipe.cli.importing import heavy_imports
 from domino_pipe.errors import ConfigError
 
 
@@ -15,11 +16,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, words: list[str]) -> None:
-    from domino_pipe.inference.inputs import InputReader
-    from domino_pipe.inference.trained import TrainedModel
-    from domino_pipe.reports.comparison import write_comparison
-    from domino_pipe.reports.terminal import changes_text
-    from domino_pipe.runtime.files import local_path
+    with heavy_imports():
+        from domino_pipe.inference.inputs import InputReader
+        from domino_pipe.inference.trained import TrainedModel
+        from domino_pipe.reports.comparison import write_comparison
+        from domino_pipe.reports.terminal import changes_text
+        from domino_pipe.runtime.files import local_path
 
     (base, *variants), conditions, raw = shapes_and_settings([args.base, *args.variants, *words])
     if not variants:

@@ -5,6 +5,7 @@ import functools
 from pathlib import Path
 
 from domino_pipe.cli.arguments import add_run_options, add_shape_options, is_first_rank, length, shapes_and_settings
+from domino_pipe.cli.importing import heavy_imports
 
 _MOST_LINES = 40
 
@@ -25,10 +26,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, words: list[str]) -> None:
-    from domino_pipe.inference.files import FilePredictor, Wishes
-    from domino_pipe.inference.inputs import InputReader
-    from domino_pipe.inference.trained import TrainedModel
-    from domino_pipe.runtime.files import local_path
+    with heavy_imports():
+        from domino_pipe.inference.files import FilePredictor, Wishes
+        from domino_pipe.inference.inputs import InputReader
+        from domino_pipe.inference.trained import TrainedModel
+        from domino_pipe.runtime.files import local_path
 
     files, conditions, raw = shapes_and_settings([*args.files, *words])
     out, reporter = local_path(args.out, "the folder for results"), None

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from domino_pipe.kernels.cpu.products import multiply
-from domino_pipe.kernels.cpu.simd import HAS_MASKS
+from domino_pipe.kernels.cpu.products import FEWEST_COLUMNS, multiply
 
 
 def along(field: Tensor, matrix: Tensor, axis: int) -> Tensor:
@@ -33,7 +32,7 @@ def is_plain(*tensors: Tensor) -> bool:
 
 def _product(left: Tensor, right: Tensor) -> Tensor:
     """Of (m, k) and (..., k, n)."""
-    if not (HAS_MASKS and is_plain(left, right)):
+    if right.shape[-1] < FEWEST_COLUMNS or not is_plain(left, right):
         return left @ right
     rights = right.contiguous().view(-1, *right.shape[-2:])
     results = right.new_empty(len(rights), len(left), right.shape[-1])

@@ -1,11 +1,13 @@
 """`predict` on many shapes and conditions."""
 
+import sys
+
 import numpy as np
 import pytest
 import pyvista as pv
 
 import domino_pipe as dp
-from tests.helpers import command, files_in, run, table_of, torchrun
+from tests.helpers import MODULE, command, files_in, run, table_of, torchrun
 from tests.ingest.formats.test_vtk_xml import air, save
 from tests.shapes import egg
 
@@ -58,6 +60,13 @@ def test_ranks_share_the_shapes(egg_run, shapes, tmp_path):
     command(*words, tmp_path / "one")
     assert run(*torchrun(), "-m", "domino_pipe", *words, tmp_path / "two").count("egg_3: Cd") == 1
     assert drags(tmp_path / "two") == pytest.approx(drags(tmp_path / "one"), rel=1e-5)
+
+
+def test_a_prediction_imports_no_library_that_it_can_spare(egg_run, shapes, tmp_path):
+    words = "predict", egg_run, next(shapes.glob("*.stl")), "--device", "cpu", "--out"
+    command(*words, tmp_path / "compiled")
+    imports = run(sys.executable, "-X", "importtime", *MODULE[1:], *words, tmp_path / "out")
+    assert "numba" in imports and "scipy.linalg" not in imports and "vtkmodules" not in imports
 
 
 def test_the_forces_are_those_of_the_fields_and_a_page_shows_them(egg_run, shapes, tmp_path):

@@ -8,21 +8,24 @@ from hypothesis import strategies as st
 
 from domino_pipe.geometry.quadrature import quadrature_of
 from domino_pipe.kernels.cpu.layers import packed
-from domino_pipe.kernels.cpu.products import least_outputs, multiply
+from domino_pipe.kernels.cpu.products import FEWEST_COLUMNS, least_outputs, multiply
 from domino_pipe.physics.poisson import EvenMedium
+from domino_pipe.physics.products import along
 from domino_pipe.physics.splines import spread_normals
 
 SEEDS = st.integers(0, 1000)
 
 
-@given(SEEDS, st.integers(1, 9), st.integers(1, 12), st.sampled_from((1, 15, 64, 65, 150)))
+@given(SEEDS, st.integers(1, 9), st.integers(1, 12), st.sampled_from((1, 15, 16, 17, 64, 65, 150)))
 def test_products_equal_numpys(seed, rows, inner, width):
     rng = np.random.default_rng(seed)
     left = (rng.normal(size=(rows, inner)) * (rng.random((rows, inner)) < 0.5)).astype(np.float32)
     rights, results = rng.standard_normal((2, inner, width), np.float32), np.full((3, rows, width), 7, np.float32)
-    multiply(left, rights, results[:2])
-    np.testing.assert_allclose(results[:2], left @ rights, atol=1e-5)
-    assert (results[2] == 7).all()
+    np.testing.assert_allclose(along(torch.tensor(rights), torch.tensor(left), 1), left @ rights, atol=1e-5)
+    if width >= FEWEST_COLUMNS:
+        multiply(left, rights, results[:2])
+        np.testing.assert_allclose(results[:2], left @ rights, atol=1e-5)
+        assert (results[2] == 7).all()
     matrix, least = rng.standard_normal((inner + 1, 4 * rows), np.float32), np.empty(width, np.float32)
     least_outputs(packed(matrix[:-1], matrix[-1:]), rights[0].T.copy(), least)
     np.testing.assert_allclose(least, (rights[0].T @ matrix[:-1] + matrix[-1]).min(1), atol=1e-5)

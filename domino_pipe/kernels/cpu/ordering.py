@@ -118,9 +118,10 @@ def morton_order(points: np.ndarray) -> np.ndarray:
             spread[cell] |= ((cell >> bit) & 1) << (3 * bit)
     codes = np.zeros(count, np.int32)
     for axis in range(3):
-        probe = points[:: max(count >> 10, 1) | 1, axis]
-        low, top = probe.min(), (1 << depth) - 1
-        scale = (1 << depth) / max(probe.max() - low, 1e-30)
+        low = high = points[0, axis]
+        for i in range(0, count, max(count >> 10, 1) | 1):  # a kernel with an array's `min` imports SciPy as it loads
+            low, high = min(low, points[i, axis]), max(high, points[i, axis])
+        scale, top = (1 << depth) / max(high - low, 1e-30), (1 << depth) - 1
         for i in range(count):
             codes[i] |= spread[int(min(max((points[i, axis] - low) * scale, 0.0), top))] << axis
     starts = np.zeros(8**depth + 1, np.int32)
