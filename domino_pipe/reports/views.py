@@ -73,7 +73,7 @@ def painted(views: dict[str, View], values: np.ndarray, ends: Sequence[float], c
         imsave(file, pixels.swapaxes(0, 1)[::-1], format="webp", pil_kwargs={"quality": 88})
         images[name] = "data:image/webp;base64," + base64.b64encode(file.getvalue()).decode()
     stops = ", ".join(map(to_hex, palette(np.linspace(0, 1, 11))))
-    return {"images": images, "colors": stops, "ends": [f"{end:.2g}" for end in ends]}
+    return {"images": images, "colors": stops, "ends": [f"{end:.3g}" for end in ends]}
 
 
 def points_of(views: dict[str, View]) -> np.ndarray:
