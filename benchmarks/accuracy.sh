@@ -23,13 +23,13 @@ val="split.val=run_{81..96}"
 scored "$python" cars cars_20 cars_rans "$val" "split.train=run_{1..20}" train.steps=340
 scored "$python" cars cars_40 cars_rans "$val" "split.train=run_{1..40}" train.steps=680
 scored "$python" cars cars_all cars_rans "$val"
-scored "$python" cars cars_defaults "$out/bare.yaml" "$val" "split.train=run_{1..80}" train.minutes=5 train.validations=20 \
-    data.flow_resolution=41 data.surface_sampling=area
+scored "$python" cars cars_defaults "$out/bare.yaml" "$val" "split.train=run_{1..80}" train.minutes=8
+scored "$python" cars cars_small cars_rans train.steps=2500 model.members=5 model.options.width=64 model.options.tokens=16
 
 "$python" -m domino_pipe prepare "$ahmed" "$out/ahmed" --config ahmed_rans
 scored "$python" ahmed ahmed_40 ahmed_rans
 "$python" -m benchmarks.folds "$out/ahmed_40" "$out/ahmed"
-scored "$python" ahmed ahmed_defaults "$out/bare.yaml" "split.val=run_{41..48}" train.steps=675
+scored "$python" ahmed ahmed_defaults "$out/bare.yaml" "split.val=run_{41..48}" train.minutes=2.9
 
 if [ -n "$peer" ]; then
     scored "$peer" cars transolver benchmarks/peer_transolver.yaml
