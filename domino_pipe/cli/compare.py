@@ -3,8 +3,8 @@
 import argparse
 
 from domino_pipe.cli.arguments import add_run_options, add_shape_options, is_first_rank, shapes_and_settings
-from domino_pipe.cli.importing import heavy_imports
 from domino_pipe.errors import ConfigError
+from domino_pipe.runtime.garbage import heavy_imports
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

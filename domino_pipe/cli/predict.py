@@ -5,7 +5,7 @@ import functools
 from pathlib import Path
 
 from domino_pipe.cli.arguments import add_run_options, add_shape_options, is_first_rank, length, shapes_and_settings
-from domino_pipe.cli.importing import heavy_imports
+from domino_pipe.runtime.garbage import heavy_imports
 
 _MOST_LINES = 40
 

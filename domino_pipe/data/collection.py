@@ -14,6 +14,7 @@ from domino_pipe.data.opening import Place, cache_for, chosen_cases, find_cases,
 from domino_pipe.data.targets import with_targets
 from domino_pipe.distributed.manager import DistributedManager
 from domino_pipe.errors import DataError, listing
+from domino_pipe.runtime.garbage import no_full_collections
 from domino_pipe.store.stores import Addresses, LocalStore, RemoteStore, store_at
 
 
@@ -50,8 +51,9 @@ class CaseCollection:
     def __iter__(self) -> Iterator[Case]:
         """Opens them all. Each rank opens its own share first, and then finds the others' work in the cache."""
         manager, names = DistributedManager(), self.names
-        for name in [*names[manager.rank :: manager.world_size], *reversed(names)]:
-            self[name]
+        with no_full_collections():  # for thousands of cases, they would take a quarter of the time
+            for name in [*names[manager.rank :: manager.world_size], *reversed(names)]:
+                self[name]
         return (self[name] for name in names)
 
     def __getitem__(self, name: str) -> Case:
