@@ -112,4 +112,5 @@ def _conjugate_gradients(sources: Tensor, conductances: Sequence[Tensor], even: 
 
 
 def _dot(first: Tensor, second: Tensor) -> float:
-    return float(first.view(-1) @ second.view(-1))
+    """Torch's own would round differently for each number of threads."""
+    return float(np.einsum("ijk,ijk->i", first.numpy(), second.numpy()).sum(dtype=np.float64))

@@ -9,9 +9,13 @@ from hypothesis import strategies as st
 from domino_pipe.geometry.quadrature import quadrature_of
 from domino_pipe.kernels.cpu.layers import packed
 from domino_pipe.kernels.cpu.products import FEWEST_COLUMNS, least_outputs, multiply
+from domino_pipe.physics.ideal_flow import IdealFlow
+from domino_pipe.physics.lattice import Lattice
+from domino_pipe.physics.pieces import Pieces
 from domino_pipe.physics.poisson import EvenMedium
 from domino_pipe.physics.products import along
 from domino_pipe.physics.splines import spread_normals
+from tests.shapes import egg
 
 SEEDS = st.integers(0, 1000)
 
@@ -37,6 +41,20 @@ def test_elimination_solves_what_the_eigenvectors_solve():
     sources = torch.from_numpy(rng.standard_normal((9, 6, 7), np.float32))
     quickly = medium.quickly(sources.transpose(0, 1).contiguous()).transpose(0, 1)
     torch.testing.assert_close(quickly, medium(sources), atol=1e-5, rtol=0)
+
+
+def test_the_ideal_flow_has_the_same_bits_on_any_number_of_threads():
+    vertices, faces = egg(0)
+    bounds = np.array([vertices.min(0), vertices.max(0)])
+    lattice = Lattice.around(bounds + np.array([[-0.1], [0.1]]), bounds + np.array([[-1], [1]]), 24)
+    pieces, flows, usual = Pieces.of(vertices, faces, 0.05), [], torch.get_num_threads()
+    try:
+        for threads in (1, 2, 3):
+            torch.set_num_threads(threads)
+            flows.append(IdealFlow(lattice)(pieces.centers, pieces.vectors, np.array([1.0, 0, 0])))
+    finally:
+        torch.set_num_threads(usual)
+    assert flows[0].std() > 0.01 and all(torch.equal(own, flows[0]) for own in flows)
 
 
 def test_normals_are_spread_alike_with_and_without_a_derivative():
