@@ -9,6 +9,7 @@ import pydantic
 from pydantic import Field
 
 from domino_pipe.config.coercion import BuiltIn, Numeric, Section
+from domino_pipe.config.findings import Accepted
 from domino_pipe.config.limits import MAX_FLOW_RESOLUTION, MAX_GRID_NODES, MAX_NEIGHBORS, MAX_SAMPLE_POINTS
 from domino_pipe.errors import ConfigError
 
@@ -101,6 +102,7 @@ class RawConfig(Section):
     drop_invalid_rows: bool = False
     overwrite: bool = False
     workers: Count | None = None
+    accept: Accepted = ()
 
     def full_conditions(self) -> dict[str, Condition]:
         """The conditions with their shorthand spelt out: numbers are values, text names columns."""
@@ -172,6 +174,7 @@ class DataConfig(Section):
         extra_targets: Stored fields to learn beside the standard ones, by name.
         flow_resolution: The cells of `ideal_flow` to the surface box's mean side.
         fetched_gb: The disk that the cache may fill with what was fetched from an object store.
+        accept: The names of findings that would refuse a case, and that you vouch for. A refusal gives the name.
 
     Raises:
         ConfigError: A value is of the wrong kind or out of range.
@@ -198,6 +201,7 @@ class DataConfig(Section):
     extra_targets: tuple[str, ...] = ()
     flow_resolution: Numeric[Annotated[int, Field(ge=4, le=MAX_FLOW_RESOLUTION)]] = 38
     fetched_gb: NonNegative = 20.0
+    accept: Accepted = ()
 
     def check(self) -> None:
         for name in ("grid", "body_grid"):

@@ -36,6 +36,7 @@ class Chain:
         section: The config's section that holds `drop_invalid_rows`, if one does.
         volume_share: The share of the volume's rows to keep, drawn by `seed` and recorded.
         sink: Where the rows of parts without polygons go, shuffled. A volume is then never whole in memory.
+        accepted: The findings that the user vouches for.
     """
 
     case: Case
@@ -46,6 +47,7 @@ class Chain:
     volume_share: float | None = None
     seed: int = 0
     sink: ArraySink | None = None
+    accepted: tuple[str, ...] = ()
 
     def add_body(self, triangles: Triangles | None, origin: str, surface: Part | None = None) -> None:
         """The geometry, and the surface if there is one. Without triangles, the surface is the geometry too."""

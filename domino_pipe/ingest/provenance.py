@@ -21,7 +21,7 @@ from domino_pipe.store.stores import Store
 _NOT_IN_RECIPE = (
     *ROLES,
     *("folders", "name_prefix", "tables", "case_column", "conditions"),
-    *("overwrite", "workers", "drop_invalid_rows"),
+    *("overwrite", "workers", "drop_invalid_rows", "accept"),
 )
 
 

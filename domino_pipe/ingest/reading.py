@@ -34,7 +34,9 @@ def _read(found: RawCase, config: Config, scratch: Path, sink: ArraySink | None)
     files = _files_by_role(found, raw)
     origin = found.folder if raw.folders is not None else (files["surface"] or files["volume"])[0]
     case = Case(found.name, str(origin), {}, read_case_info(found, config))
-    chain = Chain(case, raw.half_model, raw.normals, raw.drop_invalid_rows, "raw", raw.volume_share, raw.seed, sink)
+    chain = Chain(
+        case, raw.half_model, raw.normals, raw.drop_invalid_rows, "raw", raw.volume_share, raw.seed, sink, raw.accept
+    )
 
     def load(part: str) -> Source:
         wanted = {other: array_names(raw, other) for other in PARTS if files[other] == files[part]}

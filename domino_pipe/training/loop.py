@@ -26,10 +26,10 @@ from domino_pipe.kernels.sampling import random_key
 from domino_pipe.runs.checkpoint import BEST, LATEST, save_checkpoint
 from domino_pipe.runs.folder import check_run_folder, write_settings
 from domino_pipe.runs.journal import Journal
-from domino_pipe.runs.lock import locked
 from domino_pipe.runtime.devices import device_guard, resolve_device
 from domino_pipe.runtime.files import sweep
 from domino_pipe.runtime.forks import one_torch_thread_if_forked
+from domino_pipe.runtime.lock import locked
 from domino_pipe.runtime.progress import Progress
 from domino_pipe.runtime.threads import thread_count
 from domino_pipe.store.stores import Addresses

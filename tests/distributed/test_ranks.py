@@ -164,7 +164,7 @@ def test_ranks_save_and_end_when_torchrun_dies_of_a_signal(mixed, tmp_path):
     job.send_signal(signal.SIGUSR1)
     ((output, _),) = outcomes([job])  # the pipe closes when the ranks have ended
     assert f"saved step {dp.load_checkpoint(tmp_path / 'run')['step']} " in output
-    assert not list((tmp_path / "run").glob(".lock*"))
+    assert not list((tmp_path / "run").glob("*.lock"))
 
 
 def test_kill_9_changes_no_result(tmp_path):
