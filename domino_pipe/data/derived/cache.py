@@ -25,7 +25,7 @@ from domino_pipe.store.description import digest
 from domino_pipe.store.fetched import FetchedBlocks, note_use
 from domino_pipe.store.local import LocalFile
 
-_LAYOUT_VERSION = 2  # part of every key: raise it when an entry's content changes
+_LAYOUT_VERSION = 3  # part of every key: raise it when an entry's content changes
 
 
 Builder = Callable[[EntryWriter], dict[str, Any]]
