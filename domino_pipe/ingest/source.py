@@ -25,7 +25,10 @@ class Patch(NamedTuple):
 
 
 class Rows(Protocol):
-    """A NumPy array, or a lazy stand-in that gives one for a slice of its rows."""
+    """A NumPy array, or a lazy stand-in that gives one for a slice of its rows.
+
+    Several threads slice it at once, in any order, so a stand-in must not share a file position between calls.
+    """
 
     @property
     def shape(self) -> tuple[int, ...]: ...

@@ -35,13 +35,16 @@ def open_container(path: Path, files: contextlib.ExitStack, warnings: list[str])
             return _open_zarr(path, warnings)
         if path.suffix.lower() == ".npz":
             archive = files.enter_context(zipfile.ZipFile(path))
-            members = {item.filename.removesuffix(".npy"): item for item in archive.infolist()}
-            return {
-                name: read_npy(files.enter_context(archive.open(item)), item.file_size, f"{path}: '{name}'")
-                for name, item in members.items()
-            }
+
+            def read_member(item: zipfile.ZipInfo) -> tuple[str, Any]:
+                name = item.filename.removesuffix(".npy")
+                return name, read_npy(
+                    lambda: files.enter_context(archive.open(item)), item.file_size, f"{path}: '{name}'"
+                )
+
+            return dict(map(read_member, archive.infolist()))
         with path.open("rb") as file:
-            content = read_npy(file, path.stat().st_size, str(path))
+            content = read_npy(lambda: file, path.stat().st_size, str(path))
     if not isinstance(content, dict):
         raise DataError(f"{path}: it holds one array, not a case's dict of arrays. Move it out of the folder of cases.")
     return content

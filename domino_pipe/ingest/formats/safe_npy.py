@@ -4,6 +4,8 @@ import io
 import math
 import pickle
 import re
+import threading
+from collections.abc import Callable
 from typing import IO, Any, ClassVar
 
 import numpy as np
@@ -11,25 +13,43 @@ import numpy as np
 from domino_pipe.errors import DataError
 from domino_pipe.runtime.memory import require_memory
 
+_SKIP_BYTES = 1 << 22
+
 
 class NpyRows:
-    """A C-ordered array in an open file, read by slices of rows."""
+    """A C-ordered array in a zip's member, read by slices of rows. Several threads may slice it at once.
 
-    def __init__(self, file: IO[bytes], shape: tuple[int, ...], dtype: np.dtype) -> None:
-        self.shape, self.dtype, self._file, self._start = shape, dtype, file, file.tell()
+    A member can only be read forward: that is how it is inflated, and how its checksum is found. So a slice takes the
+    stream that stands nearest before it, and one that lies behind every stream opens another.
+    """
+
+    def __init__(
+        self, stream: IO[bytes], open_stream: Callable[[], IO[bytes]], shape: tuple[int, ...], dtype: np.dtype
+    ) -> None:
+        """`stream` stands at the first row."""
+        self.shape, self.dtype, self._start = shape, dtype, stream.tell()
+        self._streams, self._open_stream, self._lock = [stream], open_stream, threading.Lock()
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         start, stop, _ = rows.indices(self.shape[0])
         row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
-        if self._file.tell() != self._start + start * row_bytes:
-            self._file.seek(self._start + start * row_bytes)
-        return np.frombuffer(self._file.read((stop - start) * row_bytes), self.dtype).reshape(
-            stop - start, *self.shape[1:]
-        )
+        with self._lock:
+            data = self._stream_at(self._start + start * row_bytes).read((stop - start) * row_bytes)
+        return np.frombuffer(data, self.dtype).reshape(stop - start, *self.shape[1:])
+
+    def _stream_at(self, position: int) -> IO[bytes]:
+        if all(stream.tell() > position for stream in self._streams):
+            self._streams.append(self._open_stream())
+        stream = max((own for own in self._streams if own.tell() <= position), key=lambda own: own.tell())
+        while stream.tell() < position:  # from Python 3.12 on, `seek` would give up the checksum
+            if not stream.read(min(position - stream.tell(), _SKIP_BYTES)):
+                raise EOFError("it ends early")
+        return stream
 
 
-def read_npy(file: IO[bytes], size: int, origin: str) -> Any:
-    """The array in `size` bytes of `file`: lazy where it can be. A pickled object comes back as plain values."""
+def read_npy(open_stream: Callable[[], IO[bytes]], size: int, origin: str) -> Any:
+    """The array in a stream of `size` bytes: lazy where it can be. A pickled object comes back as plain values."""
+    file = open_stream()
     version = np.lib.format.read_magic(file)
     read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
     shape, fortran, dtype = read_header(file)
@@ -43,7 +63,7 @@ def read_npy(file: IO[bytes], size: int, origin: str) -> Any:
             "truncated or corrupt. Copy or curate it again."
         )
     if shape and not fortran:
-        return NpyRows(file, shape, dtype)
+        return NpyRows(file, open_stream, shape, dtype)
     require_memory(2 * left, f"{origin}: a Fortran-ordered array", "Save it in C order, which is read in pieces.")
     return np.frombuffer(file.read(), dtype, math.prod(shape)).reshape(shape, order="F")
 

@@ -9,7 +9,7 @@ from domino_pipe.errors import DataError
 
 
 class JoinedFile:
-    """Nothing stays open between reads."""
+    """Nothing stays open between reads, so several threads may read at once."""
 
     def __init__(self, segments: Sequence[Path]) -> None:
         self.name = f"{segments[0].parent / ' + '.join(segment.name for segment in segments)}"

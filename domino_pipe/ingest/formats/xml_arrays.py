@@ -116,7 +116,7 @@ class EncodedBytes:
 
 
 class XmlArray:
-    """Rows (N,) or (N, C), in the machine's byte order."""
+    """Rows (N,) or (N, C), in the machine's byte order. Several threads may slice it at once."""
 
     def __init__(self, name: str, content: EncodedBytes, stored_type: np.dtype, width: int) -> None:
         self.name, self._content, self._stored_type = name, content, stored_type
