@@ -1,4 +1,5 @@
 import os
+import re
 import sys
 import types
 
@@ -74,10 +75,12 @@ def mixed(tmp_path):
 
 @pytest.fixture
 def train(mixed, tmp_path):
-    """Trains a tiny model on the mixed cases."""
+    """Trains a tiny `stencil`, or the model that the overrides name, on the mixed cases."""
 
     def go(name, *overrides, status=0):
-        return command("train", mixed, "--out", tmp_path / name, *TINY, *overrides, status=status)
+        is_other = any(re.match(r"model\.(name|factory)=(?!stencil|null)", str(word)) for word in overrides)
+        tiny = [word for word in TINY if not (is_other and word.startswith("model."))]
+        return command("train", mixed, "--out", tmp_path / name, *tiny, *overrides, status=status)
 
     return go
 

@@ -22,6 +22,7 @@ ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests/fixtures"
 DEMO_DATA = Path(dp.__file__).with_name("demo_data")
 TINY = [
+    "model.name=stencil",
     "data.body_grid=[13,7,7]",
     "data.surface_points=64",
     "data.volume_points=64",

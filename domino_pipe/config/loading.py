@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from domino_pipe.config.coercion import NULL_WORDS, plain
-from domino_pipe.config.schema import STENCIL_KEYS, Config
+from domino_pipe.config.schema import BUILT_IN_NETWORKS, STENCIL_KEYS, Config
 from domino_pipe.config.syntax import Overrides, parse_overrides, read_yaml
 from domino_pipe.errors import ConfigError, suggest
 
@@ -32,7 +32,8 @@ def load_config(
     Args:
         source: A preset's name, a YAML file, a mapping of sections or a Config. `None` gives the defaults.
         overrides: `key=value` words, or a mapping of dotted keys to values, such as `{"train.steps": 100}`.
-        network: The named network that will be trained, whose part of each `for_model` section then applies.
+        network: The name or the factory of the network that will be trained. Its part of each `for_model` section
+            then applies, and a key such as `model.width` becomes one of its options.
         defaults: Sections that hold wherever the source and the overrides are silent.
 
     Raises:
@@ -40,20 +41,9 @@ def load_config(
     """
     values = _values(source, (), network, plain(defaults or {}))
     config = _checked(values, str(source) if isinstance(source, str | os.PathLike) else "config")
-    changes = parse_overrides(overrides)
+    changes = _with_sizes_as_options(parse_overrides(overrides), network)
     origin = "overrides" if isinstance(overrides, Mapping) else "command line"
     return _checked(_merged(values, changes), origin) if changes else config
-
-
-def default_network(source: ConfigSource, overrides: Overrides | None) -> str:
-    """For a valid config that names no model: `stencil` if the user, and not a preset, has set one of its keys."""
-    layers = [parse_overrides(overrides)]
-    while source is not None and not (isinstance(source, str) and source in presets()):
-        values, source = _layer(source)
-        layers.append(values)
-    written = {(name, key) for values in layers for name, section in values.items() for key in section or ()}
-    keys = [("data", "body_grid"), *((name, key) for name, own in STENCIL_KEYS.items() for key in own)]
-    return "potential" if written.isdisjoint(keys) else "stencil"
 
 
 def _checked(values: dict[str, Any], origin: str) -> Config:
@@ -74,11 +64,29 @@ def _values(source: ConfigSource, seen: tuple[Path, ...], network: str | None, d
         seen = (*seen, path)
     values, base = _layer(source)
     by_network = _by_network(values.pop("for_model", None), source)
+    values = _with_sizes_as_options(values, network)
     inherited = _values(base, seen, network, defaults)
     merged = _merged(inherited, values) if inherited else values
     if network not in by_network:
         return merged
-    return _merged(_merged(merged, {"model": {"name": network}}), by_network[network])
+    return _merged(_merged(merged, {"model": {"name": network}}), _with_sizes_as_options(by_network[network], network))
+
+
+def _with_sizes_as_options(values: dict[str, Any], network: str | None) -> dict[str, Any]:
+    """`stencil` has keys of its own. For any other network, `model.width` is short for `model.options.width`."""
+    sections = {name: own for name in STENCIL_KEYS if isinstance(own := values.get(name), dict)}
+    sizes = {key: own[key] for name, own in sections.items() for key in STENCIL_KEYS[name] if key in own}
+    is_whole_config = sizes.keys() >= set(STENCIL_KEYS["model"])  # a run's own lists them all, whatever its network
+    options = sections.get("model", {}).get("options", {})
+    if network in (None, "stencil") or not sizes or is_whole_config or not isinstance(options, dict):
+        return values
+    for key in sizes.keys() & options.keys():
+        if sizes[key] != options[key]:
+            raise ConfigError(
+                f"model.{key}={sizes[key]} and model.options.{key}={options[key]} set the same thing. Give one of them."
+            )
+    others = {name: {key: own[key] for key in own if key not in STENCIL_KEYS[name]} for name, own in sections.items()}
+    return values | others | {"model": others.get("model", {}) | {"options": options | sizes}}
 
 
 def _layer(source: Any) -> tuple[dict[str, Any], ConfigSource]:
@@ -136,6 +144,7 @@ def _inherited_model(base: dict[str, Any], top: dict[str, Any]) -> dict[str, Any
     name, factory = (None if base.get(key) in unset else base[key] for key in ("name", "factory"))
     if top.get("factory") not in unset:
         return base | {"members": 1, "name": None} | ({"options": {}} if name else {})
-    if top.get("name") not in (*unset, factory or name or "stencil"):
+    same = (factory or name,) if factory or name else BUILT_IN_NETWORKS
+    if top.get("name") not in (*unset, *same):
         return base | {"members": 1, "factory": None, "options": {}}
     return base

@@ -28,7 +28,9 @@ PressureUnits = Literal["kinematic", "pascal", "coefficient"]
 Scaling = Annotated[
     Literal["mean_std", "min_max", "none"], pydantic.BeforeValidator(lambda word: "none" if word is None else word)
 ]
-# The settings of the network `stencil` alone, by section.
+DEFAULT_NETWORK = "potential"
+BUILT_IN_NETWORKS = (DEFAULT_NETWORK, "stencil")
+# The settings of the network `stencil`, by section. Any other network gets those that the user sets as its options.
 STENCIL_KEYS = {
     "model": ("width", "depth", "stencil_radii", "shape_lattice", "shape_features"),
     "train": ("shape_noise", "stretch"),
@@ -253,8 +255,8 @@ class ModelConfig(Section):
 
     @property
     def network(self) -> str:
-        """The factory or the name. A run that records neither has `stencil`."""
-        return self.factory or self.name or "stencil"
+        """The factory or the name."""
+        return self.factory or self.name or DEFAULT_NETWORK
 
 
 @dataclass(frozen=True)

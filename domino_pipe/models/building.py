@@ -1,5 +1,6 @@
 """Makes a named network or the user's own, by one road."""
 
+import dataclasses
 import importlib
 import inspect
 import sys
@@ -15,7 +16,7 @@ from domino_pipe.errors import ConfigError, listing, warn
 from domino_pipe.models import adapters
 from domino_pipe.models.contract import Network
 from domino_pipe.models.ensemble import Ensemble
-from domino_pipe.models.potential import Potential
+from domino_pipe.models.potential import Potential, Sizes
 from domino_pipe.models.surrogate import Surrogate
 
 Factory = Callable[..., torch.nn.Module]
@@ -54,17 +55,29 @@ def build_network(config: Config, normalization: Normalization, given: GivenMode
     return Ensemble([first, *(Network(_made_by(factory, config, normalization)) for _ in range(members - 1))])
 
 
-def settings_without_effect(config: Config) -> list[str]:
-    """The keys that are set, but belong to another model than the config's."""
-    if config.model.network == "stencil":
-        return ["model.options"] if config.model.options else []
-    defaults = Config()
-    return [
-        f"{section}.{key}"
-        for section, keys in STENCIL_KEYS.items()
-        for key in keys
-        if getattr(getattr(config, section), key) != getattr(getattr(defaults, section), key)
-    ]
+def check_settings(config: Config, earlier: Config | None = None) -> None:
+    """Refuses keys that the chosen network lacks, unless weights that exist were trained with them as they are."""
+    model, unchanged = config.model, (Config(), earlier or Config())
+    if model.network == "stencil":
+        if all(model.options != other.model.options for other in unchanged):
+            raise ConfigError(
+                f"model.options: the network 'stencil' takes none, so it has no {listing(model.options)}. Its sizes "
+                f"are model.{', model.'.join(STENCIL_KEYS['model'])}. For another network, change model.name."
+            )
+        return
+    own_options = {field.name for field in dataclasses.fields(Sizes)} if model.network == "potential" else ()
+    lacking = []
+    for section, keys in STENCIL_KEYS.items():
+        for key in keys:
+            value, *usual = (getattr(getattr(own, section), key) for own in (config, *unchanged))
+            is_unknown_option = model.factory is None and key in model.options and key not in own_options
+            if value not in usual or is_unknown_option:
+                lacking.append(f"{section}.{key}")
+    if lacking:
+        raise ConfigError(
+            f"{listing(lacking)}: these belong to the network 'stencil', but the network to train is "
+            f"'{model.network}', whose sizes are under model.options. Set model.name=stencil, or leave them out."
+        )
 
 
 def _factory(config: ModelConfig, given: GivenModel) -> Any:
@@ -103,7 +116,8 @@ def _made_by(factory: Factory, config: Config, normalization: Normalization) -> 
         signature.bind(**arguments)
     except TypeError as error:
         raise ConfigError(
-            f"model.options: '{name}' does not take them ({error}). It is also offered: {listing(offered)}."
+            f"model.options: '{name}' does not take them ({error}). It is also offered: {listing(offered)}. A key "
+            "such as model.width is an option too. For a built-in network, set model.name instead of a factory."
         ) from None
     model = factory(**arguments)
     if not isinstance(model, torch.nn.Module):

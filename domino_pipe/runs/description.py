@@ -56,6 +56,9 @@ def upgraded(state: Any, origin: object) -> Checkpoint:
             state["config"]["model"]["members"] = 1
     if version in (1, 2):
         state |= {"folds": {}, "familiarity": None, "residuals": None}
+    model = state["config"]["model"]
+    if model["factory"] is None and model.get("name") is None:
+        model["name"] = "stencil"
     checkpoint: Any = state
     return checkpoint
 

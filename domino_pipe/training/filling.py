@@ -11,7 +11,7 @@ from domino_pipe.data.normalization import Normalization
 from domino_pipe.data.splits import split_cases
 from domino_pipe.data.vetting import vet_cases
 from domino_pipe.errors import ConfigError, listing, log
-from domino_pipe.models.building import build_network
+from domino_pipe.models.building import build_network, check_settings
 from domino_pipe.runtime.devices import resolve_device
 from domino_pipe.store.stores import Addresses
 from domino_pipe.training.defaults import chosen_settings
@@ -21,6 +21,7 @@ from domino_pipe.training.settings import Request
 def fill_for_training(store: Addresses, request: Request) -> None:
     """Only a model that the config names narrows the keys: without one, the cache may be meant for any loop."""
     given, config = load_config(request.source, request.overrides), request.config()
+    check_settings(config)
     cases = CaseCollection(store, config.data)
     vet_cases(cases, config.forces)
     training_cases = functools.cache(lambda: list(cases.only(split_cases(cases, config)["train"])))

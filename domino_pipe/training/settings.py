@@ -7,8 +7,8 @@ from typing import Any
 
 from domino_pipe.cases.case import Case
 from domino_pipe.config.coercion import differences, plain
-from domino_pipe.config.loading import ConfigSource, default_network, load_config, presets
-from domino_pipe.config.schema import Config
+from domino_pipe.config.loading import ConfigSource, load_config, presets
+from domino_pipe.config.schema import DEFAULT_NETWORK, Config
 from domino_pipe.config.syntax import Overrides, parse_overrides, read_yaml
 from domino_pipe.errors import ConfigError, listing, log, warn
 from domino_pipe.models.building import GivenModel, name_of
@@ -65,7 +65,8 @@ class Request:
             source = saved | {"data": saved["data"] | {"device": "auto"}} | ({} if resumes else {"split": {}})
         network = self._network(source, earlier)
         config = load_config(source, self.overrides, network, defaults)
-        model = replace(config.model, name="potential") if network == "potential" else config.model
+        is_named = self.model is None and config.model.factory is None
+        model = replace(config.model, name=network) if is_named else config.model  # type: ignore[arg-type]
         if self.model is not None:
             # A class may go by another name than before, as one of `__main__` does in a later script.
             name = (earlier and earlier["config"]["model"]["factory"]) or name_of(self.model)
@@ -97,16 +98,11 @@ class Request:
         if unread:
             warn(f"{listing(unread)}: no effect, since this model does not read what that shapes.")
 
-    def _network(self, source: ConfigSource, earlier: Checkpoint | None) -> str | None:
-        """The named network to train, or None for the user's own. Weights that exist keep theirs."""
+    def _network(self, source: ConfigSource, earlier: Checkpoint | None) -> str:
+        """The name or the factory of the network to train. Weights that exist keep their network's name."""
         model = load_config(source, self.overrides).model
-        if self.model is not None or model.factory is not None:
-            return None
-        if model.name is not None:
-            return model.name
-        if earlier is not None and earlier["config"]["model"].get("name") in (None, "stencil"):
-            return "stencil"
-        return default_network(source, self.overrides)
+        inherited = earlier["config"]["model"].get("name") if earlier else None
+        return name_of(self.model) or model.factory or model.name or inherited or DEFAULT_NETWORK
 
     def _own_settings(self, section: str) -> set[str]:
         """The keys that the user wrote, as against those of a preset."""
@@ -124,10 +120,7 @@ def with_own_parent(run: Path, saved: Checkpoint, config: Config) -> Config:
 
 
 def check_resumable(run: Path, saved: Checkpoint, config: Config) -> None:
-    before = load_config(saved["config"])
-    changed = differences(plain(before), plain(config))
-    if before.model.network == config.model.network:  # by name or by default
-        changed.pop("model.name", None)
+    changed = differences(plain(load_config(saved["config"])), plain(config))
     described = {key: f"{key} was {old}, now {new}" for key, (old, new) in changed.items()}
     fixed = [text for key, text in described.items() if not key.startswith(_FREE_KEYS)]
     if fixed:

@@ -10,6 +10,7 @@ import torch
 
 from domino_pipe.cases.case import Case
 from domino_pipe.config.coercion import differences, plain
+from domino_pipe.config.loading import load_config
 from domino_pipe.config.schema import Config
 from domino_pipe.data.batch import DEFAULT_BODY_GRID, Sample, collate
 from domino_pipe.data.collection import CaseCollection
@@ -20,7 +21,7 @@ from domino_pipe.data.vetting import vet_cases
 from domino_pipe.distributed.manager import DistributedManager
 from domino_pipe.errors import DataError, listing, log, warn
 from domino_pipe.kernels.sampling import random_key
-from domino_pipe.models.building import build_network, settings_without_effect
+from domino_pipe.models.building import build_network, check_settings
 from domino_pipe.models.contract import Network
 from domino_pipe.runs.checkpoint import has_checkpoint, load_checkpoint
 from domino_pipe.runs.description import Checkpoint, Facts, Lineage, learnt_geometries
@@ -54,6 +55,7 @@ def set_up(store: Addresses, run: Path, request: Request) -> Setup:
     config = request.config(earlier, resumes=resumed is not None)
     if resumed:
         config = with_own_parent(run, resumed, config)
+    check_settings(config, load_config(earlier["config"]) if earlier else None)
 
     cases = CaseCollection(store, config.data)
     learnt = learnt_geometries(earlier["lineage"], cases) if earlier else set()
@@ -69,8 +71,6 @@ def set_up(store: Addresses, run: Path, request: Request) -> Setup:
     torch.manual_seed(random_key(config.data.seed, "weights") >> 1)
     network = build_network(config, normalization, request.trusted_model())
     network.to(resolve_device(config.data.device))
-    if unused := settings_without_effect(config):
-        warn(f"{listing(unused)}: no effect on this model, unless it reads them from `run_config`.")
     data_config, keys = network.sampling(config.data, normalization)
     request.warn_of_unread_settings(keys)
     if len(data_config.parts) < len(config.data.parts):

@@ -14,7 +14,7 @@ CONFIG = {
     "raw": {"extra_surface_fields": ["T", "flux", "stress"], "extra_volume_fields": ["gaps", "T", "p"]},
     "data": {"extra_targets": ["T", "flux", "p"], "body_grid": [13, 7, 7], "device": "cpu"},
     "split": {"val": ["run_41"]},
-    "model": {"members": 1, "width": 32, "depth": 2},
+    "model": {"name": "stencil", "members": 1, "width": 32, "depth": 2},
     "train": {"steps": 200, "validations": 1, "stretch": 0},
 }
 

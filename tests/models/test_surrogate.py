@@ -15,6 +15,8 @@ from domino_pipe.training.stepper import Stepper
 from tests.helpers import assert_same, small_config
 from tests.shapes import curated_case, write_cases
 
+STENCIL = Config(model={"name": "stencil"})
+
 
 @pytest.mark.parametrize("cells", [40, 1])
 def test_padding_changes_neither_loss_nor_gradients(tmp_path, cells):
@@ -22,7 +24,10 @@ def test_padding_changes_neither_loss_nor_gradients(tmp_path, cells):
     for points in (None, 200):
         data = dp.DoMINODataset(folder, small_config(surface_points=points, volume_points=points))
         torch.manual_seed(0)
-        model, batch = build_network(Config(model={"members": 2}), data.normalization, None), dp.collate([data[0]])
+        model, batch = (
+            build_network(Config(model={"name": "stencil", "members": 2}), data.normalization, None),
+            dp.collate([data[0]]),
+        )
         batch["volume_fields"][~batch["volume_mask"]] = 1e6
         loss = sum(Loss(data.normalization, torch.device("cpu"))(model(batch), batch).values()).sum()
         loss.backward()
@@ -33,7 +38,7 @@ def test_padding_changes_neither_loss_nor_gradients(tmp_path, cells):
 
 def test_the_model_compiles_as_one_graph(mixed):
     data = dp.DoMINODataset(mixed, small_config())
-    model, batch = build_network(Config(), data.normalization, None), dp.collate([data[0]])
+    model, batch = build_network(STENCIL, data.normalization, None), dp.collate([data[0]])
     assert_same(torch.compile(model, backend="aot_eager", fullgraph=True)(batch), model(batch), atol=1e-5)
 
 
@@ -51,7 +56,7 @@ def test_the_drivaerml_model_takes_a_step(mixed):
 
 def test_the_built_in_model_ignores_the_mesh(mixed):
     data = dp.DoMINODataset(mixed, small_config())
-    model, batch = build_network(Config(), data.normalization, None), dp.collate([data[0]])
+    model, batch = build_network(STENCIL, data.normalization, None), dp.collate([data[0]])
     meshless = batch | dict.fromkeys(
         [*POINT_KEYS["geometry"], *(key for key in batch if "area" in key or "neighbors" in key)]
     )
@@ -60,7 +65,7 @@ def test_the_built_in_model_ignores_the_mesh(mixed):
 
 def test_under_bf16_near_points_still_get_answers_of_their_own(mixed):
     data = dp.DoMINODataset(mixed, small_config(surface_points=100))
-    model, batch = build_network(Config(), data.normalization, None).eval(), dp.collate([data[0]])
+    model, batch = build_network(STENCIL, data.normalization, None).eval(), dp.collate([data[0]])
     embedded = []
     model.module.embedding.register_forward_hook(lambda _, inputs, output: embedded.append(output))
     with torch.autocast("cpu", torch.bfloat16):

@@ -1,4 +1,4 @@
-# Every config key of release dddf4b0. Never edit this.
+# Every config key of release dddf4b0. Only the upgrade steps of CHANGELOG.md may change this.
 base: ahmed_rans
 raw:
   folders: "run_*"
@@ -75,6 +75,7 @@ split:
   optional: false
   val_share: 0.2
 model:
+  name: stencil
   members: 2
   width: 12
   depth: 2

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import domino_pipe as dp
+from domino_pipe.config.coercion import plain
 from domino_pipe.data.collection import CaseCollection
+from domino_pipe.models.building import check_settings
 from domino_pipe.physics.lattice import Lattice
 from domino_pipe.training.defaults import chosen_settings
 from domino_pipe.training.settings import Request
@@ -18,17 +20,55 @@ from tests.helpers import FIXTURES, command
         ("ahmed_rans", [], "potential", 5),
         ("ahmed_rans", ["model.name=potential", "model.members=3"], "potential", 3),
         ("ahmed_rans", ["model.name=stencil"], "stencil", 6),
-        ("ahmed_rans", ["model.width=64"], "stencil", 6),
-        ("ahmed_rans", ["data.body_grid=[7,7,7]"], "stencil", 6),
-        ({"base": "ahmed_rans", "train": {"stretch": 0}}, [], "stencil", 6),
+        ("ahmed_rans", ["model.width=64"], "potential", 5),
+        ("ahmed_rans", ["data.body_grid=[7,7,7]"], "potential", 5),
+        ({"base": "ahmed_rans", "train": {"stretch": 0}}, ["model.name=stencil"], "stencil", 6),
+        ({"base": "ahmed_rans", "model": {"members": 3, "width": 8}}, ["model.name=stencil"], "stencil", 3),
         ("ahmed_rans", ["model.factory=mine:Net"], "mine:Net", 1),
     ],
 )
-def test_a_config_that_sets_the_old_networks_keys_keeps_it_and_its_preset(source, overrides, network, members):
+def test_only_the_name_chooses_the_network(source, overrides, network, members):
     config = Request(source, overrides).config()
     assert (config.model.network, config.model.members) == (network, members)
     if network != "potential":
         assert (config.data.surface_points, config.train.steps, config.train.learning_rate) == (128, 2600, 6e-3)
+
+
+@pytest.mark.parametrize(
+    ("source", "overrides", "width"),
+    [
+        ("cars_rans", [], 96),
+        ("cars_rans", ["model.width=64"], 64),
+        ({"base": "cars_rans", "model": {"width": 24}}, [], 24),
+        ({"model": {"width": 24}}, ["model.options.width=8"], 8),
+        ({"model": {"options": {"width": 8}}}, ["model.width=24"], 24),
+        ({"for_model": {"potential": {"model": {"width": 24}}}}, [], 24),
+        ({"model": {"width": 24}}, ["model.name=potential"], 24),
+        (plain(Request("cars_rans").config()), [], 96),
+        (plain(Request("cars_rans").config()), ["model.width=64"], 64),
+        (None, ["model.factory=mine:Net", "model.width=64"], 64),
+    ],
+)
+def test_a_size_is_an_option_of_the_chosen_network(source, overrides, width):
+    config = Request(source, overrides).config()
+    assert config.model.options["width"] == width
+    check_settings(config)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        ["model.shape_features=16"],
+        ["train.stretch=0"],
+        ["model.name=potential", "model.stencil_radii=[0.1]"],
+        ["model.name=transolver", "model.width=64"],
+        ["model.name=stencil", "model.options.tokens=3"],
+        ["model.factory=tests.own_model:Pointwise", "model.width=8"],
+    ],
+)
+def test_a_key_that_the_chosen_network_lacks_is_refused(mixed, tmp_path, settings):
+    assert "model.name" in command("train", mixed, "--out", tmp_path / "run", *settings, "train.steps=1", status=1)
+    assert not (tmp_path / "run").exists()
 
 
 def test_old_weights_keep_their_network_under_a_preset():

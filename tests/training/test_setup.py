@@ -46,7 +46,6 @@ def test_renamed_copies_of_training_cases_are_known(trained, tmp_path):
         ("forces.area=2", r"forces.area=2.0 \(run_1 has 0.112032\): no effect"),
         ("raw.shear_on=wall", "raw.shear_on=wall .*: no effect"),
         ("data.grid=[9,9,9]", "data.grid: no effect"),
-        ("model.options.hidden=3", "model.options: no effect"),
         ("train.mirror=y", None),
     ],
 )
