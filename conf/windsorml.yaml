@@ -10,10 +10,13 @@ raw:
   shear_on: wall
   velocity: [velocityxavg, velocityyavg, velocityzavg]
   volume_pressure: pressureavg
-  volume_pressure_units: pascal  # unconfirmed, and so is its gauge (reference_pressure)
+  # pressureavg is absolute: in run 1 it spans 33,105 to 38,448. The gauge, speed and density are the dataset's nominal
+  # references, as FluidsBench gives them from arXiv 2407.19320. They scale the volume's fields, and not Cd.
+  volume_pressure_units: pascal
+  reference_pressure: 37330.4
   conditions:
-    inlet_velocity: 40.0  # unconfirmed: sources give 30 or 40. It scales the volume fields, not Cd.
-    air_density: 1.225  # unconfirmed
+    inlet_velocity: 40.0
+    air_density: 1.31
 
 forces:
   area: 0.112

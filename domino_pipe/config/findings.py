@@ -9,10 +9,28 @@ from domino_pipe.errors import DataError
 
 # docs/checks.md says what each one means.
 FindingName = Literal[
+    "cells_inside",
     "detached_half",
-    "misplaced_shape",
+    "doubled_surface",
+    "far_pressure",
+    "far_speed",
+    "flow_direction",
+    "inward_normals",
     "mirrored_fields",
+    "misplaced_shape",
+    "missing_chunks",
+    "mixed_units",
+    "negative_drag",
     "open_surface",
+    "other_geometry",
+    "partial_surface",
+    "peak_pressure",
+    "reference_area",
+    "reversed_shear",
+    "speed_unit",
+    "tunnel_patches",
+    "undeclared_half",
+    "undeclared_scaling",
 ]
 
 

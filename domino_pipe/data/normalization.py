@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -60,7 +60,8 @@ class Normalization:
         bounds = np.array([case.info.geometry["bounds"] for case in cases])
         surface_box, volume_box = boxes_around(bounds[:, 0].min(0), bounds[:, 1].max(0))
         boxes = config.surface_box or surface_box, config.volume_box or volume_box
-        references = cases[0].info.references
+        references = shared_references(cases)
+        cases = [with_conditions_like(case, references) for case in cases]
         normalization = cls(*boxes, config.scaling, statistics, columns, references, ranges_of(cases), targets)
         for case in cases:
             normalization.check(case, config.parts)
@@ -152,6 +153,24 @@ class Normalization:
             return None
         shift, scale = _beside(values, self.terms(key))
         return values / scale + shift
+
+
+def shared_references(cases: Sequence[Case]) -> dict[str, list[float]]:
+    """The references of the first case that gives its inflow as a vector, or else of the first case."""
+    return max((case.info.references for case in cases), key=lambda own: len(own.get("inlet_velocity", ())))
+
+
+def with_conditions_like(case: Case, references: dict[str, list[float]]) -> Case:
+    """A prepared case's bare speed means a stream along its drag. Beside vectors, it becomes that vector."""
+    info, name = case.info, "inlet_velocity"
+    if len(info.conditions.get(name, ())) != 1 or len(references.get(name, ())) != 3 or not info.force_reference:
+        return case
+    drag = np.array(info.force_reference["drag_direction"] or (1, 0, 0))
+    velocity = (info.conditions[name][0] * drag / np.linalg.norm(drag)).tolist()
+    info = replace(
+        info, conditions=info.conditions | {name: velocity}, references=info.references | {name: references[name]}
+    )
+    return replace(case, info=info)
 
 
 def _beside(values: Any, terms: tuple[np.ndarray, ...]) -> list[Any]:

@@ -1,14 +1,17 @@
 """A raw case's flow conditions and force references, from the config and from tables."""
 
+import contextlib
 import math
 from pathlib import Path
+
+import numpy as np
 
 from domino_pipe.cases.case import CaseInfo
 from domino_pipe.cases.forces import force_reference
 from domino_pipe.cases.units import check_conditions, source_units
 from domino_pipe.config.schema import Condition, Config, ForcesConfig, as_tuple
 from domino_pipe.errors import ConfigError, DataError, listing, suggest
-from domino_pipe.ingest.formats.openfoam import inflow_speed, is_openfoam_case
+from domino_pipe.ingest.formats.openfoam import inflow_velocity, is_openfoam_case
 from domino_pipe.ingest.layout import RawCase
 from domino_pipe.ingest.table_rows import Subject
 from domino_pipe.ingest.tables import load_table
@@ -16,6 +19,7 @@ from domino_pipe.ingest.tables import load_table
 # Numbers that our own formulas use, and so must be in known units. Any other condition is taken as written.
 _QUANTITIES = {"inlet_velocity": "speed", "air_density": "density"}
 _OPENFOAM_SPEED = "0/U"  # in place of a column
+_SAME_DIRECTION = 1e-3  # radians
 
 
 def check_conditions_are_declared(config: Config) -> None:
@@ -43,6 +47,8 @@ def read_case_info(case: RawCase, config: Config) -> CaseInfo:
         values = list(as_tuple(condition.value))
         for column in as_tuple(condition.column):
             values += _look_up(case, tables, column, config, f"raw.conditions.{name}", _QUANTITIES.get(name))
+        if name == "inlet_velocity" and len(values) == 1 and is_openfoam_case(case.folder):
+            values = _in_stated_direction(values[0], case.folder, config.forces)
         info.conditions[name] = values
         info.references[name] = _references(condition, len(values))
     check_conditions(info.conditions, listing(tables) or str(case.folder))
@@ -61,6 +67,17 @@ def read_case_info(case: RawCase, config: Config) -> CaseInfo:
         info.force_reference[name] = sizes[0]
     _add_solver_coefficients(info, case, config)
     return info
+
+
+def _in_stated_direction(speed: float, folder: Path, forces: ForcesConfig) -> list[float]:
+    """A bare speed means a stream along the drag. It becomes a vector if the OpenFOAM case states another direction."""
+    with contextlib.suppress(DataError):  # it states none
+        stated, drag = inflow_velocity(folder), forces.drag_direction or (1, 0, 0)
+        direction = np.divide(stated, math.hypot(*stated))
+        is_the_stream = math.isclose(speed, math.hypot(*stated), rel_tol=0.2)  # and not, say, an exhaust
+        if is_the_stream and math.dist(direction, np.divide(drag, math.hypot(*drag))) > _SAME_DIRECTION:
+            return (speed * direction).tolist()
+    return [speed]
 
 
 def _references(condition: Condition, components: int) -> list[float]:
@@ -94,7 +111,7 @@ def _look_up(
     """The case's value in every table that has the column: one number, or those of a JSON list."""
     raw = config.raw
     if column == _OPENFOAM_SPEED and is_openfoam_case(case.folder):
-        return (inflow_speed(case.folder),)
+        return (math.hypot(*inflow_velocity(case.folder)),)
     if not tables:
         raise DataError(
             f"{case.folder}: {key} needs the column '{column}', but no table matches raw.tables "
@@ -104,7 +121,8 @@ def _look_up(
     for path in tables:
         table, shared = load_table(path), path in case.shared_tables
         subject = Subject(case.name, raw.case_column, shared, raw.name_prefix, case.all_names, case.namesake)
-        values = tuple(table.number(item, subject, quantity, raw.mesh_scale) for item in table.components(column))
+        columns = table.components(column)
+        values = tuple(table.number(item, subject, quantity, raw.mesh_scale, raw.accept) for item in columns)
         if values:
             found[path] = values
     if not found:

@@ -3,9 +3,11 @@
 import functools
 import math
 import re
+from collections.abc import Collection
 from pathlib import Path
 
-from domino_pipe.errors import DataError, listing, warn
+from domino_pipe.config.findings import refuse_unless_accepted
+from domino_pipe.errors import DataError, listing
 from domino_pipe.ingest.table_files import NUMBER, Row, count_filled, read_sheet
 from domino_pipe.ingest.table_rows import RowFinder, Subject, column_key
 from domino_pipe.ingest.table_units import SI_UNITS, is_certain, is_unit, road_speed_in, stated_factor, without_unit
@@ -42,7 +44,14 @@ class Table:
             items.append(f"{column}.{len(items)}")
         return [column] if self.place(column) is not None else items
 
-    def number(self, column: str, case: Subject, quantity: str | None = None, mesh_scale: float = 1.0) -> float:
+    def number(
+        self,
+        column: str,
+        case: Subject,
+        quantity: str | None = None,
+        mesh_scale: float = 1.0,
+        accepted: Collection[str] = (),
+    ) -> float:
         """The case's value in a column that the table has.
 
         Args:
@@ -50,6 +59,7 @@ class Table:
             case: Whose row to read.
             quantity: A key of `SI_UNITS`, if the value is wanted in SI. Else it is taken as written.
             mesh_scale: The factor on the meshes' coordinates.
+            accepted: The findings that the user vouches for.
 
         Raises:
             DataError: The row, the number or its unit is in doubt.
@@ -69,7 +79,7 @@ class Table:
         if not NUMBER.fullmatch(cell):
             raise DataError(f"{holds}, which is no number. Give a plain number, with no unit.")
         self._refuse_thousands(cell, holds)
-        factor = 1.0 if quantity is None else self._factor(place, row, quantity, mesh_scale)
+        factor = 1.0 if quantity is None else self._factor(place, row, quantity, mesh_scale, accepted)
         return float(cell.replace(",", ".")) * factor
 
     @functools.cached_property
@@ -100,7 +110,7 @@ class Table:
                 "Use one decimal mark in the whole table, and no thousands separators."
             )
 
-    def _factor(self, place: int, row: Row, quantity: str, mesh_scale: float) -> float:
+    def _factor(self, place: int, row: Row, quantity: str, mesh_scale: float, accepted: Collection[str]) -> float:
         name = self.header[place]
         labels = [units.cell(place).lstrip("# ") for units in self._sheet.unit_rows]
         labels += self._units_beside(place, row, quantity)
@@ -110,7 +120,11 @@ class Table:
         if not factors:
             unit = road_speed_in(self._sheet.remarks) if quantity == "speed" else None
             if unit:
-                warn(f"{self.path}: a title or comment says {unit}, but '{name}' is read as it is. Put its unit in [].")
+                text = (
+                    f"{self.path}: a title or comment says {unit}, but the column of raw.conditions.inlet_velocity "
+                    f"states no unit, and would be read as m/s. Name it '{name} [{unit}]' or '{name} [m/s]'."
+                )
+                refuse_unless_accepted("speed_unit", accepted, text)
             return 1.0
         factor = next(iter(factors.values()))
         agree = all(math.isclose(other, factor) for other in factors.values())

@@ -59,7 +59,7 @@ def windsorml(raw):
         }
     )
     data = raw.volume.point_data
-    data["pressureavg"] = data.pop("pMean") * 1.225 * (40 / SPEED) ** 2
+    data["pressureavg"] = data.pop("pMean").astype(float) * 1.31 * (40 / SPEED) ** 2 + 37330.4
     data.update(
         {
             f"velocity{axis}avg": values.copy()

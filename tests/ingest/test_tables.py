@@ -178,8 +178,9 @@ def test_units_in_a_name_or_a_title(tmp_path):
     assert found.number("Area (mm²)", case, "area", mesh_scale=0.001) == pytest.approx(2)
     with pytest.raises(dp.DataError, match="unit"):  # the mesh may be in metres or in millimetres
         found.number("area", case, "area")
-    with pytest.warns(UserWarning, match="km/h"):
-        assert found.number("U_in", case, "speed") == 40
+    with pytest.raises(dp.DataError, match=r"km/h.*raw\.accept=\[speed_unit\]"):
+        found.number("U_in", case, "speed")
+    assert found.number("U_in", case, "speed", accepted=["speed_unit"]) == 40
 
 
 @pytest.mark.parametrize(

@@ -114,12 +114,21 @@ def inflow(folder: Path) -> dict[str, tuple[float, ...]]:
     return {"0/U, internalField": velocity} if any(velocity) else {}
 
 
-def inflow_speed(folder: Path) -> float:
-    speeds = {place: math.hypot(*velocity) for place, velocity in inflow(folder).items()}
-    if not speeds or max(speeds.values()) > 1.001 * min(speeds.values()):
-        found = listing(f"{speed:g} in {place}" for place, speed in speeds.items()) or "none"
-        raise DataError(f"{folder}: it prescribes no single uniform inflow ({found}). Give a number or a table column.")
-    return max(speeds.values())
+def inflow_velocity(folder: Path) -> tuple[float, ...]:
+    """The three components of the one free-stream velocity that the case prescribes.
+
+    Raises:
+        DataError: It prescribes none, or several that differ in speed or in direction.
+    """
+    velocities = inflow(folder)
+    fastest = max(velocities.values(), key=lambda velocity: math.hypot(*velocity), default=())
+    if not fastest or any(math.dist(other, fastest) > 1e-3 * math.hypot(*fastest) for other in velocities.values()):
+        found = listing(f"{list(velocity)} in {place}" for place, velocity in velocities.items()) or "none"
+        raise DataError(
+            f"{folder}: it prescribes no single uniform inflow ({found}). "
+            "Give raw.conditions.inlet_velocity as numbers or as table columns."
+        )
+    return fastest
 
 
 def check_wall_values(folder: Path, field: str, names: Collection[str]) -> None:
