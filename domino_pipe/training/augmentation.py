@@ -1,13 +1,16 @@
 """Mirrored cases, which keep a model from memorising its few shapes."""
 
-import re
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
 
+from domino_pipe.cases.case import Case
+from domino_pipe.cases.mirroring import field_signs, mirror_signs
+from domino_pipe.config.schema import ForcesConfig
 from domino_pipe.data.batch import Sample
 from domino_pipe.data.normalization import Normalization
-from domino_pipe.errors import ConfigError, warn
+from domino_pipe.errors import ConfigError
 
 _VECTORS = (
     "surface_mesh_centers",
@@ -20,12 +23,16 @@ _VECTORS = (
     "pos_volume_center_of_mass",
 )
 _GRIDS = ("sdf_surf_grid", "sdf_grid", "sdf_body_grid", "ideal_flow")
+_REMEDY = "Set train.mirror=null to train without mirror images."
 
 
 class Mirror:
-    """Reflects a sample in the boxes' common mid-plane, as if the mirrored case had been solved."""
+    """Reflects a sample in the boxes' common mid-plane, as if the mirrored case had been solved.
 
-    def __init__(self, axis_name: str, normalization: Normalization) -> None:
+    `accepted` is `data.accept`.
+    """
+
+    def __init__(self, axis_name: str, normalization: Normalization, accepted: Collection[str] = ()) -> None:
         axis = self._axis = "xyz".index(axis_name)
         surface, volume = (np.array(box)[:, axis] for box in (normalization.surface_box, normalization.volume_box))
         if abs(surface.mean() - volume.mean()) > 1e-6 * np.ptp(surface):
@@ -38,13 +45,29 @@ class Mirror:
         self._flips += [(key, axis, float(surface.sum())) for key in ("geometry_coordinates", "body_min_max")]
         for part in normalization.parts:
             shift, scale = normalization.terms(f"{part}_fields")
-            for field in filter(lambda field: field.is_vector, normalization.fields(part)):
-                place = field.first + axis
-                self._flips.append((f"{part}_fields", place, float(-2 * shift[place] * scale[place])))
-                if re.search("vortic|curl", field.name, re.IGNORECASE):
-                    warn(f"'{field.name}' is mirrored as a velocity is, but a curl is not. Set train.mirror=null.")
-        sizes = [len(values) for values in normalization.references.values()]
-        self._condition_rows = [sum(sizes[:place]) + axis for place, size in enumerate(sizes) if size == 3]
+            for field in normalization.fields(part):
+                signs = field_signs(field, axis, accepted, "data", _REMEDY)
+                places = [place for place, sign in enumerate(signs, field.first) if sign < 0]
+                self._flips += [(f"{part}_fields", place, float(-2 * shift[place] * scale[place])) for place in places]
+        self._condition_rows: list[int] = []
+        ranges, first = normalization.condition_ranges(), 0
+        for name, components in normalization.references.items():
+            if np.any(ranges[first : first + len(components)]):  # zero is its own image
+                signs = mirror_signs(name, len(components), axis, accepted, "data", _REMEDY)
+                self._condition_rows += [row for row, sign in enumerate(signs, first) if sign < 0]
+            first += len(components)
+
+    def check_inflow(self, cases: Iterable[Case], forces: ForcesConfig) -> None:
+        """Refuses a stream that crosses the plane, unless a condition tells the model which way it crosses."""
+        for case in cases:
+            direction = case.info.force_reference.get("drag_direction") or forces.drag_direction or (1, 0, 0)
+            is_vector = len(case.info.conditions.get("inlet_velocity", ())) == 3
+            if not is_vector and abs(direction[self._axis]) > 1e-6 * np.linalg.norm(direction):
+                raise ConfigError(
+                    f"train.mirror: the stream of {case.name} runs along {list(direction)}, so in the mirror image in "
+                    f"{'xyz'[self._axis]} it would come from another side, and no condition would say so. Prepare the "
+                    f"cases with inlet_velocity as a vector, or choose another axis. {_REMEDY}"
+                )
 
     def __call__(self, sample: Sample) -> Sample:
         """Edits the sample in place."""

@@ -17,6 +17,7 @@ from domino_pipe.runs.description import Checkpoint
 # These may differ when a run is resumed: they set its budget or its machine, not what it learns from.
 _FREE_KEYS = (
     "raw.",
+    "data.accept",
     "data.device",
     "data.cache_dir",
     "data.fetched_gb",

@@ -1,7 +1,7 @@
 """Builds the parts of a run, complete and in order: config, split, statistics, network, datasets."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -81,7 +81,7 @@ def set_up(store: Addresses, run: Path, request: Request) -> Setup:
         check_resumable(run, resumed, config)
 
     dataset = functools.partial(DoMINODataset, cases, data_config, normalization=normalization, keys=keys)
-    mirror = Mirror(config.train.mirror, normalization).half_the_time if config.train.mirror else None
+    mirror = _mirror(config, normalization, training_cases)
     familiarity = resumed["familiarity"] if resumed else remembered_shapes(dataset(split["train"]), keys)
     if earlier:
         network.load_weights(earlier["model"], init_from if parent else run)
@@ -180,6 +180,16 @@ def _normalization(
         name: [min(low, own[name][0]), max(high, own[name][1])] for name, (low, high) in normalization.ranges.items()
     }
     return replace(normalization, ranges=ranges)
+
+
+def _mirror(
+    config: Config, normalization: Normalization, cases: list[Case]
+) -> Callable[[Sample, np.random.Generator], Sample] | None:
+    if config.train.mirror is None:
+        return None
+    mirror = Mirror(config.train.mirror, normalization, config.data.accept)
+    mirror.check_inflow(cases, config.forces)
+    return mirror.half_the_time
 
 
 def _some_batches(data: DoMINODataset) -> Iterator[Sample]:
