@@ -3,7 +3,9 @@
 import contextlib
 import os
 from collections import Counter
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
 from typing import Any
 
 from domino_pipe.cases.case import Case
@@ -15,22 +17,32 @@ from domino_pipe.ingest.budget import MemoryBudget, check_disk, memory_needed
 from domino_pipe.ingest.conditions import check_conditions_are_declared
 from domino_pipe.ingest.evidence import evidence_of
 from domino_pipe.ingest.layout import RawCase, find_raw_cases
-from domino_pipe.ingest.provenance import changes_since, check_nothing_is_lost, has_other_forces, provenance
+from domino_pipe.ingest.provenance import (
+    changes_since,
+    check_nothing_is_lost,
+    has_other_forces,
+    lacking_to_mend,
+    provenance,
+    settings_digest,
+)
 from domino_pipe.ingest.sense import Finding, findings_of, grouped, reading_notes
 from domino_pipe.runtime.files import local_path
 from domino_pipe.runtime.memory import require_memory
 from domino_pipe.runtime.progress import Progress
 from domino_pipe.runtime.threads import thread_count
 from domino_pipe.store.bytes import DamagedFile
+from domino_pipe.store.claims import case_claim, job_claim, remove_dead_claims
 from domino_pipe.store.groups import CaseWriter
-from domino_pipe.store.stores import Store, store_at
+from domino_pipe.store.gutted import GuttedCase
+from domino_pipe.store.stores import Store, store_at, whole_case_in
 
 
 def prepare(raw: str | os.PathLike[str], store: str | os.PathLike[str], config: ConfigSource = None) -> list[str]:
     """Turns raw CFD files into a store of cases.
 
-    Cases that the store already holds are skipped, so a stopped call can be repeated. Under a launcher, the ranks
-    share the cases. A bad case does not stop the others.
+    Cases that the store already holds are skipped, so a stopped call can be repeated, and one that has lost files
+    is made again. Under a launcher, the ranks share the cases. Other jobs may write to the store at the same time. A
+    bad case does not stop the others.
 
     Args:
         raw: The folder that holds the raw cases.
@@ -42,7 +54,8 @@ def prepare(raw: str | os.PathLike[str], store: str | os.PathLike[str], config: 
         The names of all the cases under `raw`, in natural order.
 
     Raises:
-        ConfigError: A setting is wrong, or a flow condition that scales the fields is not declared.
+        ConfigError: A setting is wrong, or a flow condition that scales the fields is not declared. Or another job is
+            preparing some of these cases from other files or settings.
         DataError: There are no cases, or the disk is too full. Or, once the others are stored, some cases could not
             be prepared: the message names each, with its cause.
     """
@@ -54,9 +67,14 @@ def prepare(raw: str | os.PathLike[str], store: str | os.PathLike[str], config: 
         stored = target.names()
         new = [source for source in sources if source.name not in stored]
         check_disk(new, settings, target)
-    with target.in_use():
-        mine = sources[manager.rank :: manager.world_size]
-        outcomes = _prepare_all(mine, settings, target, len(sources if settings.raw.overwrite else new))
+    mine, unread = sources[manager.rank :: manager.world_size], sources if settings.raw.overwrite else new
+    with target.in_use([source.name for source in mine]), contextlib.ExitStack() as claims:
+        with failing_together():
+            remove_dead_claims(target)
+            if unread and manager.rank == 0:
+                names = [source.name for source in unread]
+                claims.enter_context(job_claim(target, names, settings_digest(Path(raw), settings)))
+        outcomes = _prepare_all(mine, settings, target, len(unread))
         outcomes = {name: outcome for share in gather_from_ranks(outcomes) for name, outcome in share.items()}
     findings = {source.name: outcomes[source.name].get("findings", []) for source in sources}
     for line in grouped(findings, is_refused=False) if manager.rank == 0 else ():
@@ -120,9 +138,16 @@ class _Refused(Exception):
     """Holds the findings on a case that is surely wrong."""
 
 
+class _Overtaken(Exception):
+    """Holds the case that another job has stored meanwhile."""
+
+
 def _prepare_one(source: RawCase, config: Config, store: Store, budget: MemoryBudget) -> dict[str, Any]:
-    existed = store.holds(source.name)
-    case = _finished_case(source, config, store) if existed else None
+    try:
+        case = _finished_case(source, config, store)
+    except (DataError, FileNotFoundError):  # it may have been seen in the middle of another job's replacement
+        with case_claim(store, source.name):
+            case = _finished_case(source, config, store)
     skipped = case is not None
     if case is None:
         size = memory_needed(source)
@@ -133,13 +158,10 @@ def _prepare_one(source: RawCase, config: Config, store: Store, budget: MemoryBu
                 case, findings = _stored_anew(source, config, store)
         except _Refused as refusal:
             return {"findings": refusal.args[0]}
-        except DataError:
-            if existed or not store.holds(source.name):
-                raise
-            return _prepare_one(source, config, store, budget)  # another job finished this case first
-    else:
+        except _Overtaken as other:
+            case, skipped = other.args[0], True
+    if skipped:
         findings = findings_of(case, config.forces)
-    store.tidy(source.name)
     return {
         "stored": True,
         "skipped": skipped,
@@ -154,8 +176,16 @@ def _prepare_one(source: RawCase, config: Config, store: Store, budget: MemoryBu
 def _stored_anew(source: RawCase, config: Config, store: Store) -> tuple[Case, list[Finding]]:
     from domino_pipe.ingest.reading import read_raw_case
 
+    @contextlib.contextmanager
+    def turn(draft: Path) -> Iterator[None]:
+        _check_is_whole(draft, store.address_of(source.name))
+        with case_claim(store, source.name):
+            if (theirs := _finished_case(source, config, store)) is not None:
+                raise _Overtaken(theirs)
+            yield
+
     origin = provenance(source, config)
-    with store.replacement(source.name) as group:
+    with store.replacement(source.name, turn) as group:
         writer = CaseWriter(group, store.address_of(source.name))
         case = read_raw_case(source, config, store.scratch, writer)
         case.info.provenance |= origin | {"evidence": evidence_of(case)}
@@ -166,11 +196,26 @@ def _stored_anew(source: RawCase, config: Config, store: Store) -> tuple[Case, l
     return case, findings
 
 
+def _check_is_whole(draft: Path, address: str) -> None:
+    with contextlib.suppress(DamagedFile):
+        if whole_case_in(draft) is not None:
+            return
+    raise DataError(
+        f"{address}: another program removed or changed its files in {draft.parent} while they were written. The "
+        "store is as it was. Run again."
+    )
+
+
 def _finished_case(source: RawCase, config: Config, store: Store) -> Case | None:
     """The stored case if it may be skipped. One made from other files or settings is never replaced unasked."""
     path = store.address_of(source.name)
+    if not store.holds(source.name):
+        return None
     try:
         case = store.whole_case(source.name)
+    except GuttedCase as error:
+        _check_may_be_mended(error, source, config, store)
+        return None
     except DamagedFile as error:
         if config.raw.overwrite:
             check_nothing_is_lost(store, None, source, config)
@@ -188,3 +233,19 @@ def _finished_case(source: RawCase, config: Config, store: Store) -> Case | None
         check_nothing_is_lost(store, case.info, source, config)
         return None
     return case
+
+
+def _check_may_be_mended(gutted: GuttedCase, source: RawCase, config: Config, store: Store) -> None:
+    """Unasked, a case is only made again as it was."""
+    if config.raw.overwrite:
+        return check_nothing_is_lost(store, gutted.info, source, config)
+    if lacking := lacking_to_mend(store, gutted.info, source, config):
+        raise DataError(
+            f"{gutted} It cannot be made again, as some of its raw files are not found ({listing(lacking)}). Restore "
+            "those files or the case, or pass raw.overwrite=true to make it from the files that are left."
+        )
+    if gutted.info is not None and (changed := changes_since(gutted.info, source, config)):
+        raise DataError(
+            f"{gutted} It was prepared from other files or settings ({listing(changed)} changed). Use those to mend "
+            "it, or pass raw.overwrite=true to replace it."
+        )

@@ -40,6 +40,13 @@ def provenance(source: RawCase, config: Config) -> dict[str, Any]:
     }
 
 
+def settings_digest(raw: Path, config: Config) -> str:
+    """The same for two jobs that would store the same under each name."""
+    idle = ("folders", "overwrite", "workers", "accept")
+    settings = {key: value for key, value in plain(config.raw).items() if key not in idle}
+    return digest([str(raw.resolve()), settings, plain(config.forces)])[:16]
+
+
 def changes_since(stored: CaseInfo, source: RawCase, config: Config) -> list[str]:
     """The files and settings that differ from those that the stored case was made from."""
     old_sources, old_recipe = (stored.provenance.get(key, {}) for key in ("sources", "recipe"))
@@ -77,6 +84,15 @@ def check_nothing_is_lost(store: Store, stored: CaseInfo | None, source: RawCase
                 f"{path}: replacing it would lose its {role}, since no file matches raw.{role} any more. Restore the "
                 f"file or choose another store; or set raw.{role}=null to give it up."
             )
+
+
+def lacking_to_mend(store: Store, stored: CaseInfo | None, source: RawCase, config: Config) -> list[str]:
+    """What a case that has lost files was made from, and this job does not have."""
+    lacking = [f"raw.{part}" for part in store.parts_of(source.name) if not source.matches.get(part)]
+    if stored is not None:
+        lacking += sorted(stored.provenance.get("sources", {}).keys() - provenance(source, config)["sources"].keys())
+        lacking += ["forces.table"] if stored.solver_coefficients and not source.matches.get("forces") else []
+    return lacking
 
 
 def _folder_mark(path: Path) -> str:

@@ -2,22 +2,35 @@
 
 import contextlib
 import errno
-import glob
 import json
 import os
 import re
 import shutil
 import socket
+import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import psutil
+import xxhash
 
 from domino_pipe.errors import DataError
 
-HOST = re.sub(r"\W", "_", socket.gethostname())
+ABANDONED_SECONDS = 24 * 3600  # what another host has left untouched for so long is taken for a dead writer's
+_MOST_NAME_BYTES = 160  # of a temporary name's own part, since a whole name may have 255
+
+
+def _host() -> str:
+    """Names the processes whose numbers mean the same. Containers and cloned machines may share a host name."""
+    marks = [socket.gethostname()]
+    with contextlib.suppress(OSError):
+        marks += [Path("/proc/sys/kernel/random/boot_id").read_text(), str(Path("/proc/self/ns/pid").readlink())]
+    return xxhash.xxh3_64_hexdigest(repr(marks).encode())
+
+
+HOST = _host()
 
 
 def local_path(address: str | os.PathLike[str], role: str) -> Path:
@@ -44,7 +57,17 @@ def writing(path: Path | str, remedy: str = "Choose another folder.") -> Iterato
 
 def temporary_name(path: Path) -> Path:
     """A hidden sibling that names its writer. It keeps the suffix, by which some writers choose a format."""
-    return path.with_name(f".{path.name}.partial-{HOST}-{os.getpid()}-{uuid.uuid4().hex[:8]}{path.suffix}")
+    start = os.fsencode(path.name)[:_MOST_NAME_BYTES].decode(errors="ignore")
+    return path.with_name(f".{start}{_writers_mark()}{path.suffix[:10]}")
+
+
+def set_aside_name(path: Path) -> Path:
+    """Where a folder waits while its successor is renamed into its place."""
+    return path.with_name(f".{path.name}{_writers_mark()}.old")
+
+
+def _writers_mark() -> str:
+    return f".partial-{HOST}-{os.getpid()}-{uuid.uuid4().hex[:8]}"
 
 
 @contextlib.contextmanager
@@ -114,13 +137,39 @@ def is_running(pid: int) -> bool:
         return False
 
 
-def abandoned(folder: Path, ending: str = "*") -> list[Path]:
-    """What dead writers on this host left."""
-    writers = {path: re.search(r"\.partial-(\w*)-(\d+)-", path.name) for path in folder.glob(f".*.partial-{ending}")}
-    return [path for path, writer in writers.items() if writer and writer[1] == HOST and not is_running(int(writer[2]))]
+def abandoned(folder: Path) -> list[Path]:
+    """What dead writers left. Whether a writer on another host is dead shows only by its long silence."""
+    found = []
+    for path in folder.glob(".*.partial-*"):
+        if writer := re.fullmatch(r".*\.partial-(\w*)-(\d+)-.*", path.name, re.DOTALL):
+            is_dead = not is_running(int(writer[2])) if writer[1] == HOST else _is_long_untouched(path)
+            found += [path] if is_dead else []
+    return found
 
 
-def sweep(folder: Path, finished: str | None = None) -> None:
-    """Removes what was abandoned, or with `finished`, any writer's leftovers of that one name."""
-    for path in folder.glob(f".{glob.escape(finished)}.partial-*") if finished else abandoned(folder):
+def _is_long_untouched(path: Path) -> bool:
+    try:
+        return all(time.time() - item.lstat().st_ctime > ABANDONED_SECONDS for item in (path, *path.rglob("*")))
+    except OSError:
+        return False
+
+
+def place_of(set_aside: Path) -> Path:
+    """The reverse of `set_aside_name`."""
+    return set_aside.with_name(set_aside.name[1:].rpartition(".partial-")[0])
+
+
+def put_back(set_aside: Path) -> None:
+    """Undoes a replacement that ended between its two renames."""
+    with contextlib.suppress(OSError):  # its successor has arrived, or it is back already
+        set_aside.rename(place_of(set_aside))
+
+
+def sweep(folder: Path) -> None:
+    """Removes what dead writers left, but puts back a folder whose successor never arrived."""
+    for path in abandoned(folder):
+        if path.suffix == ".old" and path.is_dir():
+            put_back(path)
+            if not place_of(path).exists():
+                continue
         remove(path)

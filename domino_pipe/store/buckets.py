@@ -68,8 +68,11 @@ class Bucket:
 
     def sizes(self, folder: str) -> dict[str, int]:
         """Of all objects below a folder, by their keys within it."""
-        found = self._asked(lambda: self._library.list(self._store, folder).collect())
-        return {entry["path"][len(folder) + 1 :]: entry["size"] for entry in found}
+        return {key: entry["size"] for key, entry in self._below(folder).items()}
+
+    def times(self, folder: str) -> dict[str, float]:
+        """When each object below a folder was written."""
+        return {key: entry["last_modified"].timestamp() for key, entry in self._below(folder).items()}
 
     def get(self, key: str, span: tuple[int, int] | None = None) -> Reply | None:
         """An object, or a span of its bytes. None if there is no such object."""
@@ -93,12 +96,20 @@ class Bucket:
         put = functools.partial(self._library.put, attributes=attributes, chunk_size=_PART_BYTES, max_concurrency=4)
         self._asked(lambda: put(self._store, key, file))
 
+    def put_bytes(self, key: str, content: bytes) -> None:
+        """For a small object, which must not wait behind the large ones."""
+        self._asked(lambda: self._library.put(self._store, key, content))
+
     def delete(self, key: str) -> None:
         def delete() -> None:
             with contextlib.suppress(FileNotFoundError):
                 self._library.delete(self._store, key)
 
         self._asked(delete)
+
+    def _below(self, folder: str) -> dict[str, Any]:
+        found = self._asked(lambda: self._library.list(self._store, folder).collect())
+        return {entry["path"][len(folder) + 1 :]: entry for entry in found}
 
     def _asked(self, request: Callable[[], Result]) -> Result:
         for attempt in range(_ATTEMPTS):

@@ -29,7 +29,8 @@ class CaseWriter:
     def declare(self, name: str, shape: tuple[int, ...], dtype: Any) -> None:
         # Only per-cell and per-vertex arrays are read in runs; the others are read whole.
         chunk_rows = min(CHUNK_ROWS * (1 if len(shape) > 1 else 8), shape[0])
-        file = self._group.file(shard_name(name, shape))
+        with writing(self._origin):
+            file = self._group.file(shard_name(name, shape))
         self.arrays[name] = ChunkedArray(file, tuple(shape), np.dtype(dtype).newbyteorder("<"), chunk_rows)
         self._checksums[name] = {}
         self._write_json(f"{name}/zarr.json", array_metadata(self.arrays[name]))

@@ -7,16 +7,18 @@ import functools
 import mmap
 import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from domino_pipe.runtime.files import flush_to_disk, remove, temporary_name, writing
+from domino_pipe.runtime.files import flush_to_disk, put_back, remove, set_aside_name, temporary_name, writing
 from domino_pipe.store.bytes import Buffers, ChangedFile, RangedRead, damaged
 
+# Takes a finished folder, and is entered while that is put in its place. It may raise instead, to prevent that.
+Turn = Callable[[Path], contextlib.AbstractContextManager[object]]
 _BUFFERS_PER_CALL = 1024  # the most that a vectored call takes
 _SEAL_PERIOD = 256  # seconds
 _preadv = ctypes.CDLL(None, use_errno=True).preadv
@@ -48,6 +50,7 @@ class LocalFile:
     path: str
     pin: _State | None = None
     is_remote = False
+    _write_flags = os.O_WRONLY | os.O_CREAT
 
     def state(self) -> _State:
         return self.pin or _State.of(os.stat(self.path))  # noqa: PTH116, a Path costs more than the call
@@ -80,7 +83,7 @@ class LocalFile:
 
     def write(self, offset: int, buffers: Sequence[Any]) -> None:
         views = [memoryview(buffer).cast("B") for buffer in buffers]
-        descriptor, done = os.open(self.path, os.O_WRONLY | os.O_CREAT, 0o666), 0
+        descriptor, done = os.open(self.path, self._write_flags, 0o666), 0
         try:
             while done < len(views):
                 written = os.pwritev(descriptor, views[done : done + _BUFFERS_PER_CALL], offset)
@@ -106,11 +109,9 @@ class LocalFile:
 
 
 class _NewFile(LocalFile):
-    """A file of a folder that is being written."""
+    """A file of a folder that is being written. It is made once, so that if it is removed it stays missing."""
 
-    def write(self, offset: int, buffers: Sequence[Any]) -> None:
-        Path(self.path).parent.mkdir(parents=True, exist_ok=True)
-        super().write(offset, buffers)
+    _write_flags = os.O_WRONLY
 
 
 class _DurableFile(_NewFile):
@@ -136,26 +137,33 @@ class LocalFolder:
         return str(self.scratch.absolute())
 
     def file(self, name: str) -> LocalFile:
-        return self._file_type(f"{self._absolute}/{name}")
+        file = self._file_type(f"{self._absolute}/{name}")
+        if isinstance(file, _NewFile):
+            Path(file.path).parent.mkdir(parents=True, exist_ok=True)
+            Path(file.path).touch()
+        return file
 
     @contextlib.contextmanager
-    def replacement(self) -> Iterator["LocalFolder"]:
+    def replacement(self, turn: Turn = contextlib.nullcontext) -> Iterator["LocalFolder"]:
+        """An empty folder that takes this one's place if the block succeeds."""
         path = self.scratch
-        temporary = temporary_name(path).with_suffix(".tmp")
-        older = temporary_name(path).with_suffix(".old")
+        temporary, older = temporary_name(path), set_aside_name(path)
         try:
             with writing(path):
                 yield LocalFolder.for_writing(temporary, is_durable=True)
                 for file in filter(Path.is_file, temporary.rglob("*")):
                     flush_to_disk(file)
-                if path.exists():
-                    path.rename(older)
-                temporary.rename(path)
+                with turn(temporary):
+                    try:
+                        if path.exists():
+                            path.rename(older)
+                        temporary.rename(path)
+                    finally:
+                        put_back(older)
         finally:
-            if older.exists() and not path.exists():
-                older.rename(path)
             remove(temporary)
-            remove(older)
+            if path.exists():
+                remove(older)
 
     def seal(self, files: Iterable[Any], checksum: str) -> None:
         now = int(time.time())

@@ -11,6 +11,7 @@ from domino_pipe.kernels.cpu.checksums import chunk_checksums
 from domino_pipe.store.bytes import damaged
 from domino_pipe.store.chunks import CRC_BYTES, ChunkedArray, crc_bytes
 
+CODECS = [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}]
 _VERIFIED_BYTES = 1 << 24
 
 
@@ -49,8 +50,7 @@ def verify_shard(name: str, array: ChunkedArray) -> None:
 
 
 def array_metadata(array: ChunkedArray) -> dict[str, Any]:
-    codecs = [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}]
-    inner = {"chunk_shape": [array.chunk_rows, *array.shape[1:]], "codecs": codecs, "index_codecs": codecs}
+    inner = {"chunk_shape": [array.chunk_rows, *array.shape[1:]], "codecs": CODECS, "index_codecs": CODECS}
     shard_shape = [array.chunk_rows * array.chunk_count, *array.shape[1:]]
     return {
         "zarr_format": 3,

@@ -9,20 +9,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from domino_pipe.cases.case import PARTS, Case
+from domino_pipe.cases.case import Case
 from domino_pipe.errors import DataError
-from domino_pipe.runtime.files import abandoned, sweep, writing
+from domino_pipe.runtime.files import place_of, put_back, remove, sweep, writing
 from domino_pipe.store.buckets import SCHEMES
 from domino_pipe.store.bytes import ByteFolder
+from domino_pipe.store.claims import PREFIX, ClaimFiles, case_claim
 from domino_pipe.store.groups import is_sealed, open_stored_case, verify
-from domino_pipe.store.local import LocalFolder
+from domino_pipe.store.gutted import check_not_gutted, parts_among
+from domino_pipe.store.local import LocalFile, LocalFolder, Turn
 from domino_pipe.store.remote import RemoteStore
 
 Address = str | os.PathLike[str]
 Addresses = Address | Sequence[Address]
 
 
-class Store(Protocol):
+class Store(ClaimFiles, Protocol):
     """It prints as its address."""
 
     @property
@@ -34,8 +36,8 @@ class Store(Protocol):
     def names(self) -> set[str]:
         """A quick look, which may count unfinished cases."""
 
-    def in_use(self) -> AbstractContextManager[None]:
-        """Around the adding of cases."""
+    def in_use(self, names: list[str]) -> AbstractContextManager[None]:
+        """Around the adding of those cases. It clears up after killed writers."""
 
     def holds(self, name: str) -> bool:
         """Whether anything lies in that case's place."""
@@ -44,13 +46,13 @@ class Store(Protocol):
         """Even of a damaged case."""
 
     def whole_case(self, name: str) -> Case | None:
-        """None if `prepare` did not write what lies there. Raises DamagedFile."""
+        """None if `prepare` did not write what lies there. Raises DamagedFile, or its kind GuttedCase."""
 
-    def replacement(self, name: str) -> AbstractContextManager[ByteFolder]:
-        """An empty folder, which becomes the case if the block succeeds, and otherwise leaves no trace."""
+    def replacement(self, name: str, turn: Turn) -> AbstractContextManager[ByteFolder]:
+        """An empty folder, which becomes the case if the block succeeds, and otherwise leaves no trace.
 
-    def tidy(self, name: str) -> None:
-        """Removes what killed writers left of a case that is now whole."""
+        `turn` must hold the case's claim.
+        """
 
 
 @dataclass(frozen=True)
@@ -69,15 +71,17 @@ class LocalStore:
         return {path.stem for path in self.scratch.glob("*.zarr")}
 
     @contextlib.contextmanager
-    def in_use(self) -> Iterator[None]:
+    def in_use(self, names: list[str]) -> Iterator[None]:
         is_new = not self.scratch.exists()
         with writing(self.scratch):
             self.scratch.mkdir(parents=True, exist_ok=True)
-        for older in abandoned(self.scratch, "*.old"):  # its writer died between the two renames of a replacement
-            with contextlib.suppress(OSError):
-                older.rename(older.with_name(older.name[1:].rpartition(".partial-")[0]))
+        for older in self.scratch.glob(".*.zarr.partial-*.old"):
+            if not place_of(older).exists():  # its writer, on any host, may have died between its two renames
+                with case_claim(self, place_of(older).stem):
+                    put_back(older)
         sweep(self.scratch)
         yield
+        sweep(self.scratch)
         with contextlib.suppress(OSError):
             if is_new:
                 self.scratch.rmdir()  # if it has stayed empty
@@ -86,22 +90,56 @@ class LocalStore:
         return self._path(name).exists()
 
     def parts_of(self, name: str) -> list[str]:
-        return [part for part in PARTS if (self._path(name) / f"{part}_mesh_centers").exists()]
+        return parts_among(_files_below(self._path(name))) if self._path(name).is_dir() else []
 
     def whole_case(self, name: str) -> Case | None:
-        case = open_stored_case(self._path(name))
-        if case is not None and not is_sealed(case):
-            verify(case)
-        return case
+        return whole_case_in(self._path(name))
 
-    def replacement(self, name: str) -> AbstractContextManager[ByteFolder]:
-        return LocalFolder(self._path(name)).replacement()
+    def replacement(self, name: str, turn: Turn) -> AbstractContextManager[ByteFolder]:
+        return LocalFolder(self._path(name)).replacement(turn)
 
-    def tidy(self, name: str) -> None:
-        sweep(self.scratch, finished=self._path(name).name)
+    def claims(self) -> dict[str, float]:
+        found = {}
+        for path in self.scratch.glob(f"{PREFIX}*"):
+            with contextlib.suppress(FileNotFoundError):
+                found[path.name] = path.stat().st_mtime
+        return found
+
+    def read_claim(self, name: str) -> bytes:
+        try:
+            return (self.scratch / name).read_bytes()
+        except OSError:
+            return b""
+
+    def write_claim(self, name: str, content: bytes) -> None:
+        with writing(self.scratch):
+            self.scratch.mkdir(parents=True, exist_ok=True)
+            LocalFile(str(self.scratch / name)).write(0, [content])  # in place, so that no listing can miss it
+
+    def remove_claim(self, name: str) -> None:
+        remove(self.scratch / name)
 
     def _path(self, name: str) -> Path:
         return self.scratch / f"{name}.zarr"
+
+
+def whole_case_in(folder: Path) -> Case | None:
+    """None if `prepare` did not write it. Raises DamagedFile."""
+    if folder.is_dir():
+        check_not_gutted(str(folder), _files_below(folder), lambda key: (folder / key).read_bytes())
+    case = open_stored_case(folder)
+    if case is not None and not is_sealed(case):
+        verify(case)
+    return case
+
+
+def _files_below(folder: Path) -> list[str]:
+    def fail(error: OSError) -> None:  # a folder that cannot be listed must not pass for an empty one
+        raise error
+
+    start = len(str(folder)) + 1
+    walked = os.walk(folder, onerror=fail, followlinks=True)
+    return [f"{parent}/{name}"[start:] for parent, _, names in walked for name in names]
 
 
 def store_at(address: Address) -> LocalStore | RemoteStore:

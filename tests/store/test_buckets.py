@@ -11,7 +11,7 @@ import torch
 import domino_pipe as dp
 from benchmarks.bucket_kills import objects
 from benchmarks.kills import files
-from benchmarks.loopback import KEY, SECRET, Proxy, s3_server, variables
+from benchmarks.loopback import KEY, SECRET
 from domino_pipe.store import buckets
 from domino_pipe.store.buckets import bucket_at
 from domino_pipe.store.groups import verify
@@ -19,25 +19,6 @@ from domino_pipe.store.stores import store_at
 from tests.helpers import TINY, assert_same, command, copy_runs, metrics_of, small_config, weights_of
 
 NAMES = ("run_1", "run_2")
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with (
-        s3_server(tmp_path_factory.mktemp("served")) as port,
-        Proxy(port) as proxy,
-        pytest.MonkeyPatch.context() as patch,
-    ):
-        for name, value in variables(proxy.port).items():
-            patch.setenv(name, value)
-        yield proxy
-
-
-@pytest.fixture
-def proxy(server, tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "home"))
-    yield server
-    server.fault = lambda _: None
 
 
 @pytest.fixture(scope="module")
