@@ -59,6 +59,7 @@ def torture(work: Path, address: str, rounds: int) -> int:
         shutil.copytree(RAW / name, raw / name)
     for seed in (0, 1):
         dp.prepare(raw, work / str(seed), load_config("demo", [f"raw.seed={seed}"]))
+        dp.prepare(raw, f"{address}/warm_{seed}", "demo")  # a fresh server may stall, which would pass for work
     durations = [prepared(raw, f"{address}/timed", seed) for seed in (0, 1)]
     while killed < rounds:
         seed, attempt = killed % 2, attempt + 1  # 1 replaces 0

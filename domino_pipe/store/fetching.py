@@ -52,7 +52,7 @@ class RemoteFile:
     def reply(self, start: int, stop: int) -> Reply:
         reply = bucket_at(self.address).get(self.key, (start, stop))
         if reply is None or reply.size != self.length or (reply.tag and self.tag and reply.tag != self.tag):
-            raise damaged(self.path, "the object is missing, cut short, or another's", ChangedFile)
+            raise damaged(self.path, "the object is missing, cut short, or was replaced", ChangedFile)
         return reply
 
     def expect(self, ranges: Iterable[tuple[int, int]]) -> None:

@@ -1,19 +1,32 @@
 """A store on an S3 server on loopback, behind a proxy that makes faults."""
 
+import datetime
+import http.server
+import ipaddress
 import itertools
 import shutil
+import ssl
+import threading
+import time
 import traceback
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
+import obstore
 import pytest
 import torch
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 
 import domino_pipe as dp
 from benchmarks.bucket_kills import objects
 from benchmarks.kills import files
 from benchmarks.loopback import KEY, SECRET
-from domino_pipe.store import buckets
+from domino_pipe.store import buckets, pacing
 from domino_pipe.store.buckets import bucket_at
+from domino_pipe.store.bytes import ChangedFile
+from domino_pipe.store.fetching import RemoteFile
 from domino_pipe.store.groups import verify
 from domino_pipe.store.stores import store_at
 from tests.helpers import TINY, assert_same, command, copy_runs, metrics_of, small_config, weights_of
@@ -156,3 +169,84 @@ def test_a_store_that_was_copied_up_is_checked(twins, proxy, tmp_path):
     assert_same(data.sample(0), dataset(twins[0]).sample(0))
     with pytest.raises(dp.DataError, match="fails its checksum"):
         data.sample(1)
+
+
+def test_an_object_that_was_replaced_by_a_smaller_one_is_named_so(proxy, tmp_path):
+    (tmp_path / "small").write_bytes(b"few bytes")
+    bucket_at("s3://bucket/smaller").put("shard", tmp_path / "small")
+    with pytest.raises(ChangedFile, match="was replaced"):
+        RemoteFile("s3://bucket/smaller", "shard", 1000, None).reply(500, 600)
+
+
+def test_an_upload_may_take_longer_than_a_silent_server_is_waited_for(proxy, tmp_path, monkeypatch):
+    monkeypatch.setitem(buckets._TIMEOUTS, "read_timeout", "100ms")
+    (tmp_path / "large").write_bytes(bytes(200_000))
+    proxy.requests.clear()
+    proxy.delay = 0.4
+    buckets.Bucket("s3://bucket/slow").put("large", tmp_path / "large")
+    assert proxy.requests == ["PUT /bucket/slow/large HTTP/1.1"]
+
+
+def test_parts_in_flight_are_capped_for_the_process(proxy, tmp_path, monkeypatch):
+    def put(*_, max_concurrency, **__):
+        in_flight.append(max_concurrency)
+        totals.append(sum(in_flight))
+        time.sleep(0.02)
+        in_flight.remove(max_concurrency)
+
+    in_flight, totals = [], []
+    monkeypatch.setattr(obstore, "put", put)
+    monkeypatch.setattr(buckets, "_PART_BYTES", 50_000)
+    for parts in range(1, 7):
+        (tmp_path / str(parts)).write_bytes(bytes(49_000 * parts))
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(lambda file: bucket_at(f"s3://bucket/{file.name}").put("key", file), tmp_path.iterdir()))
+    assert len(totals) == 6 and max(totals) <= 8
+
+
+@pytest.mark.parametrize("folder", ["ahmed_body", "redirect/credentials/EOF"])
+def test_a_silent_server_is_named_while_it_is_waited_for(proxy, monkeypatch, caplog, folder):
+    monkeypatch.setitem(buckets._TIMEOUTS, "read_timeout", "300ms")
+    monkeypatch.setitem(buckets._RETRIES, "max_retries", 0)
+    monkeypatch.setattr(pacing, "_PATIENCE_SECONDS", 0.05)
+    proxy.requests.clear()
+    proxy.fault = lambda _: "stall"
+    with pytest.raises(dp.DataError, match="does not answer in time"):
+        dataset(f"s3://bucket/{folder}")
+    assert len(proxy.requests) <= 1 and f"{folder}: still waiting" in caplog.text
+
+
+def write_certificate(path):
+    """One for 127.0.0.1 that signs itself, with its key in a file beside it."""
+    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=test")
+    now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(1)
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+    address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
+    pem = serialization.Encoding.PEM
+    path.write_bytes(builder.add_extension(address, critical=False).sign(key, hashes.SHA256()).public_bytes(pem))
+    secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    path.with_suffix(".key").write_bytes(secret)
+
+
+def test_a_private_authority_is_trusted_through_its_bundle(proxy, tmp_path, monkeypatch):
+    class EmptyBucket(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: 19\r\n\r\n<ListBucketResult/>")
+
+    write_certificate(tmp_path / "ca.pem")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "ca.pem", tmp_path / "ca.key")
+    monkeypatch.setitem(buckets._RETRIES, "max_retries", 0)
+    causes = {"": "not trusted.*AWS_CA_BUNDLE", "ca.pem": "holds no cases", "ca.key": "no certificate", "no": "be read"}
+    monkeypatch.chdir(tmp_path)
+    with http.server.HTTPServer(("127.0.0.1", 0), EmptyBucket) as secure:
+        secure.socket = context.wrap_socket(secure.socket, server_side=True)
+        threading.Thread(target=secure.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"https://127.0.0.1:{secure.server_port}")
+        try:
+            for bundle, cause in causes.items():
+                monkeypatch.setenv("AWS_CA_BUNDLE", bundle)
+                with pytest.raises((dp.DataError, dp.ConfigError), match=cause):
+                    dataset("s3://bucket/cases")
+        finally:
+            secure.shutdown()
