@@ -6,21 +6,51 @@ import json
 import math
 import os
 import tempfile
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from domino_pipe.errors import DataError
 from domino_pipe.kernels.cpu.checksums import chunk_checksums
 from domino_pipe.runtime.files import writing
-from domino_pipe.store.bytes import damaged
-from domino_pipe.store.chunks import CHUNK_ROWS, CRC_BYTES, ChunkedArray, crc_bytes
+from domino_pipe.store.bytes import DamagedFile, damaged
+from domino_pipe.store.chunks import CHUNK_ROWS, CRC_BYTES, ChunkedArray, Repair, Span, crc_bytes
 from domino_pipe.store.local import LocalFile
 
 MOST_MAPPINGS = 20  # the trees and cells of two cases
 _FOOTER_GUESS = 1 << 14
+Result = TypeVar("Result")
+# Makes an entry's file again, and gives what the reading that it is passed gives of the new entry.
+Rebuild = Callable[[Callable[["Entry"], Any]], Any]
+
+
+@dataclass(frozen=True)
+class _RebuiltArray(ChunkedArray):
+    """An entry's array, whose reader never notices that its file was removed or damaged."""
+
+    name: str = ""
+    rebuild: Rebuild | None = field(default=None, compare=False)
+
+    def read(self, spans: Sequence[Span], repair: Repair | None = None) -> list[np.ndarray]:
+        return self._reading(lambda array: ChunkedArray.read(array, spans, repair))
+
+    def read_into(self, target: np.ndarray, start: int = 0) -> None:
+        self._reading(lambda array: ChunkedArray.read_into(array, target, start))
+
+    def _reading(self, read: Callable[[ChunkedArray], Result]) -> Result:
+        try:
+            return read(self)
+        except DamagedFile:
+            if self.rebuild is None:
+                raise
+        return self.rebuild(lambda entry: read(entry.arrays[self.name]))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A builder cannot be pickled. A copy raises DamagedFile instead, at which a dataset opens the case anew."""
+        return self.__dict__ | {"rebuild": None}
 
 
 @dataclass(eq=False)
@@ -29,17 +59,32 @@ class Entry:
 
     arrays: dict[str, Any] = field(default_factory=dict)
     facts: dict[str, Any] = field(default_factory=dict)
-    verified: set[str] = field(default_factory=set)
+    verified: dict[str, object] = field(default_factory=dict)  # by array: the version of its file that was checked
+
+    def kept_at(self, path: Path, rebuild: Rebuild) -> "Entry":
+        """The same entry in the file `path`. It calls `rebuild` when it finds that gone or damaged."""
+        file = LocalFile(str(path))
+        arrays = {
+            name: _RebuiltArray(file, a.shape, a.dtype, a.chunk_rows, a.offset, name=name, rebuild=rebuild)
+            for name, a in self.arrays.items()
+        }
+        return Entry(arrays, self.facts)
 
     def chunks(self, name: str) -> np.ndarray:
         """An array as (chunks, rows of a chunk, ...), mapped for scattered access."""
         array = self.arrays[name]
         if isinstance(array, np.ndarray):
             return array[None]
-        with contextlib.suppress(FileNotFoundError):  # a mapping outlives its file, but not a cut in it
-            if array.file.size() < array.offset + array.stored_bytes:
-                raise damaged(array.file.path, "the file is cut short")
-        return _mapped(self, name)
+        try:
+            version = self.verified.get(name)
+            with contextlib.suppress(FileNotFoundError):  # a mapping outlives its file, but not a change in it
+                state = array.file.state()
+                version = state.inode, state.size, state.written
+            return _mapped(self, name, version)
+        except DamagedFile:
+            if getattr(array, "rebuild", None) is None:
+                raise
+        return array.rebuild(lambda entry: entry.chunks(name))
 
     def whole(self, name: str) -> np.ndarray:
         """An array that was added as one chunk, mapped."""
@@ -47,7 +92,7 @@ class Entry:
 
 
 @functools.lru_cache(maxsize=MOST_MAPPINGS)
-def _mapped(entry: Entry, name: str) -> np.ndarray:
+def _mapped(entry: Entry, name: str, version: object) -> np.ndarray:
     """The last few stay mapped: a new mapping pays a page fault for each scattered row."""
     array = entry.arrays[name]
     try:
@@ -59,11 +104,11 @@ def _mapped(entry: Entry, name: str) -> np.ndarray:
             f"{array.file.path}: cannot be mapped ({error.strerror}). Raise the memory limit, or check the disk."
         ) from None
     records = np.frombuffer(memory, np.uint8).reshape(array.chunk_count, -1)
-    if name not in entry.verified:
+    if version is None or entry.verified.get(name) != version:
         stored = records[:, -CRC_BYTES:].view("<u4")[:, 0]
         if (chunk_checksums(records, array.chunk_bytes, records.shape[1]) != stored).any():
             raise damaged(array.file.path, "an array fails its checksum")
-    entry.verified.add(name)
+    entry.verified[name] = version
     return records[:, :-CRC_BYTES].view(array.dtype).reshape(-1, array.chunk_rows, *array.shape[1:])
 
 
@@ -99,15 +144,15 @@ class EntryWriter:
         self.declare(name, array.shape, array.dtype, chunk_rows or len(array))
         self.write(name, 0, array)
 
-    def finish(self, facts: dict[str, Any], path: Path) -> Entry:
-        """Appends the footer, and returns the entry as it will be once its file is renamed to `path`."""
+    def finish(self, facts: dict[str, Any]) -> Entry:
+        """Appends the footer."""
+        assert self._path is not None
         arrays = self.entry.arrays
         layout = {name: [a.shape, a.dtype.str, a.chunk_rows, a.offset] for name, a in arrays.items()}
         footer = json.dumps({"arrays": layout, "facts": facts}).encode()
-        with Path(self._path or path).open("ab") as file:
+        with self._path.open("ab") as file:
             file.write(footer + crc_bytes(footer) + len(footer).to_bytes(4, "little"))
-        renamed = {name: replace(array, file=LocalFile(str(path))) for name, array in arrays.items()}
-        return Entry(renamed, json.loads(footer)["facts"])
+        return Entry(arrays, json.loads(footer)["facts"])
 
 
 def read_entry(path: Path) -> Entry | None:

@@ -1,5 +1,6 @@
 """Per-row results in the cache, worked out by blocks as they are first asked for."""
 
+import contextlib
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -45,7 +46,7 @@ class RowMemo:
         path = self._writable()
         if str(path) != array.file.path:
             array = self._spare = replace(array, file=LocalFile(str(path)))
-        with writing(path, REMEDY):
+        with writing(path, REMEDY), contextlib.suppress(FileNotFoundError):  # its folder was just removed
             for start, stop in runs:
                 array.write(start, rows[: stop - start])
                 rows = rows[stop - start :]

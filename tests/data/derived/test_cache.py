@@ -1,7 +1,9 @@
 import errno
 import os
+import pickle
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -10,9 +12,9 @@ import pytest
 import domino_pipe as dp
 from domino_pipe.data.derived import walls
 from domino_pipe.data.derived.cache import Cache
-from domino_pipe.data.derived.entries import MOST_MAPPINGS
+from domino_pipe.data.derived.entries import MOST_MAPPINGS, read_entry
 from domino_pipe.store import dealing, shuffling
-from tests.helpers import TINY, assert_same, command, files_in, small_config
+from tests.helpers import TINY, assert_same, command, files_in, metrics_of, small_config
 from tests.shapes import curated_case, fields_at, write_cases
 
 
@@ -163,3 +165,58 @@ def test_a_foreign_case_larger_than_a_piece_is_shuffled_whole(tmp_path, monkeypa
     np.testing.assert_array_equal(centers, arrays["volume_mesh_centers"][rows])
     np.testing.assert_array_equal(case.arrays["volume_fields"][:], fields_at(centers, 5))
     np.testing.assert_allclose(case.info.moments["volume_fields"]["mean"], arrays["volume_fields"].mean(0, dtype=float))
+
+
+def lose_files(cache, how):
+    for path in cache.glob("*/[!.]*"):
+        content = path.read_bytes()
+        if how == "removed":
+            path.unlink()
+        else:
+            path.write_bytes(content[:9] if how == "cut" else bytes(len(content) // 2) + content[len(content) // 2 :])
+
+
+@pytest.mark.parametrize("how", ["removed", "cut", "zeroed"])
+def test_an_entry_that_is_lost_in_use_is_rebuilt_for_any_reader(tmp_path, how):
+    rows, target = np.arange(6000.0).reshape(-1, 3), np.empty((100, 3))
+    entry = Cache(tmp_path).entry("case", "kind", None, lambda writer: writer.add("rows", rows, 500) or {})
+    readers = [
+        lambda: entry.arrays["rows"][:100],
+        lambda: entry.arrays["rows"].read_into(target) or target,
+        lambda: entry.chunks("rows")[0, :100],
+    ]
+    if how != "removed":  # a mapping outlives its file's name
+        entry.chunks("rows")
+    for read in readers:
+        lose_files(tmp_path, how)
+        np.testing.assert_array_equal(read(), rows[:100])
+        assert [read_entry(path).arrays["rows"][:].tolist() for path in files_in(tmp_path)] == [rows.tolist()]
+
+
+def test_a_cache_that_is_deleted_while_an_entry_is_built_does_no_harm(tmp_path):
+    def build(writer):
+        writer.add("rows", np.arange(9))
+        if not deleted:
+            deleted.append(shutil.rmtree(tmp_path / "cache"))
+        return {}
+
+    deleted = []
+    assert Cache(tmp_path / "cache").entry("case", "kind", None, build).whole("rows").tolist() == list(range(9))
+
+
+def test_a_job_ends_though_every_entry_is_removed_as_it_appears(mixed, train, tmp_path, monkeypatch):
+    train("run", "train.steps=2", "split.train=[run_0]", "split.val=[run_10]")
+    options = "--export", "--no-report"
+    command("evaluate", tmp_path / "run", mixed, "--out", tmp_path / "alone", *options)
+    command("cache", mixed, "--max-gb", 0)
+    rename, cache = Path.replace, tmp_path / "mixed.cache"
+    monkeypatch.setattr(Path, "replace", lambda old, new: old.unlink() if cache in new.parents else rename(old, new))
+    command("evaluate", tmp_path / "run", mixed, "--out", tmp_path / "beside", *options)
+    assert metrics_of(tmp_path / "beside") == metrics_of(tmp_path / "alone")
+
+
+def test_a_pickled_dataset_rebuilds_too(cases, tmp_path):
+    data = dp.DoMINODataset(cases, small_config())
+    expected, copy = data.sample(0), pickle.loads(pickle.dumps(data))
+    lose_files(tmp_path / "cases.cache", "removed")
+    assert_same(copy.sample(0), expected)
