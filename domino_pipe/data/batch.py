@@ -1,6 +1,7 @@
 """The keys of a sample, their padding, and how samples become a batch."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
 
 import torch
 
@@ -77,20 +78,56 @@ def collate(samples: Sequence[Sample]) -> Sample:
 
     Returns:
         Their tensors with a leading batch axis. Short or absent parts are padded, with false masks. A key is None if
-        it is None in every sample.
+        it is None in every sample. Other values, such as strings and NumPy arrays, are batched as torch batches them.
 
     Raises:
-        DataError: There are no samples, or a key that cannot be padded differs between them in shape.
+        DataError: There are no samples, or a key that cannot be padded is missing from one or differs in shape.
     """
     if not samples:
         raise DataError("collate: there are no samples. Pass at least one.")
-    return {key: _stacked(key, [sample.get(key) for sample in samples]) for key in samples[0]}
+    return _batched("sample", list(samples))
 
 
-def _stacked(key: str, tensors: list[torch.Tensor | None]) -> torch.Tensor | None:
-    present = [tensor for tensor in tensors if tensor is not None]
+def _batched(key: str, values: list[Any]) -> Any:
+    present = [value for value in values if value is not None]
     if not present:
         return None
+    is_whole = len(present) == len(values)
+    if not is_whole and key not in PADDING:
+        raise DataError(f"collate: '{key}' is missing from some samples, and cannot be padded. Give it to all or none.")
+    if all(isinstance(value, torch.Tensor) for value in present):
+        return _stacked(key, values)
+    if all(isinstance(value, Mapping) for value in values):
+        _refuse_real_rows_without_values(values)
+        names = dict.fromkeys(name for sample in values for name in sample)
+        return {name: _batched(name, [sample.get(name) for sample in values]) for name in names}
+    try:
+        if key in PADDING:
+            return _stacked(key, [None if value is None else torch.as_tensor(value) for value in values])
+        return torch.utils.data.default_collate(values)
+    except DataError:
+        raise
+    except (TypeError, ValueError, RuntimeError, KeyError) as error:
+        raise DataError(
+            f"collate: the values of '{key}' cannot be batched ({error}). Use tensors, NumPy arrays, numbers or "
+            "strings, of one shape in all samples."
+        ) from None
+
+
+def _refuse_real_rows_without_values(samples: Sequence[Sample]) -> None:
+    """Padding under a true mask would pass for data."""
+    for kind, keys in POINT_KEYS.items():
+        holders = [sample for sample in samples if sample.get(f"{kind}_mask") is not None]
+        for key in keys if len(holders) > 1 else ():
+            if len({sample.get(key) is None for sample in holders}) > 1:
+                raise DataError(
+                    f"collate: '{key}' is missing from some of the samples that have a {kind}. Give it to all of them, "
+                    "or leave those cases out with cases=."
+                )
+
+
+def _stacked(key: str, tensors: list[torch.Tensor | None]) -> torch.Tensor:
+    present = [tensor for tensor in tensors if tensor is not None]
     if len(tensors) == 1:
         return present[0][None]
     shapes = {tensor.shape for tensor in present}
@@ -98,7 +135,7 @@ def _stacked(key: str, tensors: list[torch.Tensor | None]) -> torch.Tensor | Non
         return torch.stack(present)
     if key not in PADDING or len({shape[1:] for shape in shapes}) > 1:
         raise DataError(
-            f"collate: '{key}' differs between samples in shape or presence. Batch samples of one config only."
+            f"collate: '{key}' differs between samples in shape, and cannot be padded. Give it one shape in all."
         )
     padding, longest = PADDING[key], max(present, key=len)
     result = longest.new_full((len(tensors), *longest.shape), 0 if isinstance(padding, tuple) else padding)
@@ -110,10 +147,10 @@ def _stacked(key: str, tensors: list[torch.Tensor | None]) -> torch.Tensor | Non
     return result
 
 
-def as_filler(sample: Sample) -> Sample:
-    """The sample with every mask false, for a rank that has no case in a step but must still take part in it."""
-    masks = {key: value for key, value in sample.items() if key.endswith("_mask") and value is not None}
-    return sample | {key: torch.zeros_like(mask) for key, mask in masks.items()}
+def with_false_masks(batch: Sample) -> Sample:
+    """A stand-in, for a rank that has no case in a step but must still take part in it."""
+    masks = {key: mask for key, mask in batch.items() if str(key).endswith("_mask") and isinstance(mask, torch.Tensor)}
+    return batch | {key: torch.zeros_like(mask) for key, mask in masks.items()}
 
 
 def one_padding_row(part: str, neighbors: int, device: torch.device) -> Sample:

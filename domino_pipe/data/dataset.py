@@ -1,17 +1,19 @@
 """The dataset: a sample is a pure function of the seed, the epoch and the case's name."""
 
 import contextlib
+import copy
 import operator
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
 
 from domino_pipe.cases.case import Case
 from domino_pipe.config.schema import DataConfig
-from domino_pipe.data.batch import Sample, chosen_keys
+from domino_pipe.data.batch import Sample, chosen_keys, one_padding_row
 from domino_pipe.data.collection import CaseCollection
 from domino_pipe.data.derived.view import CaseView
 from domino_pipe.data.normalization import Normalization
@@ -30,6 +32,15 @@ Transform = Callable[[Sample, np.random.Generator], Sample]
 _MOST_REPAIRS = 16  # more than a case has files in the cache
 _EPOCH, _SERVED, _SETTLED = range(3)  # the counters that a dataset shares with torch's workers
 
+_HARMLESS_FIRST_PASSES = 2
+
+
+class EpochChoice(NamedTuple):
+    """The last call of a dataset's `set_epoch`, which its loaders follow."""
+
+    number: int  # 0 before any call
+    epoch: int
+
 
 class DoMINODataset(torch.utils.data.Dataset[Sample]):
     """The cases of a store or of a folder of curated files, in natural order of their names.
@@ -38,7 +49,8 @@ class DoMINODataset(torch.utils.data.Dataset[Sample]):
         store: The folder or the `s3://` address that `prepare` wrote to, or a folder of PhysicsNeMo's curated files.
             Of a list of them, the cases are named `STORE/NAME`.
         config: What a sample holds, and where it is built.
-        cases: The names of the cases to use. By default, all.
+        cases: The names of the cases to use. By default, all. A case that is named twice gives two samples in each
+            epoch, with different points, and counts once in the statistics.
         normalization: Boxes and statistics. By default they come from these cases; hand a training set's to its
             validation set.
         keys: The keys to make, beside their masks and `case_index`. Nothing else is computed or cached. By default,
@@ -73,12 +85,15 @@ class DoMINODataset(torch.utils.data.Dataset[Sample]):
         check_sample_size(self.config, self._keys)
         self.device = resolve_device("cpu" if _in_worker() else self.config.device)
         collection = store if isinstance(store, CaseCollection) else CaseCollection(store, self.config)
-        self._cases = collection.only(cases)
-        self.names = self._cases.names
+        wanted = collection.names if cases is None else cases
+        times_named = Counter([wanted] if isinstance(wanted, str) else map(str, wanted))
+        self._cases = collection.only(times_named)
+        self.names = [name for name in self._cases.names for _ in range(times_named[name])]
+        self._repeats = [repeat for name in self._cases.names for repeat in range(times_named[name])]
         self._process: int | None = None
-        self._counters = torch.zeros(3, dtype=torch.int64, device="cpu")
-        with contextlib.suppress(RuntimeError):  # shared, so that persistent workers see set_epoch
-            self._counters.share_memory_()
+        self.epoch_choice = EpochChoice(0, 0)
+        self._first_passes: Counter[int] = Counter()  # by rank
+        self._counters = _shared(torch.zeros(3, dtype=torch.int64, device="cpu"))
         if normalization is None:
             normalization = Normalization.of_cases(list(self._cases), self.config)
         elif isinstance(normalization, dict):
@@ -89,7 +104,9 @@ class DoMINODataset(torch.utils.data.Dataset[Sample]):
         return len(self.names)
 
     def __getitem__(self, index: int) -> Sample:
-        sample = self.sample(index, int(self._counters[_EPOCH]))
+        # Ranks that were spawned with this dataset share its counters too, so only workers go by them.
+        epoch = int(self._counters[_EPOCH]) if _in_worker() else self.epoch_choice.epoch
+        sample = self.sample(index, epoch)
         self._count_served(by_a_loader=_in_worker())
         return sample
 
@@ -100,12 +117,15 @@ class DoMINODataset(torch.utils.data.Dataset[Sample]):
         return samples
 
     def set_epoch(self, epoch: int) -> None:
-        """Chooses the epoch of `dataset[index]`. Call it before each pass of torch's DataLoader.
+        """Chooses the epoch of `dataset[index]`, and of the next pass of every `Loader` on this dataset.
+
+        With torch's DataLoader, call it before each pass.
 
         Args:
             epoch: Each epoch draws other points.
         """
-        self._counters[_EPOCH] = operator.index(epoch)
+        self.epoch_choice = EpochChoice(self.epoch_choice.number + 1, operator.index(epoch))
+        self._counters[_EPOCH] = self.epoch_choice.epoch
         self._counters[_SETTLED] = 1
 
     @profile
@@ -123,10 +143,11 @@ class DoMINODataset(torch.utils.data.Dataset[Sample]):
             DataError: The case is damaged, has no point inside the box, or was replaced since it was opened.
         """
         index, epoch = range(len(self))[index], operator.index(epoch)
-        sample = self.with_view(index, lambda sampler, view: sampler.sample(view, epoch, index))
+        key = self._random_key(index, epoch)
+        sample = self.with_view(index, lambda sampler, view: sampler.sample(view, key, index))
         if self._transform is None:
             return sample
-        generator = np.random.default_rng(random_key(self.config.seed, epoch, self.names[index], "augment"))
+        generator = np.random.default_rng(self._random_key(index, epoch, "augment"))
         transformed = self._transform(sample, generator)
         if not isinstance(transformed, dict):
             raise ConfigError(f"transform: it gave {type(transformed).__name__}. Make it return the sample.")
@@ -152,21 +173,47 @@ class DoMINODataset(torch.utils.data.Dataset[Sample]):
     def expect(self, index: int, epoch: int) -> None:
         """Internal: sends for what that sample will read from an object store."""
         if self.case(index).is_remote:
-            self.with_view(index, lambda sampler, view: sampler.expect(view, epoch))
+            self.with_view(index, lambda sampler, view: sampler.expect(view, self._random_key(index, epoch)))
+
+    @property
+    def has_transform(self) -> bool:
+        """Internal: whether a sample may depend on settings that the user changes between passes."""
+        return self._transform is not None or type(self).sample is not DoMINODataset.sample
+
+    def with_its_only_part(self, batch: Sample, indices: Sequence[int]) -> Sample:
+        """Internal: if the mode is one part alone, and all these cases lack it, masked rows replace its Nones."""
+        part = self.config.mode
+        if part not in self.normalization.parts or any(self.case(index).rows(part) for index in indices):
+            return batch
+        row = one_padding_row(part, self.config.surface_neighbors, self.device)
+        channels = len(self.normalization.columns[f"{part}_fields"])
+        row[f"{part}_fields"] = torch.zeros((1, channels), dtype=torch.float32, device=self.device)
+        size = len(indices), getattr(self.config, f"{part}_points") or 1
+        absent = {key: value for key, value in row.items() if value is not None and batch.get(key, value) is None}
+        return batch | {key: value.expand(*size, *value.shape[1:]).clone() for key, value in absent.items()}
+
+    def count_first_pass(self, rank: int) -> None:
+        """Internal: warns once if one new loader after another trains on epoch 0."""
+        self._first_passes[rank] += 1
+        if self._first_passes[rank] == _HARMLESS_FIRST_PASSES + 1:
+            warn(
+                "Each new Loader on this dataset begins at epoch 0, and so draws the same points again. Keep one "
+                "Loader for all epochs, or call dataset.set_epoch(epoch) before each pass."
+            )
 
     def with_view(self, index: int, work: Callable[[Sampler, CaseView], Result]) -> Result:
         """Internal: runs `work` on a case, again if a torn cache entry had to be rebuilt or a file was touched."""
-        index = range(len(self))[index]
+        name = self.names[index]
         if self._process != os.getpid():  # locks and device memory do not survive a fork
             device = torch.device("cpu") if _in_worker() else self.device
             self._sampler = Sampler(self.config, self.normalization, self._keys, device)
-            self._views: dict[int, CaseView] = {}
+            self._views: dict[str, CaseView] = {}
             self._process = os.getpid()
-        repairs, cache = 0, self._cases.member(self.names[index]).cache
+        repairs, cache = 0, self._cases.member(name).cache
         while True:
             try:
-                view = self._views.get(index) or self._views.setdefault(
-                    index, self._sampler.view(self.case(index), cache)
+                view = self._views.get(name) or self._views.setdefault(
+                    name, self._sampler.view(self.case(index), cache)
                 )
                 return work(self._sampler, view)
             except DamagedFile as error:
@@ -174,8 +221,12 @@ class DoMINODataset(torch.utils.data.Dataset[Sample]):
                 is_curable = cache.discard(error.path) or isinstance(error, ChangedFile)
                 if repairs > _MOST_REPAIRS or not is_curable:
                     raise
-                self._views.pop(index, None)
-                self._cases.reopen(self.names[index])
+                self._views.pop(name, None)
+                self._cases.reopen(name)
+
+    def _random_key(self, index: int, epoch: int, *purpose: str) -> int:
+        key = random_key(self.config.seed, epoch, self.names[index], *purpose)
+        return random_key(key, "repeat", self._repeats[index]) if self._repeats[index] else key
 
     def _count_served(self, by_a_loader: bool, count: int = 1) -> None:
         """Warns once if passes repeat and nobody calls `set_epoch`, as under Lightning."""
@@ -191,7 +242,25 @@ class DoMINODataset(torch.utils.data.Dataset[Sample]):
             )
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_process": None, "_sampler": None, "_views": {}}
+        cases = copy.copy(self._cases)
+        cases._opened = cases._opened.copy()  # a loader's threads may be opening cases meanwhile
+        return self.__dict__ | {"_cases": cases, "_process": None, "_sampler": None, "_views": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A spawned worker is handed its parent's counters. Any other copy has its own, to share with its workers."""
+        self.__dict__ = state | {"_counters": _shared(state["_counters"])}
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__setstate__(self.__getstate__() | {"_counters": self._counters.clone(), "_first_passes": Counter()})
+        return twin
+
+
+def _shared(counters: torch.Tensor) -> torch.Tensor:
+    """In shared memory, so that persistent workers see `set_epoch`."""
+    with contextlib.suppress(RuntimeError):
+        counters.share_memory_()
+    return counters
 
 
 def _in_worker() -> bool:

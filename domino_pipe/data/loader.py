@@ -1,55 +1,65 @@
 """Batches in a seeded order, prefetched on threads. The order and the samples do not depend on the number of ranks."""
 
-import os
-import weakref
-from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import NamedTuple
+import copy
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
 
-from domino_pipe.data.batch import Sample, as_filler, collate
+import torch
+
+from domino_pipe.data.batch import Sample
 from domino_pipe.data.dataset import DoMINODataset
+from domino_pipe.data.passes import Pass, Passes, Place
+from domino_pipe.data.prefetch import Prefetcher, Share
+from domino_pipe.distributed.lockstep import collectives_so_far, differing_rank
 from domino_pipe.distributed.manager import DistributedManager
 from domino_pipe.errors import ConfigError, warn
 from domino_pipe.kernels.checks import checked_count
 from domino_pipe.kernels.cpu.draws import permutation
 from domino_pipe.kernels.sampling import random_key
-from domino_pipe.runtime.devices import device_guard
-from domino_pipe.runtime.profiling import profile
-
-
-class Share(NamedTuple):
-    """This rank's part of one global batch."""
-
-    epoch: int
-    cases: tuple[int, ...]
-    stand_in: int  # the case whose masked sample fills in when `cases` is empty
+from domino_pipe.store.description import digest
 
 
 class Loader:
-    """Batches of a dataset, built ahead on threads. Each pass is the next epoch.
+    """Batches of a dataset, built ahead on threads. The first pass is the dataset's epoch, and each pass is the next.
 
-    An epoch's last batch may be short. Every rank gets every batch: one with no case in it gets a stand-in whose
-    masks are all false.
+    A look at a first batch, as by `next(iter(loader))`, uses up no epoch unless it is the third in a row. An epoch's
+    last batch may be short. Every rank gets every batch: a rank with no case in it gets a stand-in, whose masks are all
+    false. The loader adds the key `case_mask` (B,), which is false on a stand-in.
 
     Args:
         data: The dataset.
         batch_size: The cases in a batch, over all ranks together.
         shuffle: Whether each epoch takes the cases in a new, seeded order.
         prefetch: How many batches are built ahead.
+        rank: Whose share of each batch to give. By default, this process's.
+        world_size: How many ranks share each batch. By default, all of the job's. With `rank=0, world_size=1` the
+            loader gives all cases, as one that a single rank validates with must.
 
     Raises:
-        ConfigError: `batch_size` or `prefetch` is not a count.
+        ConfigError: An argument is not of its kind, or `rank` does not fit `world_size`. During a pass: another rank
+            was seen to be at another epoch.
     """
 
-    def __init__(self, data: DoMINODataset, batch_size: int = 1, shuffle: bool = True, *, prefetch: int = 2) -> None:
+    def __init__(
+        self,
+        data: DoMINODataset,
+        batch_size: int = 1,
+        shuffle: bool = True,
+        *,
+        prefetch: int = 2,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        _check_dataset(data)
         if checked_count(batch_size, "batch_size") == 0:
             raise ConfigError("batch_size: 0 is too small. Give at least 1.")
         self.data, self.batch_size, self.shuffle = data, int(batch_size), shuffle
-        self._prefetch = checked_count(prefetch, "prefetch")
-        self._position = 0  # cases handed out since the start, over all ranks
-        self._resuming = False
-        self._process: int | None = None
-        if self.batch_size < (ranks := DistributedManager().world_size):
+        self._prefetcher = Prefetcher(checked_count(prefetch, "prefetch"))
+        self._given_ranks = _checked_ranks(rank, world_size)
+        self._passes = Passes(len(data))
+        self._cases_digest = digest(data.names)
+        self._followed_choice = 0  # the last call of the dataset's set_epoch that has had its effect here
+        if self.batch_size < (ranks := self._ranks()[1]):
             warn(
                 f"batch_size: {batch_size} counts the cases of all {ranks} ranks together, so some ranks idle. "
                 f"Give at least {ranks}."
@@ -59,77 +69,173 @@ class Loader:
         return -(-len(self.data) // self.batch_size)
 
     def __iter__(self) -> Iterator[Sample]:
-        count = len(self.data)
-        if not self._resuming:
-            self._position += -self._position % count
-        self._resuming = False
-        position = self._position  # its own, so that two passes can be under way at once
-        end = (position // count + 1) * count
-        while position < end:
-            batch = self._batch_at(position)[1]
-            position = self._after(position)
-            self._position = max(self._position, position)
-            yield batch
+        return self._batches(self._passes.new_iterator())
 
-    def state_dict(self) -> dict[str, int]:
-        """Where the loader stands, for `load_state_dict`."""
-        return {"position": self._position}
+    def set_epoch(self, epoch: int) -> None:
+        """Chooses the epoch of the next pass, and drops the batches that were built ahead.
 
-    def load_state_dict(self, state: dict[str, int]) -> None:
-        """Makes the next pass carry on from there, on any number of ranks.
+        Args:
+            epoch: If a state from within this epoch was just loaded, the pass still carries on from there.
+        """
+        self._passes.choose_epoch(checked_count(epoch, "epoch"))
+        self._start_afresh()
+
+    @property
+    def sampler(self) -> Self:
+        """Internal: Lightning, and loops that were written for torch's DataLoader, call `loader.sampler.set_epoch`."""
+        return self
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the loader stands and which cases it has, as plain values for `load_state_dict`."""
+        if self._passes.place.position:  # the state of an unused loader is the start of epoch 0
+            self._follow_dataset()
+        return self._passes.place._asdict() | {"cases": self._cases_digest, "order": self._order()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next pass carry on from there, on any number of ranks and with any batch size.
 
         Args:
             state: What `state_dict` gave.
+
+        Raises:
+            ConfigError: The state is that of other cases, or was saved within an epoch that took them in another order.
         """
-        self._position, self._resuming = checked_count(state["position"], "position"), True
+        if not isinstance(state, Mapping) or "position" not in state:
+            raise ConfigError("state: it is not a Loader's. Pass what loader.state_dict() gave.")
+        position = checked_count(state["position"], "position")
+        epoch, cases_done = divmod(position, len(self.data))
+        if state.get("cases", self._cases_digest) != self._cases_digest:
+            raise ConfigError(
+                f"state: it was saved for other cases than this dataset's {len(self.data)}. Give the dataset the same "
+                "cases=, or load no state and begin a new epoch with loader.set_epoch(epoch)."
+            )
+        if cases_done and state.get("order", self._order()) != self._order():
+            raise ConfigError(
+                f"state: its epoch took the cases {state['order']}, but this loader takes them {self._order()}, so "
+                "some would come twice and others never. Use the same shuffle= and data.seed."
+            )
+        self._passes.resume(Place(checked_count(state.get("epoch", epoch), "epoch"), position))
+        self._start_afresh()
 
     def next_batch(self) -> tuple[Share, Sample]:
-        """Internal: the next batch, across the ends of epochs, and what it holds."""
-        share, batch = self._batch_at(self._position)
-        self._position = self._after(self._position)
+        """Internal: the next batch, across the ends of epochs, and what it holds. It has only the samples' keys."""
+        position = self._passes.place.position
+        share, batch = self._batch_at(position)
+        after = self._after(position)
+        self._passes.resume(Place(after // len(self.data), after))
         return share, batch
 
-    @profile
-    def _batch_at(self, position: int) -> tuple[Share, Sample]:
-        if self._process != os.getpid():  # threads do not survive a fork
-            self._process = os.getpid()
-            self._ahead: dict[Share, Future[Sample]] = {}
-            self._pool = ThreadPoolExecutor(max(self._prefetch, 1), "domino-prefetch")
-            weakref.finalize(self, _shut_down, self._pool, self._process)
-        shares = []
-        for _ in range(self._prefetch + 1):
-            shares.append(self._share(position))
-            position = self._after(position)
-        for stale in self._ahead.keys() - set(shares):
-            self._ahead.pop(stale).cancel()
-        pending = self._ahead.pop(shares[0], None)
-        batch = pending.result() if pending else _build(self.data, shares[0])
-        for share in shares[1:]:
-            if share not in self._ahead:
-                self._ahead[share] = self._pool.submit(_build, self.data, share)
-        return shares[0], batch
+    def _batches(self, number: int) -> Iterator[Sample]:
+        self._follow_dataset()
+        current = self._passes.begin(number)
+        positions, clock = current.positions, collectives_so_far(*self._ranks())
+        # The user may change a transform's settings between passes, so its batches are built within their own pass.
+        end = positions.stop if self.data.has_transform else None
+        if self.data.has_transform:
+            self._prefetcher.drop()
+        try:
+            for position in positions[:: self.batch_size]:
+                batch = self._completed(*self._batch_at(position, end))
+                self._passes.hand_out(current, self._after(position))
+                yield batch
+                self._passes.go_on(current)
+                if clock is not None and self._compare_ranks(current, clock):
+                    clock = None
+            self._passes.finish(current)
+        finally:
+            self._passes.close(current)
+        if self.shuffle and positions.start == 0 and not current.is_chosen:
+            self.data.count_first_pass(self._ranks()[0])
+
+    def _completed(self, share: Share, batch: Sample) -> Sample:
+        """With `case_mask`, and with masked rows where none of the cases has the only part that the dataset gives."""
+        if "case_mask" in batch:
+            raise ConfigError("transform: it adds 'case_mask', which is the loader's own key. Choose another name.")
+        size, index = len(share.cases) or 1, batch.get("case_index")
+        device = index.device if isinstance(index, torch.Tensor) else self.data.device
+        case_mask = torch.full((size,), bool(share.cases), device=device)
+        return self.data.with_its_only_part(batch, share.cases or (share.stand_in,)) | {"case_mask": case_mask}
+
+    def _compare_ranks(self, current: Pass, clock_at_start: int) -> bool:
+        """Does so after the first collective of a pass, or else at its end. False until then."""
+        rank, world_size = self._ranks()
+        clock = collectives_so_far(rank, world_size)
+        have_met = clock != clock_at_start
+        if clock is None or not (have_met or current.place.position == current.positions.stop):
+            return False
+        # Without a collective, this may be a pass that only this rank makes, and that a set_epoch will make up for.
+        kind = "in step" if have_met else "chosen" if current.is_chosen else "counted"
+        epoch, cases_done = divmod(current.positions.start, len(self.data))
+        mine = f"epoch {epoch} from case {cases_done} on, {self._order()}"
+        if other := differing_rank(f"loader/{self._cases_digest}/{self.batch_size}/{kind}", clock, mine):
+            raise ConfigError(
+                f"Rank {rank} takes {mine}, but rank {other[0]} takes {other[1]}. Some cases would come twice, and "
+                "others never. Give all ranks the same seed and state, and call loader.set_epoch(epoch) on each before "
+                "a pass. A loader that only one rank uses needs rank=0, world_size=1."
+            )
+        return True
+
+    def _follow_dataset(self) -> None:
+        if self.data.epoch_choice.number != self._followed_choice:
+            self.set_epoch(self.data.epoch_choice.epoch)
+
+    def _start_afresh(self) -> None:
+        self._followed_choice = self.data.epoch_choice.number
+        self._prefetcher.drop()
+
+    def _batch_at(self, position: int, end: int | None = None) -> tuple[Share, Sample]:
+        """Nothing is built ahead from the position `end` on."""
+        share, following = self._share(position), list[Share]()
+        while len(following) < self._prefetcher.depth and (position := self._after(position)) != end:
+            following.append(self._share(position))
+        return share, self._prefetcher.batch(self.data, share, following)
 
     def _after(self, position: int) -> int:
         return position + min(self.batch_size, len(self.data) - position % len(self.data))
 
     def _share(self, position: int) -> Share:
-        count, manager = len(self.data), DistributedManager()
+        count, (rank, world_size) = len(self.data), self._ranks()
         epoch, start = divmod(position, count)
         stop = min(start + self.batch_size, count)
         key = random_key(self.data.config.seed, epoch, "order")
         cases = permutation(count, start, stop, key).tolist() if self.shuffle else range(start, stop)
-        return Share(epoch, tuple(cases[manager.rank :: manager.world_size]), cases[0])
+        return Share(epoch, tuple(cases[rank::world_size]), cases[0])
+
+    def _order(self) -> str:
+        return f"shuffled by seed {self.data.config.seed}" if self.shuffle else "in natural order"
+
+    def _ranks(self) -> tuple[int, int]:
+        """The job's are asked each time, since a loader may be made before its ranks are spawned."""
+        manager = DistributedManager()
+        return self._given_ranks or (manager.rank, manager.world_size)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Even a shallow copy goes through its epochs by itself."""
+        return self.__dict__ | {"_passes": copy.copy(self._passes), "_prefetcher": copy.copy(self._prefetcher)}
 
 
-def _shut_down(pool: ThreadPoolExecutor, owner: int) -> None:
-    if os.getpid() == owner:
-        pool.shutdown(wait=False, cancel_futures=True)
+def _check_dataset(data: object) -> None:
+    kind = type(data)
+    if not issubclass(kind, DoMINODataset):
+        raise ConfigError(
+            f"data: a Loader takes a DoMINODataset, not a {kind.__name__}. For some of the cases, give the dataset "
+            "cases=[...]; for several stores, give it a list of them. Or use torch's DataLoader with "
+            "collate_fn=dp.collate."
+        )
+    if kind.__getitem__ is not DoMINODataset.__getitem__ and kind.sample is DoMINODataset.sample:
+        raise ConfigError(
+            f"data: {kind.__name__} overrides __getitem__, which a Loader never calls. Make that change in a "
+            "transform= or in sample(index, epoch), or use torch's DataLoader with collate_fn=dp.collate."
+        )
 
 
-@profile
-def _build(data: DoMINODataset, share: Share) -> Sample:
-    with device_guard(data.device):  # a new thread starts on GPU 0, which may be another rank's
-        for index in share.cases:
-            data.expect(index, share.epoch)
-        samples = [data.sample(index, share.epoch) for index in share.cases]
-        return collate(samples or [as_filler(data.sample(share.stand_in, share.epoch))])
+def _checked_ranks(rank: int | None, world_size: int | None) -> tuple[int, int] | None:
+    if rank is None and world_size is None:
+        return None
+    if rank is None and world_size == 1:
+        return 0, 1
+    if rank is None or world_size is None:
+        raise ConfigError("rank, world_size: give both or neither. For all cases, give rank=0, world_size=1.")
+    if checked_count(rank, "rank") >= checked_count(world_size, "world_size"):
+        raise ConfigError(f"rank: {rank} does not fit world_size={world_size}. Ranks are numbered from 0.")
+    return int(rank), int(world_size)

@@ -80,10 +80,10 @@ def test_two_passes_of_a_loader_can_be_under_way_at_once(mixed):
     data = dp.DoMINODataset(mixed, small_config(), keys=["surface_areas"])
     loader = dp.Loader(data, shuffle=False)
     pairs = list(zip(loader, loader, strict=True))
-    assert len(pairs) == 5 and loader.state_dict() == {"position": 10}
+    assert len(pairs) == 5 and loader.state_dict()["position"] == 10
     for index, pair in enumerate(pairs):
         for epoch, batch in enumerate(pair):
-            assert_same(batch, dp.collate([data.sample(index, epoch)]))
+            assert_same(batch, dp.collate([data.sample(index, epoch)]) | {"case_mask": torch.tensor([True])})
 
 
 def in_a_fork(work):

@@ -1,3 +1,4 @@
+import copy
 import dataclasses
 import pickle
 
@@ -7,6 +8,7 @@ import torch
 from scipy.spatial import cKDTree
 
 import domino_pipe as dp
+from domino_pipe.cases.case import Case
 from domino_pipe.config.loading import load_config
 from domino_pipe.data.batch import POINT_KEYS
 from tests import truth
@@ -208,8 +210,66 @@ def test_the_loader_covers_each_epoch_and_resumes_anywhere(mixed):
             assert_same(found, expected)
 
 
-def test_a_pass_that_is_left_early_still_ends_its_epoch(mixed):
-    data = dp.DoMINODataset(mixed, small_config())
-    loader = dp.Loader(data, shuffle=False)
-    for epoch in range(2):
-        assert_same(next(iter(loader)), dp.collate([data.sample(0, epoch)]))
+@pytest.mark.parametrize("box", [((0.2, -1, -1), (3, 1, 1)), ((1.5, -1, -1), (3, 1, 1))], ids=["rear", "wake"])
+@pytest.mark.parametrize("points", [None, 600], ids=["every row", "a count"])
+def test_the_volume_box_never_crops_the_surface(tmp_path, box, points):
+    arrays = curated_case()
+    config = small_config(volume_box=box, surface_points=points)
+    data = dp.DoMINODataset(write_cases(tmp_path / "cases", a=arrays), config)
+    sample, centers = data.sample(0), arrays["surface_mesh_centers"]
+    rows = cKDTree(centers).query(data.normalization.unscale("surf_grid", sample["surface_mesh_centers"]))[1]
+    assert sorted(rows) == list(range(600)) and sample["surface_mask"].all()
+    around = truth.nearest_rows(centers, centers[rows], 7)[0][:, 1:]
+    np.testing.assert_array_equal(sample["surface_neighbors_areas"], arrays["surface_areas"][around])
+
+
+def test_a_body_beyond_both_boxes_is_refused(tmp_path):
+    far = ((5, 5, 5), (6, 6, 6))
+    config = small_config(mode="surface", surface_box=far, volume_box=far)
+    with pytest.raises(dp.DataError, match=r"a\.npz.*inside the volume box.*data\.surface_box"):
+        dp.DoMINODataset(write_cases(tmp_path / "cases", a=curated_case()), config)[0]
+
+
+def test_a_case_that_is_named_twice_draws_other_points_the_second_time(mixed):
+    def with_noise(sample, generator):
+        return sample | {"noise": torch.tensor(generator.random())}
+
+    once, twice = (
+        dp.DoMINODataset(mixed, small_config(), names, keys=["surface_areas"], transform=with_noise)
+        for names in (["run_0", "run_11"], iter(["run_11", "run_0", "run_11", "run_11"]))
+    )
+    assert twice.names == ["run_0", "run_11", "run_11", "run_11"] and twice.normalization == once.normalization
+    assert_same(twice.sample(1, 4), once.sample(1, 4))
+    samples = [twice.sample(index, epoch) for index in (1, 2, 3) for epoch in (0, 1)]
+    for key in ("surface_areas", "noise"):
+        assert len({sample[key].numpy().tobytes() for sample in samples}) == 6
+    (batch,) = dp.Loader(twice, 4)
+    assert sorted(batch["case_index"].tolist()) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("copied", [copy.copy, copy.deepcopy, lambda data: pickle.loads(pickle.dumps(data))])
+def test_a_copy_has_its_own_epoch_which_reaches_persistent_workers(mixed, copied):
+    original = dp.DoMINODataset(mixed, small_config(), ["run_0"], keys=["surface_areas"])
+    original.set_epoch(7)
+    data = copied(original)
+    loaders = [
+        torch.utils.data.DataLoader(own, None, num_workers=1, multiprocessing_context="fork", persistent_workers=True)
+        for own in (data, original)
+    ]
+    for epoch in (7, 8):
+        assert_same(next(iter(loaders[0])), original.sample(0, epoch))
+        assert_same(next(iter(loaders[1])), original.sample(0, 7))
+        data.set_epoch(8)
+
+
+def test_a_dataset_is_pickled_while_its_cases_are_being_opened(mixed, monkeypatch):
+    normalization = dp.DoMINODataset(mixed, small_config()).normalization
+    data = dp.DoMINODataset(mixed, small_config(), normalization=normalization)
+    expected = [data.sample(0), data.sample(1)]
+
+    def open_another(case):  # as a loader's thread may at this moment
+        data.case(2)
+        return vars(case)
+
+    monkeypatch.setattr(Case, "__getstate__", open_another, raising=False)
+    assert_same(pickle.loads(pickle.dumps(data))[1], expected[1])

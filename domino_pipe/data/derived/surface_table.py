@@ -1,7 +1,7 @@
 """A case's surface cells as one table: centre (3), normal (3), area, fields, then those seven for each neighbour.
 
-Rows are grouped by area class, so that an area-weighted draw needs one short run of each. Cells that are never drawn
-(outside the box, or with no area) come last; evaluation still covers them.
+Rows are grouped by area class, so that an area-weighted draw needs one short run of each. Cells with no area are never
+drawn, and come last; evaluation still covers them. No box crops the surface, since forces need all of it.
 """
 
 import functools
@@ -17,10 +17,10 @@ from domino_pipe.data.batch import column_plan
 from domino_pipe.data.derived.cache import Cache
 from domino_pipe.data.derived.entries import Entry, EntryWriter
 from domino_pipe.data.derived.memo import joined_spans
-from domino_pipe.data.derived.volume_table import nothing_inside, rows_inside
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.data.sampling.sweeps import Draw, Measures, area_measures, surface_draw, uniform_measures
 from domino_pipe.data.sampling.windows import AreaClass, Window, class_window, first_places, window_rows
+from domino_pipe.errors import DataError
 from domino_pipe.kernels.columns import Output
 from domino_pipe.kernels.cpu.gather import scatter_columns
 from domino_pipe.kernels.cpu.jit import frozen, kernel
@@ -47,18 +47,20 @@ class SurfaceTable:
         keys: Collection[str],
         query: PointQuery,
     ) -> None:
-        self._case, self._cache, self._query, self._box = case, cache, query, normalization.volume_box
+        if case.is_solved:  # `predict` has its own checks of a new shape's place
+            _refuse_a_body_beyond_the_boxes(case, normalization)
+        self._case, self._cache, self._query = case, cache, query
         self._outward = config.normals == "outward" or case.info.normal_sign == 1
         self._neighbors = config.surface_neighbors - 1 if _NEIGHBOR_KEYS & set(keys) else 0
         self.area_column = _AREA if config.surface_sampling == "area" else None
         self._measures: Entry | None = None
-        settings = [self._box, self._outward, case.info.columns.get("surface_fields")]
+        settings = [self._outward, case.info.columns.get("surface_fields")]
         self._entry = cache.entry(case.fingerprint, "surface", settings, self._arrange)
         self._classes = [AreaClass(*item) for item in self._entry.facts["classes"]]
         self.drawable = sum(item.rows for item in self._classes)
         self.count, own = self._entry.arrays["cells"].shape
         self.width = own + _CELL * self._neighbors
-        self._tree = cache.entry(case.fingerprint, "neighbors", self._box, self._plant) if self._neighbors else Entry()
+        self._tree = cache.entry(case.fingerprint, "neighbors", None, self._plant) if self._neighbors else Entry()
         shape = (self.count, self.width)
         self._memo = cache.memo(case.fingerprint, "stencils", [*settings, self._neighbors], shape, _BLOCK_ROWS)
 
@@ -87,7 +89,7 @@ class SurfaceTable:
             return surface_draw(self._classes, uniform_measures(self._classes, k), k, key)
         if self._measures is None:
             build = functools.partial(self._measure, k)
-            self._measures = self._cache.entry(self._case.fingerprint, "measures", [self._box, k], build)
+            self._measures = self._cache.entry(self._case.fingerprint, "measures", k, build)
         edges, sums = self._measures.arrays["blocks"][:]
         return surface_draw(self._classes, Measures(edges, sums, **self._measures.facts), k, key)
 
@@ -179,12 +181,9 @@ class SurfaceTable:
     def _ranks(self) -> np.ndarray:
         """(S,) uint8: each cell's class of area."""
         areas = self._case.arrays["surface_areas"][:]
-        kept = rows_inside(frozen(self._case.arrays["surface_mesh_centers"][:]), np.array(self._box, np.float32))
-        if not len(kept) and not self._case.is_solved:  # a shape to predict on is warned of, not refused
-            kept = np.arange(len(areas))
-        kept = kept[areas[kept] > 0]
+        kept = np.flatnonzero(areas > 0)
         if not len(kept):
-            raise nothing_inside(self._case, "surface", self._box)
+            raise DataError(f"{self._case.origin}: all of its 'surface_areas' are zero. Export its surface again.")
         ranks, sizes = np.full(len(areas), _NEVER_DRAWN, np.uint8), areas[kept]
         ranks[kept] = np.maximum(np.frexp(sizes / np.float32(sizes.mean(dtype=np.float64) / 4))[1], 0)
         return ranks
@@ -203,6 +202,17 @@ class SurfaceTable:
             for first in range(own.shape[1], self.width, _CELL):
                 table[:, first : first + 3] += np.sqrt(table[:, first + _AREA, None])
         return table
+
+
+def _refuse_a_body_beyond_the_boxes(case: Case, normalization: Normalization) -> None:
+    low, high = np.array(case.info.geometry["bounds"])
+    boxes = normalization.surface_box, normalization.volume_box
+    if not any((low < box_high).all() and (high > box_low).all() for box_low, box_high in boxes):
+        raise DataError(
+            f"{case.origin}: its body spans {low.round(3).tolist()} to {high.round(3).tolist()}, so none of it lies "
+            f"inside the volume box {normalization.volume_box} or the surface box {normalization.surface_box}. "
+            "Correct data.surface_box and data.volume_box, or the case's units."
+        )
 
 
 @kernel

@@ -42,13 +42,13 @@ def rows_inside(points: np.ndarray, box: np.ndarray) -> np.ndarray:
     return rows[:count]
 
 
-def nothing_inside(case: Case, part: str, box: Any) -> DataError:
-    extent = case.info.moments.get(f"{part}_mesh_centers")
+def _nothing_inside(case: Case, box: Any) -> DataError:
+    extent = case.info.moments.get("volume_mesh_centers")
     where = ""
     if extent:
         where = f" They span {np.round(extent['min'], 3).tolist()} to {np.round(extent['max'], 3).tolist()}."
     return DataError(
-        f"{case.origin}: none of '{part}_mesh_centers' lies inside the volume box {box}.{where} Correct "
+        f"{case.origin}: none of 'volume_mesh_centers' lies inside the volume box {box}.{where} Correct "
         "data.volume_box, or the case's units."
     )
 
@@ -69,7 +69,7 @@ class VolumeTable:
         self._marks = index.arrays["marks"]
         self.drawable = self.count = index.facts["count"]
         if not self.count:
-            raise nothing_inside(case, "volume", normalization.volume_box)
+            raise _nothing_inside(case, normalization.volume_box)
         fields_at = 3 if self._wall is None else 7
         self.width = fields_at + (0 if self._fields is None else self._fields.shape[1])
         self._memo = cache.memo(case.fingerprint, "walls", normalization.volume_box, (self.count, 4), _BLOCK_ROWS)

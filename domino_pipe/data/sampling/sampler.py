@@ -72,11 +72,10 @@ class Sampler:
         return CaseView(case, cache, self._normalization, self._config, self._keys, self._placement)
 
     @profile
-    def sample(self, view: CaseView, epoch: int, index: int) -> Sample:
-        """A pure function of the seed, the epoch and the case's name, but for `index`, which is `case_index`."""
-        key = random_key(self._config.seed, epoch, view.case.name)
+    def sample(self, view: CaseView, key: int, index: int) -> Sample:
+        """A pure function of the case and the random `key`, but for `index`, which is `case_index`."""
         if view.case.is_remote:
-            self.expect(view, epoch)
+            self.expect(view, key)
         tasks: list[Task] = [functools.partial(self._drawn, view, part, random_key(key, part)) for part in view.parts]
         tasks += self._context_tasks(view, random_key(key, "geometry"))
         tasks.append(lambda: {"case_index": self._placement.number(index)})
@@ -94,9 +93,8 @@ class Sampler:
         view.is_warm = True
         return sample
 
-    def expect(self, view: CaseView, epoch: int) -> None:
+    def expect(self, view: CaseView, key: int) -> None:
         """Sends for all that a sample reads from the store itself. The rest lies in the cache."""
-        key = random_key(self._config.seed, epoch, view.case.name)
         table = view.table("volume") if "volume" in view.parts else None
         if isinstance(table, VolumeTable):
             table.expect(table.window(self._config.volume_points or table.count, random_key(key, "volume")).spans)
