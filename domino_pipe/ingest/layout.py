@@ -66,6 +66,8 @@ class RawCase:
             return found
         if self.is_ambiguous(role):
             others = " Or join them, as in `body.stl+wheel*.stl`, or set it to null." if role == "geometry" else ""
+            if len({path.parent for path in found}) > 1:
+                others += " If each of those folders is a case, match them with raw.folders."
             raise DataError(
                 f"{self.folder}: raw.{role} is ambiguous for '{self.name}': "
                 f"it matches {listing(os.path.relpath(path, self.folder) for path in found)}. "
@@ -174,17 +176,17 @@ class _Search:
             self._finder.unreadable[folder] = error.strerror or str(error)
             return None
         for role in ("surface", "volume"):
-            if is_openfoam and patterns[role] and not found[role]:
-                found[role] = [folder]
+            if patterns[role] and found[role] in ([], [folder]):  # the pattern "." asks for the solver's own files
+                found[role] = [folder] if is_openfoam else []
         if not any(found.values()):
             return None
         for role in ROLES:
             if not found[role]:
                 for path in left_out.packed_matches(folder, patterns[role], name, self._finder):
-                    self._pass_over(path, "compressed, so no pattern matches. Unpack each")
+                    self._pass_over(path, "compressed, so no pattern matches. Unpack each, or end the pattern in .gz")
             for path in left_out.passed_over(folder, patterns[role], name, self._finder):
                 self._pass_over(path, f"of the list in raw.{role}, only the first pattern that matches is read")
-        matches = {role: at_latest_time(paths) for role, paths in found.items()}
+        matches = {role: at_latest_time(paths, folder) for role, paths in found.items()}
         matches["geometry"] = joined or matches["geometry"]
         return RawCase(name, folder, matches, joins_geometry=bool(joined))
 
@@ -226,7 +228,9 @@ class _Search:
                     case.matches.setdefault(role, []).append(path)
                 for path in left_out.packed_matches(self._root, (pattern,), "*", self._finder):
                     if not path.with_suffix("").exists():
-                        self._pass_over(path, "compressed, so no pattern matches. Unpack each")
+                        self._pass_over(
+                            path, "compressed, so no pattern matches. Unpack each, or end the pattern in .gz"
+                        )
         # Such trees often hold more shapes than solutions.
         unsolved = [name for name, case in cases.items() if not case.matches.keys() & {"surface", "volume"}]
         if unsolved:
@@ -239,7 +243,7 @@ class _Search:
             case.matches[role] = []
             for pattern in as_tuple(patterns):
                 own = [] if self._raw.folders is None else self._finder.find(case.folder, pattern, case.name)
-                found = at_latest_time(own) if ".." not in pattern else own
+                found = at_latest_time(own, case.folder) if ".." not in pattern else own
                 found = found or self._in_top_folder(pattern, case)
                 case.matches[role] += found
                 self.fruitful_tables.update([pattern] if found else [])

@@ -13,7 +13,9 @@ from domino_pipe.config.schema import as_tuple
 SEGMENT = re.compile(r"(.*)\.([0-9]+)\.part", re.IGNORECASE)
 PLACEHOLDER = re.compile(r"\{case\}|\{n\}")
 _TIME = re.compile(r"()([0-9]+(?:\.[0-9]+)?(?:e[+-]?[0-9]+)?)()")
-_NUMBERED_EXPORT = re.compile(r"(.*_)([0-9]+)(\.\w+|)")  # foamToVTK's VTK/NAME_STEP
+_NUMBERED_EXPORT = re.compile(r"(.*_)([0-9]+)(\.[a-z]+|)")
+_SU2_STEP = re.compile(r"((?:surface_)?flow_)([0-9]{5,})(\.\w+)")
+_FORCE_HISTORY = re.compile(r"(coefficient|forceCoeffs|forces?|moment)\.dat")
 
 
 def joined_name(name: str) -> str:
@@ -98,17 +100,40 @@ def matching(folder: Path, patterns: Any, name: str = "*") -> list[Path]:
     return FileFinder().first(folder, patterns, name)
 
 
-def at_latest_time(paths: list[Path]) -> list[Path]:
-    """Of paths that differ only in a time, as `walls/50/car.vtp` and `walls/100/car.vtp` do, the latest. Else all."""
-    if len({len(path.parts) for path in paths}) != 1:
+def solver_times(path: Path, folder: Path) -> dict[int, re.Match[str]]:
+    """The steps of a path in a case's folder that a solver named after a time, by their place in `path.parts`.
+
+    Each match has three groups: the text before the time, the time, and the text after it. Elsewhere a number may as
+    well be a speed or a variant, so only these layouts have times:
+
+    - `postProcessing/NAME/TIME/`, and `TIME/coefficient.dat` anywhere, as OpenFOAM's function objects write them;
+    - `VTK/NAME_STEP` and `VTK/PATCH/PATCH_STEP.vtk`, as `foamToVTK` does;
+    - `flow_STEP.vtu` and `surface_flow_STEP.vtu`, as SU2 does.
+    """
+    steps, times = (*path.parent.parts, joined_name(path.name)), {}
+    first = len(folder.parts) if path.is_relative_to(folder) else 0
+    for place in range(first, len(steps)):
+        step, above, below = steps[place], (folder.name, *steps[first:place]), "/".join(steps[place + 1 :])
+        if "postProcessing" in above[:-1] or _FORCE_HISTORY.fullmatch(below):
+            time = _TIME.fullmatch(step)
+        elif above[-1] == "VTK" or (above[-2:-1] == ("VTK",) and step.startswith(f"{above[-1]}_")):
+            time = _NUMBERED_EXPORT.fullmatch(step)
+        else:
+            time = _SU2_STEP.fullmatch(step)
+        if time:
+            times[place] = time
+    return times
+
+
+def at_latest_time(paths: list[Path], folder: Path) -> list[Path]:
+    """Of paths in a case's folder that differ only in a solver's time, the latest. Otherwise all of them."""
+    if len(paths) < 2 or len({len(path.parts) for path in paths}) != 1:
         return paths
-    steps = list(zip(*((*path.parent.parts, joined_name(path.name)) for path in paths), strict=True))
+    steps = zip(*((*path.parent.parts, joined_name(path.name)) for path in paths), strict=True)
     varying = [place for place, names in enumerate(steps) if len(set(names)) > 1]
     if len(varying) != 1:
         return paths
-    place = varying[0]
-    form = _NUMBERED_EXPORT if place and steps[place - 1][0] == "VTK" else _TIME
-    times = [time for time in map(form.fullmatch, steps[place]) if time]
+    times = [time for path in paths if (time := solver_times(path, folder).get(varying[0]))]
     if len(times) < len(paths) or len({(time[1], time[3]) for time in times}) > 1:
         return paths
     latest = max(float(time[2]) for time in times)

@@ -76,12 +76,35 @@ def test_the_work_of_finding_cases_is_linear(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("pattern", "times"),
-    [("post/walls/*/car.vtp", ["50", "100"]), ("post/*/car.vtp", ["1e-05", "0.25", "0.5"]), ("VTK/a_*/b.vtp", [9, 10])],
+    [
+        ("postProcessing/walls/*/car.vtp", ["50", "100"]),
+        ("postProcessing/air/walls/*/car.vtp", ["1e-05", "0.25", "0.5"]),
+        ("VTK/a_*/b.vtp", [9, 10]),
+        ("VTK/body/body_*.vtk", [9, 10]),
+        ("surface_flow_*.vtu", ["00099", "00100"]),
+    ],
 )
 def test_the_latest_time_wins(tmp_path, pattern, times):
     paths = [f"run_1/{pattern.replace('*', str(time))}" for time in times]
-    write(tmp_path, *paths)
+    write(tmp_path, *paths, paths[0].replace("run_1", "run_2"))
     assert find(tmp_path, f"raw.surface={pattern}")["run_1"].files("surface") == [tmp_path / paths[-1]]
+
+
+@pytest.mark.parametrize("pattern", ["*/car.vtp", "speeds/*/car.vtp", "postProcessing/*/car.vtp", "car_*.vtp"])
+def test_other_numbers_are_no_times(tmp_path, pattern):
+    root, paths = tmp_path / "postProcessing/raw", [pattern.replace("*", speed) for speed in ("30", "40")]
+    write(root / "run_1", *paths)
+    write(root / "run_2", *paths)
+    with pytest.raises(dp.DataError, match=", ".join(paths)):
+        find(root, f"raw.surface={pattern}")["run_1"].files("surface")
+
+
+def test_tables_in_numbered_folders_must_agree(tmp_path):
+    write(tmp_path, "run_1/a.vtp")
+    for speed in (30, 40):
+        write(tmp_path, f"run_1/{speed}/setup.csv", text=f"speed\n{speed}\n")
+    with pytest.raises(dp.DataError, match=r"30/setup.*40/setup.*disagree"):
+        infos(tmp_path, "raw.tables=*/setup.csv", "raw.conditions.inlet_velocity=speed")
 
 
 def test_an_ambiguous_pattern_shows_the_folders(tmp_path):
