@@ -5,25 +5,8 @@ import re
 from pathlib import Path
 
 from domino_pipe.config.schema import RawConfig, as_tuple
-from domino_pipe.ingest.formats.headers import PACKED
+from domino_pipe.ingest.formats.suffixes import PACKED, is_mesh_name
 from domino_pipe.ingest.patterns import FileFinder, joined_name, joined_suffix
-
-_MESH_SUFFIXES = (
-    ".stl",
-    ".obj",
-    ".vtp",
-    ".vtu",
-    ".vtk",
-    ".vtm",
-    ".pvtp",
-    ".pvtu",
-    ".pvd",
-    ".case",
-    ".encas",
-    ".cgns",
-    ".pmsh",
-    ".pdmsh",
-)
 
 
 def name_form(name: str) -> str:
@@ -43,20 +26,20 @@ def why_left_out(path: Path, finder: FileFinder, case_names: set[str], case_form
         is_packed_case = unpacked != path.name and unpacked not in case_names and name_form(unpacked) in case_forms
         return "an archive. Unpack it" if is_packed_case else None
     if any(map(PACKED.search, entries)):
-        return "it holds compressed files, and none that the patterns match. Unpack them"
+        return "it holds compressed files, and none that the patterns match. Unpack them, or end a pattern in .gz"
     if "system" in entries and "constant" in entries:
         return "an OpenFOAM case with no constant/polyMesh. Mesh it; regions are not supported, so export those"
-    if _holds_meshes(entries):
+    if _holds_meshes(path, finder):
         return "no pattern matches its meshes. Check raw.geometry, raw.surface and raw.volume"
-    if any(_holds_meshes(finder.entries(path / entry)) for entry in entries[:50]):
+    if any(_holds_meshes(path / entry, finder) for entry in entries[:50]):
         return "its meshes lie in folders further down. Put those in raw.folders or in the file patterns"
     if name_form(path.name) in case_forms:
         return "it is named like a case, but holds no file that the patterns match"
     return None
 
 
-def _holds_meshes(entries: list[str]) -> bool:
-    return any(joined_suffix(Path(entry)) in _MESH_SUFFIXES for entry in entries)
+def _holds_meshes(folder: Path, finder: FileFinder) -> bool:
+    return any(is_mesh_name(folder / entry) for entry in finder.entries(folder))
 
 
 def packed_matches(folder: Path, patterns: tuple[str, ...], name: str, finder: FileFinder) -> list[Path]:

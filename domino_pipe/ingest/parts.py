@@ -15,6 +15,7 @@ from domino_pipe.geometry.polygons import Polygons, joined_polygons
 from domino_pipe.geometry.repair import Triangles
 from domino_pipe.ingest.checks import checked_cells, checked_columns
 from domino_pipe.ingest.formats.registry import read_source
+from domino_pipe.ingest.formats.suffixes import GZIPPED
 from domino_pipe.ingest.lazy_rows import mapped, stacked
 from domino_pipe.ingest.patches import body_blocks, body_triangles, short_name
 from domino_pipe.ingest.source import ONLY_3D, Block, Request, Source
@@ -107,7 +108,7 @@ def read_joined_triangles(paths: Sequence[Path], raw: RawConfig) -> Triangles:
     names: dict[str, int] = {}
     patch_ids = []
     for path, shape in zip(paths, shapes, strict=True):
-        own = shape.patch_names if len(shape.patch_names) > 1 else (path.stem,)
+        own = shape.patch_names if len(shape.patch_names) > 1 else (Path(GZIPPED.sub("", path.name)).stem,)
         numbers = np.array([names.setdefault(name, len(names)) for name in own], np.int32)
         patch_ids.append(numbers[np.zeros(len(shape.faces), int) if shape.patch_ids is None else shape.patch_ids])
     mesh = joined_polygons([Polygons.of_faces(shape.vertices, shape.faces) for shape in shapes])

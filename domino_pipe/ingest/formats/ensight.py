@@ -15,6 +15,8 @@ from domino_pipe.errors import DataError
 _ENTRY = re.compile(r"(?m)^\s*(model|scalar|vector|tensor symm|tensor asym)(?: per (?:node|element))?:(.*\S)")
 _COMPONENTS = {"scalar": 1, "vector": 3, "tensor symm": 6, "tensor asym": 9}
 _ELEMENT = re.compile(r"(?:g_)?(?:point|nsided|nfaced|(?:bar|tria|quad|tetra|pyramid|penta|hexa)([0-9]+))")
+# A last line may lack its newline, if it ends with a whole exponent or with whole integers, which are ten wide.
+_WHOLE_LINE = re.compile(rb".*\n|.*[eE][-+][0-9]{2}\s*|(?:[ 0-9]{9}[0-9])+")
 Counts = dict[int, dict[str, int]]  # by block (EnSight's "part") and section: its nodes or elements
 
 
@@ -35,7 +37,7 @@ def data_files(case: Path) -> list[tuple[str, list[Path]]]:
 def check_ensight(case: Path) -> None:
     """Refuses an export whose case file, or whose latest geometry or variables, are cut short."""
     text, entries = case.read_text(errors="replace"), data_files(case)
-    if not _is_whole_case_file(text, entries):
+    if not _is_whole_case_file(text):
         raise _truncated(case)
     latest = [(kind, files[-1]) for kind, files in entries if files]
     if not latest or latest[0][0] != "model":
@@ -53,13 +55,13 @@ def check_ensight(case: Path) -> None:
                     raise _truncated(latest[0][1])
 
 
-def _is_whole_case_file(text: str, entries: list[tuple[str, list[Path]]]) -> bool:
+def _is_whole_case_file(text: str) -> bool:
     """It ends with its list of times, or if it needs none, with a whole entry."""
     if re.search(r"(?m)^\s*TIME", text) or "*" in str(_ENTRY.findall(text)):
         steps, times = re.search(r"number of steps:\s*([0-9]+)", text), re.search(r"time values( file)?:([^#]*)", text)
         return bool(steps and times and (times[1] or len(times[2].split()) >= int(steps[1])))
-    last_line = text.rpartition("\n")[2]
-    return not last_line.strip() or last_line.startswith("#") or bool(_ENTRY.match(last_line) and entries[-1][1])
+    last_line = text.rpartition("\n")[2].strip()
+    return last_line in ("", "VARIABLE") or last_line.startswith("#") or bool(last_line.partition(":")[2])
 
 
 def _truncated(path: Path) -> DataError:
@@ -100,9 +102,9 @@ class _Sections:
     def skip(self, rows: int, numbers: int) -> None:
         """`numbers` in all, which the text form spreads over `rows` lines."""
         if self.is_binary:
-            is_whole = self._file.seek(4 * numbers, os.SEEK_CUR) <= self._size
+            is_whole: object = self._file.seek(4 * numbers, os.SEEK_CUR) <= self._size
         else:
-            is_whole = not rows or next(itertools.islice(self._file, rows - 1, None), b"").endswith(b"\n")
+            is_whole = not rows or _WHOLE_LINE.fullmatch(next(itertools.islice(self._file, rows - 1, None), b""))
         if not is_whole:
             raise EOFError
 

@@ -12,10 +12,17 @@ from domino_pipe.ingest.formats import pmsh
 from domino_pipe.ingest.formats.ensight import check_ensight, data_files
 from domino_pipe.ingest.formats.openfoam import case_folder, latest_solution
 from domino_pipe.ingest.formats.pmsh_folders import is_mesh_folder
+from domino_pipe.ingest.formats.segments import JoinedFile
+from domino_pipe.ingest.formats.suffixes import (
+    ENSIGHT_SUFFIXES,
+    GZIPPED,
+    LINKING_SUFFIXES,
+    PACKED,
+    SERIES_SUFFIXES,
+    XML_SUFFIXES,
+)
+from domino_pipe.ingest.formats.xml_damage import check_closed, check_expansion
 
-ENSIGHT_SUFFIXES, SERIES_SUFFIXES = (".case", ".encas"), (".pvd", ".series")
-PACKED = re.compile(r"(\.tar)?\.(gz|bz2|xz|zst|zip|tgz|7z|tar)$", re.IGNORECASE)
-_XML_SUFFIXES = (".vtp", ".vtu", ".vts", ".vtr", ".vti", ".pvtp", ".pvtu", ".vtm")
 _HEADER_BYTES = 1 << 20
 _COUNT = re.compile(rb"""NumberOf(?:Cells|Polys|Points)=["']\s*([0-9]+)""")
 _OWNER_BYTES_PER_CELL, _ENSIGHT_BYTES_PER_CELL, _FILE_BYTES_PER_CELL = 12, 44, 60  # of binary hexahedra
@@ -31,22 +38,18 @@ def check_is_mesh(path: Path) -> None:
         raise DataError(f"{path}: it is empty: truncated, as by a failed download. Copy or export it again.")
     if head.startswith(b"version https://git-lfs"):
         raise DataError(f"{path}: it is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
-    if PACKED.search(path.name):
-        raise DataError(f"{path}: it is compressed. Unpack it, and name the unpacked file.")
+    if PACKED.search(path.name) and not GZIPPED.search(path.name):
+        raise DataError(f"{path}: it is compressed, and only gzip is read. Unpack it, and name the unpacked file.")
 
 
 def check_complete(path: Path) -> None:
-    """VTK reads a file whose tail is cut off, if the arrays that were asked for come before the cut."""
+    """Refuses the damage that VTK passes over, in the file and in those that it lists."""
     if path.suffix.lower() in ENSIGHT_SUFFIXES:
         return check_ensight(path)
-    if path.suffix.lower() in _XML_SUFFIXES:
-        with path.open("rb") as file:
-            file.seek(max(path.stat().st_size - 256, 0))
-            if b"</VTKFile>" not in file.read():
-                raise DataError(
-                    f"{path}: it is truncated (no closing tag), or its last segment is missing. "
-                    "Copy or export it again."
-                )
+    if path.suffix.lower() in (*XML_SUFFIXES, *LINKING_SUFFIXES):
+        check_closed(JoinedFile([path]))
+    if path.suffix.lower() in XML_SUFFIXES:
+        check_expansion(path)
     for piece in linked_files(path):
         if not piece.is_file():
             raise DataError(f"{path}: its piece {piece} is missing. Copy the pieces along with it.")
@@ -65,7 +68,9 @@ def latest_of_series(path: Path) -> tuple[float, list[Path]]:
         latest = max(entries)[0]
         files = [path.parent / name for time, _, name in sorted(set(entries)) if time == latest]
     except (ValueError, KeyError, TypeError, ElementTree.ParseError) as error:
-        raise DataError(f"{path}: it is truncated or corrupt ({error}). Copy or export it again.") from None
+        raise DataError(
+            f"{path}: it is no list of times and files ({error!r}), so it may be truncated. Copy or export it again."
+        ) from None
     if any(file.suffix.lower() in SERIES_SUFFIXES for file in files):
         raise DataError(f"{path}: it lists another series. Name that one instead.")
     return latest, files
@@ -77,7 +82,7 @@ def linked_files(path: Path) -> list[Path]:
         return [file for _, files in data_files(path) for file in files]
     if path.suffix.lower() in SERIES_SUFFIXES:
         return latest_of_series(path)[1]
-    if path.suffix.lower() not in (".pvtp", ".pvtu", ".vtm"):
+    if path.suffix.lower() not in LINKING_SUFFIXES:
         return []
     names = re.findall(r"""\b(?:Source|file)=["']([^"']+)["']""", path.read_text(errors="replace"))
     return [path.parent / html.unescape(name) for name in names if path.parent / name != path]

@@ -72,7 +72,7 @@ def _crashed(path: Path, status: int) -> DataError:
         return DataError(f"{path}: its reader was killed, as when memory runs out. Use a larger machine.")
     cause = signal.strsignal(-status) if status < 0 else f"status {status}"
     return DataError(
-        f"{path}: it crashed its reader ({cause}), so it is corrupt or in a form that the reader does not expect. "
+        f"{path}: it crashed its reader ({cause}), which cannot read a file of this form. "
         "Export it again, or in another format."
     )
 

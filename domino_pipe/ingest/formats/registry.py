@@ -2,8 +2,12 @@
 
 import contextlib
 import dataclasses
+import gzip
+import math
 import pkgutil
 import shutil
+import tempfile
+import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -16,7 +20,9 @@ from domino_pipe.ingest.formats.headers import check_is_mesh, estimate_cells
 from domino_pipe.ingest.formats.isolation import isolated, kept_readers
 from domino_pipe.ingest.formats.pmsh_folders import is_mesh_folder
 from domino_pipe.ingest.formats.segments import JoinedFile
+from domino_pipe.ingest.formats.suffixes import GZIPPED
 from domino_pipe.ingest.formats.xml_arrays import NotStreamable
+from domino_pipe.ingest.patches import short_name
 from domino_pipe.ingest.patterns import joined_suffix
 from domino_pipe.ingest.source import Contents, Request, Source
 from domino_pipe.runtime.files import remove, temporary_name, writing
@@ -25,6 +31,7 @@ from domino_pipe.runtime.memory import require_memory
 # Readers are named as "module:function", so that a library is imported only when one of its files is met.
 READERS = {
     ".stl": "domino_pipe.ingest.formats.stl:read",
+    ".obj": "domino_pipe.ingest.formats.obj:read",
 }
 # For every other suffix, and for OpenFOAM's case folders, unless `vtk_xml` takes the file.
 _VTK_MODULE = "domino_pipe.ingest.formats.vtk_cells"
@@ -35,6 +42,9 @@ def read_source(path: Path, request: Request) -> Source:
     if is_mesh_folder(path):
         return pmsh.read(path, request)
     check_is_mesh(path)
+    if GZIPPED.search(path.name):
+        with _unpacked(path) as plain:
+            return _read_whole(plain, request)
     if path.suffix.lower() not in READERS:
         with contextlib.suppress(NotStreamable):
             return vtk_xml.read([path], request)
@@ -88,8 +98,49 @@ def read_contents(path: Path) -> Contents:
     if is_mesh_folder(path):
         return pmsh.contents(path)
     check_is_mesh(path)
+    if GZIPPED.search(path.name):
+        with _unpacked(path) as plain:
+            return read_contents(plain)
+    if path.suffix.lower() in READERS:
+        return _contents_of(_read_whole(path, Request(dict.fromkeys(("surface", "volume"), ()))))
     contents: Contents = isolated(pkgutil.resolve_name(f"{_VTK_MODULE}:contents"), path)
     return contents
+
+
+def _contents_of(source: Source) -> Contents:
+    found = Contents({}, {}, source.units, {})
+    for block in source.blocks:
+        widths = {name: math.prod(rows.shape[1:]) for name, rows in (block.point_arrays | block.arrays).items()}
+        found.arrays.setdefault(block.part, {}).update(widths)
+        if source.names_patches and block.part == "surface":
+            found.patches[short_name(block.name)] = block.patch
+    return found
+
+
+@contextlib.contextmanager
+def _unpacked(path: Path) -> Iterator[Path]:
+    """A plain copy of a gzipped file. Errors name the file that the user knows."""
+    with tempfile.TemporaryDirectory() as folder:
+        plain = Path(folder, GZIPPED.sub("", path.name))
+        with (
+            path.open("rb") as file,
+            gzip.open(file) as packed,
+            writing(plain, "Set TMPDIR."),
+            plain.open("wb") as target,
+        ):
+            try:
+                while piece := packed.read(1 << 24):
+                    target.write(piece)
+                    require_memory(2 * target.tell(), f"{path}: reading it whole", "Unpack it, and name that file.")
+            except (EOFError, zlib.error) as error:
+                raise DataError(f"{path}: it is truncated or corrupt ({error}). Copy it again.") from None
+            except gzip.BadGzipFile as error:
+                raise DataError(f"{path}: it cannot be unpacked ({error}). Copy it again.") from None
+        try:
+            check_is_mesh(plain)
+            yield plain
+        except DataError as error:
+            raise DataError(str(error).replace(str(plain), str(path))) from None
 
 
 @contextlib.contextmanager

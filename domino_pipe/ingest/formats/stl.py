@@ -13,6 +13,8 @@ from domino_pipe.runtime.memory import require_memory
 
 _RECORD = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])
 _HEADER_BYTES = 84
+_SOLID = re.compile(rb"(?:^|[\r\n])[ \t]*solid")
+_FILLER = b" \t\r\n\0\x1a"
 
 
 def read(path: Path, request: Request) -> Source:
@@ -26,13 +28,14 @@ def read_stl(path: Path) -> Triangles:
     expected = _HEADER_BYTES + count * _RECORD.itemsize
     text = data.removeprefix(b"\xef\xbb\xbf")
     # A binary header may begin with "solid" too, but its triangle count holds bytes that text does not.
-    if len(data) != expected and text[:512].lstrip().lower().startswith(b"solid") and b"\0" not in data[:4096]:
+    if len(data) != expected and _SOLID.search(text[:4096].lower()) and b"\0" not in text[:4096].rstrip(_FILLER):
         return _read_ascii(text, path)
-    if count > MAX_TRIANGLES or len(data) < expected or len(data) >= expected + _RECORD.itemsize:
+    held, rest = divmod(max(len(data) - _HEADER_BYTES, 0), _RECORD.itemsize)
+    count = held if count < held and not rest else count  # some writers never go back to fill in the count
+    if count > MAX_TRIANGLES or len(data) < _HEADER_BYTES or count != held:
         raise DataError(
             f"{path}: its header claims {count:,} triangles (the limit is {MAX_TRIANGLES:,}), but it holds "
-            f"{max(len(data) - _HEADER_BYTES, 0) // _RECORD.itemsize:,}: it is truncated, or no STL. "
-            "Copy or export it again."
+            f"{held:,}: it is truncated, or no STL. Copy or export it again."
         )
     corners = np.frombuffer(data, _RECORD, count, _HEADER_BYTES)["corners"]
     return Triangles(np.array(corners).reshape(-1, 3), np.arange(3 * count, dtype=np.int32).reshape(-1, 3))
@@ -43,10 +46,13 @@ def _read_ascii(original: bytes, path: Path) -> Triangles:
     text, position = original.lower(), 0
     names: dict[str, int] = {}
     corners, patch_ids = [], []
-    while (start := text.find(b"solid", position)) >= 0:
-        body, end = text.find(b"\n", start), text.find(b"endsolid", text.find(b"\n", start))
-        if body < 0 or end < 0 or text[position:start].strip():
-            raise DataError(f"{path}: a solid has no `endsolid`: the file is truncated. Copy or export it again.")
+    while heading := _SOLID.search(text, position):
+        body = text.find(b"\n", heading.end())
+        end = text.find(b"endsolid", body)
+        if body < 0 or end < 0 or b"facet" in text[position : heading.start()]:
+            raise DataError(
+                f"{path}: a solid lacks its `solid` or its `endsolid`: the file is truncated. Copy or export it again."
+            )
         lines = re.findall(rb"vertex([^\n]*)", text[body:end])
         try:
             values = np.loadtxt(lines, np.float64, comments=None, ndmin=2) if lines else np.empty((0, 3))
@@ -58,12 +64,15 @@ def _read_ascii(original: bytes, path: Path) -> Triangles:
             raise DataError(
                 f"{path}: a facet does not have three vertices of three numbers. Export it again, as triangles."
             )
-        name = original[start + len(b"solid") : body].strip().decode(errors="replace") or "body"
+        name = original[heading.end() : body].strip().decode(errors="replace") or "body"
         corners.append(values)
         patch_ids.append(np.full(len(values) // 3, names.setdefault(name, len(names)), np.int32))
         position = text.find(b"\n", end) % (len(text) + 1)
-    if text[position:].strip(b" \t\n\x1a"):
-        raise DataError(f"{path}: text follows the last `endsolid`: the file is truncated. Copy or export it again.")
+    tail = text[position:].strip(_FILLER)
+    if not corners or b"facet" in tail or (tail and b"solid".startswith(tail)):
+        raise DataError(
+            f"{path}: a solid is begun after the last `endsolid`: it is truncated. Copy or export it again."
+        )
     vertices = np.concatenate(corners)
     faces = np.arange(len(vertices), dtype=np.int32).reshape(-1, 3)
     return Triangles(vertices, faces, np.concatenate(patch_ids), tuple(names))

@@ -1,6 +1,7 @@
 """The reader of all that VTK opens: takes polygons, cell centres and named arrays out of its meshes."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from domino_pipe.errors import DataError
 from domino_pipe.geometry.polygons import Polygons
 from domino_pipe.ingest.checks import checked_cells, checked_columns
 from domino_pipe.ingest.formats import openfoam
-from domino_pipe.ingest.formats.vtk_files import read_mesh_file
+from domino_pipe.ingest.formats.vtk_files import cannot_read, read_mesh_file
 from domino_pipe.ingest.formats.vtk_rules import (
     DUPLICATE_POINT,
     FLAT_TYPES,
@@ -27,14 +28,37 @@ from domino_pipe.ingest.source import ONLY_3D, Block, Contents, Patch, Request, 
 
 
 def read(path: Path, request: Request) -> Source:
+    with _surprises_named(path):
+        return _read(path, request)
+
+
+def contents(path: Path) -> Contents:
+    with _surprises_named(path):
+        return _contents(path)
+
+
+@contextlib.contextmanager
+def _surprises_named(path: Path) -> Iterator[None]:
+    """VTK opens some eighty formats, and its readers may hand back any kind of object."""
+    try:
+        yield
+    except (DataError, OSError, MemoryError):
+        raise
+    except Exception as error:
+        raise cannot_read(path, f"{type(error).__name__}: {error}") from None
+
+
+def _read(path: Path, request: Request) -> Source:
     case = openfoam.case_folder(path)
     patches = openfoam.patches(case) if case else {}
     file = read_mesh_file(path, [name for names in request.arrays.values() for name in names])
-    source = Source(names_patches=file.is_multiblock, time=file.time, units=openfoam.field_units(case) if case else {})
+    source = Source(time=file.time, units=openfoam.field_units(case) if case else {})
     by_dimension: dict[int, list[Any]] = {0: [], 1: [], 2: [], 3: []}
     for name, mesh in file.blocks:
         by_dimension[_dimension(mesh)].append((name, mesh))
     source.dimensions = {dimension for dimension, meshes in by_dimension.items() if meshes}
+    has_choice = bool(request.patches) or len({name for name, _ in by_dimension[2]}) > 1
+    source.names_patches = file.is_multiblock and has_choice
     if "surface" in request.arrays:
         if not by_dimension[2]:
             source.dimensions |= {mesh.GetMinSpatialDimension() for _, mesh in by_dimension[3]}
@@ -60,7 +84,7 @@ def read(path: Path, request: Request) -> Source:
     return source
 
 
-def contents(path: Path) -> Contents:
+def _contents(path: Path) -> Contents:
     case = openfoam.case_folder(path)
     stated = openfoam.patches(case) if case else {}
     file = read_mesh_file(path, None)

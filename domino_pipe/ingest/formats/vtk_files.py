@@ -11,14 +11,31 @@ from typing import Any, NamedTuple
 import pyvista as pv
 from vtkmodules.util.misc import calldata_type
 from vtkmodules.vtkCommonCore import VTK_STRING, vtkCommand, vtkLogger, vtkOutputWindow
+from vtkmodules.vtkCommonDataModel import vtkCompositeDataSet
 from vtkmodules.vtkCommonExecutionModel import vtkAlgorithm, vtkStreamingDemandDrivenPipeline
-from vtkmodules.vtkIOXML import vtkXMLDataReader, vtkXMLPPolyDataReader
+from vtkmodules.vtkIOXML import (
+    vtkXMLDataReader,
+    vtkXMLPartitionedDataSetCollectionReader,
+    vtkXMLPPolyDataReader,
+    vtkXMLPStructuredGridReader,
+)
 
 from domino_pipe.errors import DataError
-from domino_pipe.ingest.formats.headers import ENSIGHT_SUFFIXES, SERIES_SUFFIXES, check_complete, latest_of_series
+from domino_pipe.ingest.formats.headers import check_complete, latest_of_series
 from domino_pipe.ingest.formats.openfoam import case_folder, latest_solution
+from domino_pipe.ingest.formats.ply import check_ply
+from domino_pipe.ingest.formats.suffixes import SERIES_SUFFIXES
 from domino_pipe.ingest.formats.vtk_rules import MARKS
 
+_OTHER_SPELLINGS = {".encas": ".case", ".xmf": ".xdmf", ".tec": ".dat"}
+_NOT_IN_PYVISTA = {
+    ".pvtp": vtkXMLPPolyDataReader,
+    ".pvts": vtkXMLPStructuredGridReader,
+    ".vtpc": vtkXMLPartitionedDataSetCollectionReader,
+}
+_SIGN_OF_DAMAGE = re.compile(
+    r"(?i)premature|end of file|\bEOF\b|too short|(binary|ascii) data|[ne]compress|zlib|truncated"
+)
 _turn = threading.RLock()  # VTK's log, and the C libraries behind some formats, are global
 os.register_at_fork(before=_turn.acquire, after_in_parent=_turn.release, after_in_child=_turn.release)
 
@@ -36,16 +53,16 @@ class MeshFile(NamedTuple):
 
 
 @contextlib.contextmanager
-def _collected_errors() -> Iterator[list[str]]:
+def _collected_errors(path: Path) -> Iterator[list[str]]:
     messages: list[str] = []
 
     @calldata_type(VTK_STRING)
     def note(_: Any, event: str, text: Any) -> None:
-        text = text if isinstance(text, str) else "unreadable data"
+        text = text.replace(str(path.parent / "_")[:-1], "") if isinstance(text, str) else "unreadable data"
         if "InformationKey" in text:  # a cached range that holds NaN or infinity; the data itself is checked later
             return
         if event == "ErrorEvent" or re.search(r"(?i)error|premature|unexpected|end of file|EOF|mismatch", text):
-            messages.append(re.sub(r"^.*?(line \d+\s|\): )+", "", " ".join(text.split()))[:200])
+            messages.append(re.sub(r"^.*?line \d+\s|\w* ?\((0x\w+|nullptr)\): ", "", " ".join(text.split()))[:200])
 
     former, verbosity = vtkOutputWindow.GetInstance(), vtkLogger.GetCurrentVerbosityCutoff()
     window = vtkOutputWindow()
@@ -67,24 +84,34 @@ def read_mesh_file(path: Path, arrays: Collection[str] | None) -> MeshFile:
     if path.suffix.lower() in SERIES_SUFFIXES:
         return _read_series(path, arrays)
     arrays = None if arrays is None else [*arrays, *MARKS]
-    with _turn, _collected_errors() as messages:
+    with _turn, _collected_errors(path) as messages:
         try:
             reader, unread = _reader(path, arrays)
             data, time = _at_latest_time(reader)
         except DataError:
             raise
-        except (OSError, ValueError, RuntimeError) as error:
+        except (OSError, ValueError, RuntimeError, ImportError) as error:
             messages.append(str(error))
         if any('element type "g_' in message for message in messages):
             raise DataError(f"{path}: values on EnSight's ghost elements are not supported. Export it without ghosts.")
+        for message in filter(_SIGN_OF_DAMAGE.search, messages):
+            raise DataError(f"{path}: it is truncated or corrupt ({message}). Copy or export it again.")
         if messages or data is None:
-            raise DataError(
-                f"{path}: it is truncated or corrupt ({(messages or ['no data'])[0]}). Copy or export it again."
-            )
-    blocks = list(_blocks(pv.wrap(data), ""))
+            raise cannot_read(path, messages[0] if messages else "it gave no data")
+    blocks = list(_blocks(data, "", path))
     if not blocks:
-        raise DataError(f"{path}: it holds no cells: it is empty or truncated. Copy or export it again.")
-    return MeshFile(blocks, unread, data.IsA("vtkCompositeDataSet"), time)
+        raise DataError(f"{path}: VTK finds no cells in it: it is empty or truncated. Copy or export it again.")
+    if path.suffix.lower() == ".ply":
+        check_ply(path, data.GetPolys().GetNumberOfConnectivityIds())
+    return MeshFile(blocks, unread, any(block.name for block in blocks), time)
+
+
+def cannot_read(path: Path, cause: str) -> DataError:
+    """For a file in which no damage was found."""
+    return DataError(
+        f"{path}: VTK cannot read it as a mesh ({cause}). Export it in another format, such as VTU or VTP; "
+        "or if it is a copy, compare it with the original."
+    )
 
 
 def _read_series(path: Path, arrays: Collection[str] | None) -> MeshFile:
@@ -104,13 +131,13 @@ def _reader(path: Path, arrays: Collection[str] | None) -> tuple[Any, list[str]]
     """VTK's reader, and the arrays that it was told to skip."""
     if folder := case_folder(path):
         return _openfoam_reader(folder, arrays)
-    if path.suffix.lower() == ".pvtp":  # pyvista has no reader for these
-        pieces = vtkXMLPPolyDataReader()
-        pieces.SetFileName(str(path))
-        return pieces, []
     suffix = path.suffix.lower()
+    if suffix in _NOT_IN_PYVISTA:
+        plain = _NOT_IN_PYVISTA[suffix]()
+        plain.SetFileName(str(path))
+        return plain, []
     try:
-        reader = pv.get_reader(path, force_ext=".case" if suffix in ENSIGHT_SUFFIXES else suffix)
+        reader = pv.get_reader(path, force_ext=_OTHER_SPELLINGS.get(suffix, suffix))
     except ValueError:
         raise DataError(
             f"{path}: files of type '{path.suffix}' cannot be read. Export it as VTK, EnSight, CGNS or STL."
@@ -163,12 +190,28 @@ def _at_latest_time(reader: Any) -> tuple[Any, float | None]:
     return reader.GetOutputDataObject(0), max(times) if times else None
 
 
-def _blocks(data: Any, name: str) -> Iterator[NamedMesh]:
-    if isinstance(data, pv.MultiBlock):
-        for place, child in enumerate(data):
-            yield from _blocks(child, f"{name}/{data.get_block_name(place) or place}".lstrip("/"))
-    elif isinstance(data, pv.PartitionedDataSet):
-        for child in data:
-            yield from _blocks(child, name)
-    elif data is not None and (data.n_cells or data.n_points):
-        yield NamedMesh(name, data)
+def _blocks(data: Any, name: str, path: Path) -> Iterator[NamedMesh]:
+    """Blocks have names of their own. The pieces of one, as the ranks of a solver leave them, share its name."""
+    if data is None or data.IsA("vtkTable"):
+        return
+    if data.IsA("vtkDataSet"):
+        if data.GetNumberOfPoints():
+            yield NamedMesh(name, pv.wrap(data))
+    elif data.IsA("vtkDataObjectTree"):
+        children = data.NewTreeIterator()
+        children.SetVisitOnlyLeaves(False)
+        children.SetTraverseSubTree(False)
+        children.SetSkipEmptyNodes(False)
+        for place, _ in enumerate(_steps(children)):
+            label = children.GetCurrentMetaData().Get(vtkCompositeDataSet.NAME()) or place
+            own = name if data.IsA("vtkPartitionedDataSet") else f"{name}/{label}".lstrip("/")
+            yield from _blocks(children.GetCurrentDataObject(), own, path)
+    else:
+        raise cannot_read(path, f"it holds a {data.GetClassName()}")
+
+
+def _steps(iterator: Any) -> Iterator[None]:
+    iterator.InitTraversal()
+    while not iterator.IsDoneWithTraversal():
+        yield
+        iterator.GoToNextItem()

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from domino_pipe.errors import DataError
 from domino_pipe.geometry.polygons import Polygons
 from domino_pipe.ingest.checks import check_cell_count, checked_cells
 from domino_pipe.ingest.formats.segments import JoinedFile
 from domino_pipe.ingest.formats.vtk_rules import FLAT_TYPES, GHOST_CELL, MARKS, unmarked, volume_arrays
 from domino_pipe.ingest.formats.xml_arrays import NotStreamable, XmlArray
+from domino_pipe.ingest.formats.xml_damage import check_closed, most_bytes
 from domino_pipe.ingest.formats.xml_layout import XmlPiece
 from domino_pipe.ingest.lazy_rows import LazyRows, mapped, pieces_of
 from domino_pipe.ingest.patterns import joined_suffix
@@ -22,7 +22,8 @@ from domino_pipe.ingest.source import Block, Request, Rows, Source
 from domino_pipe.runtime.memory import require_memory
 
 _KINDS = {".vtu": "UnstructuredGrid", ".vtp": "PolyData"}
-_TYPES_BY_DIMENSION = {0: {1, 2}, 2: set(FLAT_TYPES), 3: {*range(10, 17), 42}}  # 42 is the polyhedron
+_POLYHEDRON = 42
+_TYPES_BY_DIMENSION = {0: {1, 2}, 2: set(FLAT_TYPES), 3: {*range(10, 17), _POLYHEDRON}}
 _CELLS_AT_ONCE = 1 << 15
 
 
@@ -52,11 +53,7 @@ class _Mesh:
         if kind is None:
             raise NotStreamable
         file = JoinedFile(segments)
-        if b"</VTKFile>" not in file.read(max(file.size - 256, 0), 256):
-            raise DataError(
-                f"{file.name}: it is truncated (no closing tag), or its last segment is missing. "
-                "Copy or export it again."
-            )
+        check_closed(file)
         self._origin, self._piece = file.name, XmlPiece(file)
         piece, self._section = self._piece, "Polys" if kind == "PolyData" else "Cells"
         self._count, self._point_count = piece.count(self._section), piece.count("Points")
@@ -71,17 +68,22 @@ class _Mesh:
         are_numbers = all(own.dtype.kind in "iu" and len(own.shape) == 1 for own in (self._ends, self._corners))
         if not are_numbers or self._points.shape[1:] != (3,) or self._points.dtype.kind != "f":
             raise NotStreamable
+        if len(self._corners) * self._corners.dtype.itemsize > most_bytes(self._count + self._point_count):
+            raise NotStreamable
 
     def dimension(self) -> int:
         """The one that all its cells have."""
         if self._section == "Polys":
             return 2
         types = self._piece.array("Cells", "types", self._count)
-        if types.dtype != np.uint8 or len(types.shape) > 1:
+        if types.dtype.kind not in "iu" or len(types.shape) > 1:
             raise NotStreamable
         found: set[int] = set()
         for piece in pieces_of(types):
-            found.update([int(piece[0])] if piece.min() == piece.max() else np.flatnonzero(np.bincount(piece)).tolist())
+            low, high = int(piece.min()), int(piece.max())
+            if low < 0 or high > _POLYHEDRON:
+                raise NotStreamable
+            found.update([low] if low == high else np.flatnonzero(np.bincount(piece.astype(np.uint8))).tolist())
         for dimension, known in _TYPES_BY_DIMENSION.items():
             if found <= known:
                 return dimension

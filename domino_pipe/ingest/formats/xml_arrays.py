@@ -49,8 +49,12 @@ class EncodedBytes:
         self.file, self._origin, self._encoding, self._skipped = file, origin, encoding, 0
         if encoding.decompress is None:
             (self.size,) = self._words(1).tolist()
-            self._skipped = encoding.word.itemsize
-            self.end = origin + self._encoded_length(self._skipped + self.size)
+            header = file.read(origin, self._encoded_length(encoding.word.itemsize))
+            if encoding.is_base64 and header.endswith(b"="):  # some writers encode it apart from the values
+                self._origin += len(header)
+            else:
+                self._skipped = encoding.word.itemsize
+            self.end = self._origin + self._encoded_length(self._skipped + self.size)
         else:
             self._read_table_of_blocks()
         if self.end > file.size:

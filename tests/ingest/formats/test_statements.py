@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import lzma
 
 import numpy as np
 import pytest
@@ -162,7 +163,7 @@ def _mixed(path):
         ("surface", "all.vtu", _mixed, "mixes dimensions"),
         ("volume", "plane.vtp", lambda path: pv.Plane().save(path), "2D"),
         ("volume", "flow.vtu", lambda path: path.write_text("version https://git-lfs.github.com/spec/v1"), "Git LFS"),
-        ("geometry", "car.stl.gz", lambda path: path.write_bytes(gzip.compress(b"solid")), "Unpack it"),
+        ("geometry", "car.stl.xz", lambda path: path.write_bytes(lzma.compress(b"solid")), "Unpack it"),
         ("geometry", "edges.obj", lambda path: path.write_text("v 0 0 0\nv 1 0 0\nl 1 2\n"), "raw.geometry=null"),
     ],
 )
