@@ -1,0 +1,1 @@
+from tests.loopback import proxy, server  # noqa: F401
