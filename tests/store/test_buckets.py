@@ -4,6 +4,7 @@ import datetime
 import http.server
 import ipaddress
 import itertools
+import random
 import shutil
 import ssl
 import threading
@@ -12,6 +13,7 @@ import traceback
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import obstore
 import pytest
 import torch
@@ -30,6 +32,7 @@ from domino_pipe.store.fetching import RemoteFile
 from domino_pipe.store.groups import verify
 from domino_pipe.store.stores import store_at
 from tests.helpers import TINY, assert_same, command, copy_runs, metrics_of, small_config, weights_of
+from tests.thresholds.lowering import in_pieces, seeds
 
 NAMES = ("run_1", "run_2")
 
@@ -250,3 +253,22 @@ def test_a_private_authority_is_trusted_through_its_bundle(proxy, tmp_path, monk
                     dataset("s3://bucket/cases")
         finally:
             secure.shutdown()
+
+
+@pytest.mark.parametrize("seed", seeds(2))
+def test_reads_in_many_blocks_give_what_a_disk_gives(twins, proxy, seed):
+    chance, expected = random.Random(seed), dataset(twins[0]).case(0).arrays["surface_fields"]
+    rows = slice(*sorted(chance.sample(range(len(expected)), 2))) if seed else slice(None)
+    with in_pieces(chance, 500):
+        array = dataset(twins[1], fetched_gb=seed % 2).case(0).arrays["surface_fields"]
+        np.testing.assert_array_equal([array[rows], array[rows]], [expected[rows]] * 2)
+
+
+def test_an_upload_of_two_parts(proxy, tmp_path):
+    content = np.random.default_rng(0).bytes(buckets._PART_BYTES + 1)
+    (tmp_path / "shard").write_bytes(content)
+    bucket = buckets.Bucket("s3://bucket/parts")
+    bucket.put("shard", tmp_path / "shard", "its checksum")
+    reply = bucket.get("shard")
+    assert reply.content == content and reply.tag == "its checksum"
+    assert any("partNumber=2" in line for line in proxy.requests)

@@ -123,12 +123,12 @@ class EntryWriter:
     def arrays(self) -> dict[str, Any]:
         return self.entry.arrays
 
-    def declare(self, name: str, shape: tuple[int, ...], dtype: Any, chunk_rows: int = CHUNK_ROWS) -> None:
+    def declare(self, name: str, shape: tuple[int, ...], dtype: Any, chunk_rows: int | None = None) -> None:
         if self._path is None:
             self.entry.arrays[name] = np.empty(shape, dtype)
             return
         file = LocalFile(str(self._path))
-        array = ChunkedArray(file, tuple(shape), np.dtype(dtype), min(chunk_rows, shape[0]), self._end)
+        array = ChunkedArray(file, tuple(shape), np.dtype(dtype), min(chunk_rows or CHUNK_ROWS, shape[0]), self._end)
         self.entry.arrays[name] = array
         self._end = math.ceil((self._end + array.stored_bytes) / 64) * 64
 

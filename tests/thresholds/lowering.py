@@ -1,0 +1,116 @@
+"""Lowers the sizes at which the package splits its work, so that a small case lies just above them."""
+
+import contextlib
+import importlib
+import os
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import domino_pipe as dp
+from domino_pipe.runtime import threads
+
+_PACKAGE = Path(dp.__file__).parent
+_CHUNK_ROWS = 8  # a piece must hold whole chunks, and those of an array of one column are eight times as long
+_SIZES = {  # that may have any value. Each counts rows, or if its name says so, bytes.
+    "data.derived.surface_table": ["_PIECE_ROWS"],
+    "data.derived.volume_table": ["_SCAN_ROWS"],
+    "data.sampling.sampler": ["_ROWS_READ_AT_ONCE", "_SHARED_FROM"],
+    "evaluation.cases": ["_CELLS_MATCHED_AT_ONCE"],
+    "inference.familiarity": ["_ROWS_AT_ONCE"],
+    "inference.shape_model": ["_PIECE_ROWS"],
+    "inference.smooth_fields": ["_MOST_ROWS_KEPT"],
+    "inference.trained": ["_PIECE_ROWS"],
+    "ingest.formats.safe_npy": ["_SKIP_BYTES"],
+    "ingest.formats.vtk_xml": ["_CELLS_AT_ONCE"],
+    "ingest.formats.xml_arrays": ["_STEP_BYTES"],
+    "models.potential": ["_ROWS_IN_CACHE"],
+    "physics.splines": ["_PLACES_AT_ONCE"],
+    "runtime.buffers": ["_POOLED_FROM"],
+    "store.fetching": ["_BLOCK_BYTES"],
+    "store.shards": ["_VERIFIED_BYTES"],
+}
+_COUNTS = {"store.fetching": ["_BLOCKS_A_REQUEST", "_MOST_EXPECTED"], "store.local": ["_BUFFERS_PER_CALL"]}
+_OWN_GRAINS = ("runtime.threads", "store.shuffling", "kernels.cpu.ordering")  # their constants are lowered instead
+
+
+def seeds(in_ci):
+    return range(int(os.environ.get("DOMINO_PIPE_EXAMPLES", in_ci)))
+
+
+def _module(name):
+    return importlib.import_module(f"domino_pipe.{name}")
+
+
+_SOURCES = {
+    ".".join(path.relative_to(_PACKAGE).with_suffix("").parts): path.read_text() for path in _PACKAGE.rglob("*.py")
+}
+
+
+def _modules_with(name):
+    """Those that define or import it."""
+    found = [_module(module) for module, text in _SOURCES.items() if name in text]
+    return [module for module in found if hasattr(module, name)]
+
+
+@contextlib.contextmanager
+def _on_threads(count):
+    torch_threads = torch.get_num_threads()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DOMINO_PIPE_THREADS", str(count))
+        patch.setattr(threads, "_pool", None)
+        set_torch_threads = torch.set_num_threads
+        set_torch_threads(1)  # more of torch's threads than there are cores would take most of the time
+        patch.setattr(torch, "set_num_threads", lambda _: None)
+        try:
+            yield patch
+        finally:
+            set_torch_threads(torch_threads)
+            if threads._pool is not None:
+                threads._pool.shutdown()
+
+
+def in_one_piece():
+    """The tests' cases lie below every threshold as it is."""
+    return _on_threads(1)
+
+
+@contextlib.contextmanager
+def in_pieces(chance, rows):
+    """On several threads, and with every threshold below `rows`: by one, by a half, or by much."""
+
+    def below(count):
+        return max(chance.choice([count - 1, count // 2, chance.randint(count // 9, count // 2)]), 1)
+
+    def split_anyway(work, count, grain, *most):
+        pieces = share if count > 1 else 1
+        own = count - 1 if pieces == 0 else -(-count // pieces)
+        threads.parallel_ranges(work, count, max(min(grain, own), 1), *most)
+
+    share, switch_interval = chance.choice([0, 2, 3, 7]), sys.getswitchinterval()  # 0 leaves one row for a last piece
+    own_grains = set(map(_module, _OWN_GRAINS))
+    users = {name: _modules_with(name) for name in ("parallel_ranges", "PIECE_ROWS")}
+    with _on_threads(chance.randint(2, 4)) as patch:
+        for module, names in _SIZES.items():
+            for name in names:
+                patch.setattr(_module(module), name, below(rows) * (3 if "BYTES" in name else 1))
+        for module, names in _COUNTS.items():
+            for name in names:
+                patch.setattr(_module(module), name, chance.randint(2, 9))
+        for module in set(users["parallel_ranges"]) - own_grains:
+            patch.setattr(module, "parallel_ranges", split_anyway)
+        piece_rows = max(below(rows) // (8 * _CHUNK_ROWS), 1) * 8 * _CHUNK_ROWS
+        for module in users["PIECE_ROWS"]:
+            patch.setattr(module, "PIECE_ROWS", piece_rows)
+        for module in ("store.groups", "data.derived.entries"):
+            patch.setattr(_module(module), "CHUNK_ROWS", _CHUNK_ROWS)
+        for part in ("surface", "volume"):
+            patch.setitem(_module("data.derived.view").FILL_ROWS, part, below(rows))
+        patch.setattr(_module("kernels.cpu.ordering"), "_SPLIT_GRAIN", 1 << chance.randint(4, 7))
+        sys.setswitchinterval(1e-5)  # so that a race between threads shows within a few pieces
+        try:
+            yield
+        finally:
+            sys.setswitchinterval(switch_interval)
