@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from domino_pipe.config.loading import ConfigSource
-from domino_pipe.distributed.manager import DistributedManager, failing_together
+from domino_pipe.data.splits import geometry_key
 from domino_pipe.errors import ConfigError, DataError, log, warn
-from domino_pipe.evaluation.scoring import Options, score_run
+from domino_pipe.evaluation.scoring import Evaluation, Options, score_run
 from domino_pipe.inference.trained import CHUNK_ROWS
 from domino_pipe.models.building import GivenModel
 from domino_pipe.reports.terminal import scores_text
@@ -83,8 +83,8 @@ def evaluate(
         run: The run's folder, or one of its checkpoints.
         store: The cases, as for `train`.
         out: A folder for `metrics.json`, `cases.csv` and `report.html`. By default nothing is written.
-        split: "train", "val", "test" or "all". By default the run's validation cases if the store has them, else its
-            test cases, else all.
+        split: "train", "val", "test" or "all". By default only shapes that the model was never trained on: those of
+            the run's validation cases that the store has, else of its test cases, else of all cases.
         model: The run's own model, as given to `train`. A checkpoint alone never causes an import.
         checkpoint: "latest", or "best" for the one with the lowest validation loss.
         volume_points: Scores a fair sample of this many cells of each volume.
@@ -94,14 +94,16 @@ def evaluate(
         overrides: `data.device`, `data.cache_dir`, `data.fetched_gb`, `data.drop_invalid_rows` or `data.curated`.
         from_geometry: Scores what `predict` gives for each case's bare geometry, without the solver's mesh.
         submission: "fluidsbench" also writes every cell's prediction in that leaderboard's format, into
-            `out/submission`. The test cases are then the default.
+            `out/submission`. The test cases are then the default, and a shape that was trained on is refused.
 
     Returns:
         What `metrics.json` holds: the scores, the same for a `trivial` predictor, and each of the `cases`' own.
 
     Raises:
-        DataError: The run or a case cannot be used, or a file in `out` is not one that `evaluate` wrote.
-        ConfigError: The split is unknown or empty, or the run's own model was not named.
+        DataError: The run or a case cannot be used, a file in `out` is not one that `evaluate` wrote, or `out` holds
+            another model's fields that would not be replaced.
+        ConfigError: The split is unknown or empty, the store has no unseen shape, another job has `out`, or the run's
+            own model was not named.
     """
     if (export or submission) and out is None:
         raise ConfigError(f"{'export' if export else 'submission'}: there is no folder for the fields. Give `out`.")
@@ -113,21 +115,25 @@ def evaluate(
     options = Options(
         split, checkpoint, model, volume_points, chunk_size, export, overrides, from_geometry, bool(submission)
     )
-    evaluation = score_run(local_path(run, "a run"), store, folder, options)
-    with failing_together():
-        if folder is not None and report and DistributedManager().rank == 0:
-            from domino_pipe.reports.evaluation import write_report  # matplotlib takes a second to import
+    return score_run(local_path(run, "a run"), store, folder, options, _write_report if report else None).metrics
 
-            write_report(folder / "report.html", evaluation)
-    return evaluation.metrics
+
+def _write_report(path: Path, evaluation: Evaluation) -> None:
+    from domino_pipe.reports.evaluation import write_report  # matplotlib takes a second to import
+
+    write_report(path, evaluation)
 
 
 def _compare_with_parent(store: Addresses, run: Path, setup: Setup, request: Request) -> None:
-    """Shows what fine-tuning gained or lost on the validation cases."""
+    """Shows what fine-tuning gained or lost on those validation cases whose shapes neither run has learnt."""
+    assert setup.validation is not None
+    learnt, validation = set(setup.facts["lineage"]["geometries"]), setup.validation
+    if all(geometry_key(validation.case(index)) in learnt for index in range(len(validation))):
+        return
     data, parent = setup.config.data, str(setup.config.train.init_from)
     machine = {"data.device": data.device, "data.cache_dir": data.cache_dir, "data.fetched_gb": data.fetched_gb}
     volume_points = _VOLUME_POINTS_TO_COMPARE if "volume" in setup.training.config.parts else None
-    options = Options("val", model=request.trusted_model(), volume_points=volume_points, overrides=machine)
+    options = Options(model=request.trusted_model(), volume_points=volume_points, overrides=machine)
     try:
         with warnings.catch_warnings(action="ignore"):  # training has given them all
             after = score_run(run, store, None, options).metrics

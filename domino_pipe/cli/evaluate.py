@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN")
     add_stores(parser)
     add_run_options(parser)
-    default = "default: val if the store has those cases, else test, else all"
+    default = "default: the shapes that were never trained on, of val, or else of test, or else of all"
     parser.add_argument("--split", choices=("train", "val", "test", "all"), help=default)
     parser.add_argument("--volume-points", type=count, metavar="N", help="score only N volume cells of each case")
     parser.add_argument("--from-geometry", action="store_true", help="score what `predict` gives for the bare shapes")

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Annotated, Any, TypeVar, get_args
 
@@ -34,11 +34,16 @@ _KINDS = {
 }
 
 
+def is_list(value: Any) -> bool:
+    """A list, a tuple, or any other sequence but text, such as Hydra's lists."""
+    return isinstance(value, Sequence) and not isinstance(value, str | bytes)
+
+
 def _built_in(value: Any) -> Any:
     """Arrays and lists as tuples, paths as text, and mappings as dicts."""
     if hasattr(value, "tolist"):
         value = value.tolist()
-    if isinstance(value, list | tuple):
+    if is_list(value):
         return tuple(map(_built_in, value))
     if isinstance(value, Mapping):
         return {str(name): item for name, item in value.items()}
@@ -134,9 +139,9 @@ def plain(value: Any) -> Any:
         return {field.name: plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping):
         return {name: plain(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
+    if is_list(value):
         return [plain(item) for item in value]
-    return value
+    return plain(_built_in(value)) if hasattr(value, "tolist") or isinstance(value, os.PathLike) else value
 
 
 def differences(old: Any, new: Any, key: str = "") -> dict[str, tuple[Any, Any]]:

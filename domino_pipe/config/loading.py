@@ -122,9 +122,8 @@ def _find(source: str | os.PathLike[str]) -> Path:
 
 
 def _merged(base: dict[str, Any], top: dict[str, Any], key: str = "") -> dict[str, Any]:
-    # A user's split replaces the preset's whole, and is never optional unless it says so.
-    if key == "split" and base.get("optional") and any(name in top for name in _SPLIT_LISTS):
-        base = {name: value for name, value in base.items() if name not in (*_SPLIT_LISTS, "optional")}
+    if key == "split":
+        base = _inherited_split(base, top)
     if key == "train" and "minutes" in top:  # or inherited steps would silently win
         base = base | {"steps": None}
     if key == "model":
@@ -136,6 +135,14 @@ def _merged(base: dict[str, Any], top: dict[str, Any], key: str = "") -> dict[st
         elif value is not None or key:
             merged[name] = value
     return merged
+
+
+def _inherited_split(base: dict[str, Any], top: dict[str, Any]) -> dict[str, Any]:
+    """A user's lists or manifest replace a preset's split whole, and are never optional unless they say so."""
+    is_own = any(name in top for name in _SPLIT_LISTS) or top.get("manifest") not in (None, *NULL_WORDS)
+    if is_own and base.get("optional"):
+        return {name: value for name, value in base.items() if name not in (*_SPLIT_LISTS, "optional")}
+    return base
 
 
 def _inherited_model(base: dict[str, Any], top: dict[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import pydantic
 from pydantic import Field
 
-from domino_pipe.config.coercion import BuiltIn, Numeric, Section
+from domino_pipe.config.coercion import BuiltIn, Numeric, Section, is_list
 from domino_pipe.config.findings import Accepted
 from domino_pipe.config.limits import MAX_FLOW_RESOLUTION, MAX_GRID_NODES, MAX_NEIGHBORS, MAX_SAMPLE_POINTS
 from domino_pipe.errors import ConfigError
@@ -43,7 +43,7 @@ def as_tuple(value: Any) -> tuple[Any, ...]:
     """A setting that takes nothing, one item or several, as a tuple."""
     if value is None:
         return ()
-    return tuple(value) if isinstance(value, list | tuple) else (value,)
+    return tuple(value) if is_list(value) else (value,)
 
 
 @dataclass(frozen=True)

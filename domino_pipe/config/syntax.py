@@ -14,7 +14,7 @@ from domino_pipe.errors import ConfigError
 Overrides = Iterable[str] | Mapping[str, Any]
 _TAG = "tag:yaml.org,2002:"
 _YAML_ERRORS = (yaml.YAMLError, RecursionError, ValueError, KeyError)
-_MAX_NODES = 200_000  # a few aliases can stand for billions
+_MAX_NODES, _MAX_CHARACTERS = 200_000, 20_000_000  # a few aliases can stand for billions
 
 # Keys whose values are names, however much they look like numbers.
 _CASE_LISTS = ("split.train", "split.val", "split.test")
@@ -55,14 +55,16 @@ def _load(text: str, key: str = "") -> Any:
     root = yaml.compose(text, _Loader)
     if root is None:
         return None
-    nodes = [(root, key, False)]
+    nodes, characters = [(root, key, False)], 0
     for node, path, is_listed in nodes:  # grows as it is walked
-        if len(nodes) > _MAX_NODES:
-            raise ValueError(f"with its aliases it has over {_MAX_NODES:,} values")
+        characters += len(node.value)
+        if len(nodes) > _MAX_NODES or characters > _MAX_CHARACTERS:
+            raise ValueError(f"with its aliases it has over {_MAX_NODES:,} values or {_MAX_CHARACTERS:,} characters")
         if isinstance(node, yaml.MappingNode):
-            _refuse_duplicate_keys(node)
+            _check_keys(node)
             for name, value in node.value:
-                nodes.append((value, f"{path}.{name.value}".lstrip(".")[:100], False))
+                characters += len(name.value)
+                nodes.append((value, f"{path}.{name.value[:100]}".lstrip(".")[:100], False))
                 if path == "raw.conditions" and name.value != "<<":
                     name.tag = f"{_TAG}str"
         elif isinstance(node, yaml.SequenceNode):
@@ -81,12 +83,14 @@ def _is_name(node: yaml.Node, key: str, is_listed: bool) -> bool:
     return key in _NAMES and kind in ("int", "float")
 
 
-def _refuse_duplicate_keys(mapping: yaml.MappingNode) -> None:
+def _check_keys(mapping: yaml.MappingNode) -> None:
     seen = set()
     for key, _ in mapping.value:
-        if str(key.value) in seen:
+        if not isinstance(key, yaml.ScalarNode):
+            raise yaml.MarkedYAMLError(problem="found a list or a mapping as a key", problem_mark=key.start_mark)
+        if key.value in seen:
             raise yaml.MarkedYAMLError(problem=f"found duplicate key {key.value}", problem_mark=key.start_mark)
-        seen.add(str(key.value))
+        seen.add(key.value)
 
 
 def read_yaml(path: Path) -> dict[str, Any]:

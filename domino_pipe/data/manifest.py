@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 from domino_pipe.config.text import read_text
 from domino_pipe.errors import ConfigError, listing
 
-_USUAL_NAMES = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test",)}
+_USUAL_NAMES = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test", "testing")}
 
 
 def from_manifest(path: Path, given: dict[str, list[str]]) -> dict[str, list[str]]:
@@ -27,6 +27,12 @@ def from_manifest(path: Path, given: dict[str, list[str]]) -> dict[str, list[str
             f"split.test, from: {listing(lists, 40)}."
         )
     return split
+
+
+def held_out_by_manifest(path: Path) -> list[str]:
+    """The cases of its lists that have the usual names for validation and test."""
+    lists = _lists_in(path)
+    return [case for name in (*_USUAL_NAMES["val"], *_USUAL_NAMES["test"]) for case in lists.get(name, ())]
 
 
 def _lists_in(path: Path) -> dict[str, list[str]]:

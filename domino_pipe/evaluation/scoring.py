@@ -1,6 +1,8 @@
 """Scores a run on a store's cases, shared over ranks and resumable by case."""
 
+import contextlib
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,24 +16,25 @@ from domino_pipe.data.collection import CaseCollection
 from domino_pipe.data.dataset import DoMINODataset
 from domino_pipe.data.derived.view import CaseView
 from domino_pipe.data.sampling.sampler import Sampler
-from domino_pipe.data.splits import SPLITS
 from domino_pipe.data.vetting import vet_cases
 from domino_pipe.distributed.manager import failing_together, gather_from_ranks, join_ranks
-from domino_pipe.errors import ConfigError, DataError, listing, log, suggest, warn
+from domino_pipe.errors import ConfigError, listing, warn
 from domino_pipe.evaluation.cases import CaseScorer, Outputs
+from domino_pipe.evaluation.choosing import Chosen, chosen_cases
 from domino_pipe.evaluation.folder import ScoresFolder
 from domino_pipe.evaluation.scores import summary
 from domino_pipe.inference.trained import CHUNK_ROWS, TrainedModel
 from domino_pipe.models.building import GivenModel
-from domino_pipe.runs.description import learnt_geometries
+from domino_pipe.runs.folder import output_folder
 from domino_pipe.runtime.forks import one_torch_thread_if_forked
+from domino_pipe.runtime.memory import within_memory
 from domino_pipe.runtime.progress import Progress
 from domino_pipe.runtime.threads import thread_count
-from domino_pipe.store.description import digest
 from domino_pipe.store.stores import Addresses
 
 _OVERRIDABLE = ("device", "cache_dir", "fetched_gb", "drop_invalid_rows", "curated")
 _KEYS_TO_SCORE = ("surface_areas", "surface_mesh_centers", "volume_mesh_centers")
+_within_memory = functools.partial(within_memory, "Scoring", "Lower --chunk-size, or use a machine with more memory.")
 
 
 @dataclass(frozen=True)
@@ -53,48 +56,80 @@ class Evaluation(NamedTuple):
     data: DoMINODataset
 
 
-def score_run(run: Path, store: Addresses, out: Path | None, options: Options) -> Evaluation:
-    """Writes `metrics.json` and `cases.csv` into `out`, if there is one."""
-    manager = join_ranks()
+Reporter = Callable[[Path, Evaluation], None]
+
+
+def score_run(
+    run: Path, store: Addresses, out: Path | None, options: Options, write_report: Reporter | None = None
+) -> Evaluation:
+    """Writes `metrics.json`, `cases.csv` and the report into `out`, if there is one."""
+    is_first = join_ranks().rank == 0
     torch.set_num_threads(thread_count())
     one_torch_thread_if_forked()
-    folder, results = None if out is None else ScoresFolder(out), {}
-    with failing_together():
-        trained, data, split = _load(run, store, options)
-        if folder is not None and manager.rank == 0:
-            if options.submits:
-                folder.submission.check([data.case(index) for index in range(len(data))], trained.parts)
-            folder.begin(data.names, options.export)
-            folder.keep_only(set(data.names))
+    with contextlib.ExitStack() as stack:
+        with failing_together():
+            if out is not None and is_first:
+                stack.enter_context(output_folder(out))
+        with failing_together(), _within_memory():
+            trained, data, chosen = _load(run, store, options)
+            folder = None
+            if out is not None:
+                settings = options.volume_points, options.from_geometry
+                folder = ScoresFolder(out, trained.fingerprint, settings, options.export, options.submits)
+            if folder is not None and is_first:
+                cases = [data.case(index) for index in range(len(data))]
+                if options.submits:
+                    folder.finished.submission.check(cases, trained.parts, chosen.trained_on)
+                folder.begin(cases, trained.parts)
+        evaluation = Evaluation(_metrics(trained, data, chosen, folder, options), trained, data)
+        with failing_together(), _within_memory():
+            if folder is not None and is_first:
+                _finish(folder, evaluation, options, write_report)
+    return evaluation
+
+
+def _metrics(
+    trained: TrainedModel, data: DoMINODataset, chosen: Chosen, folder: ScoresFolder | None, options: Options
+) -> dict[str, Any]:
+    manager, results = join_ranks(), {}
     scorer = CaseScorer(trained, options.chunk_size, options.volume_points, options.from_geometry)
-    identity = [trained.fingerprint, options.volume_points, options.from_geometry]
-    score = functools.partial(_result, scorer, folder, digest(identity), options)
+    score = functools.partial(_result, scorer, folder, options)
     trained.say_if_no_intervals()
-    with failing_together(), Progress("evaluate") as progress:
+    if chosen.trained_on and chosen.split != "train" and manager.rank == 0:
+        warn(
+            f"The model was trained on the geometry of {len(chosen.trained_on)} of these cases, which flatters it: "
+            f"{listing(chosen.trained_on)}."
+        )
+    with failing_together(), _within_memory(), Progress("evaluate") as progress:
         mine = range(manager.rank, len(data), manager.world_size)
         for done, index in enumerate(mine, 1):
             results[data.names[index]] = data.with_view(index, score)
             progress.update(done / len(mine), f"{done}/{len(mine)} cases")
     results = {name: result for share in gather_from_ranks(results) for name, result in share.items()}
     cases = [results[name] for name in data.names]
-    with failing_together():
-        metrics: dict[str, Any] = summary(cases, cases, scorer.fields) | {
-            "trivial": summary([case["trivial"] for case in cases], cases, scorer.fields),
-            "split": split,
-            "step": trained.state["step"],
-            "volume_points": options.volume_points if "volume" in trained.parts else None,
-            "from_geometry": options.from_geometry,
-            "trained_on": _trained_on(trained, data, split),
-            "cases": dict(zip(data.names, cases, strict=True)),
-        }
-        if folder is not None and manager.rank == 0:
-            folder.finish(metrics)
-            if options.submits:
-                folder.submission.finish(data.case(0), trained.parts, trained.run.resolve().stem)
-    return Evaluation(metrics, trained, data)
+    return summary(cases, cases, scorer.fields) | {
+        "trivial": summary([case["trivial"] for case in cases], cases, scorer.fields),
+        "split": chosen.split,
+        "step": trained.state["step"],
+        "volume_points": options.volume_points if "volume" in trained.parts else None,
+        "from_geometry": options.from_geometry,
+        "trained_on": chosen.trained_on,
+        "cases": dict(zip(data.names, cases, strict=True)),
+    }
 
 
-def _load(run: Path, store: Addresses, options: Options) -> tuple[TrainedModel, DoMINODataset, str]:
+def _finish(folder: ScoresFolder, evaluation: Evaluation, options: Options, write_report: Reporter | None) -> None:
+    metrics, trained, data = evaluation
+    folder.save_summaries(metrics)
+    if options.submits:
+        run_name = trained.run.resolve().stem
+        folder.unfinished.submission.finish(data.case(0), trained.parts, run_name, folder.finished.submission)
+    if write_report is not None:
+        write_report(folder.unfinished.path / "report.html", evaluation)
+    folder.finish(data.names)
+
+
+def _load(run: Path, store: Addresses, options: Options) -> tuple[TrainedModel, DoMINODataset, Chosen]:
     given = parse_overrides(options.overrides)
     fixed = [*(given.keys() - {"data"}), *(f"data.{key}" for key in given.get("data") or () if key not in _OVERRIDABLE)]
     if fixed:
@@ -105,62 +140,22 @@ def _load(run: Path, store: Addresses, options: Options) -> tuple[TrainedModel, 
         warn(f"--volume-points: no effect, since {run} predicts no volume.")
     config = load_config(plain(trained.config) | {"data": plain(trained.data_config)}, options.overrides).data
     cases = CaseCollection(store, config)
-    split, names = _chosen_cases(trained, cases, options)
-    vet_cases(cases.only(names), trained.config.forces)
-    data = DoMINODataset(cases, config, names, trained.normalization, keys=trained.keys_with(*_KEYS_TO_SCORE))
-    return trained, data, split
-
-
-def _chosen_cases(trained: TrainedModel, cases: CaseCollection, options: Options) -> tuple[str, list[str]]:
-    """Unless told otherwise: the run's validation cases if the store has them, else its test cases, else all.
-
-    A submission prefers the test cases.
-    """
-    present, asked = set(cases.names), options.split
-    lists = {role: cases.in_our_names(names) for role, names in trained.state["split"].items()}
-    if isinstance(asked, list):
-        return "chosen", asked
-    if asked is None:
-        roles = ("test", "val") if options.submits else ("val", "test")
-        complete = [name for name in roles if lists[name] and present.issuperset(lists[name])]
-        asked = complete[0] if complete else "all"
-        log.info(f"Scoring the split '{asked}'.")
-    if asked == "all":
-        return asked, cases.names
-    if asked not in SPLITS:
-        raise ConfigError(f"split: {asked!r} is not known. {suggest(asked, [*SPLITS, 'all'])}")
-    if not lists[asked]:
-        raise ConfigError(f"--split {asked}: {trained.run} has no such cases. Choose another split, or `all`.")
-    if absent := [name for name in lists[asked] if name not in present]:
-        raise DataError(
-            f"{cases.store}: it lacks the run's {asked} cases {listing(absent)}. Give its own store, or --split all."
-        )
-    return asked, lists[asked]
+    chosen = chosen_cases(trained.run, trained.state, cases, options.split, options.submits)
+    vet_cases(cases.only(chosen.names), trained.config.forces)
+    data = DoMINODataset(cases, config, chosen.names, trained.normalization, keys=trained.keys_with(*_KEYS_TO_SCORE))
+    return trained, data, chosen
 
 
 def _result(
-    scorer: CaseScorer, folder: ScoresFolder | None, identity: str, options: Options, sampler: Sampler, view: CaseView
+    scorer: CaseScorer, folder: ScoresFolder | None, options: Options, sampler: Sampler, view: CaseView
 ) -> dict[str, Any]:
     if folder is None:
         return scorer.score(sampler, view)
-    name, key = view.case.name, digest([identity, view.case.fingerprint])
-    paths = {part: folder.export_path(name, part) for part in view.parts if options.export}
-    submission = folder.submission if options.submits else None
-    result = folder.earlier_result(name, key, paths)
-    if result is None or (submission and not all(submission.folder_of(name, part).exists() for part in view.parts)):
-        folder.forget(name)
-        result = scorer.score(sampler, view, Outputs(folder.path, paths, submission) if paths or submission else None)
-        folder.save_result(name, key, options.export, result)
+    result = folder.earlier_result(view.case, view.parts)
+    if result is None:
+        new = folder.unfinished
+        paths = {part: new.export_path(view.case.name, part) for part in view.parts if options.export}
+        submission = new.submission if options.submits else None
+        result = scorer.score(sampler, view, Outputs(new.path, paths, submission) if paths or submission else None)
+        folder.save_result(view.case, view.parts, result)
     return result
-
-
-def _trained_on(trained: TrainedModel, data: DoMINODataset, split: str) -> list[str]:
-    """The cases whose geometry the run or a parent of it learnt from, whatever they are called."""
-    cases = [data.case(index) for index in range(len(data))]
-    learnt = learnt_geometries(trained.state["lineage"], cases)
-    seen = [case.name for case in cases if case.info.geometry["digest"] in learnt]
-    if seen and split != "train" and join_ranks().rank == 0:
-        warn(
-            f"The model was trained on the geometry of {len(seen)} of these cases, which flatters it: {listing(seen)}."
-        )
-    return seen

@@ -16,7 +16,7 @@ from domino_pipe.errors import DataError, listing, warn
 from domino_pipe.evaluation.exporting import stored_polygons
 from domino_pipe.evaluation.source_order import InSourceOrder
 from domino_pipe.inference.mixing import joined
-from domino_pipe.runtime.files import begins_with, check_replaceable, foreign_file, remove, sweep, write_json, writing
+from domino_pipe.runtime.files import begins_with, check_replaceable, foreign_file, sweep, write_json, writing
 from domino_pipe.store.dealing import PIECE_ROWS
 from domino_pipe.store.local import LocalFolder
 
@@ -58,7 +58,7 @@ class Submission:
     def __init__(self, path: Path) -> None:
         self._path = path
 
-    def check(self, cases: Sequence[Case], parts: Sequence[str]) -> None:
+    def check(self, cases: Sequence[Case], parts: Sequence[str], trained_on: Sequence[str]) -> None:
         """Refuses, before any work, what the evaluator would refuse or misread. `parts` are the model's."""
         datasets, identifiers = {dataset_of(case).name for case in cases}, [_identifier(case.name) for case in cases]
         if len(datasets) > 1 or len(set(identifiers)) < len(cases):
@@ -76,6 +76,11 @@ class Submission:
             for folder in (self.folder_of(case.name, part) for part in parts):
                 if folder.exists() and not begins_with(folder / "manifest.json", _MANIFEST):
                     raise foreign_file(folder)
+        if trained_on:
+            raise DataError(
+                f"{self._path}: the model was trained on the geometry of {listing(trained_on)}, so a submission would "
+                "flatter it. Give a store of the test cases alone, or train again with those in split.test."
+            )
         if on_points := [case.name for case in cases if case.info.provenance.get("volume_rows_are_points")]:
             warn(f"{listing(on_points)}: their volumes' rows are points, and the leaderboard wants cells.")
 
@@ -114,23 +119,21 @@ class Submission:
             }
             write_json(new.scratch / "manifest.json", manifest)
 
-    def forget(self, name: str) -> None:
-        for folder in (self.folder_of(name, part) for part in PARTS):
-            if begins_with(folder / "manifest.json", _MANIFEST):
-                remove(folder)
-        if (case := self._path / "cases" / _identifier(name)).is_dir() and not any(case.iterdir()):
-            case.rmdir()
+    def folders(self) -> list[Path]:
+        """Those of the cases' parts that are here."""
+        folders = [folder for part in PARTS for folder in self._path.glob(f"cases/*/{part}")]
+        return [folder for folder in folders if begins_with(folder / "manifest.json", _MANIFEST)]
 
-    def finish(self, case: Case, parts: Sequence[str], run_name: str) -> None:
-        """Writes `entry.json`. The user's own identifier and split stay."""
+    def finish(self, case: Case, parts: Sequence[str], run_name: str, earlier: "Submission") -> None:
+        """Writes `entry.json`. The user's own identifier and split stay as `earlier` has them."""
         entry = {"submission_id": re.sub(r"[^a-z0-9]+", "-", f"domino-pipe-{run_name}".lower()).strip("-")[:100]}
         entry["split_id"] = "full"
         try:
-            entry |= json.loads((self._path / "entry.json").read_bytes())
+            entry |= json.loads((earlier._path / "entry.json").read_bytes())
         except FileNotFoundError:
             pass
         except ValueError as error:
-            raise DataError(f"{self._path / 'entry.json'}: it is no JSON ({error}). Mend or remove it.") from None
+            raise DataError(f"{earlier._path / 'entry.json'}: it is no JSON ({error}). Mend or remove it.") from None
         entry["schema"] = f"fluidsbench-{dataset_of(case).name}-entry-v1"
         entry["prediction_scope"] = "surface_and_volume" if "volume" in parts else "surface_only"
         write_json(self._path / "entry.json", entry)

@@ -4,7 +4,7 @@ import dataclasses
 import importlib
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +16,10 @@ from domino_pipe.errors import ConfigError, listing, warn
 from domino_pipe.models import adapters
 from domino_pipe.models.contract import Network
 from domino_pipe.models.ensemble import Ensemble
+from domino_pipe.models.footprint import Footprint
 from domino_pipe.models.potential import Potential, Sizes
 from domino_pipe.models.surrogate import Surrogate
+from domino_pipe.runtime.memory import require_memory
 
 Factory = Callable[..., torch.nn.Module]
 GivenModel = str | Factory | torch.nn.Module | None  # "module:name", a class or a function, or a finished module
@@ -38,21 +40,39 @@ def name_of(model: GivenModel) -> str | None:
     return f"{named.__module__}:{named.__qualname__}"
 
 
-def build_network(config: Config, normalization: Normalization, given: GivenModel) -> Network:
-    """`given` is the model as the user named it. One that only a checkpoint names is never imported."""
-    factory = _factory(config.model, given)
-    members = config.model.members
-    if isinstance(factory, torch.nn.Module):
-        if members > 1:
-            raise ConfigError(
-                f"model.members: {members} members cannot be made from one finished module. Pass its class or a "
-                "function that makes it, or set model.members=1."
-            )
-        return Network(factory)
-    first = Network(_made_by(factory, config, normalization))
-    if members == 1 or getattr(first.module, "stacks_members", False):
+def build_network(
+    config: Config, normalization: Normalization, given: GivenModel, weights: Collection[str] | None = None
+) -> Network:
+    """`given` is the model as the user named it. One that only a checkpoint names is never imported.
+
+    `weights` names those that will be loaded, if any.
+    """
+    factory, members = _factory(config.model, given), config.model.members
+    _require_room_for(footprint_of(config).weights, members)
+    is_finished = isinstance(factory, torch.nn.Module)
+    first = Network(factory if is_finished else _made_by(factory, config, normalization))
+    # Checkpoints before version 4 hold whole copies of a user's model, even of one that has members of its own.
+    holds_copies = weights is not None and all(f"0.{name}" in weights for name in first.module.state_dict())
+    if members == 1 or (first.has_members and not holds_copies):
         return first
+    if is_finished:
+        raise ConfigError(
+            f"model.members: {members} members cannot be made from one finished module. Pass its class or a "
+            "function that makes it, or set model.members=1."
+        )
+    _require_room_for(members * sum(parameter.numel() for parameter in first.parameters()), members)
     return Ensemble([first, *(Network(_made_by(factory, config, normalization)) for _ in range(members - 1))])
+
+
+def footprint_of(config: Config) -> Footprint:
+    """Only the built-in networks know theirs before they are made."""
+    footprint = getattr(_NAMED.get(config.model.network), "footprint", None)
+    return footprint(config) if footprint else Footprint()
+
+
+def _require_room_for(weights: int, members: int) -> None:
+    remedy = "Lower model.members, or the network's sizes, such as model.width and model.depth."
+    require_memory(4 * weights, f"model: a network of this size, with {members:,} member(s),", remedy, ConfigError)
 
 
 def check_settings(config: Config, earlier: Config | None = None) -> None:

@@ -33,8 +33,10 @@ class Model(Protocol):
         couples_points: Optional, and needs no `batch_keys`. True says that an output depends on the other points
             given, or on their order, or on chance. The model then gets one part at a time and no padding, and in
             inference, seeded chunks like the samples of training.
-        leaves_out_folds: Optional. True says that its outputs have a leading axis of `model.members` members, and
-            that it offers `member`. Each then leaves out a fold of the shapes, which gives Cd and Cl their intervals.
+        leaves_out_folds: Optional, and needs no `batch_keys`. True says that the model makes its own members, as many
+            as `run_config.model.members`, that its outputs have a leading axis of them, and that it offers `member`.
+            Each member then leaves out a fold of the shapes, which gives Cd and Cl their intervals. Members must share
+            no weights.
     """
 
     batch_keys: Sequence[str]
@@ -110,7 +112,13 @@ class Network(torch.nn.Module):
         self.batch_keys: tuple[str, ...] | None = None if declared is None else tuple(declared)
         self.decodes = self._offered("decode") is not None
         self.couples_points = bool(getattr(module, "couples_points", False))
-        self.leaves_out_folds = bool(self._offered("leaves_out_folds"))
+        self.leaves_out_folds = bool(getattr(module, "leaves_out_folds", False))
+        self.has_members = self.leaves_out_folds or bool(getattr(module, "stacks_members", False))
+        if self.leaves_out_folds and not callable(getattr(module, "member", None)):
+            raise ConfigError(
+                "model.factory: a model that sets leaves_out_folds needs a method member(index), which returns a model "
+                "that predicts with that member alone. Add it, or leave leaves_out_folds out."
+            )
 
     def sampling(self, config: DataConfig, normalization: Normalization) -> tuple[DataConfig, tuple[str, ...]]:
         """The config for the parts that the model and the training cases both have, and the keys to train on."""
@@ -193,7 +201,8 @@ class Network(torch.nn.Module):
 
     def member(self, index: int) -> "Network":
         """Only for a network that `leaves_out_folds`."""
-        return Network(self._offered("member")(index)).train(self.training)
+        model: Any = self.module
+        return Network(model.member(index)).train(self.training)
 
     def first_member_of(self, state: Any) -> Any:
         """A state on which one member of several decodes alone, or None. Only `potential` offers it."""

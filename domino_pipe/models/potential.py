@@ -5,6 +5,7 @@ Tokens come from the geometry alone, and points never see each other. Every para
 
 import copy
 import functools
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -21,11 +22,13 @@ from domino_pipe.errors import ConfigError
 from domino_pipe.models import potential_kernel as kernel
 from domino_pipe.models.contract import Outputs
 from domino_pipe.models.flow_reading import FEATURES, FlowReader, Grids, Points
+from domino_pipe.models.footprint import Footprint
 from domino_pipe.models.layers import MemberLinear, full_precision, minor_conditions, sent
 from domino_pipe.physics.products import is_plain
 from domino_pipe.runtime.memory import require_memory
 
 _ROWS_IN_CACHE = 2048  # over all members. A CPU predicts in blocks that stay in its cache.
+_BYTES_OF_A_CELL = 160  # at least: the flow's channels, and what is worked out from them
 _MINOR_CONDITION = 0.1  # with few shapes, a full-sized speed would serve as each case's name
 
 
@@ -98,7 +101,6 @@ class Potential(nn.Module):
         *("ideal_flow", "global_params_values"),
         *("surface_mesh_centers", "surface_normals", "volume_mesh_centers", "pos_volume_closest"),
     )
-    stacks_members = True
     leaves_out_folds = True
 
     feature_terms: Tensor  # (2, FEATURES): the training points' mean, and the inverse of their deviation
@@ -113,7 +115,14 @@ class Potential(nn.Module):
         members, sizes = run_config.model.members, _checked_sizes(run_config)
         self._probes, self._surface_channels = sizes.probes, surface_channels
         self._fits_kernel = kernel.fits(sizes.width, sizes.tokens, sizes.token_width // sizes.heads)
-        self.reader = FlowReader(lattice_of(normalization, run_config.data))
+        lattice = lattice_of(normalization, run_config.data)
+        require_memory(
+            _BYTES_OF_A_CELL * math.prod(lattice.shape),
+            f"data.flow_resolution={run_config.data.flow_resolution}: the flow on {math.prod(lattice.shape):,} cells",
+            "Train with a lower data.flow_resolution, or use a machine with more memory.",
+            ConfigError,
+        )
+        self.reader = FlowReader(lattice)
         for part in ("surface", "volume"):
             shift, scale = normalization.terms(f"{part}_mesh_centers")
             self.register_buffer(f"{part}_terms", torch.tensor(np.array([shift, 1 / scale])), persistent=False)
@@ -127,6 +136,15 @@ class Potential(nn.Module):
         self.attentions = nn.ModuleList(Attention(members, sizes) for _ in range(max(sizes.depth // 2, 1)))
         self.head = MemberLinear(members, sizes.width, surface_channels + volume_channels)
 
+    @staticmethod
+    def footprint(config: Config) -> Footprint:
+        members, sizes = config.model.members, _checked_sizes(config)
+        attentions = max(sizes.depth // 2, 1) * sizes.token_width * (6 * sizes.token_width + 2 * sizes.width)
+        weights = sizes.width * (FEATURES + 2 * sizes.depth * sizes.width) + attentions
+        weights += sizes.tokens * (sizes.width + sizes.token_width)
+        activations = (4 * sizes.depth + 2) * sizes.width
+        return Footprint(members * weights, members * activations + FEATURES, sizes.probes // sizes.depth)
+
     def parameter_groups(self) -> list[dict[str, Any]]:
         by_shape: dict[torch.Size, list[nn.Parameter]] = {}
         for layer in self.modules():
@@ -138,7 +156,7 @@ class Potential(nn.Module):
         """A copy with that member alone."""
         alone = copy.deepcopy(self)
         for parameter in alone.parameters():
-            parameter.data = parameter.data[index : index + 1]
+            parameter.data = parameter.data[index : index + 1].clone()  # a view would keep all members
         return alone
 
     def calibrate(self, batches: Iterable[dict[str, Any]]) -> None:
@@ -263,11 +281,6 @@ def _condition_terms(normalization: Normalization) -> Tensor:
 
 def _checked_sizes(config: Config) -> Sizes:
     try:
-        sizes: Sizes = Sizes.of(config.model.options)
+        return Sizes.of(config.model.options)
     except ConfigError as error:
-        raise ConfigError(f"model.options.{error}") from None
-    weights = config.model.members * (sizes.depth * 5 * max(sizes.width, sizes.token_width) ** 2)
-    weights += config.model.members * sizes.tokens * (sizes.width + sizes.token_width + sizes.probes)
-    remedy = "Lower model.members, or the sizes in model.options."
-    require_memory(4 * weights, "model: a network of this size", remedy, ConfigError)
-    return sizes
+        raise ConfigError(f"model.options.{error} The network is 'potential'; model.name chooses another.") from None

@@ -14,11 +14,10 @@ from torch import Tensor, nn
 
 from domino_pipe.config.schema import Config
 from domino_pipe.data.normalization import Normalization
-from domino_pipe.errors import ConfigError
 from domino_pipe.models.contract import Outputs
+from domino_pipe.models.footprint import Footprint
 from domino_pipe.models.grid_reading import LocalStencil, ShapeCode
 from domino_pipe.models.layers import MemberLinear, full_precision, minor_conditions, sent
-from domino_pipe.runtime.memory import require_memory
 
 # In units of the surface box's mean side.
 _FACE_SCALES, _WALL_SCALES, _OFFSET_SCALE = (0.03, 0.1, 0.3), (0.02, 0.07, 0.25), 0.2
@@ -56,7 +55,6 @@ class Surrogate(nn.Module):
     ) -> None:
         super().__init__()
         config, self._train = run_config.model, run_config.train
-        _check_size(run_config)
         surface, volume = np.array(normalization.surface_box), np.array(normalization.volume_box)
         self._unit = float(np.ptp(surface, axis=0).prod() ** (1 / 3))
         constants = {
@@ -82,6 +80,13 @@ class Surrogate(nn.Module):
         self.inner = nn.ModuleList(MemberLinear(members, width, width, bias=False) for _ in range(config.depth))
         self.outer = nn.ModuleList(MemberLinear(members, width, width, bias=False) for _ in range(config.depth))
         self.head = MemberLinear(members, width, surface_channels + volume_channels)
+
+    @staticmethod
+    def footprint(config: Config) -> Footprint:
+        model = config.model
+        probes = math.prod(model.shape_lattice)
+        weights = 2 * model.depth * model.width**2 + model.shape_features * (probes + model.width * model.depth)
+        return Footprint(model.members * weights + 8 * probes, model.members * (3 * model.depth + 2) * model.width)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         return [{"params": [layer.weight for layer in (*self.inner, *self.outer)], "optimizer": "muon"}]
@@ -169,12 +174,3 @@ class Surrogate(nn.Module):
             self.stencil(shape.grid, in_body_box - offsets / half, half / self.surface_half),
         ]
         return torch.cat(features, dim=-1)
-
-
-def _check_size(config: Config) -> None:
-    model = config.model
-    lattice = math.prod(model.shape_lattice)
-    weights = model.members * (2 * model.depth * model.width**2 + lattice * model.shape_features)
-    weights += model.members * model.shape_features * model.width * model.depth
-    remedy = "Lower model.members, width, depth, shape_lattice or shape_features."
-    require_memory(4 * weights + 32 * lattice, "model: a network of this size", remedy, ConfigError)

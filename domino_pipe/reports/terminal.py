@@ -28,6 +28,8 @@ def scores_text(metrics: dict[str, Any], **columns: dict[str, Any]) -> str:
     columns = columns or {"model": metrics, "trivial": metrics["trivial"]}
     title = f"{len(metrics['cases'])} case(s) of '{metrics['split']}'"
     text = table_text([title, *columns], score_rows(metrics, *columns.values()))
+    if metrics["trained_on"]:
+        text += f"\nThe model was trained on the geometry of {len(metrics['trained_on'])} of these cases."
     if metrics["volume_points"]:
         text += f"\nVolume scores are of a sample: at most {metrics['volume_points']:,} cells of each case."
     if metrics["from_geometry"]:

@@ -1,19 +1,26 @@
 """What a checkpoint holds, and the one place where an older version is upgraded."""
 
-from collections.abc import Iterable
 from typing import Any, TypedDict
 
-from domino_pipe.cases.case import Case
 from domino_pipe.errors import DataError
 
-FORMAT, FORMAT_VERSION = "domino_pipe.checkpoint", 3
+FORMAT, FORMAT_VERSION = "domino_pipe.checkpoint", 4
+
+
+class NamedSplit(TypedDict):
+    """The split of a checkpoint before version 4, which knew its held-out cases by their names alone."""
+
+    lists: dict[str, list[str]]
+    learnt: list[str]  # its geometries and fingerprints, by which its store is recognised
 
 
 class Lineage(TypedDict):
-    """The cases that a run or any of its parents was trained on."""
+    """The cases that a run or any of its parents was trained on, and those that one of them held out."""
 
     geometries: list[str]
     fingerprints: list[str]
+    held_out: dict[str, str]  # by `flow_key`: "val" or "test"
+    named_split: NamedSplit | None
 
 
 class Facts(TypedDict):
@@ -40,8 +47,7 @@ class Checkpoint(Facts):
     residuals: dict[str, list[float]] | None  # of these weights on cases that they left out, once training has ended
 
 
-def upgraded(state: Any, origin: object) -> Checkpoint:
-    """A file's content, as this release lays it out."""
+def check_format(state: Any, origin: object) -> None:
     if not isinstance(state, dict) or state.get("format") != FORMAT:
         raise DataError(f"{origin}: it is not a domino_pipe checkpoint. Give one that `train` wrote.")
     version = state.get("format_version")
@@ -50,21 +56,22 @@ def upgraded(state: Any, origin: object) -> Checkpoint:
             f"{origin}: its format version is {version}, newer than version {FORMAT_VERSION}, which this release "
             "reads. Upgrade domino_pipe."
         )
+
+
+def upgraded(state: Any) -> Checkpoint:
+    """A file's content, as this release lays it out."""
+    version = state["format_version"]
     if version == 1:
-        state.setdefault("lineage", Lineage(geometries=[], fingerprints=list(state["fingerprints"].values())))
+        state.setdefault("lineage", {"geometries": [], "fingerprints": list(state["fingerprints"].values())})
         if state["config"]["model"]["factory"] is not None:  # only the built-in network had members
             state["config"]["model"]["members"] = 1
     if version in (1, 2):
         state |= {"folds": {}, "familiarity": None, "residuals": None}
-    model = state["config"]["model"]
-    if model["factory"] is None and model.get("name") is None:
-        model["name"] = "stencil"
+    if version in (1, 2, 3):
+        model, lineage = state["config"]["model"], state["lineage"]
+        if model["factory"] is None and model.get("name") is None:
+            model["name"] = "stencil"
+        named = NamedSplit(lists=state["split"], learnt=[*lineage["geometries"], *lineage["fingerprints"]])
+        lineage |= {"held_out": {}, "named_split": named}
     checkpoint: Any = state
     return checkpoint
-
-
-def learnt_geometries(lineage: Lineage, cases: Iterable[Case]) -> set[str]:
-    """Version 1 recorded no geometries, so those of `cases` that it knows by their fingerprints are added."""
-    fingerprints = set(lineage["fingerprints"])
-    recognised = {case.info.geometry["digest"] for case in cases if case.fingerprint in fingerprints}
-    return recognised.union(lineage["geometries"])

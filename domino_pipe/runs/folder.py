@@ -1,5 +1,7 @@
-"""A run's `config.yaml` and `split.json`, written without harm to files of those names that are the user's."""
+"""A run's folder, whose `config.yaml` and `split.json` never replace files of those names that are the user's."""
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 
 import yaml
@@ -7,10 +9,25 @@ import yaml
 from domino_pipe.runs.checkpoint import has_checkpoint
 from domino_pipe.runs.description import Facts
 from domino_pipe.runs.journal import FILE_NAME
-from domino_pipe.runtime.files import foreign_file, write_json, write_text
+from domino_pipe.runtime.files import foreign_file, sweep, write_json, write_text
+from domino_pipe.runtime.lock import locked
 from domino_pipe.store.description import digest
 
 _CONFIG_NAMES = ("config.yaml", "config.used.yaml")  # the second, if the user has the first
+
+
+@contextlib.contextmanager
+def output_folder(path: Path) -> Iterator[None]:
+    """Keeps other jobs out of a command's folder. A new one in which nothing was written is removed again."""
+    is_new = not path.exists()
+    try:
+        with locked(path):
+            sweep(path)
+            yield
+    finally:
+        if is_new:
+            with contextlib.suppress(OSError):
+                path.rmdir()
 
 
 def check_run_folder(run: Path) -> None:

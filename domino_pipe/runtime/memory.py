@@ -1,14 +1,18 @@
 """How much memory this process may still take, so that impossible sizes are refused at once."""
 
+import contextlib
 import ctypes
+import re
 import resource
+from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
 
-from domino_pipe.errors import DataError
+from domino_pipe.errors import ConfigError, DataError
 
 _CHECKED_FROM = 1 << 28  # smaller requests are not worth the system calls
+_NO_MEMORY = re.compile(r"can't allocate memory|out of memory|bad_alloc")  # torch raises these as RuntimeErrors
 
 
 def available_memory() -> int:
@@ -28,6 +32,18 @@ def require_memory(size: int, what: str, remedy: str, error: type[Exception] = D
         raise error(
             f"{what} needs about {size / 1e9:.1f} GB of memory, over the limit of {free / 1e9:.1f} GB free. {remedy}"
         )
+
+
+@contextlib.contextmanager
+def within_memory(what: str, remedy: str) -> Iterator[None]:
+    """Puts a failed allocation into words, on the CPU or on a GPU. No estimate can foresee what any model takes."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if not isinstance(error, MemoryError) and not _NO_MEMORY.search(str(error)):
+            raise
+        cause = " ".join(str(error).split())[:200] or "an allocation failed"
+        raise ConfigError(f"{what} needs more memory than is free ({cause}). {remedy}") from None
 
 
 def _cgroup_caps() -> list[int]:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 
 from domino_pipe.config.loading import load_config
-from domino_pipe.config.schema import DataConfig
+from domino_pipe.config.schema import BUILT_IN_NETWORKS, DataConfig
 from domino_pipe.data.collection import CaseCollection
 from domino_pipe.data.dataset import DoMINODataset
 from domino_pipe.data.normalization import Normalization
@@ -13,11 +13,13 @@ from domino_pipe.data.vetting import vet_cases
 from domino_pipe.errors import ConfigError, listing, log
 from domino_pipe.models.building import build_network, check_settings
 from domino_pipe.runtime.devices import resolve_device
+from domino_pipe.runtime.memory import within_memory
 from domino_pipe.store.stores import Addresses
 from domino_pipe.training.defaults import chosen_settings
 from domino_pipe.training.settings import Request
 
 
+@within_memory("Filling the cache", "Lower data.flow_resolution, data.grid or data.body_grid.")
 def fill_for_training(store: Addresses, request: Request) -> None:
     """Only a model that the config names narrows the keys: without one, the cache may be meant for any loop."""
     given, config = load_config(request.source, request.overrides), request.config()
@@ -40,6 +42,8 @@ def fill_for_training(store: Addresses, request: Request) -> None:
     try:
         keys = build_network(config, normalization, config.model.factory).sampling(settings, normalization)[1]
     except ConfigError as error:
+        if config.model.network in BUILT_IN_NETWORKS:
+            raise
         log.info(f"Every key is filled, since the model cannot be asked which it reads ({error})")
         fills_every_key = True
     else:

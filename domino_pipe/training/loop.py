@@ -23,13 +23,13 @@ from domino_pipe.distributed.manager import (
 )
 from domino_pipe.errors import ConfigError, DataError, Stopped, log
 from domino_pipe.kernels.sampling import random_key
+from domino_pipe.models.footprint import LESS_MEMORY
 from domino_pipe.runs.checkpoint import BEST, LATEST, save_checkpoint
-from domino_pipe.runs.folder import check_run_folder, write_settings
+from domino_pipe.runs.folder import check_run_folder, output_folder, write_settings
 from domino_pipe.runs.journal import Journal
 from domino_pipe.runtime.devices import device_guard, resolve_device
-from domino_pipe.runtime.files import sweep
 from domino_pipe.runtime.forks import one_torch_thread_if_forked
-from domino_pipe.runtime.lock import locked
+from domino_pipe.runtime.memory import within_memory
 from domino_pipe.runtime.progress import Progress
 from domino_pipe.runtime.threads import thread_count
 from domino_pipe.store.stores import Addresses
@@ -55,30 +55,22 @@ def train_run(store: Addresses, run: Path, request: Request, callbacks: Sequence
     with contextlib.ExitStack() as stack:
         stack.enter_context(device_guard(device))
         stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
-        if not run.exists():
-            stack.callback(_remove_if_empty, run)
         with failing_together():
             if is_first:
-                stack.enter_context(locked(run))
+                stack.enter_context(output_folder(run))
                 check_run_folder(run)
-                sweep(run)
-        with failing_together():
+        with failing_together(), within_memory("Training", LESS_MEMORY):
             setup, journal = set_up(store, run, request), None
         with failing_together():
             if is_first:
                 write_settings(run, setup.facts, request.file)
                 journal = Journal(run, setup.resumed["step"] if setup.resumed else 0)
                 stack.callback(journal.close)
-        with peers_alive(), stop_requests:
+        with within_memory("Training", LESS_MEMORY), peers_alive(), stop_requests:
             _Trainer(setup, run, stop_requests, journal, callbacks if is_first else ()).run()
-        with peers_alive():
+        with within_memory("Calibrating the intervals", LESS_MEMORY), peers_alive():
             calibrate_intervals(run, setup, request.trusted_model())
     return setup
-
-
-def _remove_if_empty(run: Path) -> None:
-    with contextlib.suppress(OSError):
-        run.rmdir()
 
 
 @dataclass

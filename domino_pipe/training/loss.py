@@ -5,6 +5,7 @@ import torch
 
 from domino_pipe.data.batch import Sample
 from domino_pipe.data.normalization import Normalization
+from domino_pipe.errors import ConfigError
 from domino_pipe.training.folds import LEARNERS
 
 # Errors count as squares below this many standard deviations and in proportion above it, so that the mesh's noise
@@ -35,7 +36,18 @@ class Loss:
                 squares = (torch.where(mask[..., None], predicted - target, 0.0) * units).square()  # (B, N, C)
                 penalties = squares / ((squares + _KNEE**2).sqrt() + _KNEE)
                 sums = (penalties.sum(-2) @ weights).reshape(-1, len(mask))  # (members, B)
-                if (learners := batch.get(LEARNERS)) is not None and predicted.ndim == 4:
-                    sums = sums * learners.T
+                is_training = predicted.ndim == 4 or predicted.requires_grad  # otherwise the members are averaged
+                if (learners := batch.get(LEARNERS)) is not None and is_training:
+                    sums = _of_learners(sums, learners)
                 losses[part] = sums.mean(0) / mask.sum(1).clamp_min(1)
         return losses
+
+
+def _of_learners(sums: torch.Tensor, learners: torch.Tensor) -> torch.Tensor:
+    """(members, B), weighted by `learners` (B, members), so that a member does not learn the shapes it leaves out."""
+    if len(sums) != learners.shape[1]:
+        raise ConfigError(
+            f"model.members: it is {learners.shape[1]}, but the model, which sets leaves_out_folds, gives the outputs "
+            f"of {len(sums)} member(s). Return (members, B, N, C), with run_config.model.members members."
+        )
+    return sums * learners.T

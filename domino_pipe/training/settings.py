@@ -30,6 +30,7 @@ _FREE_KEYS = (
     "train.validations",
     "train.checkpoint_seconds",
 )
+_SPLIT_LISTS = ("split.train", "split.val", "split.test", "split.optional")
 # A setting, and the batch keys that it shapes.
 _KEYS_SHAPED_BY = {
     "grid": {"surf_grid", "sdf_surf_grid", "grid", "sdf_grid"},
@@ -122,6 +123,8 @@ def with_own_parent(run: Path, saved: Checkpoint, config: Config) -> Config:
 
 def check_resumable(run: Path, saved: Checkpoint, config: Config) -> None:
     changed = differences(plain(load_config(saved["config"])), plain(config))
+    if config.split.manifest:  # `resumed_split` has held the run to what that says
+        changed = {key: values for key, values in changed.items() if key not in _SPLIT_LISTS}
     described = {key: f"{key} was {old}, now {new}" for key, (old, new) in changed.items()}
     fixed = [text for key, text in described.items() if not key.startswith(_FREE_KEYS)]
     if fixed:

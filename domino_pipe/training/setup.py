@@ -1,6 +1,7 @@
 """Builds the parts of a run, complete and in order: config, split, statistics, network, datasets."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,22 +10,24 @@ import numpy as np
 import torch
 
 from domino_pipe.cases.case import Case
-from domino_pipe.config.coercion import differences, plain
+from domino_pipe.config.coercion import plain
 from domino_pipe.config.loading import load_config
 from domino_pipe.config.schema import Config
 from domino_pipe.data.batch import DEFAULT_BODY_GRID, Sample, collate
 from domino_pipe.data.collection import CaseCollection
 from domino_pipe.data.dataset import DoMINODataset
 from domino_pipe.data.normalization import Normalization, ranges_of
-from domino_pipe.data.splits import Split, split_cases
+from domino_pipe.data.splits import NO_PAST
 from domino_pipe.data.vetting import vet_cases
 from domino_pipe.distributed.manager import DistributedManager
-from domino_pipe.errors import DataError, listing, log, warn
+from domino_pipe.errors import DataError, log
 from domino_pipe.kernels.sampling import random_key
-from domino_pipe.models.building import build_network, check_settings
+from domino_pipe.models.building import build_network, check_settings, footprint_of
 from domino_pipe.models.contract import Network
+from domino_pipe.models.footprint import check_training_fits
 from domino_pipe.runs.checkpoint import has_checkpoint, load_checkpoint
-from domino_pipe.runs.description import Checkpoint, Facts, Lineage, learnt_geometries
+from domino_pipe.runs.description import Checkpoint, Facts
+from domino_pipe.runs.lineage import extended, past_of
 from domino_pipe.runtime.devices import resolve_device
 from domino_pipe.runtime.files import local_path
 from domino_pipe.store.stores import Addresses
@@ -32,6 +35,7 @@ from domino_pipe.training.augmentation import Mirror
 from domino_pipe.training.defaults import announce, chosen_settings, inherited_settings
 from domino_pipe.training.folds import Learners, dealt_folds
 from domino_pipe.training.settings import Request, check_resumable, warn_of_settings_that_prepare_fixed, with_own_parent
+from domino_pipe.training.splitting import new_split, resumed_split
 from domino_pipe.training.training_set import CELL_KEYS, describe_training_set, remembered_cells, remembered_shapes
 
 _CALIBRATION_CASES = 64
@@ -58,8 +62,8 @@ def set_up(store: Addresses, run: Path, request: Request) -> Setup:
     check_settings(config, load_config(earlier["config"]) if earlier else None)
 
     cases = CaseCollection(store, config.data)
-    learnt = learnt_geometries(earlier["lineage"], cases) if earlier else set()
-    split = _resumed_split(run, resumed, cases) if resumed else _new_split(cases, config, parent, learnt)
+    past = past_of(earlier["lineage"], cases) if earlier else NO_PAST
+    split = resumed_split(run, resumed, cases, config, past) if resumed else new_split(cases, config, past)
     training_cases = list(cases.only(split["train"]))
     if config.model.network == "potential":
         config = _with_defaults(request, earlier, resumed is not None, training_cases)
@@ -68,8 +72,9 @@ def set_up(store: Addresses, run: Path, request: Request) -> Setup:
     warn_of_settings_that_prepare_fixed(config, training_cases)
     normalization = _normalization(cases.store, training_cases, config, earlier, is_fine_tuned=parent is not None)
 
+    _check_memory(config, normalization, len(training_cases))
     torch.manual_seed(random_key(config.data.seed, "weights") >> 1)
-    network = build_network(config, normalization, request.trusted_model())
+    network = build_network(config, normalization, request.trusted_model(), earlier["model"] if earlier else None)
     network.to(resolve_device(config.data.device))
     data_config, keys = network.sampling(config.data, normalization)
     request.warn_of_unread_settings(keys)
@@ -91,16 +96,13 @@ def set_up(store: Addresses, run: Path, request: Request) -> Setup:
     _load_kernels(dataset(split["train"]))
     folds = earlier["folds"] if earlier else {}
     if network.leaves_out_folds and not resumed:
-        folds = dealt_folds(training_cases, config.model.members, learnt, folds)
+        folds = dealt_folds(training_cases, config.model.members, set(past.learnt), folds)
     learners = Learners(training_cases, folds, config.model.members)
 
     def augmented(sample: Sample, generator: np.random.Generator) -> Sample:
         sample = network.augment(mirror(sample, generator) if mirror else sample, generator)
         return learners.added_to(sample) if folds else sample
 
-    fingerprints = {case.name: case.fingerprint for case in training_cases}
-    if resumed and (changed := differences(resumed["fingerprints"], fingerprints)):
-        warn(f"{cases.store}: {listing(changed)} changed since {run} began. Its statistics stay as they were.")
     training_set = resumed["training_set"] if resumed else describe_training_set(training_cases, config)
     if network.couples_points and "volume" in data_config.parts and not resumed:
         training_set |= remembered_cells(dataset(split["train"], keys=CELL_KEYS))
@@ -108,8 +110,8 @@ def set_up(store: Addresses, run: Path, request: Request) -> Setup:
         config=plain(config),
         split=split,
         normalization=normalization.to_dict(),
-        fingerprints=fingerprints,
-        lineage=_lineage(training_cases, earlier, learnt),
+        fingerprints={case.name: case.fingerprint for case in training_cases},
+        lineage=extended(earlier["lineage"] if earlier else None, past, cases, split),
         training_set=training_set,
         folds=folds,
         familiarity=familiarity,
@@ -128,34 +130,6 @@ def _with_defaults(request: Request, earlier: Checkpoint | None, resumes: bool, 
     config = request.config(defaults=chosen_settings(cases, is_gpu=device == "cuda"))
     announce(given, config, len(cases), device)
     return config
-
-
-def _resumed_split(run: Path, resumed: Checkpoint, cases: CaseCollection) -> Split:
-    split = resumed["split"]
-    listed = {name for names in split.values() for name in names}
-    if unlisted := [name for name in cases.names if name not in listed]:
-        warn(
-            f"{run} keeps the split that it began with, which leaves out {listing(unlisted)}. To train on those too, "
-            f"start a new run with train.init_from={run}."
-        )
-    return split
-
-
-def _new_split(cases: CaseCollection, config: Config, parent: Checkpoint | None, learnt: set[str]) -> Split:
-    split = split_cases(cases, config, learnt, cases.in_our_names(parent["split"]["val"]) if parent else ())
-    trained = {case.info.geometry["digest"] for case in cases.only(split["train"])}
-    held_out = [*split["val"], *split["test"]]
-    if seen := [name for name in held_out if cases[name].info.geometry["digest"] in learnt | trained]:
-        warn(
-            f"split: {listing(seen)} are held out, but this run or its parent trains on the same geometry. Their "
-            "scores say nothing about a new shape."
-        )
-    if parent and (not learnt or len(learnt & trained) < len(learnt) / 2):
-        warn(
-            f"train.init_from: most of the shapes that {config.train.init_from} learnt from are not among the training "
-            "cases, and will be forgotten. To keep them, prepare the new cases into the old store, and train on both."
-        )
-    return split
 
 
 def _normalization(
@@ -180,6 +154,15 @@ def _normalization(
         name: [min(low, own[name][0]), max(high, own[name][1])] for name, (low, high) in normalization.ranges.items()
     }
     return replace(normalization, ranges=ranges)
+
+
+def _check_memory(config: Config, normalization: Normalization, cases: int) -> None:
+    """A GPU that runs out says so at once, but the system may kill a process that takes too much of the host's."""
+    if resolve_device(config.data.device).type == "cpu":
+        parts = set(normalization.parts).intersection(config.data.parts)
+        points = sum(getattr(config.data, f"{part}_points") or 0 for part in parts)
+        own_cases = math.ceil(min(config.train.batch_size, cases) / DistributedManager().world_size)
+        check_training_fits(footprint_of(config), config, points, own_cases)
 
 
 def _mirror(
@@ -207,9 +190,3 @@ def _load_kernels(data: DoMINODataset) -> None:
         holders = [index for index in range(len(data)) if data.case(index).rows(part)]
         if holders:
             data.sample(holders[DistributedManager().rank % len(holders)])
-
-
-def _lineage(cases: list[Case], earlier: Checkpoint | None, learnt: set[str]) -> Lineage:
-    geometries = learnt | {case.info.geometry["digest"] for case in cases}
-    fingerprints = {case.fingerprint for case in cases}.union(earlier["lineage"]["fingerprints"] if earlier else ())
-    return Lineage(geometries=sorted(geometries), fingerprints=sorted(fingerprints))

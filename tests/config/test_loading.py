@@ -1,8 +1,11 @@
 """YAML and overrides as people and Windows write them."""
 
+from collections import UserDict, UserList
+
 import pytest
 
 import domino_pipe as dp
+from domino_pipe.config.coercion import plain
 from domino_pipe.config.loading import load_config, parse_overrides
 
 
@@ -116,3 +119,32 @@ def test_anchors_work_and_a_loop_of_them_is_refused(tmp_path):
     (tmp_path / "c.yaml").write_text("data: &a {curated: *a}")
     with pytest.raises(dp.ConfigError, match="aliases"):
         load_config(tmp_path / "c.yaml")
+
+
+@pytest.mark.parametrize(
+    ("first", "level", "cause"),
+    [
+        ("[1,1,1]", "{{? [{}] : 1}}", "as a key"),
+        ("x" * 100_000, "[{}]", "with its aliases"),
+        (f"{{? {'x' * 100_000} : 1}}", "[{}]", "with its aliases"),
+    ],
+    ids=["as keys", "of a long value", "of a long key"],
+)
+def test_aliases_cannot_stand_for_more_than_the_limit(tmp_path, first, level, cause):
+    lines = [f"a{n}: &a{n} " + level.format(",".join([f"*a{n - 1}"] * 9)) for n in range(1, 5)]
+    (tmp_path / "c.yaml").write_text("\n".join([f"a0: &a0 {first}", *lines]))
+    with pytest.raises(dp.ConfigError, match=cause):
+        load_config(tmp_path / "c.yaml")
+
+
+def test_any_sequence_is_a_list_and_any_mapping_is_a_section_as_hydras_are():
+    def foreign(value):
+        if isinstance(value, dict):
+            return UserDict({name: foreign(item) for name, item in value.items()})
+        return UserList(map(foreign, value)) if isinstance(value, list) else value
+
+    config = load_config("drivaerml", ["model.options.radii=[1,2]", "raw.conditions.inlet_velocity=[1,0,0]"])
+    values = foreign(plain(config))
+    assert load_config(values) == load_config(None, values) == config
+    assert dp.DataConfig(**values["data"]) == config.data
+    assert type(load_config(values).model.options["radii"]) is list

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import pyvista as pv
 
-from tests.helpers import command
+from tests.helpers import command, files_in
 from tests.raw_files import SPEED, Run
 
 FIELDS = {"surface": {"pMean": 1, "wallShearStressMean": 3}, "volume": {"pMean": 1, "UMean": 3}}
@@ -27,6 +27,7 @@ def submitted(folder):
 
 def test_every_cell_has_the_value_that_predict_gives_or_else_the_far_flow(trained, tmp_path):
     run = Run(tmp_path)
+    run.stl.points[:, 2] += 1e-6  # another shape than the one that was trained on
     run.volume.points[::50] += np.float32([0, 0, 20])
     run.save().prepare(config="demo")
     command("evaluate", trained, run.store, "--out", tmp_path / "out", "--submission", "fluidsbench", "--no-report")
@@ -59,3 +60,20 @@ def test_a_case_that_lacks_cells_is_refused_before_any_work(trained, tmp_path, s
         "evaluate", trained, run.store, "--out", tmp_path / "out", "--submission", "fluidsbench", status=1
     )
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("split", [[], ["--split", "all"]])
+def test_a_shape_that_was_trained_on_is_refused(trained, tmp_path, split):
+    run = Run(tmp_path).save()
+    run.prepare(config="demo")
+    words = "evaluate", trained, run.store, "--out", tmp_path / "out", "--submission", "fluidsbench", *split
+    assert "trained on the geometry of run_1" in command(*words, status=1)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_later_evaluation_keeps_the_submission_whole(trained, store, tmp_path):
+    words = "evaluate", trained, store, "--out", tmp_path, "--no-report"
+    command(*words, "--submission", "fluidsbench")
+    written = files_in(tmp_path / "submission/cases")
+    command(*words, "--volume-points", 50)
+    assert len(written) == 16 and files_in(tmp_path / "submission/cases") == written

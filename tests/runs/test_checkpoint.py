@@ -1,7 +1,10 @@
 """Checkpoints that are torn, foreign or newer."""
 
 import errno
+import os
 import pathlib
+import random
+import re
 from unittest import mock
 
 import pytest
@@ -9,7 +12,9 @@ import torch
 
 import domino_pipe as dp
 from domino_pipe.runs.checkpoint import save_checkpoint
-from tests.helpers import assert_same, weights_of
+from tests.helpers import FIXTURES, assert_same, weights_of
+
+EXAMPLES = int(os.environ.get("DOMINO_PIPE_EXAMPLES", 15))
 
 
 @pytest.mark.parametrize("fault", ["torn", "flipped", "missing"])
@@ -39,7 +44,7 @@ def test_a_full_disk_loses_no_checkpoint(train, tmp_path, monkeypatch):
 def test_foreign_and_newer_checkpoints_are_refused(train, tmp_path):
     train("run", "train.steps=1")
     state, path = dp.load_checkpoint(tmp_path / "run"), tmp_path / "run/latest.pt"
-    for change, message in (({"format_version": 4}, "version is 4"), ({"extra": pathlib.Path()}, "not run")):
+    for change, message in (({"format_version": 5}, "version is 5"), ({"extra": pathlib.Path()}, "not run")):
         torch.save(state | change, path)
         with pytest.raises(dp.DataError, match=message):
             dp.load_checkpoint(tmp_path / "run")
@@ -56,3 +61,43 @@ def test_a_gpus_checkpoint_loads_and_resumes_on_the_cpu(train, tmp_path, tag):
             torch.load(path, weights_only=True)
     assert_same(dp.load_checkpoint(path)["model"], state["model"])
     assert "from step 2" in train("run", "train.steps=3")
+
+
+@pytest.mark.parametrize("version", [1, 3, 4])
+def test_no_flipped_bit_gives_other_weights_or_a_wrong_cause(tmp_path, version):
+    path, rng = tmp_path / "latest.pt", random.Random(version)
+    sound = dp.load_checkpoint(FIXTURES / f"format_{version}/run")
+    content = (FIXTURES / f"format_{version}/run/latest.pt").read_bytes()
+    assert sound["format_version"] == version
+    entries = [found.start() for found in re.finditer(rb"PK\x01\x02.{42}[^/]+/data/\d+", content, re.DOTALL)]
+    flips = [(entries[0] + 38, 4), (100, 0)]  # the first marks a tensor as a folder, and the second is in the pickle
+    flips += [(rng.randrange(rng.choice([0, entries[0]]), len(content)), rng.randrange(8)) for _ in range(EXAMPLES)]
+    for place, bit in flips:
+        path.write_bytes(content[:place] + bytes([content[place] ^ 1 << bit]) + content[place + 1 :])
+        try:
+            assert_same(dp.load_checkpoint(path)["model"], sound["model"])
+        except dp.DataError as error:
+            assert "damaged" in str(error), (place, bit)
+
+
+def test_the_checksum_covers_values_that_changed_in_a_sound_file(tmp_path):
+    path = tmp_path / "latest.pt"
+    for change in (lambda state: state["model"]["head.weight"].mul_(1.001), lambda state: state.update(step=0)):
+        state = torch.load(FIXTURES / "format_4/run/latest.pt", weights_only=True)
+        change(state)
+        torch.save(state, path)
+        with pytest.raises(dp.DataError, match="not those that `train` saved"):
+            dp.load_checkpoint(path)
+
+
+def test_the_latest_checkpoint_is_there_at_every_moment_of_a_save(tmp_path, monkeypatch):
+    state, steps, replace = dp.load_checkpoint(FIXTURES / "format_1/run"), [], pathlib.Path.replace
+    save_checkpoint(state | {"step": 1}, tmp_path / "latest.pt")
+
+    def watched(path, target):
+        replace(path, target)
+        steps.append(dp.load_checkpoint(tmp_path / "latest.pt")["step"])
+
+    monkeypatch.setattr(pathlib.Path, "replace", watched)
+    save_checkpoint(state | {"step": 2}, tmp_path / "latest.pt")
+    assert steps == [1, 2] and dp.load_checkpoint(tmp_path / "previous.pt")["step"] == 1

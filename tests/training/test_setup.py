@@ -35,7 +35,9 @@ def test_renamed_copies_of_training_cases_are_known(trained, tmp_path):
     raw = copy_runs(tmp_path / "raw", "run_2", "run_41")
     (raw / "run_2").rename(raw / "other_7")
     command("prepare", raw, tmp_path / "cases", "--config", "demo", "raw.seed=5")
-    output = command("evaluate", trained, tmp_path / "cases", "--out", tmp_path / "out", "--volume-points", 50)
+    assert list(dp.evaluate(trained, tmp_path / "cases", volume_points=50)["cases"]) == ["run_41"]
+    options = "--split", "all", "--volume-points", 50
+    output = command("evaluate", trained, tmp_path / "cases", "--out", tmp_path / "out", *options)
     assert metrics_of(tmp_path / "out")["trained_on"] == ["other_7"] and "flatters" in output
     assert "trained on 1." in (tmp_path / "out/report.html").read_text() and "of a sample: at most 50" in output
 

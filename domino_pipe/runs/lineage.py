@@ -1,0 +1,62 @@
+"""Finds, among the cases of any store, those that a run or its parents have learnt or held out."""
+
+from collections.abc import Iterable
+
+from domino_pipe.cases.case import Case
+from domino_pipe.data.collection import CaseCollection
+from domino_pipe.data.splits import HELD_OUT, Past, Split, flow_key, geometry_key
+from domino_pipe.runs.description import Lineage, NamedSplit
+
+
+def learnt_geometries(lineage: Lineage, cases: Iterable[Case]) -> set[str]:
+    """Version 1 recorded no geometries, so those of `cases` that it knows by their fingerprints are added."""
+    fingerprints = set(lineage["fingerprints"])
+    recognised = {geometry_key(case) for case in cases if case.fingerprint in fingerprints}
+    return recognised.union(lineage["geometries"])
+
+
+def past_of(lineage: Lineage, cases: CaseCollection, names: Iterable[str] | None = None) -> Past:
+    """Opens the named cases, or all. A held-out shape that is not learnt is held out at any conditions."""
+    chosen = list(cases.only(names))
+    learnt, by_name = learnt_geometries(lineage, chosen), _held_out_by_name(lineage["named_split"], cases)
+    by_flow = _with_roles(lineage["held_out"], ((flow_key(cases[name]), role) for name, role in by_name.items()))
+    by_shape = _with_roles({}, ((key.partition(":")[0], role) for key, role in by_flow.items()))
+    by_shape = {geometry: role for geometry, role in by_shape.items() if geometry not in learnt}
+    roles = {case.name: by_flow.get(flow_key(case)) or by_shape.get(geometry_key(case)) for case in chosen}
+    return Past(learnt, {name: role for name, role in roles.items() if role})
+
+
+def extended(lineage: Lineage | None, past: Past, cases: CaseCollection, split: Split) -> Lineage:
+    """The lineage of a run with this split, which starts from weights with that lineage."""
+    lineage = lineage or Lineage(geometries=[], fingerprints=[], held_out={}, named_split=None)
+    trained, present = list(cases.only(split["train"])), set(cases.names)
+    # A resumed run's test cases need not be in the store any more.
+    own = [(name, role) for role in HELD_OUT for name in split[role] if name in present]
+    flows = [(flow_key(cases[name]), role) for name, role in [*past.held_out.items(), *own]]
+    return Lineage(
+        geometries=sorted({*past.learnt, *map(geometry_key, trained)}),
+        fingerprints=sorted({*lineage["fingerprints"], *(case.fingerprint for case in trained)}),
+        held_out=_with_roles(lineage["held_out"], flows),
+        named_split=lineage["named_split"],
+    )
+
+
+def _with_roles(roles: dict[str, str], further: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """What was once a test case stays one."""
+    roles = dict(roles)
+    for key, role in further:
+        roles[key] = "test" if roles.get(key) == "test" else role
+    return roles
+
+
+def _held_out_by_name(named: NamedSplit | None, cases: CaseCollection) -> dict[str, str]:
+    """The names hold in any store but one whose cases with the names of the training cases are all other shapes."""
+    if named is None:
+        return {}
+    present, learnt, roles = set(cases.names), set(named["learnt"]), {}
+    for prefix in {"", *(name[: name.rfind("/") + 1] for name in present)}:
+        lists = {role: [prefix + name for name in cases.in_our_names(own)] for role, own in named["lists"].items()}
+        namesakes = [name for name in lists["train"] if name in present]
+        if not namesakes or any({cases[name].fingerprint, geometry_key(cases[name])} & learnt for name in namesakes):
+            roles |= {name: role for role in HELD_OUT for name in lists[role] if name in present}
+    return roles
