@@ -137,7 +137,7 @@ def _checksum(state: Mapping[str, Any]) -> str:
         if isinstance(value, torch.Tensor):
             found.update(f"{value.dtype}{list(value.shape)}".encode())
             flat = torch.empty(value.numel(), dtype=value.dtype, device="cpu")
-            found.update(flat.copy_(value.detach().to_dense().reshape(-1)).view(torch.uint8).numpy())
+            found.update(flat.copy_(value.detach().to_dense().reshape(-1)).view(torch.uint8).numpy().data)
         elif isinstance(value, Mapping):
             add(list(value.items()))
         elif isinstance(value, set):

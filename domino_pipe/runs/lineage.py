@@ -53,7 +53,8 @@ def _held_out_by_name(named: NamedSplit | None, cases: CaseCollection) -> dict[s
     """The names hold in any store but one whose cases with the names of the training cases are all other shapes."""
     if named is None:
         return {}
-    present, learnt, roles = set(cases.names), set(named["learnt"]), {}
+    present, learnt = set(cases.names), set(named["learnt"])
+    roles: dict[str, str] = {}
     for prefix in {"", *(name[: name.rfind("/") + 1] for name in present)}:
         lists = {role: [prefix + name for name in cases.in_our_names(own)] for role, own in named["lists"].items()}
         namesakes = [name for name in lists["train"] if name in present]

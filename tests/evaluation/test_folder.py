@@ -38,7 +38,7 @@ def two(tmp_path_factory):
     root = tmp_path_factory.mktemp("two")
     write_cases(root / "cases", **{f"run_{seed}": curated_case(seed, 40, 40) for seed in range(3)})
     for name, steps in (("a", 1), ("b", 2)):
-        settings = {"train.steps": steps, "split.val": ["run_1", "run_2"], "data.curated": {}}
+        settings = {"train.steps": steps, "split.val": ["run_1", "run_2"], "data.curated": {}, "forces.area": 0.4}
         dp.train(root / "cases", root / name, overrides=TINY_OVERRIDES | settings)
         dp.evaluate(root / name, root / "cases", out=root / f"of_{name}", export=True, report=False)
     return root

@@ -15,6 +15,7 @@ from tests.shapes import egg
 SETTINGS = {
     "split": {"train": "run_{0..20}", "val": ["run_21"]},
     "data": {"curated": {}, "mode": "surface", "surface_points": 32, "device": "cpu"},
+    "forces": {"area": 0.4},
     "model": {"members": 3},
     "train": {"steps": 2, "validations": 1},
 }

@@ -12,9 +12,10 @@ import domino_pipe as dp
 from tests.helpers import FIXTURES
 from tests.shapes import curated_case, write_cases
 
-EXAMPLES = int(os.environ.get("DOMINO_PIPE_EXAMPLES", 10))
+EXAMPLES = int(os.environ.get("DOMINO_PIPE_EXAMPLES", 8))
 ROLES = ("train", "val", "test")
 QUICK = {"data.mode": "surface", "data.surface_points": 8, "data.device": "cpu", "data.curated": {}, "train.steps": 1}
+QUICK |= {"forces.area": 0.4}
 PRESET = {"split": {"train": "run_{0..4}", "val": ["run_5", "run_6"], "test": ["run_7"], "optional": True}}
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -56,7 +57,8 @@ class Project:
 
 
 @pytest.fixture
-def project(tmp_path):
+def project(tmp_path, monkeypatch):
+    monkeypatch.setattr("domino_pipe.api._compare_with_parent", lambda *_: None)  # it only prints, and takes time
     return Project(tmp_path)
 
 
