@@ -1,9 +1,12 @@
 """Lowers the sizes at which the package splits its work, so that a small case lies just above them."""
 
 import contextlib
+import functools
 import importlib
 import os
+import random
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -11,6 +14,7 @@ import torch
 
 import domino_pipe as dp
 from domino_pipe.runtime import threads
+from domino_pipe.runtime.threads import parallel_ranges
 
 _PACKAGE = Path(dp.__file__).parent
 _CHUNK_ROWS = 8  # a piece must hold whole chunks, and those of an array of one column are eight times as long
@@ -33,7 +37,7 @@ _SIZES = {  # that may have any value. Each counts rows, or if its name says so,
     "store.shards": ["_VERIFIED_BYTES"],
 }
 _COUNTS = {"store.fetching": ["_BLOCKS_A_REQUEST", "_MOST_EXPECTED"], "store.local": ["_BUFFERS_PER_CALL"]}
-_OWN_GRAINS = ("runtime.threads", "store.shuffling", "kernels.cpu.ordering")  # their constants are lowered instead
+_OWN_GRAINS = ("runtime.threads", "store.shuffling", "kernels.cpu.ordering")  # whose work needs its own grain
 
 
 def seeds(in_ci):
@@ -77,6 +81,26 @@ def in_one_piece():
     return _on_threads(1)
 
 
+def _interrupted(work, start, stop):
+    """Lets the other threads run between our lines, as a large piece would. A small one would end undisturbed."""
+
+    def pause(*_):
+        if random.random() < 0.3:
+            time.sleep(1e-6)
+        return pause
+
+    former = sys.gettrace()
+    sys.settrace(lambda frame, *_: pause if frame.f_code.co_filename.startswith(str(_PACKAGE)) else None)
+    try:
+        work(start, stop)
+    finally:
+        sys.settrace(former)
+
+
+def _in_ranges(work, *sizes):
+    parallel_ranges(functools.partial(_interrupted, work), *sizes)
+
+
 @contextlib.contextmanager
 def in_pieces(chance, rows):
     """On several threads, and with every threshold below `rows`: by one, by a half, or by much."""
@@ -87,9 +111,9 @@ def in_pieces(chance, rows):
     def split_anyway(work, count, grain, *most):
         pieces = share if count > 1 else 1
         own = count - 1 if pieces == 0 else -(-count // pieces)
-        threads.parallel_ranges(work, count, max(min(grain, own), 1), *most)
+        _in_ranges(work, count, max(min(grain, own), 1), *most)
 
-    share, switch_interval = chance.choice([0, 2, 3, 7]), sys.getswitchinterval()  # 0 leaves one row for a last piece
+    share = chance.choice([0, 2, 3, 7])  # 0 leaves one row for a last piece
     own_grains = set(map(_module, _OWN_GRAINS))
     users = {name: _modules_with(name) for name in ("parallel_ranges", "PIECE_ROWS")}
     with _on_threads(chance.randint(2, 4)) as patch:
@@ -99,8 +123,8 @@ def in_pieces(chance, rows):
         for module, names in _COUNTS.items():
             for name in names:
                 patch.setattr(_module(module), name, chance.randint(2, 9))
-        for module in set(users["parallel_ranges"]) - own_grains:
-            patch.setattr(module, "parallel_ranges", split_anyway)
+        for module in users["parallel_ranges"]:
+            patch.setattr(module, "parallel_ranges", _in_ranges if module in own_grains else split_anyway)
         piece_rows = max(below(rows) // (8 * _CHUNK_ROWS), 1) * 8 * _CHUNK_ROWS
         for module in users["PIECE_ROWS"]:
             patch.setattr(module, "PIECE_ROWS", piece_rows)
@@ -109,8 +133,4 @@ def in_pieces(chance, rows):
         for part in ("surface", "volume"):
             patch.setitem(_module("data.derived.view").FILL_ROWS, part, below(rows))
         patch.setattr(_module("kernels.cpu.ordering"), "_SPLIT_GRAIN", 1 << chance.randint(4, 7))
-        sys.setswitchinterval(1e-5)  # so that a race between threads shows within a few pieces
-        try:
-            yield
-        finally:
-            sys.setswitchinterval(switch_interval)
+        yield
