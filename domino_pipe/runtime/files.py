@@ -23,8 +23,11 @@ _MOST_NAME_BYTES = 160  # of a temporary name's own part, since a whole name may
 
 
 def _host() -> str:
-    """Names the processes whose numbers mean the same. Containers and cloned machines may share a host name."""
-    marks = [socket.gethostname()]
+    """Names the processes that can see each other by their numbers.
+
+    Containers and cloned machines may share a host name, and a cluster may hide other users' processes.
+    """
+    marks = [socket.gethostname(), str(os.getuid())]
     with contextlib.suppress(OSError):
         marks += [Path("/proc/sys/kernel/random/boot_id").read_text(), str(Path("/proc/self/ns/pid").readlink())]
     return xxhash.xxh3_64_hexdigest(repr(marks).encode())
