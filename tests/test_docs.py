@@ -21,12 +21,14 @@ from domino_pipe.config.loading import load_config
 from domino_pipe.config.schema import Config
 from domino_pipe.ingest.formats import registry
 from domino_pipe.training import settings
-from tests.helpers import DEMO_DATA, ROOT, command, copy_runs, metrics_of, table_of
+from tests.helpers import DEMO_DATA, ROOT, assert_same, command, copy_runs, metrics_of, table_of
+from tests.manual import BLOCK, python_blocks
 from tests.raw_files import CD, Run, coefficients
+from tests.shapes import egg
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r'^```(\w+)(?: title="(.*?)")?\n(.*?)^```', re.DOTALL | re.MULTILINE)
 RUNS = ("run_1", "run_2", "run_41", "run_42")
+WITHOUT_A_SURFACE = "run_10"
 
 
 def pages_with(*languages):
@@ -85,7 +87,16 @@ def run_line(line):
         assert importlib.util.find_spec(words[words.index("-m") + 1])
 
 
+def assert_padding_is_hidden(predict, batch, key, mask):
+    """Wherever the rows behind the first 20 lie, and even if no row is real."""
+    masked = batch | {mask: (torch.arange(batch[mask].shape[1]) < 20).expand_as(batch[mask])}
+    moved = masked | {key: torch.where(masked[mask][..., None], batch[key], -100.0)}
+    torch.testing.assert_close(predict(moved)[:, :20], predict(masked)[:, :20])
+    assert predict(batch | {mask: torch.zeros_like(batch[mask])}).isfinite().all()
+
+
 def check_readme(names):
+    assert_padding_is_hidden(names["model"], names["batch"], "surface_mesh_centers", "surface_mask")
     assert names["loss"].isfinite() and all(parameter.grad is not None for parameter in names["model"].parameters())
     assert float(table_of(Path("prediction/forces.csv"))[0]["inlet_velocity"]) == 40
 
@@ -100,8 +111,18 @@ def check_batches(names):
     source = pv.read("raw/run_1/boundary_1.vtp")["pMean"] / 37.1827**2
     assert np.abs(names["pressure"].numpy()[:99, None] - source).min(axis=1).max() < 1e-5
     assert torch.equal(names["train"][0]["surface_areas"], names["sample"]["surface_areas"])
-    assert names["batch"].keys() == {"surface_mesh_centers", "surface_fields", "surface_mask", "case_index"}
-    assert sorted(names["names"]) == ["run_1", "run_2"]
+    assert names["first"].keys() == {*names["keys"], "surface_mask", "case_index", "case_mask"}
+    assert sorted(names["names"]) == ["run_1", "run_2"] and names["val_loss"].isfinite()
+    loop = python_blocks("docs/batches.md")[-1]
+    Path("loop.pt").unlink()
+    weights = []
+    for parts in (["3"], ["1", "3"]):  # unbroken, and started again after one epoch
+        torch.manual_seed(0)
+        for epochs in parts:
+            exec(loop.replace("range(start, 3)", f"range(start, {epochs})"), {})
+        weights.append(torch.load("loop.pt")["net"])
+        Path("loop.pt").unlink()
+    assert_same(*weights)
 
 
 def check_results(names):
@@ -123,7 +144,17 @@ def check_model(names):
 def check_extending(names):
     assert names["metrics"]["velocity"] is None and 0 < names["metrics"]["surface_pressure"] < 2
     assert dp.load_checkpoint("own")["model"]["1.tokens.weight"].shape == (32, 3)
+    assert {key.partition(".")[0] for key in dp.load_checkpoint("own")["model"]} == {"0", "1"}
+    assert dp.load_checkpoint("own_too")["model"]["tokens.weight"].shape == (64, 3)
+    assert 0 < metrics_of(Path("own_scores"))["surface_pressure"] < 2
+    net, few = names["Net"](4), dp.DataConfig(surface_points=30, geometry_points=30)
+    batch = dp.collate([dp.DoMINODataset("cases", few, keys=net.batch_keys).sample(0)])
+    assert_padding_is_hidden(
+        lambda own: net.decode(net.encode(own), own)[1], batch, "geometry_coordinates", "geometry_mask"
+    )
     assert metrics_of(Path("heat_scores"))["T"] < 0.01
+    exported = pv.read(next(Path("heat_scores").rglob("*_volume.vtu")))
+    np.testing.assert_allclose(exported["T_true"], 300 + exported.points[:, 0], atol=1e-3)
     run = Run(Path("npz"))
     surface = run.surface.triangulate()
     np.savez(run.folder / "wall.npz", points=surface.points, faces=surface.regular_faces, **surface.cell_data)
@@ -135,6 +166,8 @@ def check_extending(names):
 @pages_with("python", "sh")
 def test_the_blocks_of_a_page_run_in_order(page, desk, trained, monkeypatch):
     text, names = page.read_text(), {}
+    if page.name in ("README.md", "batches.md"):
+        copy_runs(Path("raw"), WITHOUT_A_SURFACE)
     if "domino-pipe prepare raw/ cases/" not in text and "dp.prepare(" not in text:
         dp.prepare("raw", "cases", "demo")
     if "--out run/" not in text:
@@ -155,6 +188,23 @@ def test_the_blocks_of_a_page_run_in_order(page, desk, trained, monkeypatch):
     assert check or not names, "a page with Python needs a check of its results"
     if check:
         check(names)
+
+
+def test_the_manuals_ensemble_gets_intervals(eggs, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    for _, title, code in BLOCK.findall((ROOT / "docs/extending.md").read_text()):
+        if title.startswith("my_"):
+            (tmp_path / title).write_text(code)
+            monkeypatch.delitem(sys.modules, Path(title).stem, raising=False)
+    model = importlib.import_module("my_ensemble").Ensemble
+    config = {"split": {"train": "run_{0..20}", "val": ["run_21"]}, "data": {"curated": {}}, "forces": {"area": 0.4}}
+    small = {"data.surface_points": 32, "data.geometry_points": 32, "data.device": "cpu", "train.validations": 1}
+    run = dp.train(
+        eggs, tmp_path / "run", config, model=model, overrides=small | {"model.members": 3, "train.steps": 2}
+    )
+    assert {key[:6] for key in dp.load_checkpoint(run)["model"]} == {"nets.0", "nets.1", "nets.2"}
+    forces = dp.Predictor(run, "cpu", model=model).forces(*egg(21))
+    assert forces["cd_interval"][0] < forces["cd"] < forces["cd_interval"][1]
 
 
 def settings_in(values, key=""):

@@ -85,6 +85,8 @@ class Loader:
         """Internal: Lightning, and loops that were written for torch's DataLoader, call `loader.sampler.set_epoch`."""
         return self
 
+    batch_sampler = sampler  # Lightning reads it of any loader that has a sampler
+
     def state_dict(self) -> dict[str, Any]:
         """Where the loader stands and which cases it has, as plain values for `load_state_dict`."""
         if self._passes.place.position:  # the state of an unused loader is the start of epoch 0

@@ -187,6 +187,7 @@ def test_an_iterator_takes_its_epoch_at_its_first_batch(dataset):
         iterator = iter(loader)
         next(iter(loader))
         loader.sampler.set_epoch(epoch)
+        loader.batch_sampler.sampler.set_epoch(epoch)
         assert sorted(rows_of([next(iterator) for _ in range(len(loader))])) == rows_in(data, epoch)
 
 

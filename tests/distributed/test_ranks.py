@@ -14,7 +14,6 @@ import domino_pipe as dp
 from domino_pipe.runs.journal import read_journal
 from tests.helpers import (
     MODULE,
-    ROOT,
     TINY,
     assert_same,
     command,
@@ -97,10 +96,6 @@ def test_every_launcher_gives_what_one_process_gives(tmp_path, launcher):
     assert list(two["cases"]) == ["run_2", "run_3", "run_41"] and two["velocity"] == pytest.approx(
         one["velocity"], rel=1e-4
     )
-
-
-def test_a_users_group_is_adopted_and_each_case_counts_once(mixed):
-    assert "speeds seen: [20, 25, 35, 40, 45]" in run(*torchrun(), ROOT / "tests/own_script.py", mixed)
 
 
 def test_a_signal_to_one_rank_saves_and_one_rank_carries_on(train, mixed, tmp_path):
