@@ -10,6 +10,8 @@ from domino_pipe.store.groups import open_stored_case
 from tests.helpers import DEMO_DATA
 
 SPEED, AREA, CD, CL = 37.1827, 0.112032, 0.471236, 0.250606  # of run 1; the coefficients are OpenFOAM's own
+# For a test whose fields are no flow.
+MADE_UP = "raw.accept=[cells_inside,far_pressure,far_speed,flow_direction,negative_drag,peak_pressure,reversed_shear]"
 
 
 class Run:

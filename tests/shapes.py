@@ -55,10 +55,23 @@ BOXES = {"surface_box": ((-1.2, -0.7, -0.6), (1.2, 0.7, 0.6)), "volume_box": ((-
 
 
 def fields_at(points, width):
-    """Fields that say which point they belong to."""
-    return np.stack(
-        [np.sin((column + 1) * points[:, 0] + points[:, 1]) + column * points[:, 2] for column in range(width)], 1
-    ).astype(np.float32)
+    """Fields that say which point they belong to. Those of a surface (4) and a volume (5) pass for a flow along +x."""
+    x, y, z = points.T.astype(float)
+    fields = 0.03 * np.stack([np.sin((column + 1) * x + y) + column * z for column in range(width)], 1)
+    if width == 4:
+        fields[:, 0] -= 0.5 * np.sin(1.7 * x)
+        fields[:, 1] -= 0.1
+    else:
+        fields[:, 0] += 1
+    return fields.astype(np.float32)
+
+
+def volume_around(points, radii):
+    """A volume's arrays in spatial order, after moving the points that lie in that ellipsoid out of it."""
+    depths = np.linalg.norm(points / radii, axis=1, keepdims=True)
+    centers = np.where(depths < 1, points * (1 / depths + 0.2), points).astype(np.float32)
+    centers = centers[np.argsort(centers[:, 0])]
+    return {"volume_mesh_centers": centers, "volume_fields": fields_at(centers, 5)}
 
 
 def curated_case(seed=0, surface=600, volume=900, speed=30.0):
@@ -79,9 +92,7 @@ def curated_case(seed=0, surface=600, volume=900, speed=30.0):
         }
         arrays["surface_fields"] = fields_at(arrays["surface_mesh_centers"], 4)
     if volume:
-        centers = rng.uniform((-2.3, -1.3, -1.1), (3.3, 1.3, 1.1), (volume, 3)).astype(np.float32)
-        centers = centers[np.argsort(centers[:, 0])]
-        arrays |= {"volume_mesh_centers": centers, "volume_fields": fields_at(centers, 5)}
+        arrays |= volume_around(rng.uniform((-2.3, -1.3, -1.1), (3.3, 1.3, 1.1), (volume, 3)), radii)
     return arrays | {
         "global_params_values": np.array([speed, 1.0], np.float32),
         "global_params_reference": np.array([30.0, 1.0], np.float32),
@@ -115,4 +126,5 @@ def egg_case(seed):
     fields[:, 1] = -0.002 * (1 - facing**2)
     surface = {"mesh_centers": (a + b + c) / 3, "normals": -vectors / areas[:, None], "areas": areas, "fields": fields}
     arrays |= {f"surface_{name}": values for name, values in surface.items()}
+    arrays |= volume_around(arrays["volume_mesh_centers"], 1.15 * np.abs(vertices).max(axis=0))
     return arrays | {"stl_coordinates": vertices, "stl_faces": faces.reshape(-1).astype(np.float32)}

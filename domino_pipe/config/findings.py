@@ -1,7 +1,7 @@
 """The findings that refuse a case or a shape unless the user vouches for them, in `raw.accept` or `data.accept`."""
 
 from collections.abc import Collection
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import pydantic
 
@@ -32,6 +32,20 @@ FindingName = Literal[
     "undeclared_half",
     "undeclared_scaling",
 ]
+
+
+class Finding(NamedTuple):
+    """Something that is unusual about a case, or, if `is_refused`, surely wrong."""
+
+    text: str
+    is_refused: bool = False
+    name: FindingName | None = None  # by which the user can vouch for it
+    size: float = 0.0  # among findings of one kind, the largest is the worst
+
+
+def refusal(name: FindingName, text: str, size: float = 0.0, is_sure: bool = True) -> Finding:
+    """It is only a warning where sound data could give the same."""
+    return Finding(text, bool(is_sure), name if is_sure else None, float(size))
 
 
 def _listed(names: Any) -> Any:

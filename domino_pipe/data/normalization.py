@@ -13,7 +13,9 @@ from domino_pipe.cases.moments import merged
 from domino_pipe.config.coercion import plain
 from domino_pipe.config.schema import Box, DataConfig
 from domino_pipe.data.targets import Targets, stored_extras, target_fields
+from domino_pipe.data.units import check_scaling_agrees, check_sizes_agree
 from domino_pipe.errors import ConfigError, DataError, suggest
+from domino_pipe.ingest.vouching import has_known_units
 from domino_pipe.kernels.arrays import Home, is_tensor
 
 _BOX_OF_KEY = {
@@ -40,6 +42,7 @@ class Normalization:
     references: dict[str, list[float]]  # of the conditions, in their order
     ranges: dict[str, list[float]]  # lowest and highest of each measure of shape and flow among the cases
     extra_targets: Targets = field(default_factory=dict)
+    has_known_units: bool | None = None  # false for curated files whose scaling is undeclared; None if not recorded
 
     @classmethod
     def of_cases(cls, cases: Sequence[Case], config: DataConfig) -> "Normalization":
@@ -62,7 +65,10 @@ class Normalization:
         boxes = config.surface_box or surface_box, config.volume_box or volume_box
         references = shared_references(cases)
         cases = [with_conditions_like(case, references) for case in cases]
-        normalization = cls(*boxes, config.scaling, statistics, columns, references, ranges_of(cases), targets)
+        check_sizes_agree([case for case in cases if case.info.columns])
+        has_units = any(map(has_known_units, cases))
+        ranges = ranges_of(cases)
+        normalization = cls(*boxes, config.scaling, statistics, columns, references, ranges, targets, has_units)
         for case in cases:
             normalization.check(case, config.parts)
         return normalization
@@ -100,7 +106,7 @@ class Normalization:
         return self
 
     def check(self, case: Case, parts: Sequence[str]) -> None:
-        """Refuses a case whose conditions or columns mean something else than the training set's."""
+        """Refuses a case whose conditions, columns or units mean something else than the training set's."""
         ours = [(name, len(values)) for name, values in self.references.items()]
         theirs = [(name, len(values)) for name, values in case.info.conditions.items()]
         if ours != theirs:
@@ -111,6 +117,7 @@ class Normalization:
         for key in (f"{part}_fields" for part in parts):
             if key in case.info.columns:
                 _check_columns(case, key, self.columns.get(key))
+                check_scaling_agrees(case, self.has_known_units)
 
     def terms(self, key: str) -> tuple[np.ndarray, np.ndarray]:
         """float32 (shift, scale), such that a batch holds (value - shift) * scale."""

@@ -10,12 +10,15 @@ import xxhash
 
 from domino_pipe.cases.case import Case, CaseInfo, natural_key
 from domino_pipe.config.coercion import plain
+from domino_pipe.config.findings import refuse_unless_accepted
 from domino_pipe.config.schema import DataConfig
 from domino_pipe.data.derived.cache import Cache
 from domino_pipe.data.derived.entries import EntryWriter
 from domino_pipe.errors import DataError, listing, suggest, warn
 from domino_pipe.ingest.formats.pmsh_folders import is_mesh_folder
 from domino_pipe.ingest.importing import import_curated
+from domino_pipe.ingest.sense import reading_faults, reading_notes
+from domino_pipe.ingest.vouching import with_accepted
 from domino_pipe.runtime.files import local_path
 from domino_pipe.store.description import digest
 from domino_pipe.store.groups import is_sealed, open_stored_case, verify
@@ -119,11 +122,11 @@ def refreshed(place: Place) -> Place:
 
 def open_case(place: Place, cache: Cache, config: DataConfig) -> Case:
     if isinstance(place, Path):
-        return _open_local(place, cache, config)
+        return with_accepted(_open_local(place, cache, config), config.accept)
     case = place.case(cache.fetched)
     if case is None:
         raise no_such_case(place)
-    return case
+    return with_accepted(case, config.accept)
 
 
 def _open_local(path: Path, cache: Cache, config: DataConfig) -> Case:
@@ -143,13 +146,18 @@ def _open_curated(path: Path, cache: Cache, config: DataConfig) -> Case:
         info = import_curated(path, writer, config.curated, config.drop_invalid_rows)
         info.provenance["content"] = content
         if content_of(path, cache) != content:
-            raise DataError(f"{path}: it changed while it was read. Wait until it is written, and run again.")
+            raise DataError(
+                f"{path}: it was replaced or changed while it was in use. Wait until it is written, and start again."
+            )
         return dataclasses.asdict(info)
 
     entry = cache.entry(fingerprint, "rows", None, build)
     case = Case(path.stem, str(path), entry.arrays, CaseInfo(**entry.facts), fingerprint)
-    for text in case.info.warnings:
-        warn(f"{path}: {text}")
+    for fault in reading_faults(case):
+        assert fault.name is not None
+        refuse_unless_accepted(fault.name, config.accept, f"{path}: {fault.text}", "data")
+    for note in reading_notes(case):
+        warn(f"{path}: {note.text}")
     return case
 
 

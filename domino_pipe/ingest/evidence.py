@@ -9,13 +9,13 @@ import numpy as np
 from domino_pipe.cases.case import Case
 from domino_pipe.geometry.polygons import Polygons
 from domino_pipe.geometry.repair import longest_side
-from domino_pipe.geometry.winding import outward_winding
 from domino_pipe.kernels.cpu.distance import closest_faces, query_mesh
 from domino_pipe.kernels.cpu.mesh_tree import MeshTree, build_mesh_tree
 
 _SUMMED_ROWS = 1 << 18  # of a surface on disk
 _SAMPLED_ROWS = 2048
 _SEARCHED_ROWS = 128
+_SKEW = np.array([0.5437, 0.2956, 0.1607], np.float32)  # a direction along which no two cells of a mesh line up
 
 
 class Evidence(TypedDict, total=False):
@@ -23,6 +23,9 @@ class Evidence(TypedDict, total=False):
 
     area: float  # of the skin
     openings: list[list[float]]  # (2, 3): the area that it lacks, facing down and up each axis
+    scatter: list[float]  # (3,) how much of that a random choice of its cells would lack by chance
+    flat_ends: list[list[float]]  # (2, 3): the share of its area that lies in the lowest and the highest planes
+    repeated_share: float  # of its area, in cells that it holds more than once
     is_sheet: bool  # whether it has two sides and nothing between them
     is_inside_out: bool
     doubled_share: float  # of the geometry's area, that has another skin right beside it
@@ -32,6 +35,9 @@ class Evidence(TypedDict, total=False):
     inside: list[int]  # volume cells inside the body, and cells sampled
     mean_velocity: list[float]  # over U
     free_speed: float  # over U, farthest from the body
+    far_cp: float  # at the same points
+    far_directions: list[list[float]]  # (3, 3): the lowest tenth, median and highest tenth of their unit velocities
+    far_distance: float  # theirs, from the body's box, over its length
 
 
 def evidence_of(case: Case) -> Evidence:
@@ -68,13 +74,42 @@ def _openings(net: np.ndarray, holes: Any = 0.0) -> list[list[float]]:
     return [((both_ways + net) / 2).tolist(), ((both_ways - net) / 2).tolist()]
 
 
+def _facing_holes(case: Case, centers: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """(3,) the least area that holes at both ends of each axis have, by integrals alone, so that seams do not count.
+
+    Over a closed skin, the sum of x n_x A is the volume, and so are those along y and z.
+    """
+    low, high = np.array(case.info.geometry["bounds"])
+    volumes = np.einsum("ij,ij->j", centers, vectors, dtype=float)
+    volumes -= (low + high) / 2 * np.einsum("ij->j", vectors, dtype=float)
+    return 2 * (np.median(volumes) - volumes) / np.maximum(high - low, 1e-3 * (high - low).max())
+
+
 def _of_geometry(case: Case) -> Evidence:
     found = Evidence(area=case.info.geometry["area"], openings=_openings(np.zeros(3)))
     if case.info.geometry["defects"]["open_edges"]:
-        mesh = Polygons.of_faces(*case.triangles())
-        centers, vectors = mesh.measure()
-        found["openings"] = _openings(vectors.sum(axis=0), outward_winding(mesh, centers, vectors).holes)
+        centers, vectors = Polygons.of_faces(*case.triangles()).measure()
+        found["openings"] = _openings(vectors.sum(axis=0), _facing_holes(case, centers, vectors))
+        found["flat_ends"] = _flat_ends(case, centers[_by_area(np.linalg.norm(vectors, axis=1))])
     return found
+
+
+def _flat_ends(case: Case, points: np.ndarray) -> list[list[float]]:
+    """Of points (N, 3) that are spread evenly over the skin."""
+    reach = 1e-4 * longest_side(case.info.geometry)
+    return [(np.abs(points - end) < reach).mean(axis=0).tolist() for end in case.info.geometry["bounds"]]
+
+
+def _repeated_share(centers: np.ndarray, normals: np.ndarray, picks: np.ndarray, reach: float) -> float:
+    """The share of the picked cells that have a twin: another cell in the same place that faces the same way."""
+    keys = np.einsum("ij,j->i", centers, _SKEW)
+    picks = picks[np.argsort(keys[picks])]
+    places = np.minimum(np.searchsorted(keys[picks], keys - reach), len(picks) - 1)
+    rows = np.flatnonzero(np.abs(keys[picks][places] - keys) <= reach)
+    nearest = picks[places[rows]]
+    is_twin = (rows != nearest) & (np.abs(centers[rows] - centers[nearest]).max(axis=1) <= reach)
+    is_twin &= np.einsum("ij,ij->i", normals[rows], normals[nearest]) > 0.9
+    return float(np.isin(picks, nearest[is_twin]).mean())
 
 
 def _of_surface(case: Case, tree: MeshTree) -> Evidence:
@@ -95,6 +130,12 @@ def _of_surface(case: Case, tree: MeshTree) -> Evidence:
     gaps = np.sort(np.maximum(distances - np.sqrt(areas[picks]) / 4, 0))  # a coarse cell cuts corners
     gaps = gaps[[len(gaps) * 80 // 100, len(gaps) * 95 // 100]] / longest_side(case.info.geometry)
     found = Evidence(area=float(area * scale), openings=_openings(net * scale), gaps=gaps.tolist())
+    if "surface_polygon_offsets" not in case.arrays:  # curated cells, which are often a random choice
+        found["scatter"] = (scale * np.linalg.norm(weights[:, None] * normals, axis=0)).tolist()
+    elif scale == 1:
+        found["openings"] = _openings(net, _facing_holes(case, centers, areas[:, None] * normals))
+    found["flat_ends"] = _flat_ends(case, centers[picks])
+    found["repeated_share"] = _repeated_share(centers, normals, picks, 1e-5 * longest_side(case.info.geometry))
     return found | Evidence(is_sheet=bool(is_sheet), is_inside_out=bool(flux < -1e-3 * area**1.5))
 
 
@@ -143,7 +184,14 @@ def _of_volume(case: Case, tree: Callable[[], MeshTree]) -> Evidence:
     found = Evidence(inside=[round(inside), len(points)])
     if fields.shape[1] >= 3:
         near = len(points) * 9 // 10
-        farthest = fields[np.argpartition(beyond, near)[near:], :3].astype(float)
+        far_rows = np.argpartition(beyond, near)[near:]
+        farthest = fields[far_rows].astype(float)
         found["mean_velocity"] = fields[:, :3].mean(axis=0, dtype=float).tolist()
-        found["free_speed"] = float(np.median(np.linalg.norm(farthest, axis=1)))
+        speeds = np.linalg.norm(farthest[:, :3], axis=1, keepdims=True)
+        found["free_speed"] = float(np.median(speeds))
+        directions = np.sort(farthest[:, :3] / np.maximum(speeds, 1e-30), axis=0)
+        found["far_directions"] = directions[[len(speeds) * tenths // 10 for tenths in (1, 5, 9)]].tolist()
+        found["far_distance"] = float(np.median(beyond[far_rows])) / longest_side(geometry)
+        if fields.shape[1] >= 4:
+            found["far_cp"] = 2 * float(np.median(farthest[:, 3]))
     return found

@@ -70,14 +70,22 @@ def _why_no_surface(dimensions: set[int]) -> str:
 
 def _not_of_the_body(chosen: Sequence[Block]) -> list[Block]:
     """Those that are no walls, but for openings within the walls' bounds, such as an exhaust."""
-    points = {block.name: block.polygons.points for block in chosen if block.polygons is not None}
     others = [block for block in chosen if block.patch.type not in ("wall", None)]
-    walls = [points[block.name] for block in chosen if block.patch.type == "wall"]
-    if not walls or not others:
-        return others
-    low, high = np.concatenate(walls).min(axis=0), np.concatenate(walls).max(axis=0)
-    reach = 0.55 * (high - low)
-    return [block for block in others if (np.abs(points[block.name] - (low + high) / 2) > reach).any()]
+    return _beyond(others, [block for block in chosen if block.patch.type == "wall"])
+
+
+def _beyond(blocks: Sequence[Block], body: Sequence[Block]) -> list[Block]:
+    """The blocks that reach out of the body's bounds; all of them if there is no body."""
+    if not blocks or not body:
+        return list(blocks)
+    points = np.concatenate([block.polygons.points for block in body if block.polygons is not None])
+    low, high = points.min(axis=0), points.max(axis=0)
+    middle, reach = (low + high) / 2, 0.55 * (high - low)
+    return [
+        block
+        for block in blocks
+        if block.polygons is not None and (np.abs(block.polygons.points - middle) > reach).any()
+    ]
 
 
 def body_triangles(triangles: Triangles, patterns: Sequence[str]) -> Triangles:
@@ -110,9 +118,23 @@ def check_patches_took_effect(
         )
     if idle:
         info.provenance["idle_patches"] = idle
-    strays = [patch.name for patch in patches if NOT_THE_BODY.match(short_name(patch.name))]
-    if "*" in patterns and strays and not geometry:  # a geometry would have shown whether they belong
-        info.warnings.append(
-            f"raw.patches takes in {listing(strays)}, named like part of a tunnel, and its forces count as the body's. "
-            "Name the body's patches one by one."
-        )
+
+
+def tunnel_notes(blocks: Sequence[Block], patterns: Sequence[str]) -> list[str]:
+    """On patches that only a wildcard takes in, that are named like part of a tunnel, and that reach beyond the rest.
+
+    A car's own floor or inlet lies within its other patches' bounds.
+    """
+    chosen = [block for block in matching_blocks(blocks, patterns) if block.polygons is not None]
+    named = [text for text in patterns if "*" not in text or NOT_THE_BODY.match(text)]
+    suspects = [
+        block for block in chosen if NOT_THE_BODY.match(short_name(block.name)) and not matching_blocks([block], named)
+    ]
+    rest = [block for block in chosen if all(block is not suspect for suspect in suspects)]
+    strays = [block.name for block in _beyond(suspects, rest)]
+    if not strays:
+        return []
+    return [
+        f"raw.patches takes in {listing(strays)}, named like part of a tunnel, and its forces count as the body's. "
+        "Name the body's patches one by one."
+    ]

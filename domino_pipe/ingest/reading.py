@@ -13,8 +13,9 @@ from domino_pipe.ingest.conditions import read_case_info
 from domino_pipe.ingest.formats.registry import read_segments
 from domino_pipe.ingest.layout import ROLES, RawCase
 from domino_pipe.ingest.parts import array_names, check_units, read_joined_triangles, surface_of, volume_of
-from domino_pipe.ingest.patches import check_patches_took_effect
+from domino_pipe.ingest.patches import check_patches_took_effect, tunnel_notes
 from domino_pipe.ingest.source import ONLY_3D, Block, Request, Source
+from domino_pipe.ingest.vouching import with_accepted
 from domino_pipe.runtime.profiling import profile
 from domino_pipe.store.shuffling import ArraySink
 
@@ -26,7 +27,7 @@ def read_raw_case(found: RawCase, config: Config, scratch: Path, sink: ArraySink
     Segments that VTK must read are joined in the folder `scratch`.
     """
     with found.faults_named():
-        return _read(found, config, scratch / f"{found.name}.zarr", sink)
+        return with_accepted(_read(found, config, scratch / f"{found.name}.zarr", sink), config.raw.accept)
 
 
 def _read(found: RawCase, config: Config, scratch: Path, sink: ArraySink | None) -> Case:
@@ -60,6 +61,8 @@ def _read(found: RawCase, config: Config, scratch: Path, sink: ArraySink | None)
         surface = surface_of(source, raw, str(files["surface"][0]), shear)
     blocks = source.blocks_of("surface") if source and source.names_patches else []
     patches = [Block("surface", name=block.name, patch=block.patch) for block in blocks]
+    if not files["geometry"]:  # a geometry shows whether they belong
+        case.info.warnings += tunnel_notes(blocks, as_tuple(raw.patches))
     del blocks
     source = source if files["surface"] == files["volume"] else None
     triangles = read_joined_triangles(files["geometry"], raw) if files["geometry"] else None

@@ -14,7 +14,7 @@ from domino_pipe.ingest.formats.headers import estimate_cells
 from domino_pipe.ingest.formats.stl import read_stl
 from domino_pipe.store.groups import open_stored_case
 from tests.helpers import DEMO_DATA, MODULE, command, copy_runs, run, small_config
-from tests.raw_files import AREA, CD, CL, SPEED, Run, ascii_stl, coefficients, in_source_order
+from tests.raw_files import AREA, CD, CL, MADE_UP, SPEED, Run, ascii_stl, coefficients, in_source_order
 
 
 @pytest.fixture
@@ -85,7 +85,7 @@ def test_a_stored_case_is_never_kept_stale_or_replaced_unasked(raw):
     raw.surface["pMean"] *= 2
     with pytest.raises(dp.DataError, match=r"boundary_1\.vtp changed"):
         raw.save().prepare()
-    assert coefficients(raw.prepare("raw.overwrite=true"))["cd"] > 1.5 * CD
+    assert coefficients(raw.prepare("raw.overwrite=true", "raw.accept=peak_pressure"))["cd"] > 1.5 * CD
     assert [path.name for path in raw.store.iterdir()] == ["run_1.zarr"]
 
 
@@ -163,7 +163,7 @@ def test_cells_win_over_points_unless_told_otherwise(raw):
     )
     assert_solvers_forces(raw.save().prepare())
     # With p = x, the force is minus the volume, by the divergence theorem.
-    assert coefficients(raw.prepare("raw.location=points", "raw.overwrite=true"))["cd"] == pytest.approx(
+    assert coefficients(raw.prepare("raw.location=points", "raw.overwrite=true", MADE_UP))["cd"] == pytest.approx(
         -2 * 0.1416 / AREA, rel=0.02
     )
 
@@ -190,9 +190,9 @@ def test_declared_units_give_the_same_fields(raw, clean, factor, offset, sign, o
     np.testing.assert_allclose(case.arrays["volume_fields"][:], clean.arrays["volume_fields"][:], atol=1e-6)
 
 
-def test_inspect_warns_of_negative_friction(raw):
+def test_inspect_refuses_negative_friction(raw):
     raw.surface["wallShearStressMean"] *= -1
-    assert "friction drag is negative" in command("inspect", raw.save().root, "--config", "ahmed_rans")
+    assert "friction drag is negative" in command("inspect", raw.save().root, "--config", "ahmed_rans", status=1)
 
 
 @pytest.mark.parametrize("capped", [False, True])
@@ -200,7 +200,7 @@ def test_a_declared_half_gives_the_whole_body(raw, clean, capped):
     raw.stl = raw.stl.clip_closed_surface("y", origin=(0, 0, 0)) if capped else raw.stl.clip("-y", origin=(0, 0, 0))
     raw.surface = raw.surface.remove_cells(raw.surface.cell_centers().points[:, 1] < 0)
     raw.volume = raw.volume.extract_points(raw.volume.points[:, 1] > 0)
-    assert "half a body" in command("inspect", raw.save().root, "--config", "ahmed_rans")
+    assert "half a body" in command("inspect", raw.save().root, "--config", "ahmed_rans", status=1)
     case = raw.prepare("raw.half_model=y")
     assert_solvers_forces(case, 0.005)
     assert coefficients(case)["cs"] == pytest.approx(0, abs=1e-6) and case.info.moments["volume_fields"]["mean"][
@@ -213,8 +213,9 @@ def test_a_declared_half_gives_the_whole_body(raw, clean, capped):
 
 def test_yawed_flow_and_the_users_own_conditions(raw):
     turn = pv.Transform().rotate_z(10).matrix[:3, :3]
-    for mesh in (raw.stl, raw.surface):
+    for mesh in (raw.stl, raw.surface, raw.volume):
         mesh.points = mesh.points @ turn.T
+    raw.volume["UMean"] = raw.volume["UMean"] @ turn.T
     raw.surface["wallShearStressMean"] = raw.surface["wallShearStressMean"] @ turn.T
     wind = SPEED * turn[:, 0]
     (raw.root / "table.csv").write_text(
@@ -258,7 +259,7 @@ def test_volume_segments_are_joined_and_a_gap_is_refused(raw):
         if message:
             with pytest.raises(dp.DataError, match=message):
                 raw.prepare()
-    case = raw.prepare("raw.extra_volume_fields=[k]")
+    case = raw.prepare("raw.extra_volume_fields=[k]", MADE_UP)
     np.testing.assert_allclose(
         in_source_order(case, "volume_mesh_centers"), raw.volume.cell_centers().points, atol=1e-6
     )
@@ -293,7 +294,7 @@ def test_polyhedra_and_warped_polygons(raw):
     raw.volume.cell_data.update(dict(grid.cell_data))
     raw.surface.points = raw.surface.points + rng.normal(0, 0.002, raw.surface.points.shape)
     raw.surface["pMean"][:], raw.surface["wallShearStressMean"][:] = 1000, 0
-    case = raw.save().prepare()
+    case = raw.save().prepare(MADE_UP)
     assert np.abs(list(coefficients(case).values())[:3]).max() < 1e-6  # area vectors of a closed surface cancel
     for mesh, name in ((raw.volume, "volume"), (raw.surface, "surface")):
         for cell, center in list(enumerate(in_source_order(case, f"{name}_mesh_centers")))[:200]:
@@ -327,7 +328,7 @@ def test_ghost_cells_count_once(raw):
             f'NumberOfComponents="3"/></PPoints>'
             f'<Piece Source="ranks/0.{suffix}"/><Piece Source="ranks/1.{suffix}"/></P{kind}></VTKFile>'
         )
-    case = raw.save(surface=None, volume=None).prepare()
+    case = raw.save(surface=None, volume=None).prepare(MADE_UP)
     assert (case.rows("surface"), case.rows("volume")) == (raw.surface.n_cells, 216)
     assert_solvers_forces(case)
 

@@ -11,7 +11,7 @@ import domino_pipe as dp
 from benchmarks import meaning
 from domino_pipe.store.groups import open_stored_case
 from tests.helpers import DEMO_DATA, TINY, command, copy_runs
-from tests.shapes import curated_case, joined, write_cases
+from tests.shapes import curated_case, write_cases
 
 
 def cube(level=5):
@@ -31,13 +31,25 @@ def prepared(folder, files, *words, status=0):
     )
 
 
-def test_wrong_units_beside_a_table_are_refused_in_one_line_and_alone_are_warned_of(tmp_path):
+def test_wrong_units_are_refused_in_one_line_and_stay_accepted_once_vouched_for(tmp_path):
     raw, store = copy_runs(tmp_path / "raw", "run_1", "run_2"), tmp_path / "cases"
     words = ("prepare", raw, store, "--config", "demo", "raw.pressure_units=coefficient")
     (line,) = (line for line in command(*words, status=1).splitlines() if "highest Cp" in line)
-    assert "run_1, run_2" in line and "the table's 0.4712" in line and not store.exists()
-    assert command(*words, "forces.table=null").count("highest Cp") == 1
+    assert "run_1, run_2" in line and "beside the table's" in line and not store.exists()
+    assert "raw.accept=[peak_pressure]" in command(*words, "forces.table=null", status=1)
+    assert command(*words, "raw.accept=[peak_pressure]").count("highest Cp") == 1
     assert command("train", store, "--out", tmp_path / "run", *TINY, "train.steps=1").count("highest Cp") == 1
+    assert "2 were already done" in command(*words)
+    assert "2 were already done" in command(*words, "raw.accept=[peak_pressure,open_surface]")
+
+
+def test_a_grouped_warning_quotes_the_worst_case(tmp_path):
+    raw = copy_runs(tmp_path / "raw", "run_1", "run_2", "run_3")
+    for number, factor in ((1, 1.023), (2, 2.52), (3, 0.9)):
+        table = raw / f"run_{number}/force_mom_{number}.csv"
+        table.write_text(f"cd\n{np.genfromtxt(table, delimiter=',', names=True)['cd'] / factor}\n")
+    output = command("prepare", raw, tmp_path / "cases", "--config", "demo", "raw.volume=null")
+    assert "run_1, run_2, run_3 (the worst is run_2): our Cd is +152.0% off" in output
 
 
 def test_a_store_that_records_no_evidence_is_measured(tmp_path, monkeypatch):
@@ -55,7 +67,10 @@ def test_a_store_that_records_no_evidence_is_measured(tmp_path, monkeypatch):
         prepared(tmp_path / "old", {"wall.vtp": cube(), "body.stl": cube(0).triangulate().scale(1.3)})
     assert "evidence" not in open_stored_case(tmp_path / "old/cases/run_1.zarr").info.provenance
     for words in (["cache"], ["inspect"], ["train", "--out", tmp_path / "run"]):
-        assert "not the shape of the surface" in command(*words, tmp_path / "old/cases", *TINY, status=1)
+        assert "data.accept=[other_geometry]" in command(*words, tmp_path / "old/cases", *TINY, status=1)
+    command(
+        "train", tmp_path / "old/cases", "--out", tmp_path / "run", *TINY, "train.steps=1", "data.accept=other_geometry"
+    )
 
 
 def test_a_plate_that_its_winding_turns_round_is_refused(tmp_path):
@@ -69,7 +84,7 @@ def test_a_plate_that_its_winding_turns_round_is_refused(tmp_path):
 
 def test_a_thinned_surface_is_named_with_its_share(tmp_path):
     tenth = cube(9).remove_cells(np.arange(600) % 10 > 0)
-    assert "cover 10%" in prepared(tmp_path, {"wall.vtp": tenth, "body.stl": cube(0).triangulate()})
+    assert "cover 10%" in prepared(tmp_path, {"wall.vtp": tenth, "body.stl": cube(0).triangulate()}, status=1)
     arrays = curated_case(volume=0)
     arrays["surface_areas"] *= 0.1
     assert re.search(r"cover \d%", command("inspect", write_cases(tmp_path / "curated", run_1=arrays)))
@@ -86,7 +101,7 @@ def test_a_thinned_surface_is_named_with_its_share(tmp_path):
 def test_a_volume_that_does_not_fit_is_named(tmp_path, spacing, velocity, message):
     grid = pv.ImageData(dimensions=[13] * 3, spacing=[spacing] * 3, origin=[-6 * spacing] * 3)
     grid.cell_data["p"], grid.cell_data["U"] = np.zeros(grid.n_cells), np.tile(velocity, (grid.n_cells, 1)) * 1.0
-    assert message in prepared(tmp_path, {"wall.vtp": cube(), "flow.vtu": grid.cast_to_unstructured_grid()})
+    assert message in prepared(tmp_path, {"wall.vtp": cube(), "flow.vtu": grid.cast_to_unstructured_grid()}, status=1)
 
 
 def test_y_up_is_named(tmp_path):
@@ -96,7 +111,7 @@ def test_y_up_is_named(tmp_path):
 
 
 def test_an_area_in_other_units_than_the_mesh_is_named(tmp_path):
-    assert "raw.mesh_scale" in prepared(tmp_path, {"wall.vtp": cube().scale(1000)}, "forces.area=1")
+    assert "raw.mesh_scale" in prepared(tmp_path, {"wall.vtp": cube().scale(1000)}, "forces.area=1", status=1)
 
 
 def test_far_coordinates_are_refused(tmp_path):
@@ -114,9 +129,10 @@ def test_a_shape_to_predict_on_is_held_to_the_same_checks(trained):
         return " ".join(predictor(*mesh, [40, 1], points=[(0.3, 0, 0.2)], parts="volume")["warnings"])
 
     is_nose = stl.cell_centers().points[:, 0] < vertices[:, 0].min() + 1e-4
-    size = re.search(r"holes of about (\S+)", said(vertices, faces[~is_nose]))[1]
+    with pytest.raises(dp.DataError, match=r"raw\.accept=\[open_surface\]") as refusal:
+        said(vertices, faces[~is_nose])
+    size = re.search(r"holes of about (\S+)", str(refusal.value))[1]
     assert float(size) == pytest.approx(stl.compute_cell_sizes()["Area"][is_nose].sum(), rel=0.05)
-    assert "second skin" in said(*joined((vertices, faces), (vertices + np.float32(1e-6), faces)))
     with pytest.raises(dp.DataError, match="Move the geometry"):
         said(vertices + np.array([1e5, 0, 0]), faces)
 

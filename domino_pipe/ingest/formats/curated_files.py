@@ -91,8 +91,8 @@ def check_chunks(path: Path, name: str, array: Any, warnings: list[str], may_be_
             raise DataError(f"{file}: this chunk of '{name}' is truncated. Copy or curate the case again.")
     if missing:
         warnings.append(
-            f"{missing} chunk(s) of '{name}' are missing and read as {array.fill_value}. That is right only if those "
-            "rows truly hold that value; otherwise copy or curate the case again."
+            f"{missing} chunk(s) of '{name}' are missing and read as {array.fill_value}, which would be learnt. "
+            "Copy or curate the case again, unless those rows truly hold that value."
         )
 
 

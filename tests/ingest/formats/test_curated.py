@@ -211,12 +211,14 @@ def test_an_array_that_lost_its_metadata_is_not_taken_for_absent(tmp_path, write
         first_sample(tmp_path)
 
 
-def test_a_missing_chunk_that_may_be_all_zeros_warns(tmp_path):
+def test_a_missing_chunk_that_may_be_all_zeros_is_refused_until_it_is_vouched_for(tmp_path):
     arrays = curated_case()
     arrays["volume_fields"][:256] = 0
     WRITERS["zarr 2"](tmp_path, arrays)
-    with pytest.warns(UserWarning, match="volume_fields.*missing"):
-        assert first_sample(tmp_path)["volume_mask"].all()
+    for _ in range(2):  # also from the cache
+        with pytest.raises(dp.DataError, match=r"volume_fields.*missing.*data\.accept=\[missing_chunks\]"):
+            first_sample(tmp_path)
+        assert first_sample(tmp_path, accept=["missing_chunks"])["volume_mask"].all()
 
 
 class Touch:

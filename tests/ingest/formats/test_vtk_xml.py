@@ -20,7 +20,12 @@ from domino_pipe.store.dealing import PIECE_ROWS
 from tests.ingest.formats.cubes import cube, prepared
 from tests.raw_files import in_source_order
 
-RAW = {"volume": "volume.vtu", "velocity": "U", "turbulent_viscosity": None}
+RAW = {
+    "volume": "volume.vtu",
+    "velocity": "U",
+    "turbulent_viscosity": None,
+    "accept": ["cells_inside", "far_pressure", "far_speed", "flow_direction"],
+}
 FORMS = ("inline", "appended base64", "appended raw")
 CODECS = ("None", "ZLib", "LZ4", "LZMA")
 FACES = [[0, 3, 2, 1], [4, 5, 6, 7], [0, 1, 5, 4], [1, 2, 6, 5], [2, 3, 7, 6], [3, 0, 4, 7]]

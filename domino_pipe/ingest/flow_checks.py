@@ -1,0 +1,249 @@
+"""Judges whether a solved case's fields fit the directions, units and references that were declared for them."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from domino_pipe.cases.case import Case
+from domino_pipe.cases.forces import Reference, force_reference
+from domino_pipe.config.findings import Finding, refusal
+from domino_pipe.config.schema import ForcesConfig
+from domino_pipe.errors import ConfigError
+from domino_pipe.ingest.evidence import Evidence
+from domino_pipe.ingest.vouching import has_known_units, is_curated
+
+_CURATED_KEYS = "pressure_units, inlet_velocity and air_density under data.curated"
+_RAW_KEYS = "raw.pressure_units, raw.reference_pressure, and inlet_velocity and air_density in raw.conditions"
+_CLEAR_OF_THE_BODY = 0.1  # over its length
+
+
+def flow_direction(case: Case, evidence: Evidence) -> np.ndarray | None:
+    """A unit vector: along the mean velocity, or else along the friction, if that leads from the stagnation point."""
+    flow = np.array(evidence.get("mean_velocity", (0, 0, 0)))
+    if np.linalg.norm(flow) > 0.2 * evidence.get("free_speed", 0):
+        return _unit(flow)
+    if not case.info.loads or not any(case.info.loads[1]):
+        return None
+    friction = _unit(case.info.loads[1])
+    agreement = -friction @ evidence["stagnation_normal"]
+    return friction * np.sign(agreement) if abs(agreement) > 0.5 else None
+
+
+def lean_of(case: Case) -> np.ndarray:
+    """(3,) from the middle of the body's box to its centroid, over the box's sides: 0 across a plane of symmetry."""
+    low, high = np.array(case.info.geometry["bounds"])
+    return (case.info.geometry["centroid"] - (low + high) / 2) / np.maximum(high - low, 1e-30)
+
+
+def nearest_axis(vector: np.ndarray) -> list[int]:
+    return [int(np.sign(value)) * int(place == np.abs(vector).argmax()) for place, value in enumerate(vector)]
+
+
+def _unit(vector: Sequence[float] | np.ndarray) -> np.ndarray:
+    return np.array(vector, float) / np.linalg.norm(vector)
+
+
+def _degrees_between(first: np.ndarray, second: np.ndarray) -> float:
+    return float(np.degrees(np.arccos(np.clip(first @ second, -1, 1))))
+
+
+def _shown(vector: np.ndarray) -> list[float]:
+    return (vector.round(2) + 0).tolist()
+
+
+class FlowChecks:
+    """Each public method yields the findings on one subject. `forces` serves a case that records no references.
+
+    Attributes:
+        drag: The unit vector along which drag is taken.
+        up: That of `forces.lift_direction`.
+    """
+
+    def __init__(self, case: Case, forces: ForcesConfig, evidence: Evidence) -> None:
+        self._case, self._forces, self._evidence = case, forces, evidence
+        given = self._references = case.info.force_reference or force_reference(forces)
+        inlet = case.info.conditions.get("inlet_velocity", [])
+        self.drag = _unit(given["drag_direction"] or (inlet if len(inlet) == 3 else (1, 0, 0)))
+        self.up = _unit(given["lift_direction"])
+        self._stream = _unit(inlet) if len(inlet) == 3 else self.drag
+        self._has_units = has_known_units(case)  # fields that claim no units cannot contradict them
+
+    def volume(self) -> Iterator[Finding]:
+        inside, sampled = self._evidence.get("inside", (0, 1))
+        if inside > sampled / 2:
+            text = (
+                f"{inside / sampled:.0%} of the volume lies inside the geometry. Internal flow is not supported: "
+                "predictions there are NaN. Set raw.volume=null, or leave a tunnel out of the geometry (raw.patches)."
+            )
+        else:
+            text = (
+                f"about {inside:,} of {sampled:,} sampled volume cells lie inside the body, as blanked cells do, and "
+                "their values would be learnt. Remove them from the export, or check raw.geometry."
+            )
+        if inside > 0.005 * sampled:
+            yield refusal("cells_inside", text, inside / sampled)
+
+    def directions(self, is_whole: bool) -> Iterator[Finding]:
+        """`is_whole`: the surface is the whole body, once, so that the sum of its pressure means something."""
+        pressure, friction, _ = np.array(self._case.info.loads or np.zeros((3, 3)))
+        if turned := self._turned_normals(pressure, is_whole):
+            yield turned
+            return
+        flow, is_rough = flow_direction(self._case, self._evidence), False
+        if flow is None:  # on a wing, the stagnation point lies far around the nose
+            flow, is_rough = -np.array(self._evidence.get("stagnation_normal", -self._stream)), True
+        wrong_axis = self._wrong_axis(flow, is_rough) or self._wrong_angle()
+        if wrong_axis:
+            yield wrong_axis
+        least = 1e-6 * self._evidence["area"]
+        if friction @ (flow if wrong_axis else self._stream) < -least:
+            key = "data.curated.shear_on" if is_curated(self._case) else "raw.shear_on"
+            text = f"friction drag is negative, so the shear has the other sign. Change {key}: it is fluid or wall."
+            yield refusal("reversed_shear", text, is_sure=self._has_units)
+        elif self._case.info.loads and is_whole and not wrong_axis:
+            force = pressure + friction
+            if force @ self._stream < least:
+                text = "its drag is not positive. Check forces.drag_direction, raw.normals and raw.half_model."
+                is_beyond_rounding = force @ self._stream < -0.02 * np.linalg.norm(force) - least
+                yield refusal("negative_drag", text, is_sure=is_beyond_rounding)
+            yield from self._upright(force)
+
+    def _turned_normals(self, pressure: np.ndarray, is_whole: bool) -> Finding | None:
+        if self._evidence.get("is_sheet") and is_whole and pressure @ self.drag < -1e-3 * np.linalg.norm(pressure):
+            return refusal(
+                "inward_normals",
+                "the surface has no thickness, so only its winding tells its sides apart, and that gives a negative "
+                "drag. Set raw.normals=inward if its polygons face out of the fluid; or check forces.drag_direction.",
+            )
+        if self._evidence.get("is_inside_out"):
+            text = "its normals point into the body, which turns the pressure's force. Set raw.normals=auto."
+            return refusal("inward_normals", text)
+        return None
+
+    def _wrong_axis(self, flow: np.ndarray, is_rough: bool) -> Finding | None:
+        if np.linalg.norm(flow) <= 0.5:
+            return None
+        angle = max(_degrees_between(_unit(flow), declared) for declared in (self.drag, self._stream))
+        if angle < (84 if is_rough else 35):
+            return None
+        text = (
+            f"the flow runs along {_shown(flow)}, but the stream is taken along {_shown(self._stream)} and the drag "
+            f"along {_shown(self.drag)}. Set forces.drag_direction={str(nearest_axis(flow)).replace(' ', '')}, or give "
+            "inlet_velocity as a vector."
+        )
+        # The highest pressure of a sharp or finely resolved nose may lie on its side, but never on the tail.
+        return refusal("flow_direction", text, angle, is_sure=not is_rough or angle > 120 or self._is_blunt(flow))
+
+    def _is_blunt(self, flow: np.ndarray) -> bool:
+        """Whether its outline along this flow is not much larger than along the declared one, as a wing's plan is."""
+        outlines = np.array(self._case.info.geometry["projected_areas"])
+        return bool(outlines @ np.abs(flow) <= 1.5 * outlines @ np.abs(self._stream))
+
+    def _wrong_angle(self) -> Finding | None:
+        """Only a flow that the body hardly disturbs shows a few degrees."""
+        evidence = self._evidence
+        if evidence.get("far_distance", 0) < _CLEAR_OF_THE_BODY or abs(evidence.get("free_speed", 0) - 1) > 0.15:
+            return None
+        low, flow, high = np.array(evidence["far_directions"])
+        # A wake turns some of those points, but only another stream turns them all.
+        least_angle = np.degrees(np.linalg.norm(self._stream - np.clip(self._stream, low, high)))
+        if least_angle < 1:
+            return None
+        angle = _degrees_between(_unit(flow), self._stream)
+        text = (
+            f"far from the body, the flow runs along {_shown(flow)}, {angle:.1f} degrees off {_shown(self._stream)}. "
+            "Give raw.conditions.inlet_velocity as a vector, or set forces.drag_direction."
+        )
+        return refusal("flow_direction", text, angle, is_sure=least_angle > 3)
+
+    def _upright(self, force: np.ndarray) -> Iterator[Finding]:
+        """Vehicles are symmetric from left to right, and not from top to bottom."""
+        side = np.cross(self.up, self.drag)
+        if np.linalg.norm(side) < 1e-6:
+            yield Finding("forces.lift_direction is parallel to the drag. Set it to the axis that points up.", True)
+            return
+        lean = lean_of(self._case)
+        is_on_its_side = abs(lean @ self.up) < min(1e-3, abs(lean @ side) / 3) and abs(lean @ side) > 1e-3
+        if is_on_its_side and abs(force @ self.up) < abs(force @ side) / 3:
+            up = nearest_axis(np.abs(side))
+            yield Finding(
+                "the body and its forces are symmetric along the lift's axis, so another axis is probably up. "
+                f"If so, set forces.lift_direction={str(up).replace(' ', '')}."
+            )
+
+    def sizes(self) -> Iterator[Finding]:
+        table, ours, area = self._case.info.solver_coefficients, *self._coefficients()
+        ratio = ours["cd"] / table["cd"] if ours and table.get("cd") else 1.0
+        beside = f", and our Cd is {ours['cd']:.4g} beside the table's {table['cd']:.4g}" if ratio != 1 else ""
+        scale = self._gauge() or self._peak(ratio, beside)
+        yield from filter(None, [scale, self._speed(), self._area()])
+        if scale and scale.is_refused:
+            return
+        if abs(ratio - 1) > 0.01:
+            yield Finding(
+                f"our Cd is {ratio - 1:+.1%} off the table's. They would agree if forces.area were {area * ratio:.5g}, "
+                f"not {area:.5g}; otherwise check the units, the speed and the patches.",
+                size=abs(ratio - 1),
+            )
+        elif ours and "cl" in table and (gap := abs(ours["cl"] - table["cl"])) > 0.02 + 0.05 * abs(table["cl"]):
+            text = f"our Cl is {ours['cl']:.4f}, the table's {table['cl']:.4f}. Check forces.lift_direction."
+            yield Finding(text, size=gap)
+
+    def _gauge(self) -> Finding | None:
+        evidence, moments = self._evidence, self._case.info.moments.get("volume_fields")
+        cp = evidence.get("far_cp")
+        if cp is None:  # older stores did not record it, and their mean shows a gross offset
+            has_pressure = "p" in self._case.info.columns.get("volume_fields", ())
+            cp = 2 * moments["mean"][3] if moments and has_pressure else 0.0
+        limit = 0.3 if evidence.get("far_distance", 0) >= _CLEAR_OF_THE_BODY else 1.0
+        _, peak = evidence.get("peak_cp", (1, 1))
+        if abs(cp) < max(limit, 0.2 * abs(peak)):  # a wrong scale raises both, and the peak far more
+            return None
+        remedy = "Set raw.reference_pressure to the free stream's pressure, or check raw.volume_pressure_units."
+        if is_curated(self._case):
+            remedy = "data.curated takes off no gauge: run `prepare` on the raw files with raw.reference_pressure."
+        text = f"far from the body, Cp is {cp:.4g}, where the free stream has 0. {remedy}"
+        return refusal("far_pressure", text, abs(cp), is_sure=self._has_units)
+
+    def _peak(self, ratio: float, beside: str) -> Finding | None:
+        """`ratio` is our Cd over the table's. A coarse or sharp nose has a low peak, so that needs a second sign."""
+        usual_peak, peak = self._evidence.get("peak_cp", (1, 1))
+        is_high = usual_peak > 1.15 or (peak > 1.1 and ratio > 1.15 and abs(peak / ratio - 1) < 0.15)
+        if not is_high and peak >= 0.6:
+            return None
+        is_too_low = peak < 0.3 or ratio < 0.7 or self._evidence.get("free_speed", 1) < 0.8
+        is_wrong = is_high or (is_too_low and not self._is_edge_on())
+        keys = _CURATED_KEYS if is_curated(self._case) else _RAW_KEYS
+        text = f"the highest Cp is {peak:.4g}, where stagnation gives about 1{beside}. Correct {keys}."
+        size = abs(np.log(max(peak, 1e-30)))
+        return refusal("peak_pressure", text, size, is_sure=self._has_units and is_wrong)
+
+    def _is_edge_on(self) -> bool:
+        """Whether it is a plate along the stream, which has no stagnation point."""
+        geometry = self._case.info.geometry
+        return bool(np.abs(self._stream) @ geometry["projected_areas"] < 1e-3 * geometry["area"])
+
+    def _speed(self) -> Finding | None:
+        speed = self._evidence.get("free_speed", 1)
+        if 0.7 < speed < 1.2:
+            return None
+        key = "data.curated.inlet_velocity" if is_curated(self._case) else "raw.conditions.inlet_velocity"
+        text = f"far from the body, the speed is {speed:.3g} times inlet_velocity. Correct {key}, which is in m/s."
+        return refusal("far_speed", text, abs(speed - 1), is_sure=self._has_units and not 0.5 < speed < 1.3)
+
+    def _area(self) -> Finding | None:
+        given, wetted = self._references["area"], self._case.info.geometry["area"]
+        if not isinstance(given, float) or 1e-4 < given / wetted < 1e3:
+            return None
+        text = f"forces.area is {given:.4g}, on a body of area {wetted:.4g}. Check it, and raw.mesh_scale."
+        return refusal("reference_area", text)
+
+    def _coefficients(self) -> tuple[dict[str, float], float]:
+        """Ours and their area, if there is a table to set them beside."""
+        if not (self._case.info.loads and self._case.info.solver_coefficients):
+            return {}, 1.0
+        try:
+            reference = Reference.of(self._case, self._forces)
+        except ConfigError:  # `_upright` says so
+            return {}, 1.0
+        return reference.coefficients(self._case.info.loads), reference.area

@@ -1,0 +1,141 @@
+"""Judges whether a case's skin is the whole body, once. The skin is its surface, or its geometry if it has none."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from domino_pipe.cases.case import Case
+from domino_pipe.config.findings import Finding, refusal
+from domino_pipe.geometry.repair import longest_side
+from domino_pipe.ingest.evidence import Evidence
+
+
+def rounding_findings(case: Case) -> Iterator[Finding]:
+    geometry = case.info.geometry
+    reach = np.abs(geometry["bounds"]).max()
+    step = float(np.spacing(np.float32(reach)))
+    edge = np.sqrt(geometry["area"] / (len(case.arrays["stl_faces"]) / 3))
+    length = longest_side(geometry)
+    if step > min(1e-3 * length, 0.05 * edge):
+        yield Finding(
+            f"it lies {reach:.3g} from the origin, where float32 rounds coordinates to steps of {step:.2g}, on a "
+            f"body {length:.3g} long. Move the geometry and its meshes to the origin.",
+            is_refused=bool(step > 1e-3 * length),
+            size=step / length,
+        )
+
+
+class SkinChecks:
+    """`drag` and `up` are unit vectors."""
+
+    def __init__(self, case: Case, evidence: Evidence, drag: np.ndarray, up: np.ndarray) -> None:
+        self._case, self._evidence, self._geometry, self._drag = case, evidence, case.info.geometry, drag
+        self._area, self._cover = evidence["area"], evidence["area"] / self._geometry["area"]
+        defects = self._geometry["defects"]
+        # Any other geometry may have faces that the flow never touches, so that its area says little.
+        self._is_one_shell = self._geometry["connected_parts"] == 1 and not (
+            defects["open_edges"] or defects.get("non_manifold_edges")
+        )
+        openings, axis = np.array(evidence["openings"]), int(np.abs(up).argmax())
+        self._underside = int(up[axis] < 0), axis
+        self._open_underside = openings[self._underside]  # a body that stands on the ground has none
+        openings[self._underside] = 0
+        self._lacking = np.maximum(openings.sum(axis=0) - 4 * np.array(evidence.get("scatter", 0.0)), 0)
+
+    def fit(self) -> Iterator[Finding]:
+        """Whether the geometry is the shape that was solved."""
+        wide_gap, local_gap = self._evidence.get("gaps", (0, 0))
+        if local_gap > 0.005:
+            text = (
+                f"the geometry is not the shape of the surface mesh: 5% of the surface lies over "
+                f"{local_gap * longest_side(self._geometry):.2g} from it. Use the STL that was meshed, or none "
+                "(raw.geometry=null); or check raw.patches, raw.geometry_scale and raw.mesh_scale."
+            )
+            yield refusal("other_geometry", text, local_gap, is_sure=wide_gap > 0.01 or local_gap > 0.025)
+
+    def wholeness(self) -> Finding | None:
+        """The first cause that spoils sums over the skin, since it would explain the others."""
+        checks = self._doubling, self._flatness, self._ground, self._half, self._thinning, self._holes
+        return next(filter(None, (check() for check in checks)), None)
+
+    def _doubling(self) -> Finding | None:
+        """Of the solver's surface. Faces of a geometry that are buried or doubled are not wetted, and do no harm."""
+        if not self._case.rows("surface"):
+            return None
+        share = self._evidence.get("repeated_share", 0)
+        if self._cover > 1.6 and not self._geometry["defects"]["open_edges"]:  # a sheet is rightly wetted twice
+            share = max(share, min(2 - 2 / self._cover, 1))
+        if self._cover > 0.99 and self._evidence.get("doubled_share", 0) > 0.1:
+            share = max(share, self._evidence["doubled_share"])
+        if share < 0.02:
+            return None
+        text = (
+            f"about {share:.0%} of the surface has a second skin in the same place, as if it was exported twice, and "
+            "its forces count twice. Give every cell of the wall once, and check raw.surface and raw.patches."
+        )
+        return refusal("doubled_surface", text, share)
+
+    def _flatness(self) -> Finding | None:
+        sides = np.ptp(self._geometry["bounds"], axis=0)
+        if sides.min() >= 1e-6 * sides.max() or self._evidence.get("is_sheet"):
+            return None
+        is_plate = self._case.is_solved and abs(self._drag[sides.argmin()]) < 1e-6  # a wall that feels only friction
+        text = "it is flat and one-sided, like a 2D case, and those are not supported. Give a 3D body."
+        return refusal("open_surface", text, is_sure=not is_plate)
+
+    def _ground(self) -> Finding | None:
+        """A flat underside closes a body, and a missing one leaves no cells there. Only the ground does neither."""
+        flat = np.array(self._evidence.get("flat_ends", np.zeros((2, 3))))[self._underside]
+        axis, sides = self._underside[1], np.ptp(self._geometry["bounds"], axis=0)
+        filled = np.delete(self._geometry["projected_areas"] * sides, axis).min() / max(sides.prod(), 1e-300)
+        # A sheet may be wound to face down. Unlike a body without a lid, it leaves most of the box's sides empty.
+        share = min(flat, (self._open_underside + self._lacking[axis] * (filled < 0.5)) / self._area)
+        if share < 0.2:
+            return None
+        text = (
+            f"about {share:.0%} of the surface is a flat sheet under the body, like a tunnel's floor, and its forces "
+            "count as the body's. Choose the body's patches with raw.patches, or export the body alone."
+        )
+        return refusal("tunnel_patches", text, share)
+
+    def _half(self) -> Finding | None:
+        axis = int(self._lacking.argmax())
+        # A wing's root is small beside its skin, but it is all of the wing's outline along the span.
+        least = min(0.08 * self._area, 0.7 * self._geometry["projected_areas"][axis])
+        if self._lacking[axis] <= max(least, 1e-3 * self._area) or abs(self._drag[axis]) >= 0.7:
+            return None
+        text = (
+            "the surface is open to one side, like half a body cut at a symmetry plane, so forces come out halved. "
+            f"Declare raw.half_model={'xyz'[axis]}, or forces.lift_direction if that side stands on the ground; "
+            "or check raw.patches."
+        )
+        return refusal("undeclared_half", text)
+
+    def _thinning(self) -> Finding | None:
+        if any(finding.is_refused for finding in self.fit()):  # another shape has another area
+            return None
+        cover = self._cover + self._open_underside / self._geometry["area"]
+        is_curated, is_open = "scatter" in self._evidence, self._opening_share() > 0.005
+        if cover >= (0.85 if self._is_one_shell else 0.4) or not (self._is_one_shell or is_open or is_curated):
+            return None
+        text = (
+            f"the surface cells cover {self._cover:.0%} of the geometry's area, so forces summed over them are off. "
+            "Give every cell of the wall once, and check raw.patches."
+        )
+        is_sample = is_curated and not is_open  # curated files are often thinned on purpose, and their rows are right
+        return refusal("partial_surface", text, 1 - cover, is_sure=not is_sample and (is_open or cover < 0.6))
+
+    def _holes(self) -> Finding | None:
+        share, size = self._opening_share(), float(np.linalg.norm(self._lacking))
+        if share <= 0.005:
+            return None
+        text = (
+            f"the surface does not close: holes of about {size:.2g} ({size / self._area:.2%} of its area) "
+            "take their pressure out of the forces. Close them, or check raw.patches and raw.normals."
+        )
+        carries_forces = bool(self._case.rows("surface")) or not self._case.is_solved
+        return refusal("open_surface", text, share, is_sure=share > 0.02 and carries_forces)
+
+    def _opening_share(self) -> float:
+        """The largest share of the body's outline, along any axis, that is open."""
+        return float((self._lacking / (np.array(self._geometry["projected_areas"]) + 2e-3 * self._area)).max())
