@@ -11,6 +11,7 @@ from domino_pipe.config.loading import load_config
 from domino_pipe.config.schema import Config
 from domino_pipe.errors import DataError
 from domino_pipe.runtime.files import write_text
+from domino_pipe.runtime.lock import in_turn
 from domino_pipe.store.description import digest
 
 _LEGEND = "A starter config. Check each GUESS against its evidence. SET marks what the files cannot tell."
@@ -31,9 +32,15 @@ class Draft:
     def ask(self, key: str, stand_in: Any, question: str) -> None:
         self._put(key, stand_in, f"SET: {question}")
 
+    def is_given(self, key: str) -> bool:
+        return any(given == key or given.startswith(f"{key}.") for given in self._given)
+
     def is_settled(self, key: str) -> bool:
-        is_given = any(given.startswith(key) for given in self._given)
-        return is_given or self._reasons.get(key, "").startswith("GUESS")
+        return self.is_given(key) or self._reasons.get(key, "").startswith("GUESS")
+
+    def open_keys(self) -> list[str]:
+        """Those that are marked SET."""
+        return [key for key in self.values if not self.is_settled(key)]
 
     def config(self, changes: Mapping[str, Any] | None = None) -> Config:
         return load_config(None, self.values | dict(changes or {}))
@@ -52,7 +59,7 @@ class Draft:
         return "\n".join(lines) + "\n"
 
     def _put(self, key: str, value: Any, reason: str) -> None:
-        if not any(given == key or given.startswith(f"{key}.") for given in self._given):
+        if not self.is_given(key):
             self.values[key], self._reasons[key] = value, reason
 
 
@@ -70,8 +77,10 @@ def check_replaceable(path: Path) -> None:
 
 
 def write_config(path: Path, draft: Draft) -> None:
-    check_replaceable(path)
-    write_text(path, _marked(draft.text()))
+    """Jobs that write the same file take turns."""
+    with in_turn(path.with_name(f".{path.name}.lock")):
+        check_replaceable(path)
+        write_text(path, _marked(draft.text()))
 
 
 def _marked(body: str) -> str:

@@ -22,6 +22,7 @@ class Examined(NamedTuple):
     coefficients: dict[str, float]
     probes: dict[str, np.ndarray]  # by part: a fair sample (N, 3) of its points
     findings: list[Finding]
+    fails_a_check: bool  # of physical sense, and the user has not vouched for that
 
     def share_outside(self, part: str, box: Box) -> float:
         points = self.probes[part]
@@ -29,13 +30,15 @@ class Examined(NamedTuple):
 
 
 def examine(case: Case, config: Config) -> Examined:
-    findings = reading_notes(case) + findings_of(case, config.forces) + list(map(Finding, _remarks(case)))
+    checks = findings_of(case, config.forces)
+    findings = reading_notes(case) + checks + list(map(Finding, _remarks(case)))
     coefficients = Reference.of(case, config.forces).coefficients(case.info.loads) if case.info.loads else {}
     probes = {}
     for part in filter(case.rows, PARTS):
         probes[part] = case.arrays[f"{part}_mesh_centers"][sample_rows(case, part, _PROBE_ROWS)].copy()
+    fails_a_check = any(finding.is_refused or finding.name is None for finding in checks)
     sizes = len(case.arrays["stl_faces"]) // 3, case.rows("surface"), case.rows("volume")
-    return Examined(dataclasses.replace(case, arrays={}), sizes, coefficients, probes, findings)
+    return Examined(dataclasses.replace(case, arrays={}), sizes, coefficients, probes, findings, fails_a_check)
 
 
 def _remarks(case: Case) -> list[str]:

@@ -12,14 +12,17 @@ from domino_pipe.cases.moments import moments_of
 from domino_pipe.config.schema import Config
 from domino_pipe.data.derived.cache import Cache
 from domino_pipe.data.derived.entries import EntryWriter
-from domino_pipe.data.normalization import Normalization
+from domino_pipe.data.normalization import Normalization, shared_references, with_conditions_like
 from domino_pipe.data.opening import Place, find_cases, holds_cases, open_case
+from domino_pipe.data.units import check_sizes_agree
 from domino_pipe.errors import DataError
+from domino_pipe.geometry.repair import longest_side
 from domino_pipe.ingest.conditions import check_conditions_are_declared
 from domino_pipe.ingest.formats.registry import readers_for
 from domino_pipe.ingest.layout import RawCase, find_raw_cases
 from domino_pipe.ingest.reading import read_raw_case
 from domino_pipe.ingest.sense import Finding
+from domino_pipe.ingest.vouching import with_accepted
 from domino_pipe.inspection.findings import Examined, examine, mark_outliers
 from domino_pipe.runtime.files import remove
 from domino_pipe.runtime.progress import Progress
@@ -38,6 +41,11 @@ class Survey:
 
     def unusable(self) -> list[str]:
         return [name for name, found in self.findings.items() if any(finding.is_refused for finding in found)]
+
+    def doubtful(self) -> list[str]:
+        """The cases that nothing refuses, although they fail a check of physical sense."""
+        unusable = set(self.unusable())
+        return [name for name, item in self.cases.items() if item.fails_a_check and name not in unusable]
 
 
 def survey(address: Address, config: Config) -> Survey:
@@ -67,7 +75,7 @@ def _stored_cases(store: LocalStore | RemoteStore, config: Config, scratch: Path
         if case is None:
             return open_case(path, Cache(scratch / "cache"), config.data)
         verify(case)
-        return case
+        return with_accepted(case, config.data.accept)
 
     return {name: functools.partial(read, path) for name, path in find_cases(store).items()}
 
@@ -90,6 +98,8 @@ def _compare(found: Survey, config: Config) -> None:
     mark_outliers(items)
     found.boxes = Normalization.of_cases([_shape_alone(item.case) for item in items], config.data)
     first_columns = {key: names for item in reversed(items) for key, names in item.case.info.columns.items()}
+    references = shared_references([item.case for item in items])
+    median = sorted(items, key=lambda item: longest_side(item.case.info.geometry))[len(items) // 2]
     for item in items:
         for part in item.probes:
             share = item.share_outside(part, found.boxes.volume_box)
@@ -98,9 +108,10 @@ def _compare(found: Survey, config: Config) -> None:
                 text = f"no {part} point lies inside the volume box. Correct data.volume_box, or the case's units."
                 item.findings.append(Finding(text, is_refused=True))
         columns = {key: first_columns[key] for key in item.case.info.columns}
-        expected = dataclasses.replace(found.boxes, columns=columns, references=items[0].case.info.references)
+        expected = dataclasses.replace(found.boxes, columns=columns, references=references)
         try:
-            expected.check(item.case, PARTS)
+            expected.check(with_conditions_like(item.case, references), PARTS)
+            check_sizes_agree([median.case, item.case])
         except DataError as error:
             item.findings.append(Finding(str(error), is_refused=True))
 

@@ -1,5 +1,6 @@
 """What `inspect` prints."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +16,11 @@ from domino_pipe.reports.terminal import table_text
 _HEADER = ("case", "triangles", "surface", "volume", "speed", "Cd", "Cd, table", "Cl", "Cl, table")
 
 
-def survey_text(survey: Survey) -> str:
-    """The cases, their totals, and the findings, one line for each kind."""
+def survey_text(survey: Survey, stand_ins: Sequence[str] = ()) -> str:
+    """The cases, their totals, and the findings, one line for each kind.
+
+    `stand_ins` are keys that scale the fields and that nobody has confirmed, so that a check proves nothing by passing.
+    """
     rows = [[name, *_cells(survey.cases.get(name))] for name in survey.findings]
     lines = [table_text(_HEADER, rows)]
     if survey.boxes is not None:
@@ -27,9 +31,22 @@ def survey_text(survey: Survey) -> str:
     remarks = [f"Warning: {line}" for line in grouped(survey.findings, is_refused=False)]
     remarks += [f"Unusable: {line}" for line in grouped(survey.findings, is_refused=True)]
     lines += ["", *(remarks or ["No mesh defects or outlying cases."]), ""]
-    unusable = len(survey.unusable())
-    lines.append(f"{unusable} unusable case(s)." if unusable else f"All {len(survey.cases)} case(s) are usable.")
-    return "\n".join(lines)
+    return "\n".join([*lines, _verdict(survey, stand_ins)])
+
+
+def _verdict(survey: Survey, stand_ins: Sequence[str]) -> str:
+    unusable, doubtful = survey.unusable(), survey.doubtful()
+    sentences = [f"{len(unusable)} unusable case(s)."] if unusable else []
+    if doubtful:
+        sentences.append(
+            f"{len(doubtful)} of {len(survey.findings)} case(s) can be read, but fail a check of physical sense: "
+            f"{listing(doubtful)}. See the warnings above."
+        )
+    if stand_ins and not sentences:
+        return (
+            f"All {len(survey.cases)} case(s) can be read, but their numbers rest on stand-ins: {listing(stand_ins)}."
+        )
+    return " ".join(sentences) or f"All {len(survey.cases)} case(s) are usable."
 
 
 def _cells(item: Examined | None) -> list[str]:
@@ -78,7 +95,7 @@ def run_text(path: Path) -> str:
     lines = [
         f"{path}: a run at step {state['step']:,}, after {minutes:.1f} minutes "
         f"(format version {state['format_version']})",
-        f"Model: {model['factory'] or model.get('name') or 'stencil'}, {weights:,} weights",
+        f"Model: {model['factory'] or model['name']}, {weights:,} weights",
     ]
     for name, cases in state["split"].items():
         lines.append(f"Cases, {name}: {len(cases)} ({listing(cases)})" if cases else f"Cases, {name}: none")

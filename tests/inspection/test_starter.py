@@ -63,7 +63,8 @@ def test_a_half_with_y_up_and_flow_along_minus_x_beside_an_stl_in_millimetres(tm
     (raw.folder / "geo_parameters_1.csv").write_text(f"Cd\n{CD}\n")
     (raw.folder / "setup.json").write_text(json.dumps({"flow": {"velocity": SPEED}}))
     text, case = started(raw.save(volume=None), tmp_path)
-    assert case.info.force_reference["area"] == pytest.approx(AREA, rel=0.005)
+    assert case.info.force_reference["area"] is None  # one Cd is too little to fit it to
+    assert float(re.search(r"Cd[\s#]+on[\s#]+([0-9.]+)", text)[1]) == pytest.approx(AREA, rel=0.005)
     for line in ('half_model: "z"', "geometry_scale: 0.001", "[-1, 0, 0]", "lift_direction: [0, 1, 0]"):
         assert line in text
 

@@ -59,11 +59,8 @@ def test_the_body_must_be_named_among_several_patches(raw, tmp_path, patches):
 
 def test_inspect_guesses_a_config_that_reads_it(raw, tmp_path):
     output = command("inspect", tmp_path / "raw")
-    assert (
-        'patches: ["body"]' in output
-        and 'wall_shear: "wallShearStress"' in output
-        and "All 1 case(s) are usable" in output
-    )
+    assert 'patches: ["body"]' in output and 'wall_shear: "wallShearStress"' in output
+    assert "the highest Cp is 0." in output and "usable" not in output  # its front has only four cells
 
 
 def test_a_solution_that_changed_is_not_kept_stale(raw, tmp_path):
