@@ -2,6 +2,9 @@
 
 A triangle is cut into strips across its longest edge, and each strip into cells. All but the last have one size, and
 the last grows from nothing. Where two edges are nearly equally long, both cuts are blended.
+
+Countless slivers would have too many strips. Each sliver then gets points in proportion to its area, at other places
+along it than its neighbours do, so that together they cover the surface as evenly as the strips would have.
 """
 
 from typing import Any, NamedTuple
@@ -9,9 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from domino_pipe.kernels.cpu.jit import helper, kernel
+from domino_pipe.kernels.cpu.ordering import tree_order
 
 _BLEND = 0.03  # an edge that is this much shorter than the longest no longer counts
-_MOST_STRIPS = 1 << 20  # over all triangles, which are cut more coarsely if they are countless slivers
+MOST_STRIPS = 1 << 19  # over all triangles; beyond it, slivers share about half as many points
+_GOLDEN = (5**0.5 - 1) / 2
 
 
 class Quadrature(NamedTuple):
@@ -21,14 +26,40 @@ class Quadrature(NamedTuple):
 
 
 def quadrature_of(vertices: np.ndarray, faces: np.ndarray, size: float) -> Quadrature:
-    """With cells of about `size`. It is exact for linear functions."""
+    """With cells of about `size`. It is exact for linear functions, but on countless slivers."""
     corners = vertices[faces].astype(np.float64)
     edges = np.roll(corners, -1, axis=1) - corners
     squares = np.einsum("ijk,ijk->ij", edges, edges)
-    size = max(size, np.sqrt(squares.max(axis=1)).sum() / (_MOST_STRIPS + len(faces)))
-    table = np.empty((_cut(squares / size**2, np.empty((0, 5))), 5))
-    _cut(squares / size**2, table)
+    lengths, slivers, table = np.sqrt(squares.max(axis=1)), np.zeros(len(faces), bool), np.empty((0, 5))
+    if lengths.sum() / size > MOST_STRIPS + len(faces):
+        areas = np.linalg.norm(np.cross(edges[:, 0], edges[:, 1]), axis=1)
+        counts = np.maximum(np.ceil(areas / areas.sum() * MOST_STRIPS / 2), 1).astype(np.int64)
+        slivers = counts < lengths / size
+        table = _along_slivers(corners[slivers], squares[slivers], counts[slivers]) if slivers.any() else table
+        table[:, 0] = np.flatnonzero(slivers)[table[:, 0].astype(np.int64)]
+    in_cells = squares[~slivers] / size**2
+    cells = np.empty((_cut(in_cells, np.empty((0, 5))), 5))
+    _cut(in_cells, cells)
+    cells[:, 0] = np.flatnonzero(~slivers)[cells[:, 0].astype(np.int64)]
+    table = np.concatenate([cells, table])
     return Quadrature(table[:, 0].astype(np.int64), table[:, 1:4].astype(np.float32), table[:, 4].astype(np.float32))
+
+
+def _along_slivers(corners: np.ndarray, squares: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Rows as `_cut` gives them: so many points on each sliver's middle line, at even steps of its area."""
+    phases = np.empty(len(counts))
+    phases[tree_order(corners.mean(axis=1))] = (np.arange(len(counts)) + 0.5) * _GOLDEN % 1
+    owners = np.arange(len(counts)).repeat(counts)
+    rows, edge = np.arange(len(owners)), squares.argmax(axis=1)[owners]
+    swept = (rows - (np.cumsum(counts) - counts)[owners] + phases[owners]) / counts[owners]
+    base, after, opposite = (squares[owners, (edge + turn) % 3] for turn in range(3))
+    apex = ((base + opposite - after) / (2 * base)).clip(1e-6, 1 - 1e-6)
+    u = np.where(swept < apex, np.sqrt(swept * apex), 1 - np.sqrt((1 - swept) * (1 - apex)))
+    v = np.minimum(u / apex, (1 - u) / (1 - apex)) / 2
+    table = np.column_stack([owners, np.empty((len(owners), 3)), 1 / counts[owners]])
+    for turn, weights in enumerate((1 - u - v * (1 - apex), u - v * apex, v)):
+        table[rows, 1 + (edge + turn) % 3] = weights
+    return table
 
 
 @kernel

@@ -23,14 +23,20 @@ class Triangles(NamedTuple):
     faces: np.ndarray  # (F, 3), or flat
     patch_ids: np.ndarray | None = None  # (F,)
     patch_names: tuple[str, ...] = ("body",)
+    left_out: tuple[str, ...] = ()  # the file's other patches, which `raw.patches` did not choose
+
+
+def checked_triangles(triangles: Triangles, origin: str) -> tuple[np.ndarray, np.ndarray]:
+    """float32 vertices (V, 3), and int32 faces (F, 3) that are safe to follow."""
+    vertices = checked_points(np.asarray(triangles.vertices), f"{origin}: stl_coordinates")
+    return vertices, checked_faces(np.asarray(triangles.faces), len(vertices), f"{origin}: stl_faces")
 
 
 @profile
 def repaired_geometry(triangles: Triangles, origin: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """The `stl_*` arrays and their summary: welded, with no doubled or collapsed triangle, wound outward, and with
     the vertices shuffled so that any run of them is a fair sample."""
-    vertices = checked_points(np.asarray(triangles.vertices), f"{origin}: stl_coordinates")
-    faces = checked_faces(np.asarray(triangles.faces), len(vertices), f"{origin}: stl_faces")
+    vertices, faces = checked_triangles(triangles, origin)
     vertices, numbers = weld(vertices)
     faces = numbers[faces]
     a, b, c = faces.T
@@ -57,7 +63,16 @@ def repaired_geometry(triangles: Triangles, origin: str) -> tuple[dict[str, np.n
         "non_manifold_edges": winding.shared_edges,
     }
 
-    corners = mesh.reversed_where(winding.flips).corners
+    patch_ids = np.zeros(len(kept), np.int32) if triangles.patch_ids is None else triangles.patch_ids[kept]
+    arrays, summary = geometry_of(mesh.reversed_where(winding.flips), centers, vectors, patch_ids)
+    return arrays, summary | {"connected_parts": winding.components, "defects": defects}
+
+
+def geometry_of(
+    mesh: Polygons, centers: np.ndarray, vectors: np.ndarray, patch_ids: np.ndarray
+) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """The `stl_*` arrays and the measures of triangles that are wound outward, given their `Polygons.measure`."""
+    vertices, corners, areas = mesh.points, mesh.corners, np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
     is_used = np.zeros(len(vertices), bool)
     is_used[corners] = True
     used = np.flatnonzero(is_used)
@@ -65,7 +80,6 @@ def repaired_geometry(triangles: Triangles, origin: str) -> tuple[dict[str, np.n
     places = np.empty(len(vertices), np.int32)
     places[order] = np.arange(len(order))
     vertices = take_rows(vertices, order)
-    patch_ids = np.zeros(len(kept), np.int32) if triangles.patch_ids is None else triangles.patch_ids[kept]
     arrays = {
         "stl_coordinates": vertices,
         "stl_faces": places[corners],
@@ -83,9 +97,7 @@ def repaired_geometry(triangles: Triangles, origin: str) -> tuple[dict[str, np.n
         "area": float(areas.sum()),
         "volume": float(np.einsum("ij,ij->", centers, vectors) - centroid @ np.einsum("ij->j", vectors)) / 3,
         "projected_areas": (np.einsum("ij->j", np.abs(vectors)) / 2).tolist(),
-        "connected_parts": winding.components,
         "digest": xxhash.xxh3_64_hexdigest(unordered.sum().tobytes()),
-        "defects": defects,
     }
     return arrays, summary
 

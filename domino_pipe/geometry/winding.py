@@ -47,6 +47,11 @@ def outward_winding(mesh: Polygons, centers: np.ndarray, vectors: np.ndarray) ->
     return Winding(flips ^ turn[component], count, len(open_edges), shared_edges, seen_holes)
 
 
+def components_of(mesh: Polygons) -> np.ndarray:
+    """(S,) numbers from 0. Polygons are connected across the edges that exactly two of them share."""
+    return _connect(mesh.offsets, mesh.corners, len(mesh.points))[0]
+
+
 def oriented_surface(polygons: Polygons, normals: str = "auto") -> dict[str, np.ndarray]:
     """The arrays of a surface part but for its fields: welded, and wound outward."""
     points, numbers = weld(polygons.points)

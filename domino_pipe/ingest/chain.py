@@ -11,6 +11,7 @@ import numpy as np
 from domino_pipe.cases.case import Case
 from domino_pipe.cases.forces import record_loads
 from domino_pipe.cases.units import in_our_terms
+from domino_pipe.config.findings import refuse_unless_accepted
 from domino_pipe.geometry.repair import Triangles, repaired_geometry
 from domino_pipe.geometry.winding import oriented_surface
 from domino_pipe.ingest import halves
@@ -53,16 +54,16 @@ class Chain:
         """The geometry, and the surface if there is one. Without triangles, the surface is the geometry too."""
         if surface is not None:
             whole = self._whole(surface)
-            if whole is not surface and not halves.touches_plane(surface, "xyz".index(str(self.half_model))):
-                self.case.info.warnings.append(
-                    f"raw.half_model={self.half_model} mirrors a body that does not reach that plane, so there are "
-                    "two bodies and twice the drag. Check the axis, and that the plane lies at 0."
-                )
+            if whole is not surface and surface.polygons is not None:
+                self._check_reaches_plane(surface.polygons.points, surface.origin)
             surface = whole
             triangles = triangles or surface.triangles()
         assert triangles is not None
+        self.case.info.provenance["left_out_patches"] = list(triangles.left_out)
         if self.half_model is not None:
-            triangles = halves.whole_triangles(triangles, "xyz".index(self.half_model))
+            half, triangles = triangles, halves.whole_triangles(triangles, "xyz".index(self.half_model), origin)
+            if triangles is not half:
+                self._check_reaches_plane(triangles.vertices, origin)
         self.case.arrays, self.case.info.geometry = repaired_geometry(triangles, origin)
         self.case.info.geometry_patches = list(triangles.patch_names)
         if surface is not None:
@@ -73,7 +74,17 @@ class Chain:
         self._add_whole(self._whole(part), anywhere)
 
     def _whole(self, part: Part) -> Part:
-        return part if self.half_model is None else halves.whole_part(part, "xyz".index(self.half_model))
+        return part if self.half_model is None else halves.whole_part(part, "xyz".index(self.half_model), self.accepted)
+
+    def _check_reaches_plane(self, points: np.ndarray, origin: str) -> None:
+        if not halves.touches_plane(points, "xyz".index(str(self.half_model))):
+            refuse_unless_accepted(
+                "detached_half",
+                self.accepted,
+                f"{origin}: raw.half_model={self.half_model} would mirror a body that does not reach the plane "
+                f"{self.half_model} = 0, which gives two bodies and twice the drag. Check the axis, move the body's "
+                "middle to that plane, or set raw.half_model=null for a whole body.",
+            )
 
     def _add_whole(self, part: Part, anywhere: bool = False) -> None:
         case, centers = self.case, f"{part.name}_mesh_centers"

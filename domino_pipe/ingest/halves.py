@@ -1,26 +1,30 @@
 """Completes half models by mirroring them in a coordinate plane through the origin."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from domino_pipe.cases.mirroring import field_signs
+from domino_pipe.geometry.halves import ON_THE_PLANE, mirrored
 from domino_pipe.geometry.polygons import Polygons, joined_polygons
-from domino_pipe.geometry.repair import Triangles
+from domino_pipe.geometry.repair import Triangles, checked_triangles
 from domino_pipe.ingest.lazy_rows import mapped, pieces_of, stacked
 from domino_pipe.ingest.parts import FieldValues, Part
 from domino_pipe.ingest.source import Rows
 
 
-def whole_triangles(triangles: Triangles, axis: int) -> Triangles:
-    if not len(triangles.faces) or not _is_half(triangles.vertices[triangles.faces.reshape(-1), axis]):
+def whole_triangles(triangles: Triangles, axis: int, origin: str) -> Triangles:
+    """A shape that is already whole stays as it is."""
+    vertices, faces = checked_triangles(triangles, origin)
+    whole = mirrored(vertices, faces, axis)
+    if whole is None:
         return triangles
-    half = Polygons.of_faces(triangles.vertices.astype(np.float32), triangles.faces.astype(np.int32))
-    mesh, keep = _whole_polygons(half, axis)
-    patch_ids = None if triangles.patch_ids is None else np.tile(triangles.patch_ids[keep], 2)
-    return Triangles(mesh.points, mesh.corners.reshape(-1, 3), patch_ids, triangles.patch_names)
+    patch_ids = None if triangles.patch_ids is None else triangles.patch_ids[whole.sources]
+    return Triangles(whole.vertices(vertices), whole.faces, patch_ids, triangles.patch_names)
 
 
-def whole_part(part: Part, axis: int) -> Part:
+def whole_part(part: Part, axis: int, accepted: Collection[str]) -> Part:
     """The rows of a half, followed by their images. A part that is already whole stays as it is."""
     if part.polygons is not None:
         if not _is_half(part.polygons.points[part.polygons.corners, axis]):
@@ -37,13 +41,16 @@ def whole_part(part: Part, axis: int) -> Part:
             return part
         valid = np.ones(len(centers), bool) if part.valid is None else part.valid
         valid = np.concatenate([valid, valid & np.concatenate(off_plane)])
-        whole, rows = replace(part, arrays={"volume_mesh_centers": _with_image(centers, axis)}, valid=valid), None
-    return replace(whole, fields=_doubled(part.fields, rows, axis), extras=_doubled(part.extras, rows, axis))
+        whole, rows = (
+            replace(part, arrays={"volume_mesh_centers": _with_image(centers, _position_signs(axis))}, valid=valid),
+            None,
+        )
+    fields, extras = (_doubled(own, rows, axis, accepted, part.origin) for own in (part.fields, part.extras))
+    return replace(whole, fields=fields, extras=extras)
 
 
-def touches_plane(surface: Part, axis: int) -> bool:
-    assert surface.polygons is not None
-    distances = np.abs(surface.polygons.points[:, axis])
+def touches_plane(points: np.ndarray, axis: int) -> bool:
+    distances = np.abs(points[:, axis])
     return bool(np.nanmin(distances) < 1e-2 * np.nanmax(distances))
 
 
@@ -52,33 +59,38 @@ def _is_half(coordinates: np.ndarray) -> bool:
     return bool(min(-low, high) < 1e-3 * (high - low))
 
 
-def _negated(values: np.ndarray, column: int) -> np.ndarray:
-    """With the other sign in that column, if there is such a column."""
-    return values * np.where(np.arange(values.shape[1]) == column, -1, 1).astype(values.dtype)
+def _image(values: np.ndarray, signs: Sequence[int]) -> np.ndarray:
+    return values * np.array(signs).astype(values.dtype)
 
 
-def _with_image(values: Rows, column: int) -> Rows:
-    return stacked([values, mapped(lambda rows: _negated(rows, column), values)])
+def _with_image(values: Rows, signs: Sequence[int]) -> Rows:
+    return stacked([values, mapped(lambda rows: _image(rows, signs), values)])
 
 
-def _doubled(fields: FieldValues, rows: np.ndarray | None, axis: int) -> FieldValues:
+def _doubled(
+    fields: FieldValues, rows: np.ndarray | None, axis: int, accepted: Collection[str], origin: str
+) -> FieldValues:
     doubled: FieldValues = []
     for field, arrays in fields:
-        odd_column = axis if field.is_vector else -1
-        wholes = []
+        remedy = f"Leave it out of the extra fields of {origin}, which is a half model."
+        signs, wholes = field_signs(field, axis, accepted, "raw", remedy), []
         for values in arrays:
-            wholes.append(_with_image(values if rows is None else values[:][rows], odd_column))
-            odd_column -= values.shape[1]
+            wholes.append(_with_image(values if rows is None else values[:][rows], signs[: values.shape[1]]))
+            signs = signs[values.shape[1] :]
         doubled.append((field, wholes))
     return doubled
+
+
+def _position_signs(axis: int) -> list[int]:
+    return [-1 if place == axis else 1 for place in range(3)]
 
 
 def _whole_polygons(mesh: Polygons, axis: int) -> tuple[Polygons, np.ndarray]:
     """Both halves without the cap in the plane, and the mask of the polygons that were kept."""
     points = mesh.points.copy()
-    on_plane = np.abs(points[:, axis]) <= 1e-5 * np.nanmax(np.abs(points[:, axis]))
+    on_plane = np.abs(points[:, axis]) <= ON_THE_PLANE * np.nanmax(np.abs(points[:, axis]))
     points[on_plane, axis] = 0  # so that the seam welds
     keep = ~np.logical_and.reduceat(on_plane[mesh.corners], mesh.offsets[:-1])
     half = mesh._replace(points=points).subset(keep)
-    image = half._replace(points=_negated(points, axis)).reversed_where(np.ones(keep.sum(), bool))
+    image = half._replace(points=_image(points, _position_signs(axis))).reversed_where(np.ones(keep.sum(), bool))
     return joined_polygons([half, image]), keep

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from domino_pipe.cases.case import Case
+from domino_pipe.cases.skin import skin_of
 from domino_pipe.config.schema import DataConfig
 from domino_pipe.data.derived.cache import Cache
 from domino_pipe.data.derived.entries import EntryWriter
@@ -32,10 +33,10 @@ def flow_direction(case: Case) -> np.ndarray:
     return direction / np.linalg.norm(direction)
 
 
-def pieces_of(case: Case, lattice: Lattice, vertices: torch.Tensor | None = None) -> Pieces:
-    """`vertices` are the case's own, as a tensor to differentiate by."""
-    own, faces = case.triangles()
-    return Pieces.of(own if vertices is None else vertices, faces, lattice.piece_size(case.info.geometry["area"]))
+def pieces_of(case: Case, lattice: Lattice) -> Pieces:
+    """Of its wetted skin."""
+    skin = skin_of(case)
+    return Pieces.of(*skin.triangles(), lattice.piece_size(skin.info.geometry["area"]))
 
 
 def flow_around(pieces: Pieces, case: Case, lattice: Lattice) -> torch.Tensor:
@@ -47,7 +48,7 @@ def ideal_flow_of(case: Case, cache: Cache, lattice: Lattice) -> Any:
     """(nx, ny, nz, C), on disk or in memory. A case in memory may carry its own among its arrays."""
     if FLOW_KEY in case.arrays:
         return case.arrays[FLOW_KEY]
-    settings = [repr(lattice), flow_direction(case).tolist(), ITERATIONS]
+    settings = [repr(lattice), flow_direction(case).tolist(), ITERATIONS, "wetted skin"]
 
     @profile
     def build(writer: EntryWriter) -> dict[str, Any]:

@@ -1,0 +1,35 @@
+"""A case whose geometry is its wetted skin. Models, forces and warnings see nothing else of a shape."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from domino_pipe.cases.case import Case
+from domino_pipe.geometry.polygons import Polygons
+from domino_pipe.geometry.repair import geometry_of
+from domino_pipe.geometry.skin.wetted import wetted_skin
+
+
+def skin_of(case: Case) -> Case:
+    """A copy without the triangles, or the parts of them, that the air does not reach."""
+    return case if case.info.geometry.get("is_skin") else with_skin(case, *skin_geometry(case))
+
+
+def skin_geometry(case: Case) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """The `stl_*` arrays and the measures in which the skin differs from the case's triangles."""
+    vertices, faces = case.triangles()
+    skin = wetted_skin(vertices, faces)
+    if skin is None:
+        return {}, {}
+    mesh = Polygons.of_faces(skin.vertices(vertices), skin.faces)
+    has_patches = "stl_part_ids" in case.arrays  # curated cases have none
+    patch_ids = case.arrays["stl_part_ids"][:][skin.sources] if has_patches else 0 * skin.sources
+    arrays, measures = geometry_of(mesh, *mesh.measure(), patch_ids)
+    del measures["digest"]  # splits and folds know a shape by that of its file
+    return arrays, measures
+
+
+def with_skin(case: Case, arrays: dict[str, Any], measures: dict[str, Any]) -> Case:
+    geometry = case.info.geometry | measures | {"is_skin": True, "has_hidden_faces": bool(arrays)}
+    return replace(case, arrays=case.arrays | arrays, info=replace(case.info, geometry=geometry))
