@@ -12,6 +12,7 @@ import domino_pipe as dp
 from benchmarks.model_checks import Car
 from domino_pipe.geometry.repair import Triangles
 from domino_pipe.inference.comparison import change_interval
+from domino_pipe.inference.conditions import Conditions
 from domino_pipe.inference.forces import Forces
 from domino_pipe.inference.shape_model import ShapeModel
 from domino_pipe.inference.trained import CHUNK_ROWS, TrainedModel
@@ -45,7 +46,8 @@ def _report_gradients(predictor: dp.Predictor, cars: list[Car]) -> None:
 
 
 def _forces(model: ShapeModel, car: Car) -> Forces:
-    return model.forces(model.shape_of(Triangles(car.mesh.points, car.mesh.regular_faces), [car.speed], "car"))
+    conditions = Conditions({"inlet_velocity": [car.speed], "air_density": [1.0]}, ())
+    return model.forces(model.shape_of(Triangles(car.mesh.points, car.mesh.regular_faces), conditions, "car"))
 
 
 def _report_changes(name: str, pairs: list[tuple[Car, Car]], forces: dict[Car, Forces]) -> None:

@@ -2,6 +2,7 @@
 
 import difflib
 import logging
+import re
 import warnings
 from collections.abc import Iterable
 
@@ -47,3 +48,8 @@ def listing(names: Iterable[object], most: int = 8) -> str:
     words = [str(name) for name in names]
     rest = f" and {len(words) - most} more" if len(words) > most else ""
     return ", ".join(words[:most]) + rest
+
+
+def printable(text: str) -> str:
+    """The bytes of a file's name that are not UTF-8 become %E9 and the like, so that the text can be written."""
+    return re.sub("[\udc80-\udcff]", lambda byte: f"%{ord(byte[0]) - 0xDC00:02X}", text)

@@ -10,7 +10,7 @@ from domino_pipe.cases.fields import Field
 from domino_pipe.cases.units import flow_speed
 from domino_pipe.config.coercion import plain
 from domino_pipe.config.schema import ForcesConfig
-from domino_pipe.errors import ConfigError
+from domino_pipe.errors import ConfigError, listing
 from domino_pipe.geometry.repair import longest_side
 from domino_pipe.geometry.silhouette import PIXELS
 from domino_pipe.kernels.cpu.jit import frozen, kernel
@@ -19,6 +19,8 @@ from domino_pipe.kernels.cpu.triples import cross, plus, row, times
 
 FORCE_NAMES = ("drag", "side_force", "lift", "roll_moment", "pitch_moment", "yaw_moment")
 COEFFICIENT_NAMES = ("cd", "cs", "cl", "c_roll", "c_pitch", "c_yaw")
+MEASURED_AREAS = ("frontal", "planform")  # the body's shadow along its own length, and along its own height
+UNKNOWN = "(unknown)"  # in a run's record of an area or a length that says nothing of a new shape's
 
 
 def stresses(fields: Sequence[Field], values: np.ndarray) -> np.ndarray:
@@ -66,11 +68,11 @@ def force_reference(forces: ForcesConfig) -> dict[str, Any]:
 
 class Reference(NamedTuple):
     area: float
-    length: float
+    length: float | None  # None if it is unknown, and so are the moments' coefficients then
     center: np.ndarray  # (3,)
     axes: np.ndarray  # (3, 3): the directions of drag, side force and lift
     dynamic_pressure: float
-    is_frontal: bool = False  # whether the area is the body's own, and so changes with it
+    view: np.ndarray | None = None  # (3, 3) for an area that is measured: the body's shadow along the last axis
 
     @classmethod
     def of(cls, case: Case, fallback: ForcesConfig) -> "Reference":
@@ -84,31 +86,49 @@ class Reference(NamedTuple):
                 f"forces.lift_direction: it is parallel to the drag of {case.origin}. Give the axis that points up."
             )
         axes = np.array([axis / np.linalg.norm(axis) for axis in (drag, side, np.cross(drag, side))])
-        is_frontal = not isinstance(given["area"], float)
-        area = _frontal_area(case, axes) if is_frontal else given["area"]
-        length = given["length"] if isinstance(given["length"], float) else longest_side(case.info.geometry)
+        area, length, view = given["area"] or "frontal", given["length"] or longest_side(case.info.geometry), None
+        if area in MEASURED_AREAS:
+            view = _view_of(area, drag, given["lift_direction"])
+            area = _shadow(case, view)
+        for name, size in (("area", area), ("length", None if length == UNKNOWN else length)):
+            if isinstance(size, str):
+                measures = f", or one of {listing(MEASURED_AREAS)}" if name == "area" else ""
+                raise ConfigError(f"forces.{name}: {case.origin} has no table with '{size}'. Give a number{measures}.")
         density, speed = conditions.get("air_density", [1.0])[0], flow_speed(conditions) or 1.0
-        return cls(area, length, np.array(given["moment_center"]), axes, 0.5 * density * speed**2, is_frontal)
+        center = np.array(given["moment_center"])
+        return cls(area, None if length == UNKNOWN else length, center, axes, 0.5 * density * speed**2, view)
 
-    def coefficients(self, loads: Any) -> dict[str, float]:
+    def coefficients(self, loads: Any) -> dict[str, Any]:
         """Of loads (3, 3). Moments are right-handed about the three force axes."""
-        pressure, friction, moment = np.asarray(loads)
-        force = pressure + friction
-        both = np.concatenate([self.axes @ force, self.axes @ (moment - np.cross(self.center, force)) / self.length])
-        return dict(zip(COEFFICIENT_NAMES, (2 * both / self.area).tolist(), strict=True))
+        force, moment = 2 * self._resolved(loads) / self.area
+        moments = [None] * 3 if self.length is None else (moment / self.length).tolist()
+        return dict(zip(COEFFICIENT_NAMES, [*force.tolist(), *moments], strict=True))
 
     def friction_drag(self, loads: Any) -> float:
         return float(2 * self.axes[0] @ np.asarray(loads)[1] / self.area)
 
     def forces(self, loads: Any) -> dict[str, float]:
         """In physical units, with a density of 1 if the conditions name none."""
-        scales = self.dynamic_pressure * self.area * np.repeat([1.0, self.length], 3)
-        return dict(zip(FORCE_NAMES, (scales * list(self.coefficients(loads).values())).tolist(), strict=True))
+        return dict(zip(FORCE_NAMES, (2 * self.dynamic_pressure * self._resolved(loads)).ravel().tolist(), strict=True))
+
+    def _resolved(self, loads: Any) -> np.ndarray:
+        """(2, 3): the force, and its moment about the centre, along the three axes."""
+        pressure, friction, moment = np.asarray(loads)
+        force = pressure + friction
+        return np.array([self.axes @ force, self.axes @ (moment - np.cross(self.center, force))])
 
 
-def _frontal_area(case: Case, axes: np.ndarray) -> float:
+def _view_of(measure: str, drag: np.ndarray, lift: Sequence[float]) -> np.ndarray:
+    """The body's own axes are the coordinate axes, so that its area does not change with the angle of attack."""
+    up = int(np.abs(lift).argmax())
+    aft = int((np.abs(drag) * (np.arange(3) != up)).argmax())
+    side = 3 - up - aft
+    return np.eye(3)[[side, up, aft] if measure == "frontal" else [aft, side, up]]
+
+
+def _shadow(case: Case, view: np.ndarray) -> float:
     vertices, faces = case.triangles()
-    image, box = depth_image(vertices @ axes[[1, 2, 0]].T, faces, (PIXELS, PIXELS))
+    image, box = depth_image(vertices @ view.T, faces, (PIXELS, PIXELS))
     return max(float(np.isfinite(image).mean() * np.prod(box[1] - box[0])), 1e-30)
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -27,14 +28,14 @@ def add_stores(parser: argparse.ArgumentParser) -> None:
 
 def paths_and_settings(words: Sequence[str]) -> tuple[list[str], list[str]]:
     """argparse cannot tell `key=value` from a path."""
-    settings = [word for word in words if re.match(r"[^/:]*=", word) and not Path(word).exists()]
+    settings = [word for word in words if re.match(r"[^/:]*=", word) and not os.path.lexists(word)]
     return [word for word in words if word not in settings], settings
 
 
 def stores_and_overrides(args: argparse.Namespace, words: list[str]) -> tuple[list[str], list[str]]:
     """After an option, only what exists is a store, so that a setting without its `=` is reported as such."""
     stores, overrides = paths_and_settings(args.stores[1:])
-    later = [word for word in paths_and_settings(words)[0] if "://" in word or Path(word).exists()]
+    later = [word for word in paths_and_settings(words)[0] if "://" in word or os.path.lexists(word)]
     return [args.stores[0], *stores, *later], [*overrides, *(word for word in words if word not in later)]
 
 
@@ -47,19 +48,20 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
 
 def add_shape_options(parser: argparse.ArgumentParser, example: str) -> None:
     parser.add_argument("--device", default="auto")
-    add_overrides(parser, f"are flow conditions, such as {example}, or say how to read, as raw.patches=[body] does")
+    add_overrides(parser, f"are flow conditions, such as {example}, or settings, such as forces.area=2.6")
 
 
-def shapes_and_settings(words: Sequence[str]) -> tuple[list[Path], dict[str, Any], dict[str, Any] | None]:
-    """The files, the conditions, and any keys of `raw`."""
+def shapes_and_settings(words: Sequence[str]) -> tuple[list[Path], dict[str, Any], dict[str, Any]]:
+    """The files, the conditions, and any sections of the config."""
     from domino_pipe.config.syntax import parse_overrides
     from domino_pipe.runtime.files import local_path
 
-    settings = [word for word in words if "=" in word and not Path(word).exists()]
+    settings = [word for word in words if "=" in word and not os.path.lexists(word)]
     files, given = [local_path(word, "a shape") for word in words if word not in settings], parse_overrides(settings)
     if not files:
         raise ConfigError("FILE: none was given. Name an STL or a mesh.")
-    return files, given, given.pop("raw") if isinstance(given.get("raw"), dict) else None
+    sections = {name: value for name, value in given.items() if isinstance(value, dict)}
+    return files, {name: value for name, value in given.items() if name not in sections}, sections
 
 
 def length(text: str) -> float:

@@ -23,12 +23,17 @@ def run(args: argparse.Namespace, words: list[str]) -> None:
         from domino_pipe.reports.terminal import changes_text
         from domino_pipe.runtime.files import local_path
 
-    (base, *variants), conditions, raw = shapes_and_settings([args.base, *args.variants, *words])
+    (base, *variants), conditions, sections = shapes_and_settings([args.base, *args.variants, *words])
     if not variants:
         raise ConfigError("VARIANT: none was given. Name an STL, or a folder of them, after the baseline.")
     out = local_path(args.out, "the folder for results")
     trained = TrainedModel(args.run, args.device, args.checkpoint, args.model)
     trained.say_if_no_intervals()
-    rows = write_comparison(trained, InputReader(trained, raw), base, variants, out, conditions, args.chunk_size)
+    rows = write_comparison(trained, InputReader(trained, sections), base, variants, out, conditions, args.chunk_size)
     if is_first_rank():
-        print(f"{changes_text(rows)}\n\nChanges: {out / 'changes.csv'}\nReport: {out / 'report.html'}")
+        remarks = (
+            f"Every change is on the baseline's reference area, {rows[0]['reference_area']:.5g}. {rows[0]['notes']}"
+        )
+        print(
+            f"{changes_text(rows)}\n\n{remarks.strip()}\nChanges: {out / 'changes.csv'}\nReport: {out / 'report.html'}"
+        )

@@ -32,7 +32,7 @@ def run(args: argparse.Namespace, words: list[str]) -> None:
         from domino_pipe.inference.trained import TrainedModel
         from domino_pipe.runtime.files import local_path
 
-    files, conditions, raw = shapes_and_settings([*args.files, *words])
+    files, conditions, sections = shapes_and_settings([*args.files, *words])
     out, reporter = local_path(args.out, "the folder for results"), None
     if args.report:
         from domino_pipe.reports.prediction import write_prediction
@@ -41,14 +41,17 @@ def run(args: argparse.Namespace, words: list[str]) -> None:
     wishes = Wishes(args.only, args.forces_only, args.gradient, args.smoothing, reporter)
     trained = TrainedModel(args.run, args.device, args.checkpoint, args.model)
     trained.say_if_no_intervals()
-    predictor = FilePredictor(trained, InputReader(trained, raw, args.geometry), wishes, args.chunk_size)
+    predictor = FilePredictor(trained, InputReader(trained, sections, args.geometry), wishes, args.chunk_size)
     rows = predictor.predict(files, out, conditions)
     if is_first_rank():
         for row in rows[:_MOST_LINES]:
-            forces = f"drag {float(row['drag']):.4g}, lift {float(row['lift']):.4g}"
-            print(f"{row['case']}: {_shown(row, 'cd')}, {_shown(row, 'cl')}, {forces}")
+            forces = f"drag {float(row['drag']):.4g}, lift {float(row['lift']):.4g} {row['force_units']}"
+            sizes = [f"{name} {float(size):.4g}" for name in ("area", "length") if (size := row[f"reference_{name}"])]
+            print(f"{row['case']}: {_shown(row, 'cd')}, {_shown(row, 'cl')}, {forces}; reference {', '.join(sizes)}")
         if len(rows) > _MOST_LINES:
             print(f"... and {len(rows) - _MOST_LINES:,} more in forces.csv")
+        for notes in dict.fromkeys(row["notes"] for row in rows if row["notes"]):
+            print(notes)
         print(f"Results: {out}")
 
 

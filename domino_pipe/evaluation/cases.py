@@ -18,10 +18,10 @@ from domino_pipe.evaluation.exporting import EXPORTED_ARRAYS, export_fields
 from domino_pipe.evaluation.scores import RelativeErrors, field_scores, finite
 from domino_pipe.evaluation.source_order import InSourceOrder
 from domino_pipe.evaluation.submission import Submission
-from domino_pipe.inference.familiarity import UNKNOWN
 from domino_pipe.inference.far_field import far_field
 from domino_pipe.inference.intervals import interval_columns, intervals
-from domino_pipe.inference.shape_model import Shape, ShapeModel, SurfacePrediction
+from domino_pipe.inference.shape import Shape
+from domino_pipe.inference.shape_model import ShapeModel, SurfacePrediction
 from domino_pipe.inference.trained import TrainedModel
 from domino_pipe.ingest.lazy_rows import pieces_of
 from domino_pipe.kernels.arrays import to_host
@@ -58,7 +58,7 @@ class CaseScorer:
         result: dict[str, Any] = dict.fromkeys((*field_scores(self.fields), "cd", "cl", "cd_true", "cl_true"))
         result["trivial"] = dict(trained.training_set["mean_coefficients"])
         needs_shape = self._from_geometry or trained.familiarity or (outputs and outputs.submission)
-        shape = self._model.of_solved(view) if needs_shape else Shape(case, UNKNOWN)
+        shape = self._model.of_solved(view) if needs_shape else Shape.of_mesh(case)
         bare = None
         if self._from_geometry and "surface" in trained.parts:
             bare = self._model.surface(shape, with_novelty=False)
@@ -127,12 +127,14 @@ class CaseScorer:
         for suffix, values in sources.items():
             loads = integrate(*cells, stresses(fields, values), patch_ids, len(patches))
             names: Sequence[str] = patches
+            used = reference
             if bare is not None and not suffix:  # its patches are the geometry's, which a solver may have renamed
                 loads, names = bare.forces.loads, bare.forces.patches
-            found |= {name + suffix: finite(value) for name, value in reference.coefficients(loads.sum(0)).items()}
-            found[f"cd_friction{suffix}"] = reference.friction_drag(loads.sum(0)) if has_shear else None
+                used = reference._replace(area=bare.forces.values["reference_area"])
+            found |= {name + suffix: finite(value) for name, value in used.coefficients(loads.sum(0)).items()}
+            found[f"cd_friction{suffix}"] = used.friction_drag(loads.sum(0)) if has_shear else None
             for name, own in zip(names, loads, strict=False):
-                by_patch.setdefault(name, {"cd": None})[f"cd{suffix}"] = reference.coefficients(own)["cd"]
+                by_patch.setdefault(name, {"cd": None})[f"cd{suffix}"] = used.coefficients(own)["cd"]
         solver = {f"{name}_solver": value for name, value in case.info.solver_coefficients.items()}
         return found | solver | {"reference_area": reference.area, "drag_by_part": by_patch}
 

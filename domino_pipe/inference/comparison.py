@@ -9,7 +9,7 @@ from domino_pipe.geometry.blurring import Blur
 from domino_pipe.geometry.repair import longest_side
 from domino_pipe.inference.forces import Forces
 from domino_pipe.inference.intervals import COEFFICIENTS, Interval
-from domino_pipe.inference.shape_model import Shape
+from domino_pipe.inference.shape import Shape
 from domino_pipe.kernels.search import signed_distance
 
 TOO_CLOSE = "too close to call"
@@ -54,7 +54,9 @@ def changes(base: Predicted, variant: Predicted) -> dict[str, Any]:
     row |= {name: after[name] for name in COEFFICIENTS} | {f"base_{name}": before[name] for name in COEFFICIENTS}
     row["largest_move"] = max(_farthest(base, variant), _farthest(variant, base))
     row["warnings"] = " ".join(variant.shape.case.info.warnings)
-    return row | {"similar": " ".join(name for name, _ in variant.shape.likeness.similar)}
+    row["similar"] = " ".join(name for name, _ in variant.shape.likeness.similar)
+    row |= {"reference_area": after["reference_area"], "force_units": variant.shape.force_units}
+    return row | {"notes": " ".join(variant.shape.conditions.notes() + variant.shape.unit_notes())}
 
 
 def local_changes(base: Predicted, variant: Predicted, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

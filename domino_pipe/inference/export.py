@@ -3,17 +3,20 @@
 import csv
 import html
 import io
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from domino_pipe.errors import printable
 from domino_pipe.geometry.polygons import Polygons
 from domino_pipe.inference.vtu_writer import MARK, save_whole
 from domino_pipe.ingest.source import Block
 from domino_pipe.runtime.files import atomic_path, write_text
 
+_FORMULA = re.compile(r"'*(\s*[-=+@]|[\t\r])")
 _HEXAHEDRON = 12  # VTK's type of cell
 
 
@@ -106,8 +109,13 @@ def write_cells(path: Path, rows: Sequence[dict[str, str]]) -> None:
 
 
 def csv_cell(value: Any) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe, and so does text that looks as if it
+    had been given one."""
     if not isinstance(value, str):
         return "" if value is None else f"{value:.7g}"
-    is_formula = value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith(("\t", "\r"))
-    return f"'{value}" if is_formula else value
+    return printable(f"'{value}" if _FORMULA.match(value) else value)
+
+
+def cell_text(cell: str) -> str:
+    """The reverse of `csv_cell`."""
+    return cell.removeprefix("'") if _FORMULA.match(cell) else cell

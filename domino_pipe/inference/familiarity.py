@@ -27,6 +27,7 @@ _USUAL_PLACES = 0.995  # the share of a training shape's surface whose novelty i
 _USUAL_OUTLINES, _MARGIN = 0.95, 1.1  # a limit is this quantile of the training shapes' own figures, times the margin
 _BLEND_PENALTY = 0.01  # on the weights of a blend of outlines, as a share of their variance
 _CLEARLY_BETTER = 1.1
+_SHIFTS = np.linspace(-0.3, 0.3, 21)  # in the lattice's units
 _OUTLINE_STEP, _SIMILAR = 0.1, 3
 _ROWS_AT_ONCE = 2048
 
@@ -56,15 +57,24 @@ class Describer:
         self._lattice, self._surroundings = lattice, Surroundings(lattice, (*_BLURRED, *_CARRIED))
         self._read = SplineReader()
 
-    def outline(self, solid: Tensor, turned: tuple[int, float] | None = None) -> Tensor:
-        """(O,): the solid, coarsely. `turned` is an axis and a coordinate on it, about which it is first reflected."""
-        matrices, step = [], _OUTLINE_STEP * self._lattice.unit
-        for at, axis in enumerate(self._lattice.axes):
-            targets = np.linspace(axis.low, axis.high, round((axis.high - axis.low) / step) + 1)
-            if turned is not None and turned[0] == at:
-                targets = (2 * turned[1] - targets).clip(axis.edges[0], axis.edges[-1])
-            matrices.append(torch.tensor(blurring(axis.edges, step / 2, targets), dtype=torch.float32))
-        return along_each(solid, matrices).flatten()
+    def outline(self, solid: Tensor) -> Tensor:
+        """(O,): the solid, coarsely."""
+        return along_each(solid, [self._coarsening(axis) for axis in range(3)]).flatten()
+
+    def outlines_along(self, solid: Tensor, axis: int, middle: float) -> Tensor:
+        """(2, shifts, O): those of the solid slid along an axis, as it is and turned round about its middle."""
+        shifts = _SHIFTS * self._lattice.unit
+        matrices = [self._coarsening(at) for at in range(3)]
+        size, placings = len(matrices[axis]), [(1, shifts), (-1, 2 * middle + shifts)]
+        matrices[axis] = torch.cat([self._coarsening(axis, sign, offsets) for sign, offsets in placings])
+        return along_each(solid, matrices).unflatten(axis, (-1, size)).movedim(axis, 0).reshape(2, len(shifts), -1)
+
+    def _coarsening(self, at: int, sign: int = 1, offsets: Any = 0.0) -> Tensor:
+        """(targets, cells) along one axis. Each target x reads the solid at sign * x + offset, for each offset."""
+        axis, step = self._lattice.axes[at], _OUTLINE_STEP * self._lattice.unit
+        targets = np.linspace(axis.low, axis.high, round((axis.high - axis.low) / step) + 1)
+        targets = np.add.outer(offsets, sign * targets).ravel().clip(axis.edges[0], axis.edges[-1])
+        return torch.tensor(blurring(axis.edges, step / 2, targets), dtype=torch.float32)
 
     def places(self, solid: Tensor, points: Tensor, normals: Tensor) -> Tensor:
         """(N, D): for surface points (N, 3), where each is, how it faces, and how the solid lies around it."""
@@ -115,10 +125,12 @@ class Familiarity:
         similar = [(memory["names"][place], float(distances[place])) for place in nearest]
         others = known[memory["distinct"]][self._others(ignoring)]
         axis = int(np.abs(flow_direction(case)).argmax())
-        turned = self._describer.outline(solid, (axis, np.mean(case.info.geometry["bounds"], 0)[axis]))
-        misfit, turned_misfit = (_misfit(own, others) / memory["outline_limit"] for own in (outline, turned))
+        moved = self._describer.outlines_along(solid, axis, np.mean(case.info.geometry["bounds"], 0)[axis])
+        misfits = _misfits(torch.cat([outline[None], moved.flatten(0, 1)]), others) / memory["outline_limit"]
+        # Either way round it is put where it fits best, so that another origin is not taken for another heading.
+        misfit, (slid_misfit, turned_misfit) = float(misfits[0]), misfits[1:].view(2, -1).amin(1).tolist()
         # A shape that fits well is not suspected, or else one that is alike at both ends would be by chance.
-        is_backwards = misfit > 0.5 and _CLEARLY_BETTER * turned_misfit < misfit
+        is_backwards = slid_misfit > 0.5 and _CLEARLY_BETTER * turned_misfit < slid_misfit
         strangeness = max(misfit, _overall(novelty) / memory["surface_limit"])
         return Likeness(strangeness, similar, is_backwards)
 
@@ -135,7 +147,9 @@ def remembered(sketches: Sequence[Sketch]) -> dict[str, Any] | None:
     rows = rows[:: -(-len(rows) // _MOST_SKETCHES)]
     distinct = [sketches[row] for row in rows]
     outlines = torch.stack([sketch.outline for sketch in distinct])
-    misfits = [_misfit(own, outlines[torch.arange(len(rows)) != place]) for place, own in enumerate(outlines)]
+    misfits = [
+        float(_misfits(own[None], outlines[torch.arange(len(rows)) != place])) for place, own in enumerate(outlines)
+    ]
     places = torch.cat([sketch.places for sketch in distinct])
     owners = torch.arange(len(distinct)).repeat_interleave(_SKETCHED_POINTS)
     middle, scale = places.mean(0), 1 / places.std(0).clamp_min(1e-6)
@@ -161,14 +175,14 @@ def remembered(sketches: Sequence[Sketch]) -> dict[str, Any] | None:
     }
 
 
-def _misfit(outline: Tensor, known: Tensor) -> float:
-    """What no blend of the known outlines (N, O) explains of one (O,)."""
+def _misfits(outlines: Tensor, known: Tensor) -> Tensor:
+    """(K,): what no blend of the known outlines (N, O) explains of each of the outlines (K, O)."""
     middle = known.mean(0)
-    basis, rest = (known - middle).double(), (outline - middle).double()
-    products, overlaps = basis @ basis.T, basis @ rest
+    basis, rests = (known - middle).double(), (outlines - middle).double().T
+    products, overlaps = basis @ basis.T, basis @ rests
     penalty = _BLEND_PENALTY * products.diag().mean() + 1e-12
     weights = torch.linalg.solve(products + penalty * torch.eye(len(known)), overlaps)
-    return float((rest @ rest - overlaps @ weights).clamp_min(0).sqrt())
+    return (rests.square().sum(0) - (overlaps * weights).sum(0)).clamp_min(0).sqrt()
 
 
 def _overall(novelty: Tensor) -> float:

@@ -12,22 +12,25 @@ import xxhash
 
 from domino_pipe.cases.case import Case
 from domino_pipe.config.coercion import plain
-from domino_pipe.distributed.manager import failing_together, join_ranks
+from domino_pipe.distributed.manager import failing_together, gather_from_ranks, join_ranks
 from domino_pipe.errors import ConfigError, DataError, listing, log, warn
 from domino_pipe.geometry.polygons import Polygons
 from domino_pipe.geometry.repair import longest_side
 from domino_pipe.inference import export
-from domino_pipe.inference.conditions import Conditions, combinations, condition_columns
-from domino_pipe.inference.folder import PredictionFolder, Saver
+from domino_pipe.inference.conditions import Conditions, combinations, condition_columns, name_ending
+from domino_pipe.inference.folder import Inputs, PredictionFolder, Result, Saver
 from domino_pipe.inference.forces import Forces
 from domino_pipe.inference.gradient import USUAL_SMOOTHING, check_differentiable
-from domino_pipe.inference.inputs import Input, InputReader, files_for, is_shape, result_names
+from domino_pipe.inference.inputs import Input, InputReader, files_for, is_shape, result_names, short_enough
 from domino_pipe.inference.intervals import interval_columns
 from domino_pipe.inference.queries import grid_axes, grid_centers
-from domino_pipe.inference.shape_model import Shape, ShapeModel, SurfacePrediction
+from domino_pipe.inference.references import check_area_is_known
+from domino_pipe.inference.shape import Shape
+from domino_pipe.inference.shape_model import ShapeModel, SurfacePrediction
 from domino_pipe.inference.sweeps import swept
 from domino_pipe.inference.trained import CHUNK_ROWS, TrainedModel
 from domino_pipe.inference.volume_files import save_on_cells
+from domino_pipe.ingest.layout import segments_of
 from domino_pipe.ingest.parts import volume_of
 from domino_pipe.ingest.source import Source
 from domino_pipe.store.description import digest
@@ -62,9 +65,14 @@ class Wishes:
 
 class Job(NamedTuple):
     path: Path
-    name: str  # of its results
+    stem: str  # with which the names of this file's results begin
+    name: str
     conditions: Conditions
-    inputs: str  # a digest of all that they depend on, or empty
+    inputs: Inputs
+
+    @property
+    def full_name(self) -> str:
+        return short_enough(self.stem + name_ending(self.conditions.values))
 
 
 class FilePredictor:
@@ -72,10 +80,12 @@ class FilePredictor:
         self, trained: TrainedModel, reader: InputReader, wishes: Wishes, chunk_size: int = CHUNK_ROWS
     ) -> None:
         self._trained, self._reader, self._wishes = trained, reader, wishes
-        self._model, self._box = ShapeModel(trained, chunk_size), trained.normalization.volume_box
+        self._model, self._box = ShapeModel(trained, chunk_size, reader.settings), trained.normalization.volume_box
         self._model.checked_parts(wishes.only, also=["surface"] * wishes.needs_surface)
         self._wanted = self._model.checked_parts("surface" if wishes.forces_only else wishes.only)
         self._last: dict[Path, tuple[Input, Shape]] = {}  # one file, for its next conditions
+        if "surface" in self._wanted:
+            check_area_is_known(trained, reader.settings.references)
         if wishes.gradient:
             check_differentiable(trained, wishes.gradient)
 
@@ -87,61 +97,76 @@ class FilePredictor:
             stems, shapes = result_names(files, list(runs)), list(filter(is_shape, files))
             if geometry and len(shapes) == len(files):
                 warn(f"--geometry: no effect, since {listing(files)} is a shape. It is meant for a solver's mesh.")
-            names, folder = [stem + end for stem in stems for end in runs], PredictionFolder(out, self._trained.label)
+            names = [short_enough(stem + ending) for stem in stems for ending in runs]
+            folder = PredictionFolder(out, self._trained.label)
+            folder.recover()
             folder.check(names, [*files, geometry] if geometry else files)
-            jobs = [job for pair in zip(files, stems, strict=True) for job in self._left_to_do(folder, *pair, runs)]
-            if keeps_table:
-                folder.begin(job.name for job in jobs)
+            jobs = [job for pair in zip(files, stems, strict=True) for job in self._jobs(*pair, runs)]
+        # Another job may be changing the table, so the first rank's reading of it serves all.
+        left = gather_from_ranks([at for at, job in enumerate(jobs) if keeps_table and not self._is_done(folder, job)])
+        jobs = [jobs[at] for at in left[0]]
         if done := len(names) - len(jobs):
             log.info(f"{out}: {done} of {len(names)} results were already done, and are skipped.")
-        with failing_together(), contextlib.ExitStack() as stack:
-            if keeps_table:
-                stack.callback(folder.write)
+        with contextlib.closing(folder), failing_together(), contextlib.ExitStack() as stack:
+            stack.callback(folder.publish)
             inputs, device = [job.path for job in jobs], self._trained.device
-            for outcome in swept("predict", inputs, lambda at: self._result(folder, jobs[at], shapes), device):
-                if outcome.failure:
-                    failures.append(outcome.failure)
+            for outcome in swept("predict", inputs, lambda at: self._result(folder, at, jobs[at], shapes), device):
+                job = jobs[outcome.place]
+                failures += [outcome.failure] if outcome.failure else []
+                if keeps_table and outcome.failure:
+                    folder.enter_failure(job.stem, job.path, job.inputs.content)
                 elif keeps_table:
-                    folder.enter(jobs[outcome.place].name, outcome.result)
+                    folder.enter(Result(job.name, job.full_name, job.stem, str(job.inputs), *outcome.result))
+        for name, taken in folder.names.items():
+            if taken != name:
+                log.info(f"{out}: '{name}' keeps its fields at other conditions, so the new result is '{taken}'.")
         if failures:
             raise DataError("\n".join(dict.fromkeys(failures)))
         return folder.rows_of(names)
 
-    def _left_to_do(
-        self, folder: PredictionFolder, path: Path, stem: str, runs: dict[str, Conditions]
-    ) -> Iterator[Job]:
-        """A solver's mesh is always redone, and so is all for a model whose code may have changed."""
-        wishes, content = self._wishes, None
-        if is_shape(path) and self._trained.config.model.factory is None:
-            with contextlib.suppress(OSError):  # the shape's own turn will report it
-                content = xxhash.xxh3_128_hexdigest(path.read_bytes())
-        settings = [VERSION, self._trained.fingerprint, plain(self._reader.raw)]
-        derivative = f"-{wishes.gradient}-{wishes.smoothing or 0}-" if wishes.gradient else ""
-        kinds = [] if wishes.forces_only else [*self._wanted, *["gradient"] * bool(wishes.gradient)]
+    def _jobs(self, path: Path, stem: str, runs: dict[str, Conditions]) -> Iterator[Job]:
+        wishes, reader, content = self._wishes, self._reader, "unreadable"
+        with contextlib.suppress(OSError):  # the file's own turn will report it
+            sources = [path, reader.geometry] if reader.geometry and not is_shape(path) else [path]
+            content = digest(list(map(_mark, sources)))[:12]
+        settings = digest([VERSION, self._trained.fingerprint, plain(reader.raw), reader.settings.references])[:8]
+        derivative = f"{wishes.gradient}-{wishes.smoothing or 0}" if wishes.gradient else ""
         for ending, conditions in runs.items():
-            # The letter keeps a spreadsheet from reading it as a number.
-            inputs = f"x{digest([content, conditions, settings])[:16]}{derivative}" if content else ""
-            row = folder.finished(stem + ending, inputs, kinds + ["report"] * bool(wishes.reporter))
-            if row is None:
-                yield Job(path, stem + ending, conditions, inputs)
-            elif row.get("warnings") and join_ranks().rank == 0:
-                warn(f"{path}: {row['warnings']}")
+            inputs = Inputs(content, settings, digest(conditions)[:8], derivative)
+            yield Job(path, stem, short_enough(stem + ending), conditions, inputs)
 
-    def _result(self, folder: PredictionFolder, job: Job, shapes: list[Path]) -> dict[str, Any] | None:
-        """Saves its files, and gives its cells of the table, if it has a surface."""
+    def _is_done(self, folder: PredictionFolder, job: Job) -> bool:
+        """A solver's mesh is always redone, and so is all for a model whose code may have changed."""
+        if not is_shape(job.path) or self._trained.config.model.factory is not None:
+            return False
+        wishes = self._wishes
+        kinds = [] if wishes.forces_only else [*self._wanted, *["gradient"] * bool(wishes.gradient)]
+        for name in (job.name, job.full_name):
+            if row := folder.finished(name, job.inputs, kinds + ["report"] * bool(wishes.reporter)):
+                folder.names[job.name] = name
+                if row.get("warnings"):
+                    warn(f"{job.path}: {row['warnings']}")
+                return True
+        return False
+
+    def _result(
+        self, folder: PredictionFolder, number: int, job: Job, shapes: list[Path]
+    ) -> tuple[dict[str, Any] | None, dict[str, str]]:
+        """Its cells of the table, if it has a surface, and where its files wait."""
         if job.path not in self._last:
             self._last.clear()
         found, earlier = self._last.get(job.path) or (self._reader.read(job.path, shapes), None)
-        wanted, half_model = self._parts_for(job.path, found), self._reader.raw.half_model
-        shape = self._model.shape_of(found.triangles, job.conditions, str(job.path), found.surface, half_model, earlier)
+        wanted = self._parts_for(job.path, found)
+        origin, with_forces = str(job.path), "surface" in wanted
+        shape = self._model.shape_of(found.triangles, job.conditions, origin, found.surface, earlier, with_forces)
         self._last[job.path] = found, shape
-        savers, forces = self._on_the_surface(job.name, shape) if "surface" in wanted else ({}, None)
+        savers, forces = self._on_the_surface(job.name, shape) if with_forces else ({}, None)
         if "volume" in wanted and "volume" in found.parts:
             savers["volume"] = partial(self._save_on_mesh, shape.case, found.source)
         elif "volume" in wanted:
             savers["volume"] = partial(self._save_on_grid, shape.case)
-        folder.save(job.name, savers)
-        return None if forces is None else cells_of(shape, forces) | {"file": job.path.name, "inputs": job.inputs}
+        cells = None if forces is None else cells_of(shape, forces) | {"file": job.path.name}
+        return cells, folder.save(number, savers)
 
     def _parts_for(self, path: Path, found: Input) -> Sequence[str]:
         held, wishes = found.parts, self._wishes
@@ -161,7 +186,7 @@ class FilePredictor:
         surface = self._model.surface(shape)
         arrays = ({} if surface.novelty is None else {"novelty": surface.novelty}) | surface.fields
         if of := wishes.gradient:
-            gradient, triangles = self._model.gradient(shape, of), Polygons.of_faces(*shape.case.triangles())
+            gradient, triangles = self._model.gradient(shape, of), Polygons.of_faces(*shape.body.triangles())
             width = wishes.smoothing or USUAL_SMOOTHING * longest_side(shape.case.info.geometry)
             sensitivities[of] = gradient.sensitivity(surface.centers, surface.normals, width)
             arrays[f"{of}_sensitivity"] = sensitivities[of]
@@ -197,11 +222,17 @@ class FilePredictor:
 
 def cells_of(shape: Shape, forces: Forces) -> dict[str, Any]:
     """For a table."""
-    info = shape.case.info
-    cells = forces.values | condition_columns(info.conditions) | {"warnings": " ".join(info.warnings)}
-    return (
-        cells | interval_columns(forces.intervals) | {"similar": " ".join(name for name, _ in shape.likeness.similar)}
-    )
+    cells = forces.values | condition_columns(shape.conditions.values)
+    cells |= {"warnings": " ".join(shape.case.info.warnings)} | interval_columns(forces.intervals)
+    cells |= {"similar": " ".join(name for name, _ in shape.likeness.similar)}
+    return cells | {"force_units": shape.force_units, "notes": " ".join(shape.notes())}
+
+
+def _mark(path: Path) -> Any:
+    """What changes when a file does. A solver's mesh may be too large to read for that alone."""
+    if is_shape(path):
+        return xxhash.xxh3_128_hexdigest(path.read_bytes())
+    return [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, segments_of(path))]
 
 
 def _has_value(fields: dict[str, np.ndarray]) -> np.ndarray:

@@ -1,24 +1,23 @@
 """A shape's forces, from the fields that a model gives on its pieces."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from domino_pipe.cases.case import Case
 from domino_pipe.cases.forces import Reference, integrate, stresses
-from domino_pipe.geometry.repair import longest_side
+from domino_pipe.errors import DataError
 from domino_pipe.inference.intervals import COEFFICIENTS, Interval, intervals
+from domino_pipe.inference.shape import Shape
 from domino_pipe.inference.trained import TrainedModel
-from domino_pipe.kernels.search import signed_distance
 from domino_pipe.physics.pieces import Pieces
 
 DIRECTED = ("cd", "cs", "cl")  # the coefficients along the reference's axes
 
 
 class Forces(NamedTuple):
-    values: dict[str, float]  # forces, coefficients and references
+    values: dict[str, Any]  # forces, coefficients and references
     intervals: dict[str, Interval | None]
     patches: list[str]
     loads: np.ndarray  # (patches, 3, 3), as `integrate` gives them
@@ -27,23 +26,26 @@ class Forces(NamedTuple):
     by_member: dict[str, np.ndarray]  # (M,) for Cd and for Cl
 
 
-def forces_on(trained: TrainedModel, case: Case, pieces: Pieces, fields: Tensor, strangeness: float) -> Forces:
-    """Of each member's nondimensional fields (M, P, C). If the case has a solver's cells, they are the pieces."""
-    areas, normals = pieces.areas_and_normals()
+def forces_on(trained: TrainedModel, shape: Shape, pieces: Pieces, fields: Tensor) -> Forces:
+    """Of each member's nondimensional fields (M, P, C). If the shape has a solver's cells, they are the pieces."""
+    case, reference, (areas, normals) = shape.case, shape.reference, pieces.areas_and_normals()
+    assert reference is not None
     if case.rows("surface"):
         shares, names, patch_ids = torch.ones_like(areas), case.info.surface_patches, case.arrays["surface_part_ids"]
     else:
-        shares, names = wetted_shares(trained, case, pieces), case.info.geometry_patches
+        shares, names = shares_above_ground(trained, pieces), case.info.geometry_patches
         patch_ids = case.arrays["stl_part_ids"][pieces.faces] if len(names) > 1 else None
     mean = fields.mean(0).numpy()
     cells = pieces.centers.numpy(), normals.numpy(), (areas * shares).numpy()
     loads = integrate(*cells, stresses(trained.normalization.fields("surface"), mean), patch_ids, len(names))
-    reference = Reference.of(case, trained.config.forces)
+    if not np.isfinite(loads).all():
+        raise DataError(f"{case.origin}: the model's forces on it are not finite. Check its units and its conditions.")
     values = reference.forces(loads.sum(0)) | reference.coefficients(loads.sum(0))
     values |= {"reference_area": reference.area, "reference_length": reference.length}
     factors = {name: factors_of(trained, reference, name, pieces) * shares[:, None] for name in COEFFICIENTS}
     by_member = {name: (fields.flatten(1) @ own.flatten()).numpy() for name, own in factors.items()}
-    bounds = intervals(values, trained.state["residuals"], strangeness)
+    residuals = None if shape.area_factor is None else trained.state["residuals"]
+    bounds = intervals(values, residuals, shape.likeness.strangeness, shape.area_factor or 1.0)
     return Forces(values, bounds, names, loads, pieces, np.einsum("pc,pc->p", mean, factors["cd"].numpy()), by_member)
 
 
@@ -57,19 +59,10 @@ def factors_of(trained: TrainedModel, reference: Reference, name: str, pieces: P
     return torch.cat(columns, 1)
 
 
-def wetted_shares(trained: TrainedModel, case: Case, pieces: Pieces) -> Tensor:
-    """(P,): 0 for the pieces that the air does not reach, where components overlap or wheels enter the ground."""
-    shares, lattice = torch.from_numpy(~is_buried(case, pieces)).float(), trained.lattice
-    solved = trained.training_set.get("surface_extent")
+def shares_above_ground(trained: TrainedModel, pieces: Pieces) -> Tensor:
+    """(P,): 0 for the pieces that lie beyond a wall of the tunnel, as where wheels enter the ground."""
+    lattice, solved = trained.lattice, trained.training_set.get("surface_extent")
     # A box that merely cuts through the bodies is no wall, and the solver's own cells show which it is.
     if lattice is not None and solved and lattice.exposure(torch.tensor(solved)).min() >= 0.25:
-        return shares * lattice.exposure(pieces.centers)
-    return shares
-
-
-def is_buried(case: Case, pieces: Pieces) -> np.ndarray:
-    """(P,): whether a piece lies within another component."""
-    if case.info.geometry["connected_parts"] == 1:
-        return np.zeros(len(pieces.faces), bool)
-    outside = pieces.centers + 1e-4 * longest_side(case.info.geometry) * pieces.areas_and_normals()[1]
-    return signed_distance(*case.triangles(), outside.detach().numpy())[0] <= 0
+        return lattice.exposure(pieces.centers)
+    return torch.ones_like(pieces.centers[:, 0])

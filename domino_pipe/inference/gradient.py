@@ -4,25 +4,28 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from domino_pipe.cases.case import Case
-from domino_pipe.cases.forces import Reference
 from domino_pipe.data.derived.flow_grid import flow_around
-from domino_pipe.errors import ConfigError, DataError, listing, suggest, warn
+from domino_pipe.errors import ConfigError, DataError, listing, suggest
 from domino_pipe.geometry.blurring import Blur
 from domino_pipe.geometry.refinement import usual_piece_size
 from domino_pipe.geometry.silhouette import on_vertices, outline_of
-from domino_pipe.inference.forces import DIRECTED, factors_of, is_buried, wetted_shares
+from domino_pipe.geometry.skin.seams import seams_of
+from domino_pipe.geometry.skin.wetted import Skin, wetted_skin
+from domino_pipe.inference.forces import DIRECTED, factors_of, shares_above_ground
+from domino_pipe.inference.shape import Shape
 from domino_pipe.inference.smooth_fields import rough_keys, smooth_fields
 from domino_pipe.inference.trained import TrainedModel
 from domino_pipe.physics.pieces import Pieces
 
 USUAL_SMOOTHING = 0.04  # of the body's longest side
+_SEED_AREA = 1e-4  # of a piece's, so that one which has yet to grow has a normal
 _STEADYING = 0.1  # for directions in which no nearby surface faces
 
 
 class Gradient(NamedTuple):
-    by_vertex: np.ndarray  # (V, 3), for the case's own vertices
+    by_vertex: np.ndarray  # (V, 3), for the vertices of the shape's body
     centers: np.ndarray  # (P, 3), of pieces
     vectors: np.ndarray  # (P, 3), their areas times their normals
     by_center: np.ndarray  # (P, 3)
@@ -60,21 +63,23 @@ def check_differentiable(trained: TrainedModel, name: str) -> None:
         raise _refusal(trained, f"it reads {listing(rough)}, of which there is no derivative by the vertices")
 
 
-def gradient_of(trained: TrainedModel, case: Case, name: str, chunk_rows: int) -> Gradient:
+def gradient_of(trained: TrainedModel, shape: Shape, name: str, chunk_rows: int) -> Gradient:
     """For a bare shape, and a model that has passed `check_differentiable`."""
-    (own, faces), lattice, area = case.triangles(), trained.lattice, case.info.geometry["area"]
-    reference = Reference.of(case, trained.config.forces)
+    case, reference, lattice = shape.case, shape.reference, trained.lattice
+    assert reference is not None
+    (own, faces), area = shape.body.triangles(), case.info.geometry["area"]
+    skin = wetted_skin(own, faces) if case.info.geometry["has_hidden_faces"] else None
     with torch.inference_mode(False), torch.enable_grad():
         vertices = torch.tensor(own, requires_grad=True, device="cpu")
-        pieces = Pieces.of(vertices, faces, lattice.piece_size(area) if lattice else usual_piece_size(area))
+        size = lattice.piece_size(area) if lattice else usual_piece_size(area)
+        pieces = Pieces.of(vertices, faces, size) if skin is None else _pieces_of_skin(vertices, faces, skin, size)
         flow = flow_around(pieces, case, lattice) if lattice else None
         try:
             fields = smooth_fields(trained, case, pieces, flow, chunk_rows).mean(0)
             if not fields.requires_grad:
                 raise _refusal(trained, "torch finds no path from the shape to its outputs")
-            terms = (factors_of(trained, reference, name, pieces) * fields).sum(1) * wetted_shares(
-                trained, case, pieces
-            )
+            terms = (factors_of(trained, reference, name, pieces) * fields).sum(1)
+            terms = terms * shares_above_ground(trained, pieces)
             derivatives = torch.autograd.grad(
                 terms.sum(), [vertices, pieces.centers, pieces.vectors], materialize_grads=True
             )
@@ -86,17 +91,29 @@ def gradient_of(trained: TrainedModel, case: Case, name: str, chunk_rows: int) -
     gradient = Gradient(*arrays)
     if not np.isfinite(gradient.by_vertex).all():
         raise DataError(f"{case.origin}: the derivative of {name} is not finite. Check the shape with `inspect`.")
-    if is_buried(case, pieces).any():
-        warn(
-            f"{case.origin}: its components overlap, and the derivative leaves out that the lines where they meet "
-            "move. Join them into one skin."
-        )
-    if not reference.is_frontal:
+    if reference.view is None:
         return gradient
-    points, gains = outline_of(own, faces, reference.axes[[1, 2, 0]])
+    points, gains = outline_of(own, faces, reference.view)
     gains *= -float(terms.detach().sum()) / reference.area
     by_vertex, zeros = gradient.by_vertex + on_vertices(own, faces, points, gains), np.zeros_like(points)
     return Gradient(by_vertex, *map(np.concatenate, zip(gradient[1:], (points, zeros, gains, zeros), strict=True)))
+
+
+def _pieces_of_skin(vertices: Tensor, faces: np.ndarray, skin: Skin, size: float) -> Pieces:
+    """Where two solids meet there are further pieces of next to no area, which grow as the line between them moves."""
+    points = (torch.from_numpy(skin.weights)[..., None] * vertices[torch.from_numpy(skin.corners).long()]).sum(1)
+    pieces, seams = Pieces.of(points, skin.faces, size), seams_of(vertices.detach().numpy(), faces, skin, size)
+    start, end = points[torch.from_numpy(seams.ends).long()].unbind(1)
+    centers = torch.lerp(start, end, points.new_tensor(seams.shares)[:, None])
+    a, b, c = vertices[torch.from_numpy(faces[seams.walls]).long()].unbind(1)
+    heights = (torch.nn.functional.normalize(torch.linalg.cross(b - a, c - a), eps=1e-30) * (centers - a)).sum(1)
+    areas = _SEED_AREA * size**2 + points.new_tensor(seams.rates) * (heights - heights.detach())
+    vectors = areas[:, None] * points.new_tensor(seams.normals)
+    return Pieces(
+        np.concatenate([pieces.faces, seams.faces]),
+        torch.cat([pieces.centers, centers]),
+        torch.cat([pieces.vectors, vectors]),
+    )
 
 
 def _refusal(trained: TrainedModel, reason: str) -> ConfigError:

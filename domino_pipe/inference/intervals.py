@@ -16,16 +16,22 @@ def widening(strangeness: float) -> float:
 
 
 def intervals(
-    coefficients: Mapping[str, float], residuals: Mapping[str, Sequence[float]] | None, strangeness: float
+    coefficients: Mapping[str, float],
+    residuals: Mapping[str, Sequence[float]] | None,
+    strangeness: float,
+    area_factor: float = 1.0,
 ) -> dict[str, Interval | None]:
-    """`cd_interval` and `cl_interval`. `residuals` are absolute errors, each divided by its shape's `widening`."""
+    """`cd_interval` and `cl_interval`. `residuals` are absolute errors, each divided by its shape's `widening`.
+
+    `area_factor` is the reference area that training would have used, over that of the coefficients.
+    """
     found: dict[str, Interval | None] = {}
     for name in COEFFICIENTS:
         found[f"{name}_interval"] = None
         if residuals:
             errors = sorted(residuals[name])
             rank = math.ceil(COVERAGE * (len(errors) + 1))  # a new error is as likely to take any rank among them
-            margin = errors[rank - 1] * widening(strangeness)
+            margin = errors[rank - 1] * widening(strangeness) * area_factor
             found[f"{name}_interval"] = (coefficients[name] - margin, coefficients[name] + margin)
     return found
 

@@ -1,27 +1,31 @@
 """A trained model applied to a shape that has no solution: its conditions, fields and forces."""
 
-import dataclasses
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from domino_pipe.cases.case import Case, CaseInfo
+from domino_pipe.cases.skin import skin_of
 from domino_pipe.cases.units import in_source_terms
 from domino_pipe.config.schema import as_tuple
 from domino_pipe.data.derived.flow_grid import FLOW_KEY, flow_around, flow_direction, pieces_of, solid_of
 from domino_pipe.data.derived.view import CaseView
 from domino_pipe.data.derived.volume_table import rows_inside
-from domino_pipe.errors import ConfigError, DataError, listing, warn
+from domino_pipe.errors import ConfigError, DataError, listing, log, warn
 from domino_pipe.geometry.polygons import Polygons
 from domino_pipe.geometry.refinement import pieces_of_size, usual_piece_size
 from domino_pipe.geometry.repair import Triangles
-from domino_pipe.inference.conditions import completed
-from domino_pipe.inference.doubts import doubts
+from domino_pipe.inference.conditions import DENSITY, Conditions, has_varied
+from domino_pipe.inference.doubts import beyond_trained_conditions, check_place, check_size, doubts
 from domino_pipe.inference.familiarity import UNKNOWN, Likeness
 from domino_pipe.inference.forces import Forces, forces_on
 from domino_pipe.inference.gradient import Gradient, gradient_of
+from domino_pipe.inference.references import reference_of, solved_reference
+from domino_pipe.inference.settings import ShapeSettings
+from domino_pipe.inference.shape import NEWTONS, PER_DENSITY, Shape
 from domino_pipe.inference.smooth_fields import rough_keys, smooth_fields
 from domino_pipe.inference.stand_ins import sorted_geometry
 from domino_pipe.inference.trained import TrainedModel
@@ -35,14 +39,7 @@ from domino_pipe.runtime.progress import Progress
 
 _TILES_TO_PIECES = 1.5  # a tile's longest edge, over a piece's size
 _PIECE_ROWS = 1 << 21
-
-
-class Shape(NamedTuple):
-    """A case that is ready to be predicted on."""
-
-    case: Case
-    likeness: Likeness
-    pieces: Pieces | None = None  # for a model that reads ideal flow
+_NEARLY_ALL = 0.995  # of a solver's surface is wetted, however narrow its gaps are
 
 
 class SurfacePrediction(NamedTuple):
@@ -58,10 +55,11 @@ class SurfacePrediction(NamedTuple):
 
 
 class ShapeModel:
-    def __init__(self, trained: TrainedModel, chunk_size: int) -> None:
+    def __init__(self, trained: TrainedModel, chunk_size: int, settings: ShapeSettings | None = None) -> None:
         if chunk_size < 1:
             raise ConfigError(f"chunk_size: {chunk_size} is too small. Give at least 1.")
         self._trained, self._chunk_size = trained, chunk_size
+        self.settings = settings or ShapeSettings.of(trained)
 
     def checked_parts(self, parts: Any, also: Sequence[str] = ()) -> tuple[str, ...]:
         """The parts asked for, or else all that the model has."""
@@ -78,31 +76,41 @@ class ShapeModel:
     def shape_of(
         self,
         triangles: Triangles | None,
-        conditions: Any,
+        conditions: Conditions,
         origin: str,
         surface: Part | None = None,
-        half_model: str | None = None,
         earlier: Shape | None = None,
+        with_forces: bool = True,
     ) -> Shape:
         """The shape as `prepare` would make it, with a warning for each reason to doubt its prediction.
 
         `earlier` is the same shape under other conditions.
         """
-        known = self._trained.training_set
-        info = CaseInfo(source_units=known["source_units"], force_reference=known["force_reference"])
-        info.conditions = completed(conditions, self._trained.normalization, origin)
-        case = Case("shape", origin, {}, info, is_solved=False)
-        Chain(case, half_model).add_body(triangles, origin, surface)
-        if earlier and earlier.pieces and np.array_equal(flow_direction(case), flow_direction(earlier.case)):
-            case.arrays[FLOW_KEY] = earlier.case.arrays[FLOW_KEY]
-        shape = self._studied(case)
-        info.warnings += shape_warnings(case) + doubts(case, self._trained.normalization, shape.likeness)
+        normalization, known = self._trained.normalization, self._trained.training_set
+        body, case = (earlier.body, earlier.case) if earlier else self._body_and_skin(triangles, origin, surface)
+        info = replace(case.info, conditions={name: conditions.values[name] for name in normalization.references})
+        case = replace(case, arrays=dict(case.arrays), info=info)
+        if earlier and not np.array_equal(flow_direction(case), flow_direction(earlier.case)):
+            case.arrays.pop(FLOW_KEY, None)
+        info.warnings = list(body.info.warnings)
+        info.warnings += shape_warnings(case, self.settings.raw.accept)
+        likeness, pieces = self._study(case)
+        beyond = beyond_trained_conditions(case, normalization)
+        info.warnings += doubts(case, normalization, likeness) + beyond
         for text in info.warnings:
             warn(f"{origin}: {text}")
-        return shape
+        if any(has_varied(name, normalization) for name in conditions.assumed):
+            warn(" ".join(conditions.notes()))
+        if not with_forces:
+            return Shape(case, body, conditions, likeness, pieces, None, None)
+        with_density = replace(case, info=replace(info, conditions=conditions.values))
+        reference, area_factor = reference_of(self._trained, with_density, self.settings.references)
+        is_kinematic = known["source_units"]["surface_units"] != "pascal"
+        units = PER_DENSITY if is_kinematic and conditions.values.get(DENSITY, [1.0]) == [1.0] else NEWTONS
+        return Shape(case, body, conditions, likeness, pieces, reference, None if beyond else area_factor, units)
 
     def of_solved(self, view: CaseView, is_left_out: bool = False) -> Shape:
-        """A stored case's bare geometry, with its conditions and references.
+        """A stored case's bare geometry, with its conditions. It keeps its references where `predict` would ask.
 
         `is_left_out`: it is compared with the other training shapes only.
         """
@@ -112,8 +120,11 @@ class ShapeModel:
             arrays[FLOW_KEY] = view.grids()[FLOW_KEY][:]
         kept = ("conditions", "source_units", "force_reference", "geometry", "geometry_patches")
         info = CaseInfo(**{name: getattr(stored.info, name) for name in kept})
-        case = Case(stored.name, stored.origin, arrays, info, is_solved=False)
-        return self._studied(case, stored.info.geometry["digest"] if is_left_out else None)
+        body = Case(stored.name, stored.origin, arrays, info, is_solved=False)
+        case = skin_of(body)
+        likeness, pieces = self._study(case, stored.info.geometry["digest"] if is_left_out else None)
+        reference = solved_reference(self._trained, case)
+        return Shape(case, body, Conditions(info.conditions, ()), likeness, pieces, reference, 1.0)
 
     @torch.no_grad()
     def forces(self, shape: Shape) -> Forces:
@@ -121,24 +132,26 @@ class ShapeModel:
             return self.surface(shape, with_novelty=False).forces
         flow = torch.from_numpy(shape.case.arrays[FLOW_KEY])
         fields = smooth_fields(self._trained, shape.case, shape.pieces, flow, self._chunk_size)
-        return forces_on(self._trained, shape.case, shape.pieces, fields, shape.likeness.strangeness)
+        return forces_on(self._trained, shape, shape.pieces, fields)
 
     def gradient(self, shape: Shape, name: str) -> Gradient:
-        return gradient_of(self._trained, _bare(shape.case), name, self._chunk_size)
+        return gradient_of(self._trained, shape._replace(case=_bare(shape.case)), name, self._chunk_size)
 
     def surface(self, shape: Shape, with_novelty: bool = True) -> SurfacePrediction:
         """On the case's own surface, or else on its triangles, cut small."""
-        trained, case, faces = self._trained, shape.case, None
+        trained, case, faces, are_tiles_small = self._trained, shape.case, None, True
         if not case.rows("surface"):
-            case, faces = self._with_tiles(case)
+            case, faces, are_tiles_small = self._with_tiles(case)
         centers, normals, areas = (case.arrays[f"surface_{name}"] for name in ("mesh_centers", "normals", "areas"))
         fields, _ = trained.predict(case, "surface", self._chunk_size)
         owners = np.arange(len(areas)) if faces is None else faces
         cells = Pieces(owners, torch.tensor(centers), torch.tensor(normals * areas[:, None]))
         if self._is_smooth(shape):
             forces = self.forces(shape)
+        elif are_tiles_small:
+            forces = forces_on(trained, shape, cells, torch.tensor(fields)[None])
         else:
-            forces = forces_on(trained, shape.case, cells, torch.tensor(fields)[None], shape.likeness.strangeness)
+            forces = self._forces_on_slivers(shape)
         novelty = None
         if with_novelty and trained.familiarity is not None:
             solid = solid_of(case.arrays[FLOW_KEY])
@@ -209,29 +222,41 @@ class ShapeModel:
             f"{case.origin}: none of the flow's points lies inside the model's volume box {box}. Check their units."
         )
 
-    def _studied(self, case: Case, ignoring: str | None = None) -> Shape:
+    def _body_and_skin(self, triangles: Triangles | None, origin: str, surface: Part | None) -> tuple[Case, Case]:
+        known, normalization, raw = self._trained.training_set, self._trained.normalization, self.settings.raw
+        info = CaseInfo(source_units=known["source_units"], force_reference=known["force_reference"])
+        body = Case("shape", origin, {}, info, is_solved=False)
+        Chain(body, raw.half_model, accepted=raw.accept).add_body(triangles, origin, surface)
+        check_size(body, normalization, raw.geometry_scale if triangles else raw.mesh_scale)
+        case = skin_of(body)
+        check_place(case, normalization, raw.accept)
+        if triangles is None and case.info.geometry["area"] < _NEARLY_ALL * body.info.geometry["area"]:
+            log.info(f"{origin}: some of its cells lie inside the body, so it is taken as a shape, and not as a mesh.")
+            case = _bare(case)
+        return body, case
+
+    def _study(self, case: Case, ignoring: str | None = None) -> tuple[Likeness, Pieces | None]:
         """Adds to the case what the model needs of its geometry as a whole."""
         trained, lattice = self._trained, self._trained.lattice
         if trained.network.couples_points:
             case.arrays |= sorted_geometry(case)
         if lattice is None:
-            return Shape(case, UNKNOWN)
+            return UNKNOWN, None
         pieces = pieces_of(case, lattice)
         if FLOW_KEY not in case.arrays:
             case.arrays[FLOW_KEY] = flow_around(pieces, case, lattice).numpy()
         if trained.familiarity is None:
-            return Shape(case, UNKNOWN, pieces)
-        return Shape(
-            case, trained.familiarity.likeness(case, pieces, solid_of(case.arrays[FLOW_KEY]), ignoring), pieces
-        )
+            return UNKNOWN, pieces
+        return trained.familiarity.likeness(case, pieces, solid_of(case.arrays[FLOW_KEY]), ignoring), pieces
 
     def _is_smooth(self, shape: Shape) -> bool:
         """Whether its forces come from pieces of its own, and not from the cells that carry its fields."""
         is_bare = shape.pieces is not None and not shape.case.rows("surface")
         return is_bare and not (self._trained.network.couples_points or rough_keys(self._trained))
 
-    def _with_tiles(self, case: Case) -> tuple[Case, np.ndarray]:
-        """A copy whose surface is its triangles, cut small, and the triangle (S,) that each of those lies in."""
+    def _with_tiles(self, case: Case) -> tuple[Case, np.ndarray, bool]:
+        """A copy whose surface is its triangles, cut up; the triangle (S,) that each tile lies in; and whether the
+        tiles are small, as those of countless slivers are not."""
         area, lattice = case.info.geometry["area"], self._trained.lattice
         # The fields of a model with a lattice vary no faster than that does.
         size = usual_piece_size(area) if lattice is None else _TILES_TO_PIECES * lattice.piece_size(area)
@@ -240,7 +265,16 @@ class ShapeModel:
         pieces = Part("surface", case.origin, polygons=Polygons.of_faces(corners.reshape(-1, 3), numbers))
         case = _bare(case)
         Chain(case, normals="outward").add_part(pieces, anywhere=True)
-        return case, faces
+        return case, faces, bool(np.ptp(corners, axis=1).max() <= 2 * size)
+
+    def _forces_on_slivers(self, shape: Shape) -> Forces:
+        case = _bare(shape.case)
+        pieces = Pieces.of(*case.triangles(), usual_piece_size(case.info.geometry["area"]) / 2)
+        areas, normals = pieces.areas_and_normals()
+        rows = {"mesh_centers": pieces.centers, "normals": normals, "areas": areas}
+        case.arrays |= {f"surface_{name}": values.numpy() for name, values in rows.items()}
+        fields, _ = self._trained.predict(case, "surface", self._chunk_size)
+        return forces_on(self._trained, shape, pieces, torch.tensor(fields)[None])
 
     def _physical(self, case: Case, part: str, fields: np.ndarray) -> dict[str, np.ndarray]:
         return in_source_terms(self._trained.normalization.fields(part), fields, case.info)
@@ -249,4 +283,4 @@ class ShapeModel:
 def _bare(case: Case) -> Case:
     """A copy with the geometry alone."""
     arrays = {name: array for name, array in case.arrays.items() if "stl_" in name or name == FLOW_KEY}
-    return dataclasses.replace(case, arrays=arrays)
+    return replace(case, arrays=arrays)

@@ -49,12 +49,15 @@ def swept(title: str, files: Sequence[Path], work: Callable[[int], Any], device:
         except DataError as error:  # the other ranks must still hear of each file
             yield from (Outcome(place, None, str(error), []) for place in mine[done:])
 
+    said: set[str] = set()
     shown = Progress(title) if len(files) > 1 else contextlib.nullcontext()
     with contextlib.closing(attempts()) as outcomes, shown as progress:
         for _ in range(0, len(files), manager.world_size):
             for outcome in (Outcome(*own) for own in gather_from_ranks(next(outcomes, None)) if own):
                 for text in outcome.warnings if manager.rank == 0 else ():
-                    warn(text)
+                    if text not in said:  # a shape's come again with each of its conditions
+                        said.add(text)
+                        warn(text)
                 yield outcome
             if progress:
                 progress.update((outcome.place + 1) / len(files), f"{outcome.place + 1}/{len(files)}")

@@ -1,26 +1,30 @@
 """`compare`: a baseline and its variants become `changes.csv` and one page."""
 
-from collections.abc import Sequence
+import contextlib
+import csv
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from domino_pipe.cases.forces import Reference
 from domino_pipe.distributed.manager import failing_together, join_ranks
 from domino_pipe.errors import ConfigError, DataError
 from domino_pipe.geometry.repair import longest_side
 from domino_pipe.inference.comparison import Predicted, changes, local_changes, running_change
 from domino_pipe.inference.conditions import combinations, condition_columns
-from domino_pipe.inference.export import write_csv
+from domino_pipe.inference.export import csv_cell, write_csv
+from domino_pipe.inference.folder import SUPERSEDED
 from domino_pipe.inference.inputs import InputReader, files_for, result_names
 from domino_pipe.inference.shape_model import ShapeModel
-from domino_pipe.inference.sweeps import swept, unreadable_is_named
+from domino_pipe.inference.sweeps import Outcome, swept, unreadable_is_named
 from domino_pipe.inference.trained import CHUNK_ROWS, TrainedModel
 from domino_pipe.reports.labels import conditions_text
 from domino_pipe.reports.pages import write_page
 from domino_pipe.reports.views import around_zero, body_view, painted, points_of
-from domino_pipe.runtime.files import check_replaceable, remove
+from domino_pipe.runtime.files import atomic_path, check_replaceable, remove, sweep, writing
+from domino_pipe.runtime.lock import locked
 
 _SIGNATURES = {"changes.csv": rb"case,rank,delta_cd,", "report.html": rb"<!doctype html>.*<title>Comparison: "}
 _EYES = ("from the front", "from behind, on the other side", "from below")
@@ -37,40 +41,69 @@ def write_comparison(
     chunk_size: int = CHUNK_ROWS,
 ) -> list[dict[str, Any]]:
     """Returns the table's rows. A bad variant stops no other: one DataError at the end lists them."""
-    model, writes = ShapeModel(trained, chunk_size), join_ranks().rank == 0
+    model, writes = ShapeModel(trained, chunk_size, reader.settings), join_ranks().rank == 0
 
     def predicted(path: Path) -> Predicted:
         found = reader.read(path)  # always as a bare shape, so that no solver's mesh shows in a change
         triangles = found.triangles or (found.surface.triangles() if found.surface else None)
-        shape = model.shape_of(triangles, conditions, str(path), half_model=reader.raw.half_model)
+        shape = model.shape_of(triangles, conditions, str(path))
         return Predicted(shape, model.forces(shape))
 
-    with failing_together():
-        model.checked_parts("surface")
-        conditions, *others = combinations(given, trained.normalization).values()
-        if others:
-            raise ConfigError("compare: it takes one value of each condition. Run it once for each.")
-        files = _variant_files(base, variants)
-        names = result_names(files)
-        for name, signature in _SIGNATURES.items():
-            check_replaceable(out / name, signature)
-        with unreadable_is_named(base):
-            baseline = predicted(base)
-    axes = Reference.of(baseline.shape.case, trained.config.forces).axes
-    outcomes = list(swept("compare", files, lambda at: _shown(baseline, predicted(files[at]), axes), trained.device))
-    failures = list(dict.fromkeys(outcome.failure for outcome in outcomes if outcome.failure))
-    ranked = sorted((own for own in outcomes if not own.failure), key=lambda own: own.result["row"]["delta_cd"])
-    for rank, own in enumerate(ranked, 1):
-        own.result["row"] = {"case": names[own.place], "rank": rank} | own.result["row"]
-    rows = [own.result["row"] | condition_columns(conditions) | {"model": trained.label} for own in ranked]
-    with failing_together():
-        if writes and rows:
-            remove(out / "report.html")  # so that it never disagrees with the table
-            write_csv(out / "changes.csv", rows)
-            _write_page(out / "report.html", trained, base.stem, baseline, [own.result for own in ranked], failures)
+    with contextlib.ExitStack() as stack:
+        with failing_together():
+            model.checked_parts("surface")
+            conditions, *others = combinations(given, trained.normalization).values()
+            if others:
+                raise ConfigError("compare: it takes one value of each condition. Run it once for each.")
+            files = _variant_files(base, variants)
+            names = result_names(files)
+            with unreadable_is_named(base):
+                baseline = predicted(base)
+            if writes:
+                stack.enter_context(locked(out))
+            for name, signature in _SIGNATURES.items():
+                check_replaceable(out / name, signature)
+        assert baseline.shape.reference is not None
+        area, axes = baseline.shape.reference.area, baseline.shape.reference.axes
+        model.settings = model.settings.with_references(area=area)  # or a thicker wing's drag could look lower
+        outcomes = list(
+            swept("compare", files, lambda at: _shown(baseline, predicted(files[at]), axes), trained.device)
+        )
+        failures = list(dict.fromkeys(outcome.failure for outcome in outcomes if outcome.failure))
+        ranked = sorted((own for own in outcomes if not own.failure), key=lambda own: own.result["row"]["delta_cd"])
+        for rank, own in enumerate(ranked, 1):
+            own.result["row"] = {"case": names[own.place], "rank": rank} | own.result["row"]
+        rows = [own.result["row"] | condition_columns(conditions.values) | {"model": trained.label} for own in ranked]
+        with failing_together():
+            if writes and rows:
+                _publish(out, rows, partial(_write_page, trained, base.stem, baseline, ranked, failures))
+            elif writes:
+                _set_aside(out, names)
     if failures:
         raise DataError("\n".join(failures))
     return rows
+
+
+def _publish(out: Path, rows: list[dict[str, Any]], write_report: Callable[[Path], None]) -> None:
+    """Both files are finished before either replaces its predecessor, and they never disagree."""
+    sweep(out)
+    with atomic_path(out / "report.html") as page, atomic_path(out / "changes.csv") as table:
+        write_csv(table, rows)
+        write_report(page)
+        remove(out / "report.html")
+
+
+def _set_aside(out: Path, failed: Sequence[str]) -> None:
+    """No number may stand under the name of a variant that can no longer be read."""
+    if not (out / "changes.csv").exists():
+        return
+    with (out / "changes.csv").open(newline="", encoding="utf-8", errors="replace") as file:
+        if {row["case"] for row in csv.DictReader(file)}.isdisjoint(map(csv_cell, failed)):
+            return
+    with writing(out / SUPERSEDED):
+        (out / SUPERSEDED).mkdir(exist_ok=True)
+        for path in filter(Path.exists, (out / name for name in _SIGNATURES)):
+            path.replace(out / SUPERSEDED / path.name)
 
 
 def _variant_files(base: Path, variants: Sequence[Path]) -> list[Path]:
@@ -122,18 +155,26 @@ def _running_sum(base: Predicted, variant: Predicted, axes: np.ndarray) -> dict[
 
 
 def _write_page(
-    path: Path, trained: TrainedModel, name: str, base: Predicted, variants: list[dict[str, Any]], failures: list[str]
+    trained: TrainedModel, name: str, base: Predicted, ranked: list[Outcome], failures: list[str], path: Path
 ) -> None:
+    variants = [own.result for own in ranked]
     ends = [0.0, *(own["row"][f"delta_cd{end}"] or 0.0 for own in variants for end in ("", "_low", "_high"))]
     low, span, info = min(ends), max(np.ptp(ends), 1e-9), base.shape.case.info
     write_page(
         path,
         "comparison.html",
         run=trained.run.resolve().name,
-        conditions=conditions_text(info.conditions),
+        conditions=conditions_text(base.shape.conditions.values),
+        notes=variants[0]["row"]["notes"],
         base=base.forces.values | {"name": name, "warnings": info.warnings, "similar": base.shape.likeness.similar},
-        no_intervals=None if trained.state["residuals"] else trained.why_no_intervals(),
+        no_intervals=_why_no_intervals(trained, base),
         variants=variants,
         failures=failures,
         along_bar=lambda change: f"{(change - low) / span:.2%}",
     )
+
+
+def _why_no_intervals(trained: TrainedModel, base: Predicted) -> str | None:
+    if not trained.state["residuals"]:
+        return trained.why_no_intervals()
+    return "the conditions lie beyond those of training." if base.shape.area_factor is None else None

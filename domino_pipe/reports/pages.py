@@ -7,6 +7,7 @@ from typing import Any
 
 import jinja2
 
+from domino_pipe.errors import printable
 from domino_pipe.runtime.files import write_text
 
 
@@ -14,7 +15,7 @@ def write_page(path: Path, template: str, **content: Any) -> None:
     loader = jinja2.PackageLoader("domino_pipe.reports")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
     environment.filters["embedded"] = _embedded
-    write_text(path, environment.get_template(template).render(**content).lstrip())
+    write_text(path, printable(environment.get_template(template).render(**content).lstrip()))
 
 
 def _embedded(figure: Any) -> str:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from domino_pipe.cases.forces import Reference
-from domino_pipe.inference.shape_model import Shape, ShapeModel, SurfacePrediction
+from domino_pipe.inference.shape import Shape
+from domino_pipe.inference.shape_model import ShapeModel, SurfacePrediction
 from domino_pipe.inference.trained import TrainedModel
 from domino_pipe.kernels.search import nearest
 from domino_pipe.reports.labels import conditions_text
@@ -27,7 +28,8 @@ def write_prediction(
     chunk_size: int,
 ) -> None:
     case, forces = shape.case, surface.forces
-    reference = Reference.of(case, trained.config.forces)
+    reference = shape.reference
+    assert reference is not None
     views = {eye: body_view(case, reference.axes, eye) for eye in EYES}
     cells = nearest(surface.centers, points_of(views), min(_NEIGHBORS, len(surface.centers)))[0]
     cp = 2 * surface.nondimensional[cells, 0].mean(1)
@@ -43,13 +45,17 @@ def write_prediction(
     rows = []
     for key in ("cd", "cl", "cs", "drag", "lift"):
         bounds = forces.intervals.get(f"{key}_interval")
-        rows.append([key.title(), f"{forces.values[key]:.4f}", "{:.3f} to {:.3f}".format(*bounds) if bounds else ""])
+        title = f"{key.title()}, in {shape.force_units}" if key in ("drag", "lift") else key.title()
+        rows.append([title, f"{forces.values[key]:.4f}", "{:.3f} to {:.3f}".format(*bounds) if bounds else ""])
+    rows.append(["Reference area", f"{reference.area:.5g}", ""])
+    rows.append(["Reference length", "unknown" if reference.length is None else f"{reference.length:.5g}", ""])
     write_page(
         path,
         "prediction.html",
         name=name,
         run=trained.run.resolve().name,
-        conditions=conditions_text(case.info.conditions),
+        conditions=conditions_text(shape.conditions.values),
+        notes=" ".join(shape.notes()),
         forces=rows,
         warnings=case.info.warnings,
         similar=shape.likeness.similar,

@@ -13,6 +13,7 @@ from domino_pipe.data.derived.flow_grid import FLOW_KEY, lattice_of, solid_of
 from domino_pipe.distributed.manager import DistributedManager
 from domino_pipe.errors import warn
 from domino_pipe.inference.familiarity import Describer, remembered
+from domino_pipe.inference.references import shared_reference
 from domino_pipe.runtime.progress import Progress
 
 CELL_KEYS = ("volume_mesh_centers", "pos_volume_closest")
@@ -32,10 +33,11 @@ def describe_training_set(cases: Sequence[Case], config: Config) -> dict[str, An
     return {
         "source_units": cases[0].info.source_units,
         "recipe": cases[0].info.provenance.get("recipe", {}),
-        "force_reference": _shared_reference(cases),
+        "force_reference": shared_reference(cases, config.forces),
         "scaling_is_declared": scalings == {"declared"},
         "mean_coefficients": means,
         "surface_extent": _surface_extent(cases),
+        "left_out_patches": _left_out_patches(cases),
     }
 
 
@@ -80,11 +82,7 @@ def _surface_extent(cases: Sequence[Case]) -> list[list[float]] | None:
     return [np.min([own["min"] for own in extents], 0).tolist(), np.max([own["max"] for own in extents], 0).tolist()]
 
 
-def _shared_reference(cases: Sequence[Case]) -> dict[str, Any]:
-    """An area, a length or a direction of drag that varies from case to case says nothing about a new shape."""
-    references = [case.info.force_reference for case in cases if case.info.force_reference]
-    shared = dict(references[0]) if references else {}
-    for key in shared.keys() - {"moment_center", "lift_direction"}:
-        if any(other[key] != shared[key] for other in references):
-            shared[key] = None
-    return shared
+def _left_out_patches(cases: Sequence[Case]) -> list[str] | None:
+    """Those that `raw.patches` did not choose. None if a case is too old to say."""
+    names = [case.info.provenance.get("left_out_patches") for case in cases]
+    return None if None in names else sorted({name for own in names for name in own or ()})

@@ -1,14 +1,19 @@
 """What `predict` takes, and what it leaves in its folder."""
 
+import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 import pyvista as pv
 
 import domino_pipe as dp
+from domino_pipe.cli import main
 from domino_pipe.inference import export
-from tests.helpers import DEMO_DATA, command, table_of
+from tests.helpers import DEMO_DATA, command, files_in, table_of
+from tests.shapes import egg
+from tests.truth import forces_on
 
 STL, WALL = DEMO_DATA / "run_1/ahmed_1.stl", DEMO_DATA / "run_1/boundary_1.vtp"
 QUICK = ["--only", "surface", "inlet_velocity=40"]
@@ -31,16 +36,76 @@ def test_no_input_and_no_file_of_the_users_is_replaced(trained, here):
     assert sorted(path.name for path in here.iterdir()) == ["car.stl", "car_surface.vtp", "forces.csv"]
 
 
-def test_a_folder_keeps_earlier_rows_and_no_stale_part(trained, here):
+def names_in(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+def test_a_result_is_replaced_only_by_its_successor_and_no_row_disagrees_with_its_files(trained, here):
     shutil.copy(STL, "=other.stl")
     command("predict", trained, "car.stl", "./=other.stl", "--out", "out", "inlet_velocity=36")
-    before = table_of(here / "out/forces.csv")
-    assert "Warning" not in command("predict", trained, "car.stl", "--out", "out", *QUICK)
-    other, car = table_of(here / "out/forces.csv")
-    assert other == before[1] and other["case"] == "'=other" and (car["case"], car["inlet_velocity"]) == ("car", "40")
-    names = ["=other_surface.vtp", "=other_volume.vtu", "car_surface.vtp", "forces.csv"]
-    assert sorted(path.name for path in (here / "out").iterdir()) == names
+    before, files = table_of(here / "out/forces.csv"), files_in(here / "out")
+    assert "Warning" not in command("predict", trained, "car.stl", "--out", "out", "--forces-only", "inlet_velocity=40")
+    *earlier, new = table_of(here / "out/forces.csv")
+    assert earlier == before and earlier[1]["case"] == "'=other"
+    assert (new["case"], new["inlet_velocity"]) == ("car_inlet_velocity_40_air_density_1", "40")
+    assert {path.name for path, state in files_in(here / "out").items() if files[path] != state} == {"forces.csv"}
+
+    pv.read(STL).scale((1, 0.95, 1)).save("car.stl")
+    command("predict", trained, "car.stl", "--out", "out", *QUICK)
+    assert [row["case"] for row in table_of(here / "out/forces.csv")] == ["'=other", "car"]
+    kept = ["=other_surface.vtp", "=other_volume.vtu", "car_surface.vtp", "forces.csv", "superseded"]
+    assert names_in(here / "out") == kept and names_in(here / "out/superseded") == ["car_volume.vtu", "forces.csv"]
+    assert table_of(here / "out/superseded/forces.csv") == [new, before[0]]
     assert "by other weights" in command("predict", trained / "previous.pt", "car.stl", "--out", "out", *QUICK)
+
+
+def test_no_number_stays_under_the_name_of_a_file_that_can_no_longer_be_read(trained, here):
+    command("predict", trained, "car.stl", "--out", "out", *QUICK)
+    (here / "car.stl").write_bytes(STL.read_bytes()[:9000])
+    command("predict", trained, "car.stl", "--out", "out", *QUICK, status=1)
+    assert names_in(here / "out") == ["superseded"]
+    assert names_in(here / "out/superseded") == ["car_surface.vtp", "forces.csv"]
+
+
+@pytest.mark.parametrize("renames", range(3, 7))
+def test_a_job_that_dies_while_it_publishes_leaves_no_wrong_row_and_loses_none(egg_run, here, monkeypatch, renames):
+    pv.PolyData.from_regular_faces(*egg(24)).save("egg.stl")
+    words = "predict", egg_run, "egg.stl", "--out", "out", "--only", "surface"
+    command(*words, "inlet_velocity=20")
+    replace, allowed = Path.replace, iter(range(renames - 1))
+
+    def dying(source, target):
+        if next(allowed, None) is None:
+            raise KeyboardInterrupt
+        return replace(source, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", dying)
+        main([*map(str, words), "inlet_velocity=30"])
+    for is_recovered in (False, True):
+        if is_recovered:
+            assert "1 of 1 results were already done" in command(*words, "inlet_velocity=30")
+        rows = table_of(here / "out/forces.csv") if (here / "out/forces.csv").exists() else []
+        assert len(rows) >= is_recovered
+        for row in rows:
+            force, _ = forces_on(pv.read("out/egg_surface.vtp"), "p", "wallShearStress")
+            assert force[0] == pytest.approx(float(row["drag"]), rel=0.05)
+
+
+def test_odd_names_and_a_long_sweep_get_a_row_each(egg_run, here):
+    (here / "shapes").mkdir()
+    stems = ["=1+1", "'=1+1", os.fsdecode(b"caf\xe9"), "a" * 215, "b" * 250]
+    for stem in stems:
+        pv.PolyData.from_regular_faces(*egg(24)).save("egg.stl")
+        Path("egg.stl").rename(f"shapes/{stem}.stl")
+    words = "predict", egg_run, "shapes", "--out", "out", "--only", "surface"
+    command(*words)
+    cases = {row["case"] for row in table_of(here / "out/forces.csv")}
+    assert len(cases) == len(list(here.glob("out/*.vtp"))) == 5 and {"'=1+1", "''=1+1", "caf%E9", "a" * 215} < cases
+    assert "5 of 5 results were already done" in command(*words)
+    speeds = f"inlet_velocity={[30 + 1e-9 * step * 1.23456789 for step in range(14)]}"
+    command("predict", egg_run, "shapes/=1+1.stl", "--out", "sweep", "--forces-only", speeds)
+    assert len(speeds) > 255 and len(table_of(here / "sweep/forces.csv")) == 14
 
 
 def test_a_folder_of_shapes_and_a_shape_of_several_patches_are_predicted(trained, here):

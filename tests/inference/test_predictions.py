@@ -61,7 +61,7 @@ def test_predict_on_meshes_takes_the_path_of_evaluate(trained, scores, tmp_path)
 def test_a_mesh_with_another_shape_is_refused_as_prepare_refuses_it(trained, tmp_path, mesh, scale, shift):
     pv.read(STL).scale(scale).translate((0, shift, 0)).save(tmp_path / "other.stl")
     words = DEMO_DATA / "run_1" / mesh, "--out", tmp_path / "out", "--geometry", tmp_path / "other.stl"
-    assert "other units (millimetres and metres?) or in other places" in command("predict", trained, *words, status=1)
+    assert "in other units (millimetres" in command("predict", trained, *words, status=1)
     assert not (tmp_path / "out").exists()
 
 
@@ -107,7 +107,7 @@ def test_a_component_buried_in_the_body_adds_no_drag(drag):
 
 @pytest.mark.parametrize(
     ("scale", "speed", "message"),
-    [(1000, 40, "other units .millimetres"), ((1, 1, 1.3), 40, "size in z"), (1, 90, "inlet_velocity is 90")],
+    [((1, 1, 1.3), 40, "size in z"), (1, 90, "inlet_velocity is 90")],
 )
 def test_what_lies_outside_the_training_set_is_warned_of(trained, scale, speed, message):
     mesh = pv.read(STL).scale(scale)

@@ -7,6 +7,7 @@ import pyvista as pv
 import domino_pipe as dp
 from domino_pipe.geometry.repair import Triangles
 from domino_pipe.inference.comparison import Predicted, local_changes, running_change
+from domino_pipe.inference.conditions import Conditions
 from domino_pipe.inference.shape_model import ShapeModel
 from domino_pipe.inference.trained import TrainedModel
 from tests.helpers import DEMO_DATA, command, table_of
@@ -44,7 +45,8 @@ def test_variants_are_ranked_with_intervals_for_their_changes(egg_run, tmp_path)
 def test_a_change_is_found_where_it_is_and_sums_to_the_whole(egg_run):
     model = ShapeModel(TrainedModel(egg_run, "cpu"), 8192)
     swollen = VERTICES * (1 + 0.2 * (VERTICES[:, :1] < -0.3) * np.float32([0, 1, 1]))
-    shapes = (model.shape_of(Triangles(own.astype(np.float32), FACES), None, "egg") for own in (VERTICES, swollen))
+    usual = Conditions({"inlet_velocity": [30.0], "air_density": [1.0]}, ())
+    shapes = (model.shape_of(Triangles(own.astype(np.float32), FACES), usual, "egg") for own in (VERTICES, swollen))
     base, variant = (Predicted(shape, model.forces(shape)) for shape in shapes)
     change = variant.forces.values["cd"] - base.forces.values["cd"]
     stations, sums = running_change(base, variant, np.array([1.0, 0, 0]))

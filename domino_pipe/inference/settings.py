@@ -1,0 +1,42 @@
+"""What a prediction may change of its run's settings: how new files are read, and the reference area and length."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from domino_pipe.cases.forces import MEASURED_AREAS
+from domino_pipe.config.coercion import plain
+from domino_pipe.config.loading import load_config
+from domino_pipe.config.schema import RawConfig
+from domino_pipe.errors import ConfigError, listing
+from domino_pipe.inference.trained import TrainedModel
+
+_AS_TRAINED = ("geometry_scale", "mesh_scale", "half_model", "patches")
+FILE_KEYS = (*(f"raw.{key}" for key in _AS_TRAINED), "raw.accept", "forces.area", "forces.length")
+
+
+class ShapeSettings(NamedTuple):
+    raw: RawConfig
+    references: dict[str, Any]  # the area and the length, where they are given
+    given: frozenset[str]  # the keys that this call has set
+
+    @classmethod
+    def of(
+        cls, trained: TrainedModel, sections: Mapping[str, Any] | None = None, allowed: tuple[str, ...] = FILE_KEYS
+    ) -> "ShapeSettings":
+        """New shapes come from the same CAD and solver as the training shapes did, unless `sections` differ."""
+        sections = sections or {}
+        given = frozenset(f"{name}.{key}" for name, section in sections.items() for key in section)
+        if fixed := sorted(given.difference(allowed)):
+            raise ConfigError(f"{listing(fixed)}: a run fixes that. Only these can change: {listing(allowed)}.")
+        recipe = trained.training_set["recipe"]
+        raw = plain(trained.config.raw) | {key: recipe[key] for key in _AS_TRAINED if key in recipe}
+        config = load_config({"raw": raw | sections.get("raw", {}), "forces": sections.get("forces", {})})
+        references = {key: size for key in ("area", "length") if (size := getattr(config.forces, key)) is not None}
+        for key, size in references.items():
+            if isinstance(size, str) and (key, size) not in (("area", name) for name in MEASURED_AREAS):
+                measures = f", or one of {listing(MEASURED_AREAS)}" if key == "area" else ""
+                raise ConfigError(f"forces.{key}: a new shape has no table with '{size}'. Give a number{measures}.")
+        return cls(config.raw, references, given)
+
+    def with_references(self, **sizes: Any) -> "ShapeSettings":
+        return self._replace(references=self.references | sizes)
