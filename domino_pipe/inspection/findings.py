@@ -12,8 +12,13 @@ from domino_pipe.config.schema import Box, Config
 from domino_pipe.data.normalization import measures
 from domino_pipe.ingest.evidence import sample_rows
 from domino_pipe.ingest.sense import Finding, findings_of, reading_notes
+from domino_pipe.ingest.vouching import has_known_units
 
 _PROBE_ROWS = 1 << 14
+_UNDECLARED = (
+    "its scaling is not declared, so its Cd and Cl are unknown. Declare data.curated; or if its "
+    "fields are already over the true rho U^2 and U, set data.accept=[undeclared_scaling]."
+)
 
 
 class Examined(NamedTuple):
@@ -31,8 +36,11 @@ class Examined(NamedTuple):
 
 def examine(case: Case, config: Config) -> Examined:
     checks = findings_of(case, config.forces)
+    if not has_known_units(case):
+        checks.append(Finding(_UNDECLARED))
     findings = reading_notes(case) + checks + list(map(Finding, _remarks(case)))
-    coefficients = Reference.of(case, config.forces).coefficients(case.info.loads) if case.info.loads else {}
+    has_forces = case.info.loads and has_known_units(case)
+    coefficients = Reference.of(case, config.forces).coefficients(case.info.loads) if has_forces else {}
     probes = {}
     for part in filter(case.rows, PARTS):
         probes[part] = case.arrays[f"{part}_mesh_centers"][sample_rows(case, part, _PROBE_ROWS)].copy()
@@ -50,10 +58,6 @@ def _remarks(case: Case) -> list[str]:
         remarks.append(f"mesh defects in the geometry{holes}: {', '.join(defects)}.")
     if geometry["connected_parts"] > 1:
         remarks.append(f"the geometry has {geometry['connected_parts']} separate parts, which may overlap.")
-    if case.info.provenance.get("scaling") == "undeclared":
-        remarks.append(
-            "its scaling is not declared in data.curated, so Cd assumes pressure and shear over the true rho U^2."
-        )
     return remarks
 
 

@@ -27,3 +27,12 @@ def test_inspect_finds_outliers_and_unusable_cases(tmp_path):
     output = command("inspect", write_cases(tmp_path / "cases", **cases), status=1)
     assert "run_2: an outlier, with largest surface |p| 500" in output and "Unusable: run_4" in output
     assert [path.name for path in tmp_path.iterdir()] == ["cases"]
+
+
+def test_curated_files_have_no_drag_until_their_scaling_is_declared_or_vouched_for(tmp_path):
+    np.savez(tmp_path / "a.npz", **curated_case())
+    drag = r"(?m)^a +[\d,]+ +600 +900 +30 +-?\d"
+    output = command("inspect", tmp_path)
+    assert "Declare data.curated" in output and "usable" not in output and not re.search(drag, output)
+    output = command("inspect", tmp_path, "data.accept=[undeclared_scaling]")
+    assert "Declare data.curated" not in output and re.search(drag, output)
