@@ -53,7 +53,7 @@ class Layout:
         return path.relative_to(self.path).as_posix()
 
     def recorded_names(self) -> list[str]:
-        paths = [path for path in (self.path / "cases").rglob("*.json") if begins_with(path, _RESULT)]
+        paths = [path for path in (self.path / "cases").rglob("[!.]*.json") if begins_with(path, _RESULT)]
         return [path.relative_to(self.path / "cases").as_posix().removesuffix(".json") for path in paths]
 
     def record(self, name: str) -> Record | None:
