@@ -32,13 +32,16 @@ nav:
   - tutorial.md
   - How to:
       - data.md
+      - starter.md
       - tables.md
+      - skin.md
       - checks.md
       - stores.md
       - drivaerml.md
       - batches.md
       - model.md
       - adapters.md
+      - scores.md
       - results.md
       - design.md
       - trust.md

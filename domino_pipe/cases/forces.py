@@ -86,7 +86,8 @@ class Reference(NamedTuple):
                 f"forces.lift_direction: it is parallel to the drag of {case.origin}. Give the axis that points up."
             )
         axes = np.array([axis / np.linalg.norm(axis) for axis in (drag, side, np.cross(drag, side))])
-        area, length, view = given["area"] or "frontal", given["length"] or longest_side(case.info.geometry), None
+        area: Any = given["area"] or "frontal"
+        length, view = given["length"] or longest_side(case.info.geometry), None
         if area in MEASURED_AREAS:
             view = _view_of(area, drag, given["lift_direction"])
             area = _shadow(case, view)

@@ -19,6 +19,7 @@ from domino_pipe.inference.trained import TrainedModel
 from domino_pipe.ingest.formats.openfoam import is_openfoam_case
 from domino_pipe.ingest.formats.pmsh_folders import is_mesh_folder
 from domino_pipe.ingest.formats.registry import read_segments
+from domino_pipe.ingest.formats.suffixes import GZIPPED, SHAPE_SUFFIXES, format_suffix
 from domino_pipe.ingest.layout import matching, segments_of
 from domino_pipe.ingest.parts import Part, read_triangles, surface_of
 from domino_pipe.ingest.patches import body_triangles, matches_patch, matching_blocks, short_name
@@ -28,7 +29,6 @@ from domino_pipe.runtime.scratch import private_folder
 from domino_pipe.store.description import digest
 
 _TUNNEL = re.compile(r"inlet$|outlet$|ground|floor$|road|symm|tunnel|far.?field")
-_SHAPE_SUFFIXES = (".stl", ".obj", ".ply")
 _MOST_NAME_BYTES = 240  # a file's name may have 255, and a result's gets an ending
 
 
@@ -76,10 +76,12 @@ class InputReader:
         return found._replace(triangles=triangles)
 
     def _triangles(self, path: Path) -> Triangles:
-        if self._has_own_patches or not self.raw.patches or not is_shape(path):
-            return read_triangles(path, self.raw)
-        whole = read_triangles(path, replace(self.raw, patches=None))
-        if whole.patch_ids is None:
+        whole, patterns = read_triangles(path, self.raw), as_tuple(self.raw.patches)
+        if self._has_own_patches or not patterns:
+            return whole
+        if unseen := [name for name in whole.left_out if not self._was_left_out(name)]:
+            whole = read_triangles(path, replace(self.raw, patches=(*patterns, *map(glob.escape, unseen))))
+        if whole.patch_ids is None or len(whole.patch_names) == 1:
             return whole
         faces, names = whole.faces.reshape(-1, 3), enumerate(whole.patch_names)
         kept = [name for at, name in names if self._counts(path, name, whole.vertices[faces[whole.patch_ids == at]])]
@@ -145,7 +147,7 @@ class InputReader:
 
 
 def is_shape(path: Path) -> bool:
-    return path.suffix.lower() in _SHAPE_SUFFIXES
+    return format_suffix(path) in SHAPE_SUFFIXES
 
 
 def files_for(paths: Sequence[Path]) -> list[Path]:
@@ -159,14 +161,15 @@ def files_for(paths: Sequence[Path]) -> list[Path]:
         elif shapes := list(filter(is_shape, path.glob("[!.]*"))):
             files += sorted(shapes, key=lambda file: natural_key(file.name))
         else:
-            raise DataError(f"{path}: it holds no shapes ({listing(_SHAPE_SUFFIXES)}). Name the files to predict on.")
+            raise DataError(f"{path}: it holds no shapes ({listing(SHAPE_SUFFIXES)}). Name the files to predict on.")
     return list(dict.fromkeys(files))
 
 
 def result_names(files: Sequence[Path], endings: Sequence[str] = ("",)) -> list[str]:
     """Each file's stem, after its folder's name if another file has that stem too. Each will get every ending."""
-    stems = Counter(path.stem for path in files)
-    names = [path.stem if stems[path.stem] == 1 else f"{path.resolve().parent.name}_{path.stem}" for path in files]
+    stems = {path: Path(GZIPPED.sub("", path.name)).stem for path in files}
+    uses = Counter(stems[path] for path in files)
+    names = [stems[path] if uses[stems[path]] == 1 else f"{path.resolve().parent.name}_{stems[path]}" for path in files]
     names = list(map(printable, names))
     counts = Counter(name + ending for name in names for ending in endings)
     twice = [path for path, name in zip(files, names, strict=True) if any(counts[name + own] > 1 for own in endings)]

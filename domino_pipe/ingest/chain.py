@@ -59,7 +59,9 @@ class Chain:
             surface = whole
             triangles = triangles or surface.triangles()
         assert triangles is not None
-        self.case.info.provenance["left_out_patches"] = list(triangles.left_out)
+        self.case.info.provenance["left_out_patches"] = sorted(
+            {*triangles.left_out, *(surface.left_out if surface else ())}
+        )
         if self.half_model is not None:
             half, triangles = triangles, halves.whole_triangles(triangles, "xyz".index(self.half_model), origin)
             if triangles is not half:

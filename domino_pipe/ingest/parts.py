@@ -38,6 +38,7 @@ class Part:
     factors: np.ndarray | None = None  # (C,) for fields that come side by side in `arrays`, as curated ones do
     valid: np.ndarray | None = None  # (N,)
     patch_names: tuple[str, ...] = ("body",)
+    left_out: tuple[str, ...] = ()  # the file's other patches
     winding: str | None = None  # "outward" if the file's word made the polygons so
 
     def triangles(self) -> Triangles:
@@ -46,7 +47,8 @@ class Part:
         faces, owners = self.polygons.triangulated()
         is_sound = np.isfinite(self.polygons.points).all(axis=1)[faces].all(axis=1)
         points = np.nan_to_num(self.polygons.points, posinf=0, neginf=0)
-        return Triangles(points, faces[is_sound], self.arrays["surface_part_ids"][owners[is_sound]], self.patch_names)
+        patch_ids = self.arrays["surface_part_ids"][owners[is_sound]]
+        return Triangles(points, faces[is_sound], patch_ids, self.patch_names, self.left_out)
 
 
 def _named_fields(raw: RawConfig, part: str) -> dict[Field, list[str]]:
@@ -112,7 +114,8 @@ def read_joined_triangles(paths: Sequence[Path], raw: RawConfig) -> Triangles:
         numbers = np.array([names.setdefault(name, len(names)) for name in own], np.int32)
         patch_ids.append(numbers[np.zeros(len(shape.faces), int) if shape.patch_ids is None else shape.patch_ids])
     mesh = joined_polygons([Polygons.of_faces(shape.vertices, shape.faces) for shape in shapes])
-    return Triangles(mesh.points, mesh.corners.reshape(-1, 3), np.concatenate(patch_ids), tuple(names))
+    left_out = tuple(name for shape in shapes for name in shape.left_out)
+    return Triangles(mesh.points, mesh.corners.reshape(-1, 3), np.concatenate(patch_ids), tuple(names), left_out)
 
 
 def surface_of(
@@ -141,6 +144,8 @@ def surface_of(
     labels = [short_name(block.name) or "body" for block in blocks]
     polygons = joined_polygons(meshes)
     part = Part("surface", origin, polygons=polygons, patch_names=tuple(dict.fromkeys(labels)))
+    others = {short_name(block.name) for block in source.blocks_of("surface")}
+    part.left_out = tuple(sorted(others - {"", *labels}))
     part.winding = "outward" if all(block.winding for block in blocks) else None
     if len(polygons.offsets) == 1:
         raise DataError(f"{origin}: it marks every cell as a ghost or as invalid. Export it again.")

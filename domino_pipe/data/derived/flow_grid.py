@@ -1,6 +1,7 @@
 """A case's `ideal_flow`, worked out from its triangles and its flow's direction."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,16 @@ from domino_pipe.config.schema import DataConfig
 from domino_pipe.data.derived.cache import Cache
 from domino_pipe.data.derived.entries import EntryWriter
 from domino_pipe.data.normalization import Normalization
+from domino_pipe.errors import ConfigError
 from domino_pipe.physics.ideal_flow import CHANNELS, IdealFlow
 from domino_pipe.physics.lattice import Lattice
 from domino_pipe.physics.pieces import Pieces
 from domino_pipe.physics.poisson import ITERATIONS
+from domino_pipe.runtime.memory import require_memory
 from domino_pipe.runtime.profiling import profile
 
 FLOW_KEY = "ideal_flow"
+_BYTES_A_CELL = 300  # at the solve's peak
 _solver = functools.lru_cache(maxsize=2)(IdealFlow)
 
 
@@ -41,6 +45,8 @@ def pieces_of(case: Case, lattice: Lattice) -> Pieces:
 
 def flow_around(pieces: Pieces, case: Case, lattice: Lattice) -> torch.Tensor:
     """(nx, ny, nz, C)."""
+    what = f"The potential flow on a grid of {math.prod(lattice.shape):,} cells"
+    require_memory(_BYTES_A_CELL * math.prod(lattice.shape), what, "Lower data.flow_resolution.", ConfigError)
     return _solver(lattice)(pieces.centers, pieces.vectors, flow_direction(case))
 
 

@@ -12,6 +12,7 @@ from domino_pipe.cases.case import Case
 from domino_pipe.data.batch import column_plan
 from domino_pipe.data.derived.cache import Cache
 from domino_pipe.data.derived.entries import EntryWriter
+from domino_pipe.data.derived.skin import geometry_key
 from domino_pipe.data.derived.walls import Wall
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.data.sampling.sweeps import Draw, volume_draw
@@ -72,7 +73,8 @@ class VolumeTable:
             raise _nothing_inside(case, normalization.volume_box)
         fields_at = 3 if self._wall is None else 7
         self.width = fields_at + (0 if self._fields is None else self._fields.shape[1])
-        self._memo = cache.memo(case.fingerprint, "walls", normalization.volume_box, (self.count, 4), _BLOCK_ROWS)
+        settings = [normalization.volume_box, geometry_key(case)]
+        self._memo = cache.memo(case.fingerprint, "walls", settings, (self.count, 4), _BLOCK_ROWS)
 
         shift, scale = normalization.terms("volume_mesh_centers")
         outputs = [

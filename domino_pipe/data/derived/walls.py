@@ -9,6 +9,7 @@ import numpy as np
 from domino_pipe.cases.case import Case
 from domino_pipe.data.derived.cache import Cache
 from domino_pipe.data.derived.entries import Entry, EntryWriter
+from domino_pipe.data.derived.skin import geometry_key
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.kernels.cpu.jit import kernel
 from domino_pipe.kernels.cpu.mesh_tree import MeshTree, build_mesh_tree
@@ -64,7 +65,7 @@ class Wall:
 
         grids = {}
         for kind, shape in shapes.items():
-            settings = [self._box, kind, shape]
+            settings = [self._box, kind, shape, geometry_key(self._case)]
             entry = self._cache.entry(self._case.fingerprint, "grid", settings, functools.partial(build, kind))
             grids[kind] = entry.arrays["distances"]
         return grids
@@ -88,5 +89,6 @@ class Wall:
             return {}
 
         if self._tree_entry is None:
-            self._tree_entry = self._cache.entry(self._case.fingerprint, "tree", self._box, build)
+            settings = [self._box, geometry_key(self._case)]
+            self._tree_entry = self._cache.entry(self._case.fingerprint, "tree", settings, build)
         return MeshTree(*map(self._tree_entry.whole, MeshTree._fields))

@@ -115,7 +115,7 @@ def _contacts(body: Any, tree: Any, ranges: Any, start: int, stop: int) -> np.nd
                 if tree.boxes[node, 12, lane] < 0:
                     continue
                 reach = _reach(body, ranges, child, face, normal)
-                if reach > 0 and _meets_box(tree.boxes, node, lane, corners, normal, reach):
+                if reach > 0 and _meets_box(tree.boxes, node, lane, corners, normal, reach, body.rounding):
                     stack[waiting] = child
                     waiting += 1
     return np.array(found)[1:]
@@ -133,16 +133,32 @@ def _reach(body: Any, ranges: Any, node: int, face: int, normal: Triple) -> floa
 
 
 @helper
-def _meets_box(boxes: Any, node: int, lane: int, corners: Any, normal: Triple, reach: float) -> bool:
+def _meets_box(boxes: Any, node: int, lane: int, corners: Any, normal: Triple, reach: float, rounding: float) -> bool:
     """Whether the box may come within `reach` of the triangle, above or below it."""
     center, half = lane_triple(boxes, node, 0, lane), lane_triple(boxes, node, 12, lane)
     axes = lane_triple(boxes, node, 3, lane), lane_triple(boxes, node, 6, lane), lane_triple(boxes, node, 9, lane)
     for axis in range(3):
-        places, slack = _along(corners, center, axes[axis]), half[axis] + reach * abs(dot(normal, axes[axis]))
-        if min(places) > slack + 0.01 * reach or max(places) < -slack - 0.01 * reach:
+        places = _along(corners, center, axes[axis])
+        slack = half[axis] + reach * abs(dot(normal, axes[axis])) + rounding
+        if min(places) > slack or max(places) < -slack:
             return False
-    radius = half[0] * abs(dot(normal, axes[0])) + half[1] * abs(dot(normal, axes[1]))
-    return abs(dot(minus(center, corners[0]), normal)) <= radius + half[2] * abs(dot(normal, axes[2])) + reach
+    if abs(dot(minus(center, corners[0]), normal)) > _radius(axes, half, normal) + reach:
+        return False
+    for edge in range(3):
+        outward = cross(minus(corners[(edge + 1) % 3], corners[edge]), normal)
+        slack = _radius(axes, half, outward) + rounding * np.sqrt(dot(outward, outward))
+        if dot(minus(center, corners[edge]), outward) > slack:
+            return False
+    return True
+
+
+@helper
+def _radius(axes: Any, half: Triple, direction: Triple) -> float:
+    """How far a box reaches from its centre in a direction."""
+    radius = 0.0
+    for axis in range(3):
+        radius += half[axis] * abs(dot(direction, axes[axis]))
+    return radius
 
 
 @helper
