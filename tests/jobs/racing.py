@@ -4,6 +4,7 @@ Each job is a fork of this process, which has done its imports and loaded its ke
 """
 
 import contextlib
+import itertools
 import os
 import random
 import signal
@@ -43,15 +44,26 @@ class Ending(NamedTuple):
 
 
 class Job:
-    def __init__(self, words):
+    """With `fatal_rename`, it is killed just before its rename of that number."""
+
+    def __init__(self, words, fatal_rename=None):
         self._words, self._output = words, tempfile.TemporaryFile("w+", buffering=1)  # noqa: SIM115
         self._pid = os.fork()
         if self._pid == 0:
-            self._run()
-        os.setpgid(self._pid, self._pid)
+            self._run(fatal_rename)
+        with contextlib.suppress(ProcessLookupError):
+            os.setpgid(self._pid, self._pid)
 
-    def _run(self):
+    def _run(self, fatal_rename):
+        def count_renames(event, _):
+            if event == "os.rename" and next(renames) == fatal_rename:
+                os.killpg(0, signal.SIGKILL)
+
         try:
+            os.setpgid(0, 0)
+            renames = itertools.count()
+            if fatal_rename is not None:
+                sys.addaudithook(count_renames)
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
             signal.alarm(_LONGEST_JOB)
             os.environ["DOMINO_PIPE_THREADS"] = "1"  # torch's pool of threads does not survive a fork
@@ -82,20 +94,22 @@ def finish(words):
     return time.monotonic() - start
 
 
-def race(first, second, seconds, seed):
+def race(first, second, seconds, seed, renames=0):
     """How the job that was left alone ended, and how the other did, which may have ended before its kill.
 
-    `seconds` is about what one job takes alone.
+    `seconds` and `renames` are about what one job takes alone. A clock would hardly ever hit the moments between two
+    renames, so half of the kills come at one of those.
     """
     chance = random.Random(seed)
     order, victim = chance.sample([first, second], 2), chance.randrange(2)
-    jobs = [Job(order[0])]
-    time.sleep(chance.choice([0, chance.uniform(0, seconds / 2)]))
-    jobs.append(Job(order[1]))
-    try:
+    fatal_rename = chance.randrange(renames) if renames and chance.random() < 0.5 else None
+    jobs = []
+    for place, words in enumerate(order):
+        time.sleep(place * chance.choice([0, chance.uniform(0, seconds / 2)]))
+        jobs.append(Job(words, fatal_rename if place == victim else None))
+    if fatal_rename is None:
         time.sleep(chance.uniform(0, 1.2 * seconds))
-    finally:
         jobs[victim].kill()
-        killed, spared = jobs[victim].wait(), jobs[1 - victim].wait()
+    killed, spared = jobs[victim].wait(), jobs[1 - victim].wait()
     print(f"spared: {spared}\nkilled: {killed}")  # shown if the test fails
     return spared, killed

@@ -44,7 +44,7 @@ def cars(store, tmp_path_factory):
 @pytest.mark.parametrize("seed", seeds())
 def test_train(cars, tmp_path, seed):
     words, expected = [*cars.words, "--out", tmp_path], training_state(cars.runs[1])
-    spared, killed = race(words, words, cars.seconds, seed)
+    spared, killed = race(words, words, cars.seconds, seed, renames=12)
     assert_in_turn_or_refused(spared, killed)
     for path in tmp_path.glob("[!.]*.pt"):
         assert dp.load_checkpoint(path)["step"] <= 12
@@ -63,13 +63,13 @@ def scored_alone(cars, tmp_path_factory):
     return types.SimpleNamespace(jobs=jobs, folders={run: folder / run.name for run in jobs}, seconds=seconds)
 
 
-@pytest.mark.parametrize("seed", seeds(2))
+@pytest.mark.parametrize("seed", seeds())
 def test_evaluate_with_export_and_submission(scored_alone, tmp_path, seed):
     alone, out = scored_alone, tmp_path / "scores"
     expected = {run: visible(folder) for run, folder in alone.folders.items()}
     if is_filled := seed % 2:
         shutil.copytree(next(iter(alone.folders.values())), out)
-    spared, killed = race(*([*words, out] for words in alone.jobs.values()), alone.seconds, seed)
+    spared, killed = race(*([*words, out] for words in alone.jobs.values()), alone.seconds, seed, renames=24)
     assert_in_turn_or_refused(spared, killed)
     if not (out / "EVALUATE_WAS_INTERRUPTED.txt").exists():  # it was killed among its last renames, and says so
         may_be_empty = not (is_filled or spared.is_done or killed.is_done)
@@ -105,10 +105,10 @@ def predicted_alone(egg_run, shapes, tmp_path_factory):
     return types.SimpleNamespace(jobs=jobs, results=[predictions_in(folder / own) for own in "01"], seconds=seconds)
 
 
-@pytest.mark.parametrize("seed", seeds(2))
+@pytest.mark.parametrize("seed", seeds())
 def test_predict(predicted_alone, tmp_path, seed):
     alone = predicted_alone
-    spared, killed = race(*([*words, tmp_path] for words in alone.jobs), alone.seconds, seed)
+    spared, killed = race(*([*words, tmp_path] for words in alone.jobs), alone.seconds, seed, renames=8)
     assert spared.is_done and (killed.is_killed or killed.is_done)
     ours, theirs = (alone.results[alone.jobs.index(ending.words[:-1])] for ending in (spared, killed))
     found = predictions_in(tmp_path)
@@ -130,7 +130,7 @@ def compared_alone(egg_run, shapes, tmp_path_factory):
 @pytest.mark.parametrize("seed", seeds())
 def test_compare(compared_alone, tmp_path, seed):
     alone = compared_alone
-    spared, killed = race(*([*words, tmp_path] for words in alone.jobs.values()), alone.seconds, seed)
+    spared, killed = race(*([*words, tmp_path] for words in alone.jobs.values()), alone.seconds, seed, renames=4)
     assert_in_turn_or_refused(spared, killed)
     found = visible(tmp_path)
     assert any(found.items() <= own.items() for own in alone.results.values())

@@ -52,11 +52,15 @@ def seeds_in(target, alone):
     return found
 
 
-def check_two_prepares(alone, target, content_of, seed):
+def check_two_prepares(alone, target, content_of, seed, renames=0):
     own_seeds, overwrites, is_filled = KINDS[seed % len(KINDS)]
     if is_filled:
         command(*prepare(alone.raw, target, 0))
-    spared, killed = race(*(prepare(alone.raw, target, own, overwrites) for own in own_seeds), alone.seconds, seed)
+    jobs = (prepare(alone.raw, target, own, overwrites) for own in own_seeds)
+    spared, killed = race(*jobs, alone.seconds, seed, renames)
+    if renames:  # a case that the kill left set aside is put back by the next job, even by one for another case
+        with store_at(target).in_use([]):
+            pass
     spared_seed, killed_seed = (int(ending.words[-1][-1]) for ending in (spared, killed))
     found, differ = seeds_in(target, alone), spared_seed != killed_seed
     for ending in (spared, killed):
@@ -76,7 +80,7 @@ def check_two_prepares(alone, target, content_of, seed):
 
 @pytest.mark.parametrize("seed", seeds(4))
 def test_prepare_on_a_disk(on_a_disk, tmp_path, seed):
-    check_two_prepares(on_a_disk, tmp_path / "cases", files, seed)
+    check_two_prepares(on_a_disk, tmp_path / "cases", files, seed, renames=6)
 
 
 @pytest.mark.parametrize("seed", seeds())
@@ -99,7 +103,7 @@ def test_cache(filled_alone, seed):
     alone = filled_alone
     shutil.rmtree(alone.cache)
     other = [*alone.words, "--max-gb", 0, "--prune"] if seed % 2 else alone.words
-    spared, killed = race(alone.words, other, alone.seconds, seed)
+    spared, killed = race(alone.words, other, alone.seconds, seed, renames=10)
     assert spared.is_done and (killed.is_done or killed.is_killed)
     if not seed % 2:
         assert alone.content.items() <= files(alone.cache).items()
@@ -123,7 +127,7 @@ def drafted_alone(tmp_path_factory):
 def test_inspect_writes_a_config(drafted_alone, tmp_path, seed):
     alone, path = drafted_alone, tmp_path / "config.yaml"
     jobs = (["inspect", alone.raw, "--write-config", path, override] for override in alone.texts)
-    spared, killed = race(*jobs, alone.seconds, seed)
+    spared, killed = race(*jobs, alone.seconds, seed, renames=1)
     assert spared.is_done and (killed.is_done or killed.is_killed)
     assert len(set(alone.texts.values())) == 2 and path.read_text() in alone.texts.values()
     assert Job(killed.words).wait().is_done and path.read_text() == alone.texts[killed.words[-1]]
