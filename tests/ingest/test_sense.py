@@ -133,7 +133,7 @@ def test_a_shape_to_predict_on_is_held_to_the_same_checks(trained):
         said(vertices, faces[~is_nose])
     size = re.search(r"holes of about (\S+)", str(refusal.value))[1]
     assert float(size) == pytest.approx(stl.compute_cell_sizes()["Area"][is_nose].sum(), rel=0.05)
-    with pytest.raises(dp.DataError, match="Move the geometry"):
+    with pytest.raises(dp.DataError, match="another origin"):
         said(vertices + np.array([1e5, 0, 0]), faces)
 
 
