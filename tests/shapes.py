@@ -128,3 +128,14 @@ def egg_case(seed):
     arrays |= {f"surface_{name}": values for name, values in surface.items()}
     arrays |= volume_around(arrays["volume_mesh_centers"], 1.15 * np.abs(vertices).max(axis=0))
     return arrays | {"stl_coordinates": vertices, "stl_faces": faces.reshape(-1).astype(np.float32)}
+
+
+def egg_case_of_format_3(seed):
+    """The very bytes that the run in `fixtures/format_3` learnt from. Its volume is no flow."""
+    rng = np.random.default_rng(seed)
+    rng.uniform(size=3), rng.normal(size=(600, 3)), rng.lognormal(size=600)  # what `curated_case` draws first
+    centers = rng.uniform((-2.3, -1.3, -1.1), (3.3, 1.3, 1.1), (200, 3)).astype(np.float32)
+    centers = centers[np.argsort(centers[:, 0])]
+    x, y, z = centers.T
+    fields = np.stack([np.sin((column + 1) * x + y) + column * z for column in range(5)], 1)
+    return egg_case(seed) | {"volume_mesh_centers": centers, "volume_fields": fields}

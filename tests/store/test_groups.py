@@ -15,7 +15,7 @@ import domino_pipe as dp
 from domino_pipe.store.groups import open_stored_case
 from tests.helpers import DEMO_DATA, FIXTURES, command, metrics_of, run, small_config
 from tests.raw_files import SPEED, in_source_order
-from tests.shapes import egg
+from tests.shapes import egg, egg_case_of_format_3, write_cases
 
 
 @pytest.fixture
@@ -92,7 +92,7 @@ def test_every_version_of_store_and_checkpoint_still_gives_its_results(tmp_path,
     assert "from step 5" in command("train", old / "cases", "--out", old / "run", "train.steps=6")
 
 
-def test_a_checkpoint_of_version_3_still_gives_its_results_intervals_and_novelty(eggs, tmp_path):
+def test_a_checkpoint_of_version_3_still_gives_its_results_intervals_and_novelty(tmp_path):
     old = shutil.copytree(FIXTURES / "format_3", tmp_path / "old")
     assert torch.load(old / "run/latest.pt", weights_only=True)["format_version"] == 3
     result = dp.Predictor(old / "run", "cpu")(*egg(24), points=[(1.5, 0.1, 0)])
@@ -102,4 +102,6 @@ def test_a_checkpoint_of_version_3_still_gives_its_results_intervals_and_novelty
     for key, values in expected.items():
         # The surface is cut into other pieces than when the fixture was made.
         np.testing.assert_allclose(result[key], values, rtol=1e-2, atol=2e-3, err_msg=key)
-    assert "from step 150" in command("train", eggs, "--out", old / "run", "train.steps=151")
+    eggs = write_cases(tmp_path / "eggs", **{f"run_{n}": egg_case_of_format_3(n) for n in range(33)})
+    made_up = "data.accept=[cells_inside,far_pressure,far_speed,flow_direction,reversed_shear]"
+    assert "from step 150" in command("train", eggs, "--out", old / "run", "train.steps=151", made_up)
