@@ -76,7 +76,7 @@ def check_nothing_is_lost(store: Store, stored: CaseInfo | None, source: RawCase
     """Refuses to replace a case by one that lacks a part, or the STL, unless the config asks for none."""
     path, held = store.address_of(source.name), store.parts_of(source.name)
     sources = stored.provenance.get("sources", {}) if stored else {}
-    if any(name.lower().endswith((".stl", ".obj", ".stl.pmsh")) for name in sources):
+    if any(name.lower().endswith((".stl", ".obj", ".ply", ".stl.gz", ".obj.gz", ".stl.pmsh")) for name in sources):
         held.append("geometry")
     for role in held:
         if getattr(config.raw, role) and not source.matches.get(role):

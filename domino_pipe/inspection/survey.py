@@ -37,7 +37,7 @@ class Survey:
     cases: dict[str, Examined] = field(default_factory=dict)  # those that could be read
     findings: dict[str, list[Finding]] = field(default_factory=dict)  # of all
     boxes: Normalization | None = None
-    shares_outside: dict[str, list[float]] = field(default_factory=dict)  # of the volume box, by part
+    shares_outside: list[float] = field(default_factory=list)  # of each volume's points, beyond the volume box
 
     def unusable(self) -> list[str]:
         return [name for name, found in self.findings.items() if any(finding.is_refused for finding in found)]
@@ -101,11 +101,10 @@ def _compare(found: Survey, config: Config) -> None:
     references = shared_references([item.case for item in items])
     median = sorted(items, key=lambda item: longest_side(item.case.info.geometry))[len(items) // 2]
     for item in items:
-        for part in item.probes:
-            share = item.share_outside(part, found.boxes.volume_box)
-            found.shares_outside.setdefault(part, []).append(share)
-            if share == 1:
-                text = f"no {part} point lies inside the volume box. Correct data.volume_box, or the case's units."
+        if "volume" in item.probes:
+            found.shares_outside.append(item.share_outside("volume", found.boxes.volume_box))
+            if found.shares_outside[-1] == 1:
+                text = "no volume point lies inside the volume box. Correct data.volume_box, or the case's units."
                 item.findings.append(Finding(text, is_refused=True))
         columns = {key: first_columns[key] for key in item.case.info.columns}
         expected = dataclasses.replace(found.boxes, columns=columns, references=references)

@@ -15,6 +15,7 @@ _KINDS = {
     "neighbors": "search trees of surface cells",
     "tree": "search trees of triangles",
     "grid": "distance grids",
+    "skin": "wetted skins",
     "flow": "ideal flow",
     "rows": "shuffled copies of curated files",
     "fetched": "fetched from the object store",

@@ -26,8 +26,8 @@ def survey_text(survey: Survey, stand_ins: Sequence[str] = ()) -> str:
     if survey.boxes is not None:
         lines += _field_lines([item.case.info for item in survey.cases.values()])
         lines += [f"Surface box: {survey.boxes.surface_box}", f"Volume box: {survey.boxes.volume_box}"]
-    for part, shares in survey.shares_outside.items():
-        lines.append(f"  {np.mean(shares):.1%} of {part} points lie outside the volume box (at most {max(shares):.1%})")
+    if shares := survey.shares_outside:
+        lines.append(f"  {np.mean(shares):.1%} of volume points lie outside the volume box (at most {max(shares):.1%})")
     remarks = [f"Warning: {line}" for line in grouped(survey.findings, is_refused=False)]
     remarks += [f"Unusable: {line}" for line in grouped(survey.findings, is_refused=True)]
     lines += ["", *(remarks or ["No mesh defects or outlying cases."]), ""]

@@ -68,6 +68,7 @@ class Wall:
             settings = [self._box, kind, shape, geometry_key(self._case)]
             entry = self._cache.entry(self._case.fingerprint, "grid", settings, functools.partial(build, kind))
             grids[kind] = entry.arrays["distances"]
+        tree.cache_clear()  # the entries keep `build`, which would keep the tree
         return grids
 
     @profile
