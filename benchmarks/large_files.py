@@ -107,7 +107,7 @@ def _one_huge_case(work: Path, cells: int) -> Iterator[list[str]]:
         ["prepare", raw, store, "--config", "ahmed_rans"],
         ["cache", store, *settings],
         ["train", store, "--out", run, *settings],
-        ["evaluate", run, store, "--out", work / "scores", "--export", "--chunk-size", 65536],
+        ["evaluate", run, store, "--out", work / "scores", "--split", "train", "--export", "--chunk-size", 65536],
         ["predict", run, raw / "run_1/volume_1.vtu", "--out", work / "predicted", "--chunk-size", 65536],
     ]
     for words in stages:
