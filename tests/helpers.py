@@ -29,6 +29,7 @@ TINY = [
     "model.width=16",
     "model.depth=2",
     "data.device=cpu",
+    "data.accept=[undeclared_scaling]",  # the made-up curated cases are in the store's units
 ]
 TINY_OVERRIDES = {
     f"{section}.{key}": value for section, keys in parse_overrides(TINY).items() for key, value in keys.items()
@@ -38,6 +39,7 @@ SMALL_POTENTIAL = {
     "data.surface_points": 64,
     "data.volume_points": 16,
     "data.device": "cpu",
+    "data.accept": ["undeclared_scaling"],
     "model.members": 3,
     "model.options": {"width": 16, "depth": 2, "tokens": 4, "token_width": 8, "probes": 16},
     "train.validations": 1,

@@ -32,7 +32,7 @@ from domino_pipe.runtime.progress import Progress
 from domino_pipe.runtime.threads import thread_count
 from domino_pipe.store.stores import Addresses
 
-_OVERRIDABLE = ("device", "cache_dir", "fetched_gb", "drop_invalid_rows", "curated")
+_OVERRIDABLE = ("device", "cache_dir", "fetched_gb", "drop_invalid_rows", "curated", "accept")
 _KEYS_TO_SCORE = ("surface_areas", "surface_mesh_centers", "volume_mesh_centers")
 _within_memory = functools.partial(within_memory, "Scoring", "Lower --chunk-size, or use a machine with more memory.")
 

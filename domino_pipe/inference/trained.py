@@ -51,6 +51,8 @@ class TrainedModel:
         self.config = load_config(self.state["config"])
         self.normalization = Normalization.from_dict(self.state["normalization"])
         self.training_set = self.state["training_set"]
+        if self.training_set["scaling_is_declared"]:  # earlier releases recorded it only there
+            self.normalization = dataclasses.replace(self.normalization, has_known_units=True)
         own = copy.deepcopy(model) if isinstance(model, torch.nn.Module) else model  # the user's keeps its weights
         self.network = build_network(self.config, self.normalization, own)
         self.network.load_weights(self.state["model"], run)

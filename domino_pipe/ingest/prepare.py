@@ -161,7 +161,7 @@ def _prepare_one(source: RawCase, config: Config, store: Store, budget: MemoryBu
         except _Overtaken as other:
             case, skipped = other.args[0], True
     if skipped:
-        findings = findings_of(case, config.forces)
+        findings = findings_of(case, config.forces, accepted=config.raw.accept, section="raw")
     return {
         "stored": True,
         "skipped": skipped,

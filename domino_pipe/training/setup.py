@@ -16,8 +16,9 @@ from domino_pipe.config.schema import Config
 from domino_pipe.data.batch import DEFAULT_BODY_GRID, Sample, collate
 from domino_pipe.data.collection import CaseCollection
 from domino_pipe.data.dataset import DoMINODataset
-from domino_pipe.data.normalization import Normalization, ranges_of
+from domino_pipe.data.normalization import Normalization, ranges_of, with_conditions_like
 from domino_pipe.data.splits import NO_PAST
+from domino_pipe.data.units import require_known_units
 from domino_pipe.data.vetting import vet_cases
 from domino_pipe.distributed.manager import DistributedManager
 from domino_pipe.errors import DataError, log
@@ -68,7 +69,10 @@ def set_up(store: Addresses, run: Path, request: Request) -> Setup:
     if config.model.network == "potential":
         config = _with_defaults(request, earlier, resumed is not None, training_cases)
         config = with_own_parent(run, resumed, config) if resumed else config
-    vet_cases(cases.only([*split["train"], *split["val"]]), config.forces)
+    used = cases.only([*split["train"], *split["val"]])
+    if not resumed:  # earlier releases began runs without
+        require_known_units(used)
+    vet_cases(used, config.forces)
     warn_of_settings_that_prepare_fixed(config, training_cases)
     normalization = _normalization(cases.store, training_cases, config, earlier, is_fine_tuned=parent is not None)
 
@@ -147,6 +151,7 @@ def _normalization(
         )
     if not is_fine_tuned:
         return normalization
+    cases = [with_conditions_like(case, normalization.references) for case in cases]
     for case in cases:
         normalization.check(case, config.data.parts)
     own = ranges_of(cases)

@@ -11,9 +11,9 @@ from domino_pipe.config.schema import Config
 from domino_pipe.data.dataset import DoMINODataset
 from domino_pipe.data.derived.flow_grid import FLOW_KEY, lattice_of, solid_of
 from domino_pipe.distributed.manager import DistributedManager
-from domino_pipe.errors import warn
 from domino_pipe.inference.familiarity import Describer, remembered
 from domino_pipe.inference.references import shared_reference
+from domino_pipe.ingest.vouching import has_known_units
 from domino_pipe.runtime.progress import Progress
 
 CELL_KEYS = ("volume_mesh_centers", "pos_volume_closest")
@@ -21,12 +21,6 @@ _REMEMBERED_CASES, _REMEMBERED_CELLS = 4, 2048
 
 
 def describe_training_set(cases: Sequence[Case], config: Config) -> dict[str, Any]:
-    scalings = {case.info.provenance.get("scaling", "declared") for case in cases}
-    if len(scalings) > 1:
-        warn(
-            "Prepared and curated cases are mixed, but data.curated does not say how the curated ones are scaled. "
-            "Declare it."
-        )
     loaded = [case for case in cases if case.info.loads]
     coefficients = [Reference.of(case, config.forces).coefficients(case.info.loads) for case in loaded]
     means = {name: float(np.mean([own[name] for own in coefficients])) for name in ("cd", "cl")} if loaded else {}
@@ -34,7 +28,7 @@ def describe_training_set(cases: Sequence[Case], config: Config) -> dict[str, An
         "source_units": cases[0].info.source_units,
         "recipe": cases[0].info.provenance.get("recipe", {}),
         "force_reference": shared_reference(cases, config.forces),
-        "scaling_is_declared": scalings == {"declared"},
+        "scaling_is_declared": all(map(has_known_units, cases)),
         "mean_coefficients": means,
         "surface_extent": _surface_extent(cases),
         "left_out_patches": _left_out_patches(cases),

@@ -8,7 +8,7 @@ import pytest
 import domino_pipe as dp
 from domino_pipe.ingest.formats.openfoam import inflow_velocity
 from domino_pipe.store.groups import open_stored_case
-from tests.helpers import FIXTURES
+from tests.helpers import FIXTURES, command
 from tests.raw_files import coefficients
 
 RAW = {"geometry": None, "surface": ".", "volume": None, "patches": "body"}
@@ -36,8 +36,11 @@ def test_the_stated_direction_is_kept_and_a_stream_along_x_stays_a_speed(tmp_pat
     assert turned.info.conditions["inlet_velocity"] == pytest.approx([19.2, 0, 5.6])
     body_axes = coefficients(level)
     assert coefficients(turned)["cd"] == pytest.approx(0.96 * body_axes["cd"] + 0.28 * body_axes["cl"])
-    ranges = dp.DoMINODataset(tmp_path / "cases").normalization.condition_ranges()
-    np.testing.assert_allclose(ranges, [[19.2, 20], [0, 0], [0, 5.6]])
+    data = dp.DoMINODataset(tmp_path / "cases", keys=["global_params_values"])
+    np.testing.assert_allclose(data.normalization.condition_ranges(), [[19.2, 20], [0, 0], [0, 5.6]])
+    batch = dp.collate([data[0], data[1]])
+    np.testing.assert_allclose(batch["global_params_values"][..., 0].cpu(), [[20, 0, 0], [19.2, 0, 5.6]])
+    assert "Unusable" not in command("inspect", tmp_path / "cases")
 
 
 def test_a_stream_along_the_given_drag_stays_a_speed(tmp_path):

@@ -43,6 +43,13 @@ def test_wrong_units_are_refused_in_one_line_and_stay_accepted_once_vouched_for(
     assert "2 were already done" in command(*words, "raw.accept=[peak_pressure,open_surface]")
 
 
+def test_curated_files_train_and_are_scored_only_once_their_scaling_is_declared(mixed, trained, tmp_path):
+    words = ("train", mixed, "--out", tmp_path / "run", *TINY, "train.steps=1", "data.accept=[]")
+    assert "data.curated" in command(*words, status=1)
+    command(*words, "data.curated.pressure_units=kinematic")
+    assert "data.curated" in command("evaluate", trained, mixed, "--split", "all", "--out", tmp_path / "s", status=1)
+
+
 def test_a_grouped_warning_quotes_the_worst_case(tmp_path):
     raw = copy_runs(tmp_path / "raw", "run_1", "run_2", "run_3")
     for number, factor in ((1, 1.023), (2, 2.52), (3, 0.9)):
@@ -66,6 +73,9 @@ def test_a_store_that_records_no_evidence_is_measured(tmp_path, monkeypatch):
         patch.setattr("domino_pipe.ingest.prepare.findings_of", forgetful)
         prepared(tmp_path / "old", {"wall.vtp": cube(), "body.stl": cube(0).triangulate().scale(1.3)})
     assert "evidence" not in open_stored_case(tmp_path / "old/cases/run_1.zarr").info.provenance
+    assert "raw.accept=[other_geometry]" in prepared(tmp_path / "old", {}, status=1)
+    assert "1 were already done" in prepared(tmp_path / "old", {}, "raw.accept=other_geometry")
+    command("inspect", tmp_path / "old/cases", "data.accept=other_geometry")
     for words in (["cache"], ["inspect"], ["train", "--out", tmp_path / "run"]):
         assert "data.accept=[other_geometry]" in command(*words, tmp_path / "old/cases", *TINY, status=1)
     command(

@@ -24,6 +24,7 @@ each_model = pytest.mark.parametrize("name", OPTIONS)
 
 def config_of(name, points=512, **train):
     data = {"surface_points": points, "volume_points": points, "grid": [16, 8, 8], "surface_neighbors": 2}
+    data |= {"accept": ["undeclared_scaling"]}
     train = {"batch_size": 1, "learning_rate": 0.004, "validations": 1} | train
     return {"data": data | {"device": "cpu"}, "model": {"name": name, "options": OPTIONS[name]}, "train": train}
 
@@ -108,4 +109,6 @@ def test_the_cache_gets_only_what_the_model_reads(mixed, tmp_path):
     ],
 )
 def test_wrong_settings_are_named(name, setting, message, mixed, tmp_path):
-    assert message in command("train", mixed, "--out", tmp_path / "run", f"model.name={name}", setting, status=1)
+    assert message in command(
+        "train", mixed, "--out", tmp_path / "run", f"model.name={name}", setting, "data.curated={}", status=1
+    )

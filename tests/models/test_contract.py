@@ -10,7 +10,7 @@ from tests.own_model import Fourier, Pointwise, SurfaceAttention
 from tests.shapes import sphere
 
 SETTINGS = {"data.surface_points": 64, "data.volume_points": 64, "data.geometry_points": 32, "data.device": "cpu"}
-SETTINGS |= {"train.steps": 3, "split.val": ["run_11"]}
+SETTINGS |= {"train.steps": 3, "split.val": ["run_11"], "data.accept": ["undeclared_scaling"]}
 WITH_GRIDS = SETTINGS | {"data.grid": [4, 4, 4]}
 SHAPE = sphere(10, (0.8, 0.4, 0.3))
 

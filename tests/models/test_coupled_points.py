@@ -21,7 +21,7 @@ from tests.models.order_free import (
 from tests.own_model import SliceAttention
 
 SETTINGS = {"data.surface_points": 512, "data.volume_points": 512, "data.geometry_points": 64, "data.device": "cpu"}
-SETTINGS |= {"train.steps": 3, "train.validations": 1}
+SETTINGS |= {"train.steps": 3, "train.validations": 1, "data.accept": ["undeclared_scaling"]}
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(scaling was not declared|flatters it|outside the training range)")
 

@@ -67,7 +67,8 @@ def test_a_size_is_an_option_of_the_chosen_network(source, overrides, width):
     ],
 )
 def test_a_key_that_the_chosen_network_lacks_is_refused(mixed, tmp_path, settings):
-    assert "model.name" in command("train", mixed, "--out", tmp_path / "run", *settings, "train.steps=1", status=1)
+    words = "train", mixed, "--out", tmp_path / "run", "data.curated={}", "train.steps=1"
+    assert "model.name" in command(*words, *settings, status=1)
     assert not (tmp_path / "run").exists()
 
 
@@ -101,7 +102,7 @@ def test_the_boxes_end_at_the_ground_and_sizes_follow_the_data_and_the_device(st
 
 def test_a_bare_run_says_what_it_chose_and_keeps_that_when_resumed(mixed, tmp_path, monkeypatch):
     words = "train", mixed, "--out", tmp_path / "run", "--config", tmp_path / "mine.yaml", "data.device=cpu"
-    (tmp_path / "mine.yaml").write_text("data: {flow_resolution: 6}\ntrain: {validations: 1}")
+    (tmp_path / "mine.yaml").write_text("data: {flow_resolution: 6, curated: {}}\ntrain: {validations: 1}")
     output = command(*words, "train.steps=1")
     assert "model.members=5" in output and "data.surface_box=" in output and "It should take" in output
     assert "flow_resolution" not in output and "too few cases to calibrate" in output

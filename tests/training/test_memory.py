@@ -28,7 +28,7 @@ def little_memory(monkeypatch):
 )
 def test_a_size_beyond_the_memory_is_refused_before_any_work(mixed, tmp_path, little_memory, name, settings):
     out = ["--out", tmp_path / "run"] if name == "train" else []
-    output = command(name, mixed, *out, "data.device=cpu", *settings, status=1)
+    output = command(name, mixed, *out, "data.device=cpu", "data.curated={}", *settings, status=1)
     assert "over the limit of 3.0 GB" in output and settings[0].partition("=")[0] in output
     assert not (tmp_path / "run").exists()
 

@@ -86,4 +86,5 @@ def test_a_loss_that_stays_nan_in_fp16_stops_the_run(mixed, tmp_path):
             return None, self.layer(1e9 * batch["surface_mesh_centers"])
 
     with pytest.raises(dp.ConfigError, match="diverged at step 1"):
-        dp.train(mixed, tmp_path / "run", overrides={"train.precision": "fp16", "train.steps": 9}, model=Overflowing)
+        settings = {"train.precision": "fp16", "train.steps": 9, "data.curated": {}}
+        dp.train(mixed, tmp_path / "run", overrides=settings, model=Overflowing)

@@ -14,7 +14,7 @@ from domino_pipe.data.derived.flow_grid import ideal_flow_of, lattice_of
 from domino_pipe.data.derived.surface_table import SurfaceTable
 from domino_pipe.data.derived.volume_table import WALL_KEYS, VolumeTable
 from domino_pipe.data.derived.walls import Wall
-from domino_pipe.data.normalization import Normalization
+from domino_pipe.data.normalization import Normalization, with_conditions_like
 from domino_pipe.data.sampling.sweeps import is_large
 from domino_pipe.kernels.cpu.mesh_tree import MeshTree
 from domino_pipe.kernels.cpu.neighbors import PointTree
@@ -42,6 +42,7 @@ class CaseView:
         keys: Collection[str],
         searcher: Searcher,
     ) -> None:
+        case = with_conditions_like(case, normalization.references)
         normalization.check(case, config.parts)
         self.case, self._cache, self._normalization = case, cache, normalization
         self._config, self._keys, self._searcher = config, keys, searcher
