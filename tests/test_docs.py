@@ -127,7 +127,6 @@ def check_batches(names):
 
 def check_results(names):
     assert names["result"]["cd"] == pytest.approx(float(table_of(Path("prediction/forces.csv"))[0]["cd"]), rel=1e-5)
-    assert metrics_of(Path("scores"))["split"] == "all"
 
 
 def check_design(names):

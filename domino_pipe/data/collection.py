@@ -5,12 +5,13 @@ import dataclasses
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from domino_pipe.cases.case import Case
-from domino_pipe.config.schema import DataConfig
+from domino_pipe.config.schema import DataConfig, ForcesConfig
 from domino_pipe.data.derived.cache import Cache
 from domino_pipe.data.opening import Place, cache_for, chosen_cases, find_cases, open_case, refreshed
+from domino_pipe.data.run_cases import as_in_a_run
 from domino_pipe.data.targets import with_targets
 from domino_pipe.distributed.manager import DistributedManager
 from domino_pipe.errors import DataError, listing
@@ -43,6 +44,8 @@ class CaseCollection:
             for name, place in find_cases(store).items()
         }
         self._opened: dict[str, Case] = {}
+        self._in_run: dict[str, Case] | None = None
+        self._forces: ForcesConfig | None = None
 
     @property
     def names(self) -> list[str]:
@@ -59,13 +62,38 @@ class CaseCollection:
     def __getitem__(self, name: str) -> Case:
         if name not in self._opened:
             self._opened[name] = self._open(name, self._members[name].place)
-        return self._opened[name]
+        if self._in_run is None:
+            return self._opened[name]
+        if name not in self._in_run:
+            self._in_run[name] = as_in_a_run(self._opened[name], self._members[name].cache, self._forces)
+        return self._in_run[name]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A loader's threads may be opening cases meanwhile."""
+        return self.__dict__ | {"_opened": self._opened.copy(), "_in_run": copy.copy(self._in_run)}
+
+    def __copy__(self) -> "CaseCollection":
+        """What one has opened, the other has too."""
+        twin = object.__new__(CaseCollection)
+        twin.__dict__ |= self.__dict__
+        return twin
+
+    def for_a_run(self, forces: ForcesConfig | None) -> "CaseCollection":
+        """The same cases as `as_in_a_run` gives them."""
+        twin = copy.copy(self)
+        twin._in_run, twin._forces = {}, forces
+        return twin
+
+    def as_stored(self) -> "CaseCollection":
+        twin = copy.copy(self)
+        twin._in_run = None
+        return twin
 
     def member(self, name: str) -> Member:
         return self._members[name]
 
     def only(self, names: Iterable[str] | None) -> "CaseCollection":
-        """Those cases, or all for None. What one collection has opened, the other has too."""
+        """Those cases, or all for None."""
         chosen = copy.copy(self)
         chosen._members = chosen_cases(self._members, names, self.store)
         return chosen
@@ -87,6 +115,8 @@ class CaseCollection:
                 "to use the new case."
             )
         self._opened[name] = case
+        if self._in_run:
+            self._in_run.pop(name, None)
 
     def _open(self, name: str, place: Place) -> Case:
         cache = self._members[name].cache

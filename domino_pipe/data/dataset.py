@@ -1,7 +1,6 @@
 """The dataset: a sample is a pure function of the seed, the epoch and the case's name."""
 
 import contextlib
-import copy
 import operator
 import os
 from collections import Counter
@@ -242,9 +241,7 @@ class DoMINODataset(torch.utils.data.Dataset[Sample]):
             )
 
     def __getstate__(self) -> dict[str, Any]:
-        cases = copy.copy(self._cases)
-        cases._opened = cases._opened.copy()  # a loader's threads may be opening cases meanwhile
-        return self.__dict__ | {"_cases": cases, "_process": None, "_sampler": None, "_views": {}}
+        return self.__dict__ | {"_process": None, "_sampler": None, "_views": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A spawned worker is handed its parent's counters. Any other copy has its own, to share with its workers."""

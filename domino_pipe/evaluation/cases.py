@@ -116,6 +116,8 @@ class CaseScorer:
 
     def _coefficients(self, case: Case, predicted: np.ndarray, bare: SurfacePrediction | None) -> dict[str, Any]:
         arrays, patches = case.arrays, case.info.surface_patches
+        if "surface_fields" in arrays and not case.info.loads:  # a thinned surface
+            return {}
         cells = arrays["surface_mesh_centers"][:], case.outward_normals(), arrays["surface_areas"][:]
         patch_ids = arrays["surface_part_ids"][:] if "surface_part_ids" in arrays else None
         reference = Reference.of(case, self._trained.config.forces)

@@ -24,7 +24,7 @@ def chosen_cases(
     if asked is None:
         return _by_default(run, state, cases, submits)
     if isinstance(asked, list):
-        return _with_trained_on("chosen", asked, state, cases)
+        return _with_trained_on("chosen", list(dict.fromkeys(asked)), state, cases)
     if asked == "all":
         return _with_trained_on(asked, cases.names, state, cases)
     if asked not in SPLITS:

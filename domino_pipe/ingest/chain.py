@@ -54,8 +54,8 @@ class Chain:
         """The geometry, and the surface if there is one. Without triangles, the surface is the geometry too."""
         if surface is not None:
             whole = self._whole(surface)
-            if whole is not surface and surface.polygons is not None:
-                self._check_reaches_plane(surface.polygons.points, surface.origin)
+            if whole is not surface and whole.polygons is not None:
+                self._check_reaches_plane(whole.polygons.points[whole.polygons.corners], surface.origin)
             surface = whole
             triangles = triangles or surface.triangles()
         assert triangles is not None

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from domino_pipe.cases.case import CaseInfo
-from domino_pipe.cases.forces import force_reference
+from domino_pipe.cases.forces import MEASURED_AREAS, force_reference
 from domino_pipe.cases.units import check_conditions, source_units
 from domino_pipe.config.schema import Condition, Config, ForcesConfig, as_tuple
 from domino_pipe.errors import ConfigError, DataError, listing, suggest
@@ -57,6 +57,9 @@ def read_case_info(case: RawCase, config: Config) -> CaseInfo:
     for name in ("area", "length"):
         column = info.force_reference[name]
         if not isinstance(column, str):
+            continue
+        is_a_measure = name == "area" and column in MEASURED_AREAS
+        if is_a_measure and not any(load_table(path).components(column) for path in tables):
             continue
         sizes = _look_up(case, tables, column, config, f"forces.{name}", name)
         if len(sizes) > 1 or not 0 < sizes[0] < math.inf:

@@ -96,7 +96,8 @@ def body_triangles(triangles: Triangles, patterns: Sequence[str]) -> Triangles:
     keep = chosen[triangles.patch_ids]
     new_ids = np.cumsum(chosen) - 1
     names = tuple(triangles.patch_names[place] for place in np.flatnonzero(chosen))
-    return Triangles(triangles.vertices, triangles.faces[keep], new_ids[triangles.patch_ids[keep]], names)
+    left_out = tuple(name for name in triangles.patch_names if name not in names)
+    return Triangles(triangles.vertices, triangles.faces[keep], new_ids[triangles.patch_ids[keep]], names, left_out)
 
 
 def check_patches_took_effect(

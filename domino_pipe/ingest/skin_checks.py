@@ -25,6 +25,9 @@ def rounding_findings(case: Case) -> Iterator[Finding]:
         )
 
 
+WHOLE_COVER = 0.85  # of the geometry's area, which a solver's whole surface covers at the least
+
+
 class SkinChecks:
     """`drag` and `up` are unit vectors."""
 
@@ -116,10 +119,10 @@ class SkinChecks:
             return None
         cover = self._cover + self._open_underside / self._geometry["area"]
         is_curated, is_open = "scatter" in self._evidence, self._opening_share() > 0.005
-        if cover >= (0.85 if self._is_one_shell else 0.4) or not (self._is_one_shell or is_open or is_curated):
+        if cover >= (WHOLE_COVER if self._is_one_shell else 0.4) or not (self._is_one_shell or is_open or is_curated):
             return None
         text = (
-            f"the surface cells cover {self._cover:.0%} of the geometry's area, so forces summed over them are off. "
+            f"the surface cells cover {self._cover:.0%} of the geometry's area, so they give no true forces. "
             "Give every cell of the wall once, and check raw.patches."
         )
         is_sample = is_curated and not is_open  # curated files are often thinned on purpose, and their rows are right

@@ -2,6 +2,8 @@
 
 from typing import Any, TypedDict
 
+from domino_pipe.cases.forces import UNKNOWN
+from domino_pipe.config.schema import ForcesConfig
 from domino_pipe.errors import DataError
 
 FORMAT, FORMAT_VERSION = "domino_pipe.checkpoint", 4
@@ -43,7 +45,7 @@ class Checkpoint(Facts):
     position: dict[str, Any]
     optimizers: list[dict[str, Any]]
     scaler: dict[str, Any]
-    loader: dict[str, int]
+    loader: dict[str, Any]
     residuals: dict[str, list[float]] | None  # of these weights on cases that they left out, once training has ended
 
 
@@ -71,7 +73,16 @@ def upgraded(state: Any) -> Checkpoint:
         model, lineage = state["config"]["model"], state["lineage"]
         if model["factory"] is None and model.get("name") is None:
             model["name"] = "stencil"
+        references = state["training_set"]["force_reference"]
+        for size in ("area", "length"):
+            if references and references[size] is None and isinstance(state["config"]["forces"][size], str):
+                references[size] = UNKNOWN  # it came from a table, case by case
         named = NamedSplit(lists=state["split"], learnt=[*lineage["geometries"], *lineage["fingerprints"]])
         lineage |= {"held_out": {}, "named_split": named}
     checkpoint: Any = state
     return checkpoint
+
+
+def curated_references(state: Checkpoint, forces: ForcesConfig) -> ForcesConfig | None:
+    """What a run gives its curated cases. Up to version 3 it gave none, and its weights learnt a stream along +x."""
+    return forces if state["training_set"]["force_reference"] else None

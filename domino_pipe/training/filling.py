@@ -24,7 +24,7 @@ def fill_for_training(store: Addresses, request: Request) -> None:
     """Only a model that the config names narrows the keys: without one, the cache may be meant for any loop."""
     given, config = load_config(request.source, request.overrides), request.config()
     check_settings(config)
-    cases = CaseCollection(store, config.data)
+    cases = CaseCollection(store, config.data).for_a_run(config.forces)
     vet_cases(cases, config.forces)
     training_cases = functools.cache(lambda: list(cases.only(split_cases(cases, config)["train"])))
     if config.model.network == "potential":
@@ -50,5 +50,5 @@ def fill_for_training(store: Addresses, request: Request) -> None:
         DoMINODataset(cases, settings, normalization=normalization, keys=keys).fill_cache()
     if fills_every_key:
         settings, normalization = settled(given.data)
-        DoMINODataset(cases, settings, normalization=normalization).fill_cache()
+        DoMINODataset(cases.as_stored(), settings, normalization=normalization).fill_cache()
     log.info(f"The cache is in {listing(dict.fromkeys(cache.folder for cache in cases.caches))}.")

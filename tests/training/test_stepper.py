@@ -8,7 +8,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 import domino_pipe as dp
 from domino_pipe.config.schema import Config
-from domino_pipe.data.batch import ALL_KEYS, as_filler
+from domino_pipe.data.batch import ALL_KEYS, with_false_masks
 from domino_pipe.models.building import build_network
 from domino_pipe.training.augmentation import Mirror
 from domino_pipe.training.stepper import Stepper
@@ -29,7 +29,9 @@ def test_a_training_step_makes_no_tensor_on_the_wrong_device(mixed, name):
     # Without a shape environment, reading a value on the host would fail too: the step must not wait for the device.
     with FakeTensorMode(allow_non_fake_inputs=True):
         shares = stepper.step(
-            dp.collate([mirror(samples[0]), samples[1], as_filler(samples[2])]), {"surface": 2, "volume": 1}, 1e-3
+            dp.collate([mirror(samples[0]), samples[1], with_false_masks(samples[2])]),
+            {"surface": 2, "volume": 1},
+            1e-3,
         )
     assert shares.device == elsewhere and all(parameter.grad.device == elsewhere for parameter in model.parameters())
     with FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv()):

@@ -29,6 +29,9 @@ class Folder(Protocol):
     def folder(self, name: str) -> "Folder": ...
 
 
+_STEP_BYTES = 1 << 24
+
+
 def is_mesh_folder(path: Path) -> bool:
     if path.suffix.lower() in SUFFIXES or (path / "_tensordict").is_dir():
         return True
@@ -77,7 +80,7 @@ class _MappedFolder:
 
         def read(start: int, stop: int) -> np.ndarray:
             values = np.empty((stop - start, *row_shape), kind)
-            step = max((1 << 24) // row_bytes, 1)
+            step = max(_STEP_BYTES // row_bytes, 1)
             for first in range(0, len(values), step):
                 own = values[first : first + step]
                 own.reshape(-1)[:] = np.frombuffer(file.read((start + first) * row_bytes, own.nbytes), kind)
