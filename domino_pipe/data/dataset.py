@@ -4,13 +4,14 @@ import contextlib
 import operator
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
 
 from domino_pipe.cases.case import Case
+from domino_pipe.config.coercion import plain
 from domino_pipe.config.schema import DataConfig
 from domino_pipe.data.batch import Sample, chosen_keys, one_padding_row
 from domino_pipe.data.collection import CaseCollection
@@ -95,8 +96,8 @@ class DoMINODataset(torch.utils.data.Dataset[Sample]):
         self._counters = _shared(torch.zeros(3, dtype=torch.int64, device="cpu"))
         if normalization is None:
             normalization = Normalization.of_cases(list(self._cases), self.config)
-        elif isinstance(normalization, dict):
-            normalization = Normalization.from_dict(normalization)
+        elif isinstance(normalization, Mapping):
+            normalization = Normalization.from_dict(plain(normalization))
         self.normalization = normalization.agreeing_with(self.config)
 
     def __len__(self) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 
 from domino_pipe.cases.fields import extra_columns
 from domino_pipe.cases.units import check_conditions
+from domino_pipe.config.coercion import is_list
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.errors import ConfigError, listing, suggest
 from domino_pipe.kernels.arrays import to_host
@@ -128,9 +129,9 @@ def _checked(name: str, value: Any, normalization: Normalization) -> list[float]
 
 
 def _is_sweep(name: str, value: Any, normalization: Normalization) -> bool:
-    if not isinstance(value, list | tuple) or not value:
+    if not is_list(value) or not value:
         return False
-    if isinstance(value[0], list | tuple):
+    if is_list(value[0]):
         return True
     count = len(normalization.references.get(name, [1]))
     if name != SPEED or name not in normalization.references:

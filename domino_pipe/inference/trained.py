@@ -54,7 +54,7 @@ class TrainedModel:
         if self.training_set["scaling_is_declared"]:  # earlier releases recorded it only there
             self.normalization = dataclasses.replace(self.normalization, has_known_units=True)
         own = copy.deepcopy(model) if isinstance(model, torch.nn.Module) else model  # the user's keeps its weights
-        self.network = build_network(self.config, self.normalization, own)
+        self.network = build_network(self.config, self.normalization, own, self.state["model"])
         self.network.load_weights(self.state["model"], run)
         self.network.to(self.device).eval().requires_grad_(False)
         data_config, self.keys = self.network.sampling(self.config.data, self.normalization)

@@ -34,7 +34,7 @@ def test_a_run_on_both_is_scored_on_both_or_on_one(stores, tmp_path):
     command("evaluate", run, stores[1], "--out", tmp_path / "one", "--no-report")
     both, one = (metrics_of(tmp_path / name)["cases"] for name in ("both", "one"))
     assert list(both) == ["public/run_1", "ours/run_2"] and list(one) == ["run_2"]
-    assert one["run_2"]["cd"] == pytest.approx(both["ours/run_2"]["cd"], rel=1e-5)
+    assert one["run_2"]["velocity"] == pytest.approx(both["ours/run_2"]["velocity"], rel=1e-5)
     assert (tmp_path / "both/fields/ours/run_2_surface.vtp").exists()
 
 
