@@ -12,6 +12,8 @@ from domino_pipe.geometry.winding import oriented_surface
 from domino_pipe.store.groups import write_case
 
 TRIANGLES, SURFACE_CELLS, VOLUME_CELLS = 1_100_000, 2_000_000, 16_000_000
+# The fields are smooth functions of the place and no flow, and the volume fills the body too.
+MADE_UP = "[flow_direction,peak_pressure,far_pressure,far_speed,reversed_shear,negative_drag,cells_inside]"
 BOXES = {"surface_box": ((-1.5, -1.4, -0.32), (5.0, 1.4, 1.4)), "volume_box": ((-3.5, -2.25, -0.32), (8.5, 2.25, 3.0))}
 SPEED = 30.0
 _CENTER, _HALF = np.float32([1.5, 0.0, 0.42]), np.float32([2.3, 0.9, 0.58])

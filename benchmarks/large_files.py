@@ -16,6 +16,7 @@ from benchmarks import car
 from benchmarks.measuring import PeakMemory, disk_bytes, files_under, in_new_process, median_seconds
 from benchmarks.tables import duration, lead, size
 from domino_pipe.cli import main
+from domino_pipe.config.loading import load_config
 from domino_pipe.demo import RAW
 from domino_pipe.inference.vtu_writer import streamed_vtu
 
@@ -31,12 +32,14 @@ _SMALL_RUN = [
 
 
 def prepare(raw: str, store: str, rounds: int) -> dict:
+    config = load_config("ahmed_rans", [f"raw.accept={car.MADE_UP}"])
+
     def anew() -> None:
         shutil.rmtree(store, ignore_errors=True)
 
     with PeakMemory() as peak:  # off the clock, since counting pages slows it. It compiles, too.
-        dp.prepare(raw, store, "ahmed_rans")
-    elapsed = median_seconds(lambda _: dp.prepare(raw, store, "ahmed_rans"), rounds, before=anew) if rounds else None
+        dp.prepare(raw, store, config)
+    elapsed = median_seconds(lambda _: dp.prepare(raw, store, config), rounds, before=anew) if rounds else None
     anew()
     return {"seconds": elapsed, "peak_memory": peak.bytes}
 
@@ -104,7 +107,7 @@ def _one_huge_case(work: Path, cells: int) -> Iterator[list[str]]:
     _write_huge_volume(raw / "run_1/volume_1.vtu", cells)
     settings = ["--config", "ahmed_rans", *_SMALL_RUN]
     stages = [
-        ["prepare", raw, store, "--config", "ahmed_rans"],
+        ["prepare", raw, store, "--config", "ahmed_rans", f"raw.accept={car.MADE_UP}"],
         ["cache", store, *settings],
         ["train", store, "--out", run, *settings],
         ["evaluate", run, store, "--out", work / "scores", "--split", "train", "--export", "--chunk-size", 65536],

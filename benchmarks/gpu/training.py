@@ -14,8 +14,6 @@ from domino_pipe.cli import main
 
 CASES = [*(f"run_{number}" for number in range(1, 7)), "run_41", "run_42"]  # preset ahmed_rans validates from 41 on
 TINY = ["data.flow_resolution=8", "model.members=1", "model.options.width=16", "model.options.depth=2"]
-# The fields are smooth functions of the place, and no flow.
-MADE_UP = "data.accept=[flow_direction,peak_pressure,far_pressure,far_speed,reversed_shear,negative_drag,cells_inside]"
 SCORES = ("surface_pressure", "wall_shear", "velocity", "volume_pressure")
 LOSS_TOLERANCE, SCORE_TOLERANCE, MOST_WAIT = 0.05, 1e-3, 0.02
 
@@ -45,7 +43,17 @@ def _command(*words: object) -> None:
 def _trained(setting: Setting, name: str, *overrides: str) -> list[dict]:
     """The records of a run. A run that an earlier step has finished is only read."""
     run, store = setting.folder / name, small_store(setting.folder)
-    _command("train", store, "--out", run, "--config", "ahmed_rans", "train.validations=1", MADE_UP, *overrides)
+    _command(
+        "train",
+        store,
+        "--out",
+        run,
+        "--config",
+        "ahmed_rans",
+        "train.validations=1",
+        f"data.accept={car.MADE_UP}",
+        *overrides,
+    )
     return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
 
 
