@@ -1,7 +1,8 @@
 """Tells which sides of a surface's regions the outside air reaches, whichever way they are wound.
 
-Rays leave each side at random. A side is wetted if enough of its rays escape, or land on a side that is wetted. A
-small hole lets too few escape to wet the inside, and the walls of a duct wet whatever stands in it.
+Rays leave each side at random, and bounce from the side that they land on. A side is wetted if enough of its rays soon
+escape, or reach a side that is plainly in the open. A small hole lets too few escape to wet the inside of a body, and
+the walls of a duct wet whatever stands in it.
 """
 
 import numpy as np
@@ -11,7 +12,8 @@ from domino_pipe.geometry.skin.rays import first_hits
 from domino_pipe.kernels.cpu.mesh_tree import build_mesh_tree
 
 _FIRST_RAYS, _FURTHER_RAYS, _RAYS_BY_AREA = 8, 40, 4096  # from each side; where those leave a doubt; over all regions
-_PLAINLY_OPEN, _LEAST_OPEN, _FEWEST_OPEN_RAYS = 3 / 8, 1 / 32, 2
+_PLAINLY_OPEN = 3 / 8  # of a side's rays escape at once
+_BOUNCES, _LEAST_ESCAPING = 16, 0.4  # so a cavity is wetted if its openings have 1/32 of its walls' area
 SIDES_AT_ONCE = 1 << 15
 
 
@@ -32,16 +34,24 @@ def wetted_sides(
     counts *= ~is_covered.ravel() & (scene.areas > 0).repeat(2)
     sources, targets = scene.sightings(counts)
     escapes = np.bincount(sources[targets == outside], minlength=outside)
-    is_plain = (escapes > _PLAINLY_OPEN * counts).reshape(-1, 2).any(1).repeat(2)
-    further = _FURTHER_RAYS * ((counts > 0) & ~is_plain)
-    sources, targets = np.concatenate([(sources, targets), scene.sightings(further)], axis=1)
-    needed = np.maximum(_LEAST_OPEN * (counts + further), _FEWEST_OPEN_RAYS)
-    is_wetted = np.arange(outside + 1) == outside
-    while True:
-        is_open = np.bincount(sources[is_wetted[targets]], minlength=outside) >= needed
-        if (is_open == is_wetted[:-1]).all():
-            return is_open.reshape(-1, 2)
-        is_wetted[:-1] = is_open
+    is_open = escapes > _PLAINLY_OPEN * counts
+    is_in_doubt = (counts > 0) & ~is_open.reshape(-1, 2).any(1).repeat(2)
+    sources, targets = np.concatenate([(sources, targets), scene.sightings(_FURTHER_RAYS * is_in_doubt)], axis=1)
+    tells = ~np.append(is_covered, False)[targets]  # of two layers in one place, a ray may meet the hidden one
+    sources, targets = sources[tells], targets[tells]
+    counts = np.maximum(np.bincount(sources, minlength=outside), 1)
+
+    def mean_seen(values: np.ndarray) -> np.ndarray:
+        """For each side, the mean of the values (2 R,) that its rays meet. Outside, the value is 1."""
+        return np.bincount(sources, np.append(values, 1)[targets], outside) / counts
+
+    escaping = is_open.astype(float)
+    for _ in range(_BOUNCES):
+        escaping = np.maximum(mean_seen(escaping), is_open)
+    is_wetted = escaping > _LEAST_ESCAPING
+    while (is_joining := ~is_wetted & (mean_seen(is_wetted) > 0.5)).any():  # walls that face each other fare alike
+        is_wetted |= is_joining
+    return is_wetted.reshape(-1, 2)
 
 
 class _Scene:
