@@ -20,6 +20,7 @@ from domino_pipe.kernels.cpu.triples import cross, plus, row, times
 FORCE_NAMES = ("drag", "side_force", "lift", "roll_moment", "pitch_moment", "yaw_moment")
 COEFFICIENT_NAMES = ("cd", "cs", "cl", "c_roll", "c_pitch", "c_yaw")
 MEASURED_AREAS = ("frontal", "planform")  # the body's shadow along its own length, and along its own height
+ALONG_THE_INFLOW = "(along the inflow)"  # the frontal area on which runs up to version 3 were calibrated
 UNKNOWN = "(unknown)"  # in a run's record of an area or a length that says nothing of a new shape's
 
 
@@ -88,8 +89,8 @@ class Reference(NamedTuple):
         axes = np.array([axis / np.linalg.norm(axis) for axis in (drag, side, np.cross(drag, side))])
         area: Any = given["area"] or "frontal"
         length, view = given["length"] or longest_side(case.info.geometry), None
-        if area in MEASURED_AREAS:
-            view = _view_of(area, drag, given["lift_direction"])
+        if area in (*MEASURED_AREAS, ALONG_THE_INFLOW):
+            view = axes[[1, 2, 0]] if area == ALONG_THE_INFLOW else _view_of(area, drag, given["lift_direction"])
             area = _shadow(case, view)
         for name, size in (("area", area), ("length", None if length == UNKNOWN else length)):
             if isinstance(size, str):

@@ -25,7 +25,7 @@ from domino_pipe.evaluation.folder import ScoresFolder
 from domino_pipe.evaluation.scores import summary
 from domino_pipe.inference.trained import CHUNK_ROWS, TrainedModel
 from domino_pipe.models.building import GivenModel
-from domino_pipe.runs.description import curated_references
+from domino_pipe.runs.description import references_of_run
 from domino_pipe.runs.folder import output_folder
 from domino_pipe.runtime.forks import one_torch_thread_if_forked
 from domino_pipe.runtime.memory import within_memory
@@ -140,7 +140,7 @@ def _load(run: Path, store: Addresses, options: Options) -> tuple[TrainedModel, 
     if options.volume_points and "volume" not in trained.parts:
         warn(f"--volume-points: no effect, since {run} predicts no volume.")
     config = load_config(plain(trained.config) | {"data": plain(trained.data_config)}, options.overrides).data
-    cases = CaseCollection(store, config).for_a_run(curated_references(trained.state, trained.config.forces))
+    cases = CaseCollection(store, config).for_a_run(references_of_run(trained.state, trained.config.forces))
     chosen = chosen_cases(trained.run, trained.state, cases, options.split, options.submits)
     vet_cases(cases.only(chosen.names), trained.config.forces)
     data = DoMINODataset(cases, config, chosen.names, trained.normalization, keys=trained.keys_with(*_KEYS_TO_SCORE))

@@ -1,8 +1,9 @@
 """What a checkpoint holds, and the one place where an older version is upgraded."""
 
+from dataclasses import replace
 from typing import Any, TypedDict
 
-from domino_pipe.cases.forces import UNKNOWN
+from domino_pipe.cases.forces import ALONG_THE_INFLOW, UNKNOWN
 from domino_pipe.config.schema import ForcesConfig
 from domino_pipe.errors import DataError
 
@@ -77,12 +78,20 @@ def upgraded(state: Any) -> Checkpoint:
         for size in ("area", "length"):
             if references and references[size] is None and isinstance(state["config"]["forces"][size], str):
                 references[size] = UNKNOWN  # it came from a table, case by case
+        if references and references["area"] is None:
+            references["area"] = ALONG_THE_INFLOW
         named = NamedSplit(lists=state["split"], learnt=[*lineage["geometries"], *lineage["fingerprints"]])
         lineage |= {"held_out": {}, "named_split": named}
     checkpoint: Any = state
     return checkpoint
 
 
-def curated_references(state: Checkpoint, forces: ForcesConfig) -> ForcesConfig | None:
-    """What a run gives its curated cases. Up to version 3 it gave none, and its weights learnt a stream along +x."""
-    return forces if state["training_set"]["force_reference"] else None
+def references_of_run(state: Checkpoint, forces: ForcesConfig) -> ForcesConfig | None:
+    """What a run gives the cases that record no references, or no area.
+
+    Up to version 3, a run on curated cases gave them none, so its weights learnt a stream along +x.
+    """
+    references = state["training_set"]["force_reference"]
+    if not references:
+        return None
+    return replace(forces, area=ALONG_THE_INFLOW) if references["area"] == ALONG_THE_INFLOW else forces

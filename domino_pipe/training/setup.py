@@ -27,7 +27,7 @@ from domino_pipe.models.building import build_network, check_settings, footprint
 from domino_pipe.models.contract import Network
 from domino_pipe.models.footprint import check_training_fits
 from domino_pipe.runs.checkpoint import has_checkpoint, load_checkpoint
-from domino_pipe.runs.description import Checkpoint, Facts, curated_references
+from domino_pipe.runs.description import Checkpoint, Facts, references_of_run
 from domino_pipe.runs.lineage import extended, past_of
 from domino_pipe.runtime.devices import resolve_device
 from domino_pipe.runtime.files import local_path
@@ -62,7 +62,7 @@ def set_up(store: Addresses, run: Path, request: Request) -> Setup:
         config = with_own_parent(run, resumed, config)
     check_settings(config, load_config(earlier["config"]) if earlier else None)
 
-    forces = curated_references(resumed, config.forces) if resumed else config.forces
+    forces = references_of_run(resumed, config.forces) if resumed else config.forces
     cases = CaseCollection(store, config.data).for_a_run(forces)
     past = past_of(earlier["lineage"], cases) if earlier else NO_PAST
     split = resumed_split(run, resumed, cases, config, past) if resumed else new_split(cases, config, past)

@@ -73,3 +73,15 @@ def test_an_earlier_run_whose_areas_came_from_a_table_knows_none():
     state["config"]["forces"] |= {"area": "Sref", "length": "mac"}
     state["training_set"]["force_reference"] = {"area": None, "length": 0.8}
     assert upgraded(state)["training_set"]["force_reference"] == {"area": UNKNOWN, "length": 0.8}
+
+
+def test_an_earlier_run_without_an_area_keeps_the_one_along_the_inflow(tmp_path):
+    run, direction = Run(tmp_path).save(volume=None), np.array([0.96, 0, 0.28])
+    run.prepare("forces.area=null", "forces.table=null", f"forces.drag_direction={direction.tolist()}")
+    state = dp.load_checkpoint(dp.train(run.store, tmp_path / "run", overrides=TINY_OVERRIDES | {"train.steps": 1}))
+    torch.save(state | {"format_version": 3}, tmp_path / "earlier.pt")
+    along_the_inflow = np.abs(run.stl.cell_normals @ direction) @ run.stl.compute_cell_sizes()["Area"] / 2
+    for path, area in (("run", np.ptp(run.stl.points, axis=0)[1:].prod()), ("earlier.pt", along_the_inflow)):
+        scored = dp.evaluate(tmp_path / path, run.store, split="all")["cases"]["run_1"]
+        predicted = dp.Predictor(tmp_path / path, "cpu").forces(run.stl.points, run.stl.regular_faces)
+        assert scored["reference_area"] == predicted["reference_area"] == pytest.approx(area, rel=0.01)
