@@ -11,15 +11,20 @@ from domino_pipe.geometry.repair import geometry_of
 from domino_pipe.geometry.skin.wetted import wetted_skin
 
 
-def skin_of(case: Case) -> Case:
-    """A copy without the triangles, or the parts of them, that the air does not reach."""
-    return case if case.info.geometry.get("is_skin") else with_skin(case, *skin_geometry(case))
+def skin_of(case: Case, cell: float = 0.0) -> Case:
+    """A copy without the triangles, or the parts of them, that the air does not reach.
+
+    `cell` is the side of a cell of the model's grid, if it has one.
+    """
+    if case.info.geometry.get("skin_for_cell") == cell:
+        return case
+    return with_skin(case, *skin_geometry(case, cell), cell)
 
 
-def skin_geometry(case: Case) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+def skin_geometry(case: Case, cell: float = 0.0) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """The `stl_*` arrays and the measures in which the skin differs from the case's triangles."""
     vertices, faces = case.triangles()
-    skin = wetted_skin(vertices, faces)
+    skin = wetted_skin(vertices, faces, cell)
     if skin is None:
         return {}, {}
     mesh = Polygons.of_faces(skin.vertices(vertices), skin.faces)
@@ -30,6 +35,6 @@ def skin_geometry(case: Case) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     return arrays, measures
 
 
-def with_skin(case: Case, arrays: dict[str, Any], measures: dict[str, Any]) -> Case:
-    geometry = case.info.geometry | measures | {"is_skin": True, "has_hidden_faces": bool(arrays)}
+def with_skin(case: Case, arrays: dict[str, Any], measures: dict[str, Any], cell: float = 0.0) -> Case:
+    geometry = case.info.geometry | measures | {"skin_for_cell": cell, "has_hidden_faces": bool(arrays)}
     return replace(case, arrays=case.arrays | arrays, info=replace(case.info, geometry=geometry))

@@ -20,6 +20,7 @@ FindingName = Literal[
     "misplaced_shape",
     "missing_chunks",
     "mixed_units",
+    "narrow_gap",
     "negative_drag",
     "open_surface",
     "other_geometry",

@@ -9,6 +9,8 @@ from domino_pipe.geometry.polygons import Polygons
 ON_THE_PLANE = 1e-5  # of the half's width
 _PLAINLY_HALF, _NEARLY_WHOLE = 0.5, 0.9  # how far a shape reaches beyond the plane, over how far it does before it
 
+_LOPSIDED = 0.2  # the same for its area
+
 
 class Mirrored(NamedTuple):
     """Each vertex is one of the half's, or the point where an edge meets the plane, or the image of either."""
@@ -63,12 +65,17 @@ def half_side(vertices: np.ndarray, faces: np.ndarray, axis: int) -> int:
     coordinates = vertices[faces, axis]
     low, high = float(coordinates.min()), float(coordinates.max())
     side, beyond, before = (1, -low, high) if high >= -low else (-1, high, -low)
-    if beyond >= _NEARLY_WHOLE * before:
-        return 0
     if beyond < 1e-3 * (high - low):
         return side
     centers, vectors = Polygons.of_faces(vertices, faces).measure()
     heights, areas, seen = side * centers[:, axis], np.linalg.norm(vectors, axis=1), np.abs(vectors[:, axis])
+    if beyond >= _PLAINLY_HALF * before:  # a half may carry a part of the full width, such as a wing
+        is_clear = np.abs(heights) > 1e-3 * (high - low)
+        behind, ahead = areas[is_clear & (heights < 0)].sum(), areas[is_clear & (heights > 0)].sum()
+        if min(behind, ahead) < _LOPSIDED * max(behind, ahead):
+            return side if ahead > behind else -side
+    if beyond >= _NEARLY_WHOLE * before:
+        return 0
     cap, far_cap = (seen[np.abs(heights - end) < 1e-4 * (high - low)].sum() for end in (-beyond, before))
     is_cut = cap > 0.1 * seen.sum()
     if beyond >= _PLAINLY_HALF * before:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from domino_pipe.cases.case import Case
 from domino_pipe.cases.fields import extra_columns
 from domino_pipe.cases.units import check_conditions
 from domino_pipe.config.coercion import is_list
@@ -76,6 +77,14 @@ def trained_range(name: str, normalization: Normalization) -> np.ndarray:
 
 def has_varied(name: str, normalization: Normalization) -> bool:
     return name in normalization.references and not _is_constant(trained_range(name, normalization)).all()
+
+
+def only_speed(cases: Sequence[Case]) -> float | None:
+    """That of cases whose inflow is a vector of one length."""
+    inflows = [case.info.conditions.get(SPEED, []) for case in cases]
+    speeds = np.array([np.linalg.norm(inflow) for inflow in inflows])
+    is_one_speed = any(len(inflow) == 3 for inflow in inflows) and np.ptp(speeds) < 1e-3 * speeds.mean()
+    return float(speeds.mean()) if is_one_speed else None
 
 
 def _is_constant(ends: np.ndarray) -> np.ndarray:

@@ -8,11 +8,13 @@ from domino_pipe.cases.case import Case
 from domino_pipe.config.findings import refuse_unless_accepted
 from domino_pipe.data.normalization import Normalization, measures
 from domino_pipe.errors import DataError
+from domino_pipe.geometry.skin.slots import slot_share, widest_slot
 from domino_pipe.inference.conditions import DENSITY
 from domino_pipe.inference.familiarity import Likeness
 
 _UNITS = {"millimetres": 1e3, "centimetres": 1e2, "inches": 1 / 0.0254, "metres, not millimetres": 1e-3}
 _MOST_OUTSIDE = 0.8  # of a shape's area, beyond the place where the training shapes stood
+_MOST_IN_SLOTS = 0.01  # of its area
 _OUTSIDE = "it lies outside the training range, so check the prediction with CFD: {}."
 
 
@@ -43,6 +45,20 @@ def check_place(case: Case, normalization: Normalization, accepted: Collection[s
             f"{case.origin}: {share:.0%} of its surface lies away from where the training shapes stood, so it has "
             f"another origin, other axes or other units. Moving it by {shift.tolist()} would put its middle at theirs. "
             "If it holds the ground or the tunnel, choose the body with raw.patches.",
+        )
+
+
+def check_gaps(case: Case, trained_share: float, accepted: Collection[str]) -> None:
+    """A model takes the walls of a slot for faces in the open. `trained_share` is the most that training showed it."""
+    vertices, faces = case.triangles()
+    share = slot_share(vertices, faces)
+    if share > _MOST_IN_SLOTS + 2 * trained_share:
+        refuse_unless_accepted(
+            "narrow_gap",
+            accepted,
+            f"{case.origin}: {share:.0%} of its surface faces another wall less than {widest_slot(vertices):.2g} away. "
+            "The gap is too wide to count as closed and too narrow for the model to see, and the training shapes have "
+            "none like it. Close the gap, or widen it.",
         )
 
 

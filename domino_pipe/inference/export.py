@@ -1,8 +1,10 @@
 """Writes fields and forces in the names and units of the training data."""
 
+import contextlib
 import csv
 import html
 import io
+import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,7 +16,7 @@ from domino_pipe.errors import printable
 from domino_pipe.geometry.polygons import Polygons
 from domino_pipe.inference.vtu_writer import MARK, save_whole
 from domino_pipe.ingest.source import Block
-from domino_pipe.runtime.files import atomic_path, write_text
+from domino_pipe.runtime.files import atomic_path, write_text, writing
 
 _FORMULA = re.compile(r"'*(\s*[-=+@]|[\t\r])")
 _HEXAHEDRON = 12  # VTK's type of cell
@@ -89,9 +91,22 @@ def is_our_mesh(path: Path) -> bool:
     return path.is_file() and _tail(path).endswith(MARK)
 
 
-def _tail(path: Path) -> bytes:
+def add_label(path: Path, label: dict[str, str]) -> None:
+    """Appends text to a mesh that we have just written, in a comment that readers pass over."""
+    with writing(path), path.open("ab") as file:
+        file.write(b"<!-- Label: %s -->\n%s" % (json.dumps(label).encode().hex().encode(), MARK))
+
+
+def label_of(path: Path) -> dict[str, str] | None:
+    with contextlib.suppress(OSError, ValueError):
+        if found := re.search(rb"<!-- Label: (\w+) -->\n%s\Z" % re.escape(MARK), _tail(path, 1 << 15)):
+            return json.loads(bytes.fromhex(found[1].decode()))
+    return None
+
+
+def _tail(path: Path, size: int = 64) -> bytes:
     with path.open("rb") as file:
-        file.seek(max(path.stat().st_size - 64, 0))
+        file.seek(max(path.stat().st_size - size, 0))
         return file.read()
 
 

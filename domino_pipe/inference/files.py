@@ -13,12 +13,12 @@ import xxhash
 from domino_pipe.cases.case import Case
 from domino_pipe.config.coercion import plain
 from domino_pipe.distributed.manager import failing_together, gather_from_ranks, join_ranks
-from domino_pipe.errors import ConfigError, DataError, listing, log, warn
+from domino_pipe.errors import ConfigError, DataError, listing, log, printable, warn
 from domino_pipe.geometry.polygons import Polygons
 from domino_pipe.geometry.repair import longest_side
 from domino_pipe.inference import export
 from domino_pipe.inference.conditions import Conditions, combinations, condition_columns, name_ending
-from domino_pipe.inference.folder import Inputs, PredictionFolder, Result, Saver
+from domino_pipe.inference.folder import Inputs, Names, PredictionFolder, Result, Saver
 from domino_pipe.inference.forces import Forces
 from domino_pipe.inference.gradient import USUAL_SMOOTHING, check_differentiable
 from domino_pipe.inference.inputs import Input, InputReader, files_for, is_shape, result_names, short_enough
@@ -65,14 +65,20 @@ class Wishes:
 
 class Job(NamedTuple):
     path: Path
-    stem: str  # with which the names of this file's results begin
-    name: str
+    names: list[Names]
     conditions: Conditions
     inputs: Inputs
 
     @property
-    def full_name(self) -> str:
-        return short_enough(self.stem + name_ending(self.conditions.values))
+    def name(self) -> str:
+        return self.names[0].usual
+
+    def cells(self) -> dict[str, Any]:
+        return {
+            "file": self.path.name,
+            "folder": str(self.path.absolute().parent.resolve()),
+            "inputs": str(self.inputs),
+        }
 
 
 class FilePredictor:
@@ -114,12 +120,12 @@ class FilePredictor:
                 job = jobs[outcome.place]
                 failures += [outcome.failure] if outcome.failure else []
                 if keeps_table and outcome.failure:
-                    folder.enter_failure(job.stem, job.path, job.inputs.content)
+                    folder.enter_failure(Result(job.names, job.cells(), {}))
                 elif keeps_table:
-                    folder.enter(Result(job.name, job.full_name, job.stem, str(job.inputs), *outcome.result))
+                    folder.enter(Result(job.names, *outcome.result))
         for name, taken in folder.names.items():
             if taken != name:
-                log.info(f"{out}: '{name}' keeps its fields at other conditions, so the new result is '{taken}'.")
+                log.info(f"{out}: '{name}' is of other conditions or of another file, so the new one is '{taken}'.")
         if failures:
             raise DataError("\n".join(dict.fromkeys(failures)))
         return folder.rows_of(names)
@@ -129,11 +135,16 @@ class FilePredictor:
         with contextlib.suppress(OSError):  # the file's own turn will report it
             sources = [path, reader.geometry] if reader.geometry and not is_shape(path) else [path]
             content = digest(list(map(_mark, sources)))[:12]
-        settings = digest([VERSION, self._trained.fingerprint, plain(reader.raw), reader.settings.references])[:8]
+        settings = digest([VERSION, self._trained.fingerprint, plain(reader.raw)])[:8]
         derivative = f"{wishes.gradient}-{wishes.smoothing or 0}" if wishes.gradient else ""
+        home = path.absolute().parent.resolve()
+        stems = [printable(own) for own in (stem, f"{home.name}_{stem}", f"{home.name}_{digest(str(home))[:6]}_{stem}")]
         for ending, conditions in runs.items():
-            inputs = Inputs(content, settings, digest(conditions)[:8], derivative)
-            yield Job(path, stem, short_enough(stem + ending), conditions, inputs)
+            inputs = Inputs(content, settings, digest([conditions, reader.settings.references])[:8], derivative)
+            endings = ending, name_ending(conditions.values)
+            yield Job(
+                path, [Names(own, *(short_enough(own + end) for end in endings)) for own in stems], conditions, inputs
+            )
 
     def _is_done(self, folder: PredictionFolder, job: Job) -> bool:
         """A solver's mesh is always redone, and so is all for a model whose code may have changed."""
@@ -141,7 +152,7 @@ class FilePredictor:
             return False
         wishes = self._wishes
         kinds = [] if wishes.forces_only else [*self._wanted, *["gradient"] * bool(wishes.gradient)]
-        for name in (job.name, job.full_name):
+        for name in (name for names in job.names for name in (names.usual, names.full)):
             if row := folder.finished(name, job.inputs, kinds + ["report"] * bool(wishes.reporter)):
                 folder.names[job.name] = name
                 if row.get("warnings"):
@@ -151,8 +162,8 @@ class FilePredictor:
 
     def _result(
         self, folder: PredictionFolder, number: int, job: Job, shapes: list[Path]
-    ) -> tuple[dict[str, Any] | None, dict[str, str]]:
-        """Its cells of the table, if it has a surface, and where its files wait."""
+    ) -> tuple[dict[str, Any], dict[str, str]]:
+        """Its cells of the table, and where its files wait."""
         if job.path not in self._last:
             self._last.clear()
         found, earlier = self._last.get(job.path) or (self._reader.read(job.path, shapes), None)
@@ -165,8 +176,8 @@ class FilePredictor:
             savers["volume"] = partial(self._save_on_mesh, shape.case, found.source)
         elif "volume" in wanted:
             savers["volume"] = partial(self._save_on_grid, shape.case)
-        cells = None if forces is None else cells_of(shape, forces) | {"file": job.path.name}
-        return cells, folder.save(number, savers)
+        cells = ({} if forces is None else cells_of(shape, forces)) | job.cells()
+        return cells, folder.save(number, savers, cells)
 
     def _parts_for(self, path: Path, found: Input) -> Sequence[str]:
         held, wishes = found.parts, self._wishes

@@ -6,10 +6,11 @@ and write the table. What they outdate without replacing it goes to `superseded/
 
 import contextlib
 import csv
+import itertools
 import json
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -51,14 +52,17 @@ class Inputs(NamedTuple):
         return "x" + "/".join(self)  # the letter keeps a spreadsheet from reading it as a number
 
 
-class Result(NamedTuple):
-    """Plain JSON, so that ranks can send it."""
+class Names(NamedTuple):
+    """Those that a result may take."""
 
-    name: str
-    full_name: str  # with all its conditions, for when `name` holds the fields of others
     stem: str  # with which all names of the same shape begin
-    inputs: str
-    cells: dict[str, Any] | None  # None if it has no surface, and so no row
+    usual: str
+    full: str  # with all its conditions, for when the usual name holds the fields of others
+
+
+class Result(NamedTuple):
+    names: list[Names]  # the later ones tell its file from a namesake in another folder
+    cells: dict[str, Any]  # `file`, `folder` and `inputs`; and the forces, if it has a surface
     files: dict[str, str]  # by kind, where each waits
 
 
@@ -69,11 +73,11 @@ class PredictionFolder:
         self._path, self._table, self._model = path, path / "forces.csv", model
         self._journal, self._staging = path / ".publishing.json", temporary_name(path / "results")
         check_replaceable(self._table, _TABLE_SIGNATURE)
-        self._rows = _read_rows(self._table)
+        self._rows = self._read()
         self._waiting: list[Result] = []
-        self._outdated: list[tuple[str, str, str]] = []
+        self._failed: list[Result] = []
         self._published = time.monotonic()
-        self.names: dict[str, str] = {}  # of the results that had to take their full name
+        self.names: dict[str, str] = {}  # by their usual names, those that results have taken
 
     def check(self, names: Iterable[str], inputs: Iterable[Path]) -> None:
         """Refuses, before any work, results that would replace what they must not."""
@@ -100,13 +104,16 @@ class PredictionFolder:
         """The row of an earlier result from the same inputs, if that has all these files."""
         earlier = Inputs.of(self._rows.get(name, {}))
         is_same = earlier == inputs._replace(derivative=inputs.derivative or earlier.derivative)
+        is_same &= "drag" in self._rows.get(name, ())
         return self._rows[name] if is_same and all(self._file(name, kind).exists() for kind in kinds) else None
 
-    def save(self, number: int, savers: Mapping[str, Saver]) -> dict[str, str]:
-        """Gives the `files` of a job's result of that number."""
+    def save(self, number: int, savers: Mapping[str, Saver], cells: dict[str, Any]) -> dict[str, str]:
+        """Gives the `files` of a job's result of that number. A volume alone has no row, and carries its cells."""
         files = {kind: self._staging / self._file(str(number), kind).name for kind in savers}
         for kind, path in files.items():
             savers[kind](path)
+        if "drag" not in cells:
+            export.add_label(files["volume"], _row(cells, self._model))
         return {kind: os.path.relpath(path, self._path) for kind, path in files.items()}
 
     def enter(self, result: Result) -> None:
@@ -114,24 +121,23 @@ class PredictionFolder:
         if time.monotonic() - self._published > _SECONDS_BETWEEN_WRITES:
             self.publish()
 
-    def enter_failure(self, stem: str, file: Path, content: str) -> None:
+    def enter_failure(self, result: Result) -> None:
         """No number may stand under the name of a file that has changed since."""
-        self._outdated.append((stem, export.csv_cell(file.name), content))
+        self._failed.append(result)
 
     def publish(self) -> None:
-        if self._waiting or (self._outdated and self._path.exists()):
+        if self._waiting or (self._failed and self._path.exists()):
             with self._turn():
                 plan = _Plan(self._rows, self._file)
-                for stem, file, content in self._outdated:
-                    plan.drop_other_contents(stem, file, content)
-                    plan.drop_files_without_a_row(stem)
+                for result in self._failed:
+                    plan.drop_other_contents(plan.names_for(result).stem, result)
                 for result in self._waiting:
                     if all((self._path / source).exists() for source in result.files.values()):
-                        self.names[result.name] = plan.add(result, self._model)
-                self._waiting, self._outdated = [], []
+                        self.names[result.names[0].usual] = plan.add(result, self._model)
+                self._waiting, self._failed = [], []
                 if plan.touches_files():
-                    write_json(self._journal, plan.as_json())
-                self._carry_out(plan.as_json())
+                    write_json(self._journal, plan.as_json(self._path))
+                self._carry_out(plan.as_json(self._path))
         self._published = time.monotonic()
 
     def close(self) -> None:
@@ -140,13 +146,22 @@ class PredictionFolder:
             remove(self._staging)
 
     def rows_of(self, names: Iterable[str]) -> list[Row]:
-        return [self._rows[own] for name in names if (own := self.names.get(name, name)) in self._rows]
+        rows = (self._rows.get(self.names.get(name, name), {}) for name in names)
+        return [row for row in rows if "drag" in row]
+
+    def _read(self) -> dict[str, Row]:
+        """The table's rows, and the labels of the volumes that have none."""
+        rows = _read_rows(self._table)
+        for path in self._path.glob("[!.]*_volume.vtu"):
+            if (name := path.name.removesuffix("_volume.vtu")) not in rows and (label := export.label_of(path)):
+                rows[name] = label
+        return rows
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[None]:
         with in_turn(self._path / ".forces.lock"):
             check_replaceable(self._table, _TABLE_SIGNATURE)
-            self._rows = _read_rows(self._table)
+            self._rows = self._read()
             if self._journal.exists():
                 self._carry_out(json.loads(self._journal.read_text()))
             sweep(self._path)
@@ -154,14 +169,14 @@ class PredictionFolder:
 
     def _carry_out(self, plan: dict[str, Any]) -> None:
         """It may be repeated from any point. While a name's files change, that name has no row."""
-        if plan["superseded_rows"]:
-            table = self._path / SUPERSEDED / self._table.name
-            export.write_cells(table, list((_read_rows(table) | plan["superseded_rows"]).values()))
+        if rows := {name: row for name, row in plan["superseded_rows"].items() if "drag" in row}:
+            table = self._path / plan["superseded"] / self._table.name
+            export.write_cells(table, list((_read_rows(table) | rows).values()))
         if (plan["new_files"] or plan["superseded_files"]) and self._rows.keys() & plan["changing"]:
             self._write({name: row for name, row in self._rows.items() if name not in plan["changing"]})
         if outdated := plan["superseded_files"]:
-            self._move({f"{SUPERSEDED}/{name}": name for name in outdated})
-            log.info(f"{self._path / SUPERSEDED}: it now holds the outdated {listing(outdated)}.")
+            self._move({f"{plan['superseded']}/{name}": name for name in outdated})
+            log.info(f"{self._path / plan['superseded']}: it now holds the outdated {listing(outdated)}.")
             write_json(self._journal, plan | {"superseded_files": []})  # their names may be about to be taken again
         self._move(plan["new_files"])
         self._write(plan["rows"])
@@ -171,12 +186,12 @@ class PredictionFolder:
         """`sources` are by their targets. One that is gone was moved before a kill."""
         for target, source in sources.items():
             with writing(self._path / target), contextlib.suppress(FileNotFoundError):
-                (self._path / target).parent.mkdir(exist_ok=True)
+                (self._path / target).parent.mkdir(parents=True, exist_ok=True)
                 (self._path / source).replace(self._path / target)
 
     def _write(self, rows: dict[str, Row]) -> None:
-        if rows:
-            export.write_cells(self._table, list(rows.values()))
+        if with_forces := [row for row in rows.values() if "drag" in row]:
+            export.write_cells(self._table, with_forces)
         else:
             remove(self._table)
         self._rows = rows
@@ -194,51 +209,52 @@ class _Plan:
         self._superseded_files: list[str] = []
         self._superseded_rows: dict[str, Row] = {}
         self._changing: set[str] = set()  # the names whose files change
-        self._by_file: dict[tuple[str, str], list[str]] = {}  # names, by their file and by each stem that they may have
-        for name, row in rows.items():
-            for end in [len(name), *(at for at, letter in enumerate(name) if letter == "_")]:
-                self._by_file.setdefault((row.get("file", ""), name[:end]), []).append(name)
+        self._by_stem: dict[tuple[str, str], set[str]] = {}  # names, by their file and each stem that they may have
+        for name in rows:
+            self._index(name)
+
+    def names_for(self, result: Result) -> Names:
+        """The first that no other file of the same name has taken."""
+        for names in result.names:
+            if not any(_is_of_a_namesake(self.rows[name], result) for name in self._of_stem(names.stem, result)):
+                break
+        return names
 
     def add(self, result: Result, model: str) -> str:
         """Returns the name that the result takes."""
-        name, inputs = result.name, Inputs.of({"inputs": result.inputs})
-        if result.cells is not None:
-            self.drop_other_contents(result.stem, export.csv_cell(result.cells["file"]), inputs.content, but=name)
-        earlier = Inputs.of(self.rows.get(name, {}))
-        if earlier[:2] == inputs[:2] and earlier.conditions != inputs.conditions and self._left_over(name, result):
-            name = result.full_name
-            earlier = Inputs.of(self.rows.get(name, {}))
-        if earlier[:3] == inputs[:3]:  # its other files still hold
-            inputs = inputs if "surface" in result.files else inputs._replace(derivative=earlier.derivative)
-        elif self._left_over(name, result) or result.cells is None:
-            self._supersede(name, self._left_over(name, result))
+        names, inputs = self.names_for(result), Inputs.of(result.cells)
+        self.drop_other_contents(names.stem, result, but=names.usual)
+        name, earlier = names.usual, Inputs.of(self.rows.get(names.usual, {}))
+        if earlier[:2] == inputs[:2] and earlier.conditions != inputs.conditions and self._outlives(name, result):
+            name, earlier = names.full, Inputs.of(self.rows.get(names.full, {}))
+        is_same = earlier[:3] == inputs[:3]  # then its other files still hold
+        if is_same and "surface" not in result.files:
+            inputs = inputs._replace(derivative=earlier.derivative)
+        if not is_same and self._outlives(name, result):
+            self._supersede(name, but=result.files)
         for kind, source in result.files.items():
             if (target := self._file(name, kind)).exists() and not _is_ours(target):
                 raise foreign_file(target)
             self._new_files[target.name] = source
             self._changing.add(name)
-        if result.cells is not None:
-            row = {"case": name} | result.cells | {"inputs": str(inputs), "model": model}
+        if "drag" in result.cells or not is_same:
             self.rows.pop(name, None)
-            self.rows[name] = {export.csv_cell(key): export.csv_cell(value) for key, value in row.items()}
+            self.rows[name] = _row({"case": name} | result.cells | {"inputs": str(inputs)}, model)
+            self._index(name)
         return name
 
-    def drop_other_contents(self, stem: str, file: str, content: str, but: str | None = None) -> None:
-        """Supersedes the results that came from an earlier file of that name."""
-        for name in self._by_file.pop((file, stem), ()):
-            if name != but and name in self.rows and Inputs.of(self.rows[name]).content != content:
-                self._supersede(name, [kind for kind in KINDS if _is_ours(self._file(name, kind))])
-
-    def drop_files_without_a_row(self, name: str) -> None:
-        """Nothing says what a volume alone was made from."""
-        if name not in self.rows and name not in self._changing:
-            self._supersede(name, [kind for kind in KINDS if _is_ours(self._file(name, kind))])
+    def drop_other_contents(self, stem: str, result: Result, but: str | None = None) -> None:
+        """Supersedes the results that came from an earlier content of its file."""
+        for name in self._of_stem(stem, result):
+            if name != but and Inputs.of(self.rows[name]).content != Inputs.of(result.cells).content:
+                self._supersede(name)
 
     def touches_files(self) -> bool:
         return bool(self._new_files or self._superseded_files)
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self, folder: Path) -> dict[str, Any]:
         return {
+            "superseded": self._free_place(folder),
             "rows": self.rows,
             "changing": sorted(self._changing),
             "new_files": self._new_files,
@@ -246,15 +262,45 @@ class _Plan:
             "superseded_rows": self._superseded_rows,
         }
 
-    def _left_over(self, name: str, result: Result) -> list[str]:
-        """The kinds of that name's files which the result does not replace."""
-        return [kind for kind in KINDS if kind not in result.files and _is_ours(self._file(name, kind))]
+    def _free_place(self, folder: Path) -> str:
+        """`superseded`, or a numbered folder in it, where nothing would be replaced."""
+        for place in itertools.chain([SUPERSEDED], (f"{SUPERSEDED}/{number}" for number in itertools.count(2))):
+            has_rows = (
+                self._superseded_rows and _read_rows(folder / place / "forces.csv").keys() & self._superseded_rows
+            )
+            if not has_rows and not any((folder / place / name).exists() for name in self._superseded_files):
+                break
+        return place
 
-    def _supersede(self, name: str, kinds: Iterable[str]) -> None:
+    def _index(self, name: str) -> None:
+        for end in [len(name), *(at for at, letter in enumerate(name) if letter == "_")]:
+            self._by_stem.setdefault((self.rows[name].get("file", ""), name[:end]), set()).add(name)
+
+    def _of_stem(self, stem: str, result: Result) -> list[str]:
+        return sorted(self.rows.keys() & self._by_stem.get((export.csv_cell(result.cells["file"]), stem), ()))
+
+    def _outlives(self, name: str, result: Result) -> bool:
+        """Whether that name has files, or forces, which the result would not replace."""
+        has_forces = "drag" in self.rows.get(name, ()) and "drag" not in result.cells
+        return has_forces or any(kind not in result.files and _is_ours(self._file(name, kind)) for kind in KINDS)
+
+    def _supersede(self, name: str, but: Collection[str] = ()) -> None:
         if name in self.rows:
             self._superseded_rows[name] = self.rows.pop(name)
-        self._superseded_files += [self._file(name, kind).name for kind in kinds]
+        paths = (self._file(name, kind) for kind in KINDS if kind not in but)
+        self._superseded_files += [path.name for path in paths if _is_ours(path)]
         self._changing.add(name)
+
+
+def _row(cells: Mapping[str, Any], model: str) -> Row:
+    return {export.csv_cell(key): export.csv_cell(value) for key, value in {**cells, "model": model}.items()}
+
+
+def _is_of_a_namesake(row: Row, result: Result) -> bool:
+    """Whether the row is of another file of the same name, which still lies in its own folder."""
+    is_elsewhere = row.get("folder", "") not in ("", export.csv_cell(result.cells["folder"]))
+    is_other = is_elsewhere and Inputs.of(row).content != Inputs.of(result.cells).content
+    return is_other and Path(row["folder"], result.cells["file"]).exists()
 
 
 def _read_rows(table: Path) -> dict[str, Row]:

@@ -68,7 +68,9 @@ def gradient_of(trained: TrainedModel, shape: Shape, name: str, chunk_rows: int)
     case, reference, lattice = shape.case, shape.reference, trained.lattice
     assert reference is not None
     (own, faces), area = shape.body.triangles(), case.info.geometry["area"]
-    skin = wetted_skin(own, faces) if case.info.geometry["has_hidden_faces"] else None
+    skin = (
+        wetted_skin(own, faces, case.info.geometry["skin_for_cell"]) if case.info.geometry["has_hidden_faces"] else None
+    )
     with torch.inference_mode(False), torch.enable_grad():
         vertices = torch.tensor(own, requires_grad=True, device="cpu")
         size = lattice.piece_size(area) if lattice else usual_piece_size(area)

@@ -1,7 +1,6 @@
 """The files that `predict` and `compare` take: which they are, what their results are called, and what they hold."""
 
 import glob
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,13 +21,12 @@ from domino_pipe.ingest.formats.registry import read_segments
 from domino_pipe.ingest.formats.suffixes import GZIPPED, SHAPE_SUFFIXES, format_suffix
 from domino_pipe.ingest.layout import matching, segments_of
 from domino_pipe.ingest.parts import Part, read_triangles, surface_of
-from domino_pipe.ingest.patches import body_triangles, matches_patch, matching_blocks, short_name
+from domino_pipe.ingest.patches import NOT_THE_BODY, body_triangles, matches_patch, matching_blocks, short_name
 from domino_pipe.ingest.patterns import joined_name
 from domino_pipe.ingest.source import Request, Source
 from domino_pipe.runtime.scratch import private_folder
 from domino_pipe.store.description import digest
 
-_TUNNEL = re.compile(r"inlet$|outlet$|ground|floor$|road|symm|tunnel|far.?field")
 _MOST_NAME_BYTES = 240  # a file's name may have 255, and a result's gets an ending
 
 
@@ -117,8 +115,10 @@ class InputReader:
         if matches_patch(name, as_tuple(self.raw.patches)):
             return True
         low, high = np.array(self._trained.normalization.surface_box)
-        is_tunnel = points.size and (np.ptp(points.reshape(-1, 3), axis=0) > 1.5 * (high - low)).sum() > 1
-        if is_tunnel or self._was_left_out(name):
+        points, is_named_so = points.reshape(-1, 3), NOT_THE_BODY.match(short_name(name))
+        is_huge = points.size and (np.ptp(points, axis=0) > 1.5 * (high - low)).sum() > 1
+        reaches_out = ((points < low - 0.1 * (high - low)) | (points > high + 0.1 * (high - low))).any()
+        if is_huge or (is_named_so and reaches_out) or self._was_left_out(name):
             log.info(
                 f"{path}: '{name}' is left out, as the tunnel's patches were in training. raw.patches changes that."
             )
@@ -127,10 +127,8 @@ class InputReader:
         return True
 
     def _was_left_out(self, name: str) -> bool:
-        """Runs on older stores have no record, so only the name can tell."""
-        names = self._trained.training_set.get("left_out_patches")
-        own = short_name(name).lower()
-        return bool(_TUNNEL.match(own)) if names is None else own in map(str.lower, names)
+        """Runs on older stores have no record, and go by a patch's size alone."""
+        return short_name(name).lower() in map(str.lower, self._trained.training_set.get("left_out_patches") or ())
 
     def _shape_for(self, volume: Path, shapes: Sequence[Path]) -> Path:
         """The one shape on the command line, or else the one beside the volume."""

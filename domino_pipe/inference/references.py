@@ -26,7 +26,10 @@ def shared_reference(cases: Sequence[Case], forces: ForcesConfig) -> dict[str, A
     if "length" in varying:
         shared["length"] = UNKNOWN
     if "area" in varying:
-        shared["area"] = _measure_that_fits(cases[:: -(-len(cases) // _MOST_MEASURED)], forces)
+        measured = cases[:: -(-len(cases) // _MOST_MEASURED)]
+        shared["area"] = _measure_that_fits(measured, forces)
+        shares = [Reference.of(case, forces).area / case.info.geometry["area"] for case in measured]
+        shared["share_of_wetted_area"] = float(np.median(shares))
     return shared
 
 
@@ -40,13 +43,22 @@ def _measure_that_fits(cases: Sequence[Case], forces: ForcesConfig) -> str:
     return UNKNOWN
 
 
-def reference_of(trained: TrainedModel, case: Case, given: Mapping[str, Any]) -> tuple[Reference, float]:
-    """The case's reference with the `given` sizes, and the factor that takes a coefficient's error to its area."""
+def reference_of(trained: TrainedModel, case: Case, given: Mapping[str, Any]) -> tuple[Reference, float | None]:
+    """The case's reference with the `given` sizes, and the factor that takes a coefficient's error to its area.
+
+    The factor is None where nothing says on what area the errors were measured.
+    """
     check_area_is_known(trained, given)
     reference = _reference_with(case, trained.config.forces, given)
-    if "area" not in given or case.info.force_reference.get("area") == UNKNOWN:
+    usual = case.info.force_reference
+    if "area" not in given:
         return reference, 1.0
-    return reference, Reference.of(case, trained.config.forces).area / reference.area
+    if usual.get("area") != UNKNOWN:
+        return reference, Reference.of(case, trained.config.forces).area / reference.area
+    if "share_of_wetted_area" in usual:
+        return reference, usual["share_of_wetted_area"] * case.info.geometry["area"] / reference.area
+    # Runs up to version 3 recorded nothing of it. A number is taken to mean what the table's did.
+    return reference, None if given["area"] in MEASURED_AREAS else 1.0
 
 
 def solved_reference(trained: TrainedModel, case: Case) -> Reference:
@@ -60,8 +72,8 @@ def check_area_is_known(trained: TrainedModel, given: Mapping[str, Any]) -> None
     if trained.training_set["force_reference"].get("area") == UNKNOWN and "area" not in given:
         raise ConfigError(
             f"forces.area: each training case of {trained.run} took its reference area from a table, and the run knows "
-            "no measure of the shape that gives it. Give this shape's, as in forces.area=2.6 (area=2.6 for a "
-            "Predictor), or forces.area=planform or frontal to have it measured."
+            "no measure of the shape that gives it. Give this shape's, defined as the table's was, as in "
+            "forces.area=2.6 (area=2.6 for a Predictor)."
         )
 
 

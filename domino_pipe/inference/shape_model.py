@@ -19,7 +19,7 @@ from domino_pipe.geometry.polygons import Polygons
 from domino_pipe.geometry.refinement import pieces_of_size, usual_piece_size
 from domino_pipe.geometry.repair import Triangles
 from domino_pipe.inference.conditions import DENSITY, Conditions, has_varied
-from domino_pipe.inference.doubts import beyond_trained_conditions, check_place, check_size, doubts
+from domino_pipe.inference.doubts import beyond_trained_conditions, check_gaps, check_place, check_size, doubts
 from domino_pipe.inference.familiarity import UNKNOWN, Likeness
 from domino_pipe.inference.forces import Forces, forces_on
 from domino_pipe.inference.gradient import Gradient, gradient_of
@@ -59,6 +59,7 @@ class ShapeModel:
         if chunk_size < 1:
             raise ConfigError(f"chunk_size: {chunk_size} is too small. Give at least 1.")
         self._trained, self._chunk_size = trained, chunk_size
+        self._cell = trained.lattice.cell if trained.lattice else 0.0
         self.settings = settings or ShapeSettings.of(trained)
 
     def checked_parts(self, parts: Any, also: Sequence[str] = ()) -> tuple[str, ...]:
@@ -121,7 +122,7 @@ class ShapeModel:
         kept = ("conditions", "source_units", "force_reference", "geometry", "geometry_patches")
         info = CaseInfo(**{name: getattr(stored.info, name) for name in kept})
         body = Case(stored.name, stored.origin, arrays, info, is_solved=False)
-        case = skin_of(body)
+        case = skin_of(body, self._cell)
         likeness, pieces = self._study(case, stored.info.geometry["digest"] if is_left_out else None)
         reference = solved_reference(self._trained, case)
         return Shape(case, body, Conditions(info.conditions, ()), likeness, pieces, reference, 1.0)
@@ -228,8 +229,10 @@ class ShapeModel:
         body = Case("shape", origin, {}, info, is_solved=False)
         Chain(body, raw.half_model, accepted=raw.accept).add_body(triangles, origin, surface)
         check_size(body, normalization, raw.geometry_scale if triangles else raw.mesh_scale)
-        case = skin_of(body)
+        case = skin_of(body, self._cell)
         check_place(case, normalization, raw.accept)
+        if surface is None:
+            check_gaps(case, known.get("slot_share", 0.0), raw.accept)
         if triangles is None and case.info.geometry["area"] < _NEARLY_ALL * body.info.geometry["area"]:
             log.info(f"{origin}: some of its cells lie inside the body, so it is taken as a shape, and not as a mesh.")
             case = _bare(case)

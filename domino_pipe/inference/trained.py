@@ -230,6 +230,10 @@ class TrainedModel:
     def _with_learnt_conditions(self, context: Any) -> Sample:
         """A condition that never varied in training taught the network nothing, so the network sees it unchanged."""
         if context.get("global_params_values") is not None:
+            if (speed := self.training_set.get("only_speed")) is not None:  # only its direction varied
+                names = [name for name, values in self.normalization.references.items() for _ in values]
+                velocity = context["global_params_values"][names.index("inlet_velocity") :][:3]
+                velocity *= speed / velocity.norm()
             for row, (low, high) in enumerate(self.normalization.condition_ranges()):
                 if low == high:
                     context["global_params_values"][row] = low

@@ -88,6 +88,11 @@ class Lattice:
         return tuple(axis.count for axis in self.axes)
 
     @property
+    def cell(self) -> float:
+        """The side of a cell around the bodies."""
+        return self.axes[0].step
+
+    @property
     def is_fine(self) -> bool:
         """Whether a body spans so many cells that some sums over it may skip or merge them."""
         return self.unit > _FINE * self.axes[0].step

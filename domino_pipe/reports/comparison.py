@@ -177,4 +177,8 @@ def _write_page(
 def _why_no_intervals(trained: TrainedModel, base: Predicted) -> str | None:
     if not trained.state["residuals"]:
         return trained.why_no_intervals()
-    return "the conditions lie beyond those of training." if base.shape.area_factor is None else None
+    return (
+        "the model's errors at these conditions, or on this area, are unknown."
+        if base.shape.area_factor is None
+        else None
+    )

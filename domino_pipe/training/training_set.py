@@ -11,13 +11,15 @@ from domino_pipe.config.schema import Config
 from domino_pipe.data.dataset import DoMINODataset
 from domino_pipe.data.derived.flow_grid import FLOW_KEY, lattice_of, solid_of
 from domino_pipe.distributed.manager import DistributedManager
+from domino_pipe.geometry.skin.slots import slot_share
+from domino_pipe.inference.conditions import only_speed
 from domino_pipe.inference.familiarity import Describer, remembered
 from domino_pipe.inference.references import shared_reference
 from domino_pipe.ingest.vouching import has_known_units
 from domino_pipe.runtime.progress import Progress
 
 CELL_KEYS = ("volume_mesh_centers", "pos_volume_closest")
-_REMEMBERED_CASES, _REMEMBERED_CELLS = 4, 2048
+_REMEMBERED_CASES, _REMEMBERED_CELLS, _MEASURED_CASES = 4, 2048, 16
 
 
 def describe_training_set(cases: Sequence[Case], config: Config) -> dict[str, Any]:
@@ -31,6 +33,8 @@ def describe_training_set(cases: Sequence[Case], config: Config) -> dict[str, An
         "scaling_is_declared": all(map(has_known_units, cases)),
         "mean_coefficients": means,
         "surface_extent": _surface_extent(cases),
+        "only_speed": only_speed(cases),
+        "slot_share": max(slot_share(*case.triangles()) for case in cases[:: len(cases) // _MEASURED_CASES + 1]),
         "left_out_patches": _left_out_patches(cases),
     }
 

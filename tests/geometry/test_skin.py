@@ -39,6 +39,11 @@ BODIES = {
     "flush": ([CUBE, box((0.4, 0, 0), (2, 1, 1))], 10, 2),
     "nested": ([CUBE, sphere(5, (0.3,) * 3, (0.5,) * 3), box((0.4,) * 3, (0.9,) * 3)], 6, 1),
     "hollow": (hollow_cube(), 6, 1),
+    "with a plate": (
+        [CUBE, (np.float32([[0.5, 0, 0.5], [1.5, 0, 0.5], [0.5, 1, 0.5]]), np.int32([[0, 1, 2]]))],
+        6.25,
+        1,
+    ),
     "twice": ([CUBE, as_slivers(CUBE, 3)], 6, 1),
 }
 
@@ -95,6 +100,11 @@ def test_a_half_is_clipped_at_its_plane_and_mirrored(side, beyond):
 @pytest.mark.parametrize("shift", [0, 0.1, 0.6])
 def test_a_whole_body_is_no_half_wherever_it_straddles_the_plane(shift):
     assert half_side(*sphere(8, center=(0, shift, 0)), 1) == 0
+
+
+def test_a_half_with_a_part_of_the_full_width_is_a_half():
+    wing = box((0.5, -1, 1.1), (0.7, 1, 1.12))
+    assert half_side(*joined(part_of(sphere(16), (0, -1, 0), 0), wing), 1) == -1
 
 
 def test_countless_slivers_integrate_as_their_triangles_do(monkeypatch):

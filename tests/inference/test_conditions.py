@@ -41,7 +41,7 @@ def trained_on(folder, count, area_of):
         mesh, fields = pv.PolyData.from_regular_faces(vertices, faces), 900 * egg_case(number)["surface_fields"]
         mesh.cell_data["p"], mesh.cell_data["wallShearStress"] = fields[:, 0], fields[:, 1:]
         mesh.save(case / "wall.vtp")
-        values = 30, 0, number % 4, number % 2, area_of(vertices, faces), 1 + number / 100
+        values = (900 - (number % 4) ** 2) ** 0.5, 0, number % 4, number % 2, area_of(vertices, faces), 1 + number / 100
         (case / "setup.csv").write_text(f"Ux,Uy,Uz,ride,Sref,mac\n{','.join(map(str, values))}\n")
     dp.prepare(folder / "raw", folder / "cases", CONFIG)
     return dp.train(folder / "cases", folder / "run", CONFIG, overrides=SMALL_POTENTIAL | {"train.steps": 20})
@@ -106,6 +106,13 @@ def test_a_comparison_is_on_the_baselines_area(run, forces, tmp_path):
 def test_a_condition_is_neither_made_up_nor_ignored(forces, conditions, message):
     with pytest.raises(dp.ConfigError, match=message):
         forces(conditions)
+
+
+def test_a_speed_that_never_varied_scales_the_forces_and_nothing_else(forces):
+    usual, faster = (forces(USUAL | {"inlet_velocity": [30 * factor, 0, factor]}) for factor in (1, 1.2))
+    assert faster["cd"] == pytest.approx(usual["cd"], rel=1e-5) and faster["drag"] == pytest.approx(
+        1.44 * usual["drag"], 1e-5
+    )
 
 
 def test_beyond_the_trained_conditions_there_is_no_interval(forces):

@@ -67,6 +67,27 @@ def test_no_number_stays_under_the_name_of_a_file_that_can_no_longer_be_read(tra
     assert names_in(here / "out/superseded") == ["car_surface.vtp", "forces.csv"]
 
 
+def test_namesakes_from_other_folders_add_up(egg_run, here):
+    for seed, folder in enumerate("ab"):
+        (here / folder).mkdir()
+        pv.PolyData.from_regular_faces(*egg(24 + seed)).save(f"{folder}/egg.stl")
+    for folder in "aba":
+        command("predict", egg_run, f"{folder}/egg.stl", "--out", "out", "--forces-only")
+    command("predict", egg_run, "mistyped/egg.stl", "--out", "out", "--forces-only", status=1)
+    assert [row["case"] for row in table_of(here / "out/forces.csv")] == ["egg", "b_egg"]
+
+
+def test_a_volume_alone_is_kept_while_it_holds_and_never_lost_when_it_does_not(egg_run, here):
+    for seed in (24, 25):
+        pv.PolyData.from_regular_faces(*egg(seed)).save("egg.stl")
+        command("predict", egg_run, "egg.stl", "--out", "out", "--only", "volume", f"inlet_velocity={seed % 2 + 30}")
+        command("predict", egg_run, "egg.stl", "--out", "out", "--forces-only", f"inlet_velocity={seed % 2 + 30}")
+        assert pv.read("out/egg_volume.vtu").n_cells and len(table_of(here / "out/forces.csv")) == 1
+        (here / "egg.stl").write_text("solid cut\nfacet")
+        command("predict", egg_run, "egg.stl", "--out", "out", "--only", "volume", status=1)
+    assert names_in(here / "out") == ["superseded"] and len(list(here.glob("out/**/*.vtu"))) == 2
+
+
 @pytest.mark.parametrize("renames", range(3, 7))
 def test_a_job_that_dies_while_it_publishes_leaves_no_wrong_row_and_loses_none(egg_run, here, monkeypatch, renames):
     pv.PolyData.from_regular_faces(*egg(24)).save("egg.stl")

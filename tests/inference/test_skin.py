@@ -55,7 +55,7 @@ def test_a_body_that_is_rewritten_at_random_keeps_its_results(egg_run, predictor
         solids = [own for solid in solids if len((own := part_of(solid, (0, side, 0), -beyond))[1])]
     if seed % 8 == 5:
         monkeypatch.setattr(quadrature, "MOST_STRIPS", 1 << 14)
-        solids = [as_slivers(body, 16)]
+        solids = [as_slivers(body, 16)] if seed % 16 == 5 else [as_slivers(solid, 3) for solid in solids]
     vertices, faces = with_mixed_winding(solids, generator) if seed % 3 == 0 else joined(*solids)
 
     found = predictor.forces(vertices, faces)
@@ -83,6 +83,15 @@ def test_the_gradient_follows_the_line_where_two_solids_meet(predictor, part):
     gradient, is_part = predictor.gradient(vertices, faces), np.arange(len(vertices))[:, None] >= len(body[0])
     for step in (is_part * [0, 0, 3e-3], ~is_part * vertices * [0, 0, 1e-2]):
         assert (gradient * step).sum() == pytest.approx(difference(predictor, vertices, faces, step), rel=0.1)
+
+
+def test_a_gap_is_closed_or_refused_until_the_model_can_see_it(predictor):
+    body = egg(24)
+    assert predictor.forces(*joined(*cut_in_two(body, (1, 0, 0), -0.3, -0.004)))["cd"] == pytest.approx(
+        predictor.forces(*body)["cd"], abs=0.003
+    )
+    with pytest.raises(dp.DataError, match=r"raw\.accept=\[narrow_gap\]"):
+        predictor.forces(*joined(*cut_in_two(body, (1, 0, 0), -0.3, -0.011)))
 
 
 def test_a_half_gets_the_fields_of_its_own_side_and_a_buried_face_none(predictor):

@@ -12,6 +12,7 @@ from domino_pipe.cases.skin import skin_of
 from domino_pipe.config.schema import DataConfig
 from domino_pipe.data.derived.cache import Cache
 from domino_pipe.data.derived.entries import EntryWriter
+from domino_pipe.data.derived.skin import geometry_key
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.errors import ConfigError
 from domino_pipe.physics.ideal_flow import CHANNELS, IdealFlow
@@ -39,7 +40,7 @@ def flow_direction(case: Case) -> np.ndarray:
 
 def pieces_of(case: Case, lattice: Lattice) -> Pieces:
     """Of its wetted skin."""
-    skin = skin_of(case)
+    skin = skin_of(case, lattice.cell)
     return Pieces.of(*skin.triangles(), lattice.piece_size(skin.info.geometry["area"]))
 
 
@@ -54,7 +55,7 @@ def ideal_flow_of(case: Case, cache: Cache, lattice: Lattice) -> Any:
     """(nx, ny, nz, C), on disk or in memory. A case in memory may carry its own among its arrays."""
     if FLOW_KEY in case.arrays:
         return case.arrays[FLOW_KEY]
-    settings = [repr(lattice), flow_direction(case).tolist(), ITERATIONS, "wetted skin"]
+    settings = [repr(lattice), flow_direction(case).tolist(), ITERATIONS, geometry_key(case)]
 
     @profile
     def build(writer: EntryWriter) -> dict[str, Any]:

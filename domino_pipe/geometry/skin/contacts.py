@@ -17,7 +17,8 @@ from domino_pipe.runtime.threads import parallel_ranges
 FACES_AT_ONCE = 4096
 PARALLEL = 0.9  # the cosine above which two triangles count as layers, one on the other
 _FLAT = 0.999  # the cosine above which a skin cannot be crossing itself
-_GAP, _ROUNDING = 1.2e-3, 1e-5  # of the square root of the area of the body's bounding box
+_LEAST_GAP, _MOST_GAP, _ROUNDING = 1.2e-3, 4e-3, 1e-5  # of `size_of` the body
+_CELLS_TO_A_GAP = 6
 
 
 class Body(NamedTuple):
@@ -31,16 +32,24 @@ class Body(NamedTuple):
     rounding: float  # surfaces that are nearer than this coincide
 
     @classmethod
-    def of(cls, vertices: np.ndarray, faces: np.ndarray) -> "Body":
-        mesh, sides = Polygons.of_faces(vertices, faces), np.ptp(vertices, axis=0).astype(float)
-        size, step = np.sqrt(2 * sides @ np.roll(sides, 1)), float(np.spacing(np.abs(vertices).max()))
+    def of(cls, vertices: np.ndarray, faces: np.ndarray, cell: float = 0.0) -> "Body":
+        """`cell` is that of the model's grid, if there is one."""
+        mesh, size = Polygons.of_faces(vertices, faces), size_of(vertices)
+        step = float(np.spacing(np.abs(vertices).max()))
         normals = np.empty((len(faces), 3))
         _fill_normals(vertices.astype(float), faces.copy(), step, normals)
+        gap = min(max(cell / _CELLS_TO_A_GAP, _LEAST_GAP * size), _MOST_GAP * size)
         rounding = max(_ROUNDING * size, 4 * step)
-        return cls(vertices.astype(float), faces.copy(), normals, components_of(mesh), _GAP * size, rounding)
+        return cls(vertices.astype(float), faces.copy(), normals, components_of(mesh), gap, rounding)
 
     def tree(self) -> MeshTree:
         return build_mesh_tree(self.vertices.astype(np.float32), self.faces)
+
+
+def size_of(points: np.ndarray) -> float:
+    """The square root of the area of their bounding box."""
+    sides = np.ptp(points, axis=0).astype(float)
+    return float(np.sqrt(2 * sides @ np.roll(sides, 1)))
 
 
 def contacts_in(body: Body, tree: MeshTree) -> np.ndarray:

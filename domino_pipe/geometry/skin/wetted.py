@@ -11,6 +11,8 @@ from domino_pipe.geometry.skin.visibility import wetted_sides
 from domino_pipe.geometry.winding import components_of
 from domino_pipe.kernels.cpu.mesh_tree import MeshTree
 
+_MOST_SHEETS = 1 / 3  # of the wetted area
+
 
 class Skin(NamedTuple):
     """Triangles that face the air. Where solids meet they share no vertices, so judge closure by integrals."""
@@ -26,9 +28,12 @@ class Skin(NamedTuple):
         return np.einsum("nc,ncx->nx", self.weights, body_vertices[self.corners], dtype=float).astype(np.float32)
 
 
-def wetted_skin(vertices: np.ndarray, faces: np.ndarray) -> Skin | None:
-    """Of repaired triangles. None if they are that skin already, as those of one clean solid are."""
-    body = Body.of(vertices, faces)
+def wetted_skin(vertices: np.ndarray, faces: np.ndarray, cell: float = 0.0) -> Skin | None:
+    """Of repaired triangles. None if they are that skin already, as those of one clean solid are.
+
+    Gaps far narrower than `cell`, the side of a cell of the model's grid, count as closed.
+    """
+    body = Body.of(vertices, faces, cell)
     tree = body.tree()
     contacts = contacts_in(body, tree)
     is_one_component = not body.components.any()
@@ -49,7 +54,14 @@ def wetted_skin(vertices: np.ndarray, faces: np.ndarray) -> Skin | None:
     mesh = Polygons.of_faces(cut.vertices(vertices), cut.faces)
     front, back = wetted_sides(mesh, body.normals[cut.sources], regions, is_covered, 2 * body.rounding)[regions].T
     senses = np.where(front, 1, np.where(back, -1, 0))  # 0 for what is hidden
-    return None if (senses == 1).all() else _kept(body, fragments, cut.sources, senses, is_in_contact)
+    areas = np.linalg.norm(mesh.measure()[1], axis=1)
+    # Where most of a surface is wetted on both sides, it is no sheet but a body with a hole, which the checks refuse.
+    is_sheet = front & back & (areas[front & back].sum() < _MOST_SHEETS * areas[front | back].sum())
+    if (senses == 1).all() and not is_sheet.any():
+        return None
+    first, second = (_kept(body, fragments, cut.sources, own, is_in_contact) for own in (senses, -1 * is_sheet))
+    second = second._replace(faces=second.faces + np.int32(len(first.corners)))
+    return Skin(*map(np.concatenate, zip(first, second, strict=True)))
 
 
 def _covered(body: Body, tree: MeshTree, fragments: Fragments) -> np.ndarray:
