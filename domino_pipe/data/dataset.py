@@ -18,6 +18,7 @@ from domino_pipe.data.collection import CaseCollection
 from domino_pipe.data.derived.view import CaseView
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.data.sampling.sampler import Sampler, check_sample_size
+from domino_pipe.data.splits import geometry_key
 from domino_pipe.distributed.manager import DistributedManager
 from domino_pipe.errors import ConfigError, warn
 from domino_pipe.kernels.sampling import random_key
@@ -25,6 +26,7 @@ from domino_pipe.runtime.devices import resolve_device
 from domino_pipe.runtime.profiling import profile
 from domino_pipe.runtime.progress import Progress
 from domino_pipe.store.bytes import ChangedFile, DamagedFile
+from domino_pipe.store.description import digest
 from domino_pipe.store.stores import Addresses
 
 Result = TypeVar("Result")
@@ -94,8 +96,11 @@ class DoMINODataset(torch.utils.data.Dataset[Sample]):
         self.epoch_choice = EpochChoice(0, 0)
         self._first_passes: Counter[int] = Counter()  # by rank
         self._counters = _shared(torch.zeros(3, dtype=torch.int64, device="cpu"))
+        self._geometries_digest: str | None = None
         if normalization is None:
-            normalization = Normalization.of_cases(list(self._cases), self.config)
+            opened = list(self._cases)
+            normalization = Normalization.of_cases(opened, self.config)
+            self._geometries_digest = digest(list(map(geometry_key, opened)))
         elif isinstance(normalization, Mapping):
             normalization = Normalization.from_dict(plain(normalization))
         self.normalization = normalization.agreeing_with(self.config)
@@ -174,6 +179,11 @@ class DoMINODataset(torch.utils.data.Dataset[Sample]):
         """Internal: sends for what that sample will read from an object store."""
         if self.case(index).is_remote:
             self.with_view(index, lambda sampler, view: sampler.expect(view, self._random_key(index, epoch)))
+
+    @property
+    def geometries_digest(self) -> str | None:
+        """Internal: None if the statistics were given, since the cases are then opened only as they are needed."""
+        return self._geometries_digest
 
     @property
     def has_transform(self) -> bool:

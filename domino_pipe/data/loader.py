@@ -91,7 +91,8 @@ class Loader:
         """Where the loader stands and which cases it has, as plain values for `load_state_dict`."""
         if self._passes.place.position:  # the state of an unused loader is the start of epoch 0
             self._follow_dataset()
-        return self._passes.place._asdict() | {"cases": self._cases_digest, "order": self._order()}
+        cases = {"cases": self._cases_digest, "geometries": self.data.geometries_digest or ""}
+        return self._passes.place._asdict() | cases | {"order": self._order()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass carry on from there, on any number of ranks and with any batch size.
@@ -106,7 +107,8 @@ class Loader:
             raise ConfigError("state: it is not a Loader's. Pass what loader.state_dict() gave.")
         position = checked_count(state["position"], "position")
         epoch, cases_done = divmod(position, len(self.data))
-        if state.get("cases", self._cases_digest) != self._cases_digest:
+        known_geometries = set(filter(None, (state.get("geometries"), self.data.geometries_digest)))
+        if state.get("cases", self._cases_digest) != self._cases_digest or len(known_geometries) > 1:
             raise ConfigError(
                 f"state: it was saved for other cases than this dataset's {len(self.data)}. Give the dataset the same "
                 "cases=, or load no state and begin a new epoch with loader.set_epoch(epoch)."
