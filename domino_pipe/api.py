@@ -10,7 +10,7 @@ from typing import Any
 from domino_pipe.config.loading import ConfigSource
 from domino_pipe.data.splits import geometry_key
 from domino_pipe.errors import ConfigError, DataError, log, warn
-from domino_pipe.evaluation.scoring import Evaluation, Options, score_run
+from domino_pipe.evaluation.scoring import OVERRIDABLE, Evaluation, Options, score_run
 from domino_pipe.inference.trained import CHUNK_ROWS
 from domino_pipe.models.building import GivenModel
 from domino_pipe.reports.terminal import scores_text
@@ -91,7 +91,8 @@ def evaluate(
         chunk_size: The points in one pass of the network.
         export: Also writes predicted, true and error fields into `out`.
         report: Whether `out` gets `report.html`.
-        overrides: `data.device`, `data.cache_dir`, `data.fetched_gb`, `data.drop_invalid_rows` or `data.curated`.
+        overrides: `data.device`, `data.cache_dir`, `data.fetched_gb`, `data.drop_invalid_rows`, `data.curated` or
+            `data.accept`. The run's own `data.accept` holds only for the stores that it was trained on.
         from_geometry: Scores what `predict` gives for each case's bare geometry, without the solver's mesh.
         submission: "fluidsbench" also writes every cell's prediction in that leaderboard's format, into
             `out/submission`. The test cases are then the default, and a shape that was trained on is refused.
@@ -130,10 +131,10 @@ def _compare_with_parent(store: Addresses, run: Path, setup: Setup, request: Req
     learnt, validation = set(setup.facts["lineage"]["geometries"]), setup.validation
     if all(geometry_key(validation.case(index)) in learnt for index in range(len(validation))):
         return
-    data, parent = setup.config.data, str(setup.config.train.init_from)
-    machine = {"data.device": data.device, "data.cache_dir": data.cache_dir, "data.fetched_gb": data.fetched_gb}
+    data, parent = setup.facts["config"]["data"], str(setup.config.train.init_from)
+    as_in_training = {f"data.{key}": data[key] for key in OVERRIDABLE}
     volume_points = _VOLUME_POINTS_TO_COMPARE if "volume" in setup.training.config.parts else None
-    options = Options(model=request.trusted_model(), volume_points=volume_points, overrides=machine)
+    options = Options(model=request.trusted_model(), volume_points=volume_points, overrides=as_in_training)
     try:
         with warnings.catch_warnings(action="ignore"):  # training has given them all
             after = score_run(run, store, None, options).metrics

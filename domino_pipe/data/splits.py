@@ -94,6 +94,15 @@ def named_as_held_out(names: Sequence[str], config: SplitConfig) -> set[str]:
     return set(_in_full(listed, names, is_optional=True)).intersection(names)
 
 
+def held_out_while_absent(names: Sequence[str], config: SplitConfig) -> Split:
+    """The names that the lists or the manifest hold out, and that are not among `names`."""
+    lists, present = _lists(config), {*names, *(name.rpartition("/")[2] for name in names)}
+    if config.manifest is not None:
+        of_manifest = held_out_by_manifest(Path(config.manifest).expanduser())
+        lists["test"] += sorted(set(of_manifest).difference(lists["val"], lists["test"]))
+    return {role: [name for name in lists[role] if name not in present] for role in HELD_OUT}
+
+
 def split_cases(cases: CaseCollection, config: Config, past: Past = NO_PAST) -> Split:
     lists = _listed(cases.names, config.split)[0]
     needed = [name for own in lists.values() for name in own] if lists["train"] else None

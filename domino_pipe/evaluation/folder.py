@@ -155,7 +155,8 @@ class ScoresFolder:
             remove(path)
 
     def _key(self, case: Case) -> str:
-        return digest([self._model, case.fingerprint, self._settings])
+        """A thinned curated case has loads only while `data.accept` vouches for its surface."""
+        return digest([self._model, case.fingerprint, bool(case.info.loads), self._settings])
 
     def _is_of(self, record: Record, fingerprint: str) -> bool:
         return (record["model"], record["case"]) == (self._model, fingerprint)

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,13 +27,14 @@ from domino_pipe.inference.trained import CHUNK_ROWS, TrainedModel
 from domino_pipe.models.building import GivenModel
 from domino_pipe.runs.description import references_of_run
 from domino_pipe.runs.folder import output_folder
+from domino_pipe.runs.vouching import inherited_accept
 from domino_pipe.runtime.forks import one_torch_thread_if_forked
 from domino_pipe.runtime.memory import within_memory
 from domino_pipe.runtime.progress import Progress
 from domino_pipe.runtime.threads import thread_count
 from domino_pipe.store.stores import Addresses
 
-_OVERRIDABLE = ("device", "cache_dir", "fetched_gb", "drop_invalid_rows", "curated", "accept")
+OVERRIDABLE = ("device", "cache_dir", "fetched_gb", "drop_invalid_rows", "curated", "accept")
 _KEYS_TO_SCORE = ("surface_areas", "surface_mesh_centers", "volume_mesh_centers")
 _within_memory = functools.partial(within_memory, "Scoring", "Lower --chunk-size, or use a machine with more memory.")
 
@@ -132,14 +133,16 @@ def _finish(folder: ScoresFolder, evaluation: Evaluation, options: Options, writ
 
 def _load(run: Path, store: Addresses, options: Options) -> tuple[TrainedModel, DoMINODataset, Chosen]:
     given = parse_overrides(options.overrides)
-    fixed = [*(given.keys() - {"data"}), *(f"data.{key}" for key in given.get("data") or () if key not in _OVERRIDABLE)]
+    fixed = [*(given.keys() - {"data"}), *(f"data.{key}" for key in given.get("data") or () if key not in OVERRIDABLE)]
     if fixed:
-        free = listing(f"data.{key}" for key in _OVERRIDABLE)
+        free = listing(f"data.{key}" for key in OVERRIDABLE)
         raise ConfigError(f"{listing(fixed)}: a run fixes that. Only these can change: {free}.")
     trained = TrainedModel(run, load_config(None, options.overrides).data.device, options.checkpoint, options.model)
     if options.volume_points and "volume" not in trained.parts:
         warn(f"--volume-points: no effect, since {run} predicts no volume.")
     config = load_config(plain(trained.config) | {"data": plain(trained.data_config)}, options.overrides).data
+    if "accept" not in (given.get("data") or ()):
+        config = replace(config, accept=inherited_accept(trained.state, store, config))
     cases = CaseCollection(store, config).for_a_run(references_of_run(trained.state, trained.config.forces))
     chosen = chosen_cases(trained.run, trained.state, cases, options.split, options.submits)
     vet_cases(cases.only(chosen.names), trained.config.forces)

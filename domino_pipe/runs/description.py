@@ -11,7 +11,7 @@ FORMAT, FORMAT_VERSION = "domino_pipe.checkpoint", 4
 
 
 class NamedSplit(TypedDict):
-    """The split of a checkpoint before version 4, which knew its held-out cases by their names alone."""
+    """Held-out cases that are known by their names alone: absent ones, and all those of a run before version 4."""
 
     lists: dict[str, list[str]]
     learnt: list[str]  # its geometries and fingerprints, by which its store is recognised
@@ -23,7 +23,7 @@ class Lineage(TypedDict):
     geometries: list[str]
     fingerprints: list[str]
     held_out: dict[str, str]  # by `flow_key`: "val" or "test"
-    named_split: NamedSplit | None
+    named_splits: list[NamedSplit]
 
 
 class Facts(TypedDict):
@@ -81,7 +81,10 @@ def upgraded(state: Any) -> Checkpoint:
         if references and references["area"] is None:
             references["area"] = ALONG_THE_INFLOW
         named = NamedSplit(lists=state["split"], learnt=[*lineage["geometries"], *lineage["fingerprints"]])
-        lineage |= {"held_out": {}, "named_split": named}
+        lineage |= {"held_out": {}, "named_splits": [named]}
+    elif "named_split" in state["lineage"]:  # version 4 at first had one at most
+        only = state["lineage"].pop("named_split")
+        state["lineage"]["named_splits"] = [only] if only else []
     checkpoint: Any = state
     return checkpoint
 

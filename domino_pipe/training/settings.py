@@ -8,7 +8,7 @@ from typing import Any
 from domino_pipe.cases.case import Case
 from domino_pipe.config.coercion import differences, plain
 from domino_pipe.config.loading import ConfigSource, load_config, presets
-from domino_pipe.config.schema import DEFAULT_NETWORK, Config
+from domino_pipe.config.schema import DEFAULT_NETWORK, STENCIL_KEYS, Config
 from domino_pipe.config.syntax import Overrides, parse_overrides, read_yaml
 from domino_pipe.errors import ConfigError, listing, log, warn
 from domino_pipe.models.building import GivenModel, name_of
@@ -66,7 +66,8 @@ class Request:
             saved = earlier["config"]
             source = saved | {"data": saved["data"] | {"device": "auto"}} | ({} if resumes else {"split": {}})
         network = self._network(source, earlier)
-        config = load_config(source, self.overrides, network, defaults)
+        is_as_before = earlier is not None and self._repeats_unused_sizes(source, earlier, resumes)
+        config = load_config(source, self.overrides, None if is_as_before else network, defaults)
         is_named = self.model is None and config.model.factory is None
         model = replace(config.model, name=network) if is_named else config.model  # type: ignore[arg-type]
         if self.model is not None:
@@ -105,6 +106,14 @@ class Request:
         model = load_config(source, self.overrides).model
         inherited = earlier["config"]["model"].get("name") if earlier else None
         return name_of(self.model) or model.factory or model.name or inherited or DEFAULT_NETWORK
+
+    def _repeats_unused_sizes(self, source: ConfigSource, earlier: Checkpoint, resumes: bool) -> bool:
+        """Before version 4, a key such as `model.width` was no option of a user's model, and it stays none."""
+        if earlier["config"]["model"]["factory"] is None or not (resumes or earlier["format_version"] < 4):
+            return False
+        changed = differences(plain(load_config(earlier["config"])), plain(load_config(source, self.overrides)))
+        sizes = [f"{section}.{key}" for section, keys in STENCIL_KEYS.items() for key in keys]
+        return not any(key.startswith(("model.options", *sizes)) for key in changed)
 
     def _own_settings(self, section: str) -> set[str]:
         """The keys that the user wrote, as against those of a preset."""

@@ -21,14 +21,16 @@ from domino_pipe.data.splits import NO_PAST
 from domino_pipe.data.units import require_known_units
 from domino_pipe.data.vetting import vet_cases
 from domino_pipe.distributed.manager import DistributedManager
-from domino_pipe.errors import DataError, log
+from domino_pipe.errors import ConfigError, DataError, log, warn
 from domino_pipe.kernels.sampling import random_key
 from domino_pipe.models.building import build_network, check_settings, footprint_of
 from domino_pipe.models.contract import Network
 from domino_pipe.models.footprint import check_training_fits
+from domino_pipe.runs.ancestors import whole_lineage
 from domino_pipe.runs.checkpoint import has_checkpoint, load_checkpoint
 from domino_pipe.runs.description import Checkpoint, Facts, references_of_run
-from domino_pipe.runs.lineage import extended, past_of
+from domino_pipe.runs.lineage import extended, past_of, with_absent_cases
+from domino_pipe.runs.vouching import inherited_accept
 from domino_pipe.runtime.devices import resolve_device
 from domino_pipe.runtime.files import local_path
 from domino_pipe.store.stores import Addresses
@@ -55,7 +57,9 @@ class Setup:
 def set_up(store: Addresses, run: Path, request: Request) -> Setup:
     resumed = load_checkpoint(run) if has_checkpoint(run) else None
     init_from = request.config().train.init_from
-    parent = load_checkpoint(local_path(init_from, "train.init_from")) if init_from and not resumed else None
+    parent = _parent(local_path(init_from, "train.init_from"), store, request) if init_from and not resumed else None
+    if resumed:
+        resumed["lineage"] = whole_lineage(run, resumed)
     earlier = resumed or parent
     config = request.config(earlier, resumes=resumed is not None)
     if resumed:
@@ -91,7 +95,7 @@ def set_up(store: Addresses, run: Path, request: Request) -> Setup:
         check_resumable(run, resumed, config)
 
     dataset = functools.partial(DoMINODataset, cases, data_config, normalization=normalization, keys=keys)
-    mirror = _mirror(config, normalization, training_cases)
+    mirror = _mirror(config, normalization, training_cases, resumes=resumed is not None)
     familiarity = resumed["familiarity"] if resumed else remembered_shapes(dataset(split["train"]), keys)
     if earlier:
         network.load_weights(earlier["model"], init_from if parent else run)
@@ -111,18 +115,28 @@ def set_up(store: Addresses, run: Path, request: Request) -> Setup:
     training_set = resumed["training_set"] if resumed else describe_training_set(training_cases, config)
     if network.couples_points and "volume" in data_config.parts and not resumed:
         training_set |= remembered_cells(dataset(split["train"], keys=CELL_KEYS))
+    lineage = extended(earlier["lineage"] if earlier else None, past, cases, split)
     facts = Facts(
         config=plain(config),
         split=split,
         normalization=normalization.to_dict(),
         fingerprints={case.name: case.fingerprint for case in training_cases},
-        lineage=extended(earlier["lineage"] if earlier else None, past, cases, split),
+        lineage=lineage if resumed else with_absent_cases(lineage, config.split, split, cases.names),
         training_set=training_set,
         folds=folds,
         familiarity=familiarity,
     )
     validation = dataset(split["val"]) if split["val"] else None
     return Setup(config, dataset(split["train"], transform=augmented), validation, network, facts, resumed)
+
+
+def _parent(path: Path, store: Addresses, request: Request) -> Checkpoint:
+    """As a run on this store inherits it."""
+    parent = load_checkpoint(path)
+    parent["lineage"] = whole_lineage(path, parent)
+    if request.source is None:
+        parent["config"]["data"]["accept"] = list(inherited_accept(parent, store, request.config(parent).data))
+    return parent
 
 
 def _with_defaults(request: Request, earlier: Checkpoint | None, resumes: bool, cases: list[Case]) -> Config:
@@ -172,12 +186,18 @@ def _check_memory(config: Config, normalization: Normalization, cases: int) -> N
 
 
 def _mirror(
-    config: Config, normalization: Normalization, cases: list[Case]
+    config: Config, normalization: Normalization, cases: list[Case], resumes: bool
 ) -> Callable[[Sample, np.random.Generator], Sample] | None:
     if config.train.mirror is None:
         return None
-    mirror = Mirror(config.train.mirror, normalization, config.data.accept)
-    mirror.check_inflow(cases, config.forces)
+    try:
+        mirror = Mirror(config.train.mirror, normalization, config.data.accept)
+        mirror.check_inflow(cases, config.forces)
+    except (ConfigError, DataError) as doubt:
+        if not resumes:
+            raise
+        mirror = Mirror(config.train.mirror, normalization, ["mirrored_fields"])
+        warn(f"The run goes on with mirror images, as it began, but a new run would be refused: {doubt}")
     return mirror.half_the_time
 
 

@@ -22,7 +22,10 @@ def test_a_body_of_several_solids_is_scored_and_measured_as_its_skin(tmp_path, n
     cut["stl_coordinates"], cut["stl_faces"] = joined(*cut_in_two(egg(0), (1, 0, 0), 0.1, 0.4))
     cases, whole = write_cases(tmp_path / "cut", run_0=cut), write_cases(tmp_path / "whole", run_0=egg_case(0))
     run = dp.train(cases, tmp_path / "run", overrides=network | BRIEF)
-    found, expected = (dp.evaluate(run, own, split="all")["cases"]["run_0"]["cd"] for own in (cases, whole))
+    vouched = {"data.accept": ["undeclared_scaling"]}
+    found, expected = (
+        dp.evaluate(run, own, split="all", overrides=vouched)["cases"]["run_0"]["cd"] for own in (cases, whole)
+    )
     assert found == pytest.approx(expected, abs=1e-3)
     assert not dp.Predictor(run, "cpu").forces(*egg(0))["warnings"]
 

@@ -24,11 +24,11 @@ def test_fine_tuning_never_validates_on_what_the_parent_learnt(tmp_path):
     assert re.search(rf"Surface pressure +{before:.1%} +{after:.1%}", output)
 
     others = write_cases(tmp_path / "others", a=curated_case(11, 60, 0), b=curated_case(2, 80, 0))
-    tuning = [f"train.init_from={tmp_path / 'second'}", "split.val=[b]"]
+    tuning = [f"train.init_from={tmp_path / 'second'}", "split.val=[b]", "data.accept=[undeclared_scaling]"]
     output = command("train", others, "--out", tmp_path / "third", *tuning)
     assert "will be forgotten" in output and "b are held out, but this run or its parent trains on" in output
     with pytest.warns(UserWarning, match="trained on the geometry of 11"):
-        assert "run_3" not in dp.evaluate(tmp_path / "third", cases, split="all")["trained_on"]
+        assert "run_3" not in dp.evaluate(tmp_path / "third", cases, split="all", overrides=tuning[-1:])["trained_on"]
 
 
 def test_renamed_copies_of_training_cases_are_known(trained, tmp_path):
