@@ -15,6 +15,7 @@ from domino_pipe.inspection.files import Cases, files_in
 
 SPEED, DENSITY = "raw.conditions.inlet_velocity", "raw.conditions.air_density"
 OPENFOAM_INFLOW = "0/U"
+_MOST_TABLES = 30
 
 # Matched against a name's letters and digits, in lower case.
 _STREAM = r"(?:inlet|inflow|stream|freestream|wind|inf|infty|ref|in)?"
@@ -31,8 +32,8 @@ _ANGLE = r"(alpha|aoa|angleofattack|incidence|yaw(angle)?|beta|sideslip(angle)?)
 
 
 def guess_columns(draft: Draft, root: Path, cases: Cases, folder: Path) -> list[str]:
-    """Goes by the tables of the case in `folder`, and those beside the cases. Returns the columns of flow angles."""
-    own = {path: cases.pattern_for(path, folder) for path in files_in(folder, _is_table)[:20]}
+    """Goes by the cases' own tables, and those beside the cases. Returns the columns of flow angles."""
+    own = _own_tables(cases, folder)
     shared = {path: path.name for path in files_in(root, _is_table, depth=1)[:20] if root != folder}
     found: dict[str, tuple[str | list[str], Path, str]] = {}
     angles = []
@@ -69,6 +70,16 @@ def guess_columns(draft: Draft, root: Path, cases: Cases, folder: Path) -> list[
         said = f"they hold the columns that are named here.{''.join(tables.values())}"
         (draft.ask if any(tables.values()) else draft.guess)("raw.tables", list(tables), said)
     return angles
+
+
+def _own_tables(cases: Cases, folder: Path) -> dict[Path, str]:
+    """With their patterns: one of each kind, from `folder` or else from the first case that has it."""
+    tables: dict[Path, str] = {}
+    for case in cases.spread_from(folder):
+        known = {path for pattern in tables.values() for path in cases.matches(pattern, case)}
+        paths = [path for path in files_in(case, _is_table)[:20] if path not in known]
+        tables |= {path: cases.pattern_for(path, case) for path in paths[: _MOST_TABLES - len(tables)]}
+    return tables
 
 
 def _is_table(path: Path) -> bool:

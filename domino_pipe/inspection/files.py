@@ -60,6 +60,11 @@ class Cases:
             )
         return cls(folders)
 
+    def spread_from(self, first: Path) -> list[Path]:
+        """The folders in which to look for a file: this one, the earliest, and a few more up to the last."""
+        later = self.folders[:: len(self.folders) // _MOST_FOLDERS + 1]
+        return list(dict.fromkeys([first, *self.folders[:_MOST_FOLDERS], *later, self.folders[-1]]))
+
     def matches(self, pattern: str, folder: Path) -> list[Path]:
         """One path for each file that `prepare` would have to choose from."""
         found = at_latest_time(self._finder.find(folder, pattern, folder.resolve().name), folder)
@@ -265,7 +270,7 @@ def shape_patterns(cases: Cases, folder: Path) -> list[str]:
     """Of the files that may be the geometry, the likeliest first."""
     if is_openfoam_case(folder):  # its mesh tools leave OBJs about
         return []
-    for own in dict.fromkeys([folder, *cases.folders[:_MOST_FOLDERS]]):
+    for own in cases.spread_from(folder):
         if paths := files_in(own, lambda path: format_suffix(path) in SHAPE_SUFFIXES):
             return list(dict.fromkeys(cases.pattern_for(path, own) for path in paths[:4]))
     return []

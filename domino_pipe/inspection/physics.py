@@ -83,9 +83,14 @@ class _Probe:
         return self._sources(changes)[0]
 
     def _sources(self, changes: Mapping[str, Any]) -> list[RawCase]:
-        """A few, spread from the first to the last."""
+        """A few, spread from the first to the last, of the cases that lack the fewest of the draft's files."""
         sources = find_raw_cases(self._root, self._draft.config(changes))
         sources = [source for source in sources if source.matches.get("surface")]
+        for role in ("tables", "geometry", "shear_file", "volume", "forces"):
+            # A case needs every table, but more files of another role are only its segments.
+            counts = [len(source.matches.get(role, [])[: None if role == "tables" else 1]) for source in sources]
+            most = max(counts, default=0)
+            sources = [source for source, count in zip(sources, counts, strict=True) if count == most]
         if not sources:
             raise DataError("None has a surface.")
         return [

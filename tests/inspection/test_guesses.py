@@ -186,3 +186,16 @@ def test_inspect_accepts_what_the_user_vouches_for_and_the_starter_never_does(ra
     config, output, _ = started(raw, *KNOWN, "raw.shear_on=fluid", status=1)
     assert config.raw.accept == () and "raw.accept=[reversed_shear]" in output
     assert "All 1 case(s) are usable" in started(raw, *KNOWN, "raw.shear_on=fluid", "raw.accept=[reversed_shear]")[1]
+
+
+@pytest.mark.parametrize("lacking", [["body.stl"], ["setup.csv", "forces.csv"], ["setup.csv"]])
+def test_what_only_the_first_case_lacks_is_taken_from_the_next(raw, lacking):
+    files = {"wall.vtp": body(), "body.stl": cube().triangulate(), "setup.csv": "speed\n1\n"}
+    for name, content in (files | {"forces.csv": force_table(0, 0)}).items():
+        for case in ("run_2",) if name in lacking else ("run_1", "run_2"):
+            put(raw, f"{case}/{name}", content)
+    draft = starter_config(raw, ["raw.pressure_units=kinematic"])
+    keys = ("raw.geometry", "raw.tables", "raw.conditions.inlet_velocity", "forces.table")
+    assert [draft.values[key] for key in keys] == ["body.stl", ["setup.csv"], "speed", "forces.csv"]
+    said = repr(vars(draft))
+    assert re.search("matches no file (in|of) run_1", said) and "not fit" not in said and "not be checked" not in said
