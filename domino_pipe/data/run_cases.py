@@ -8,7 +8,8 @@ from domino_pipe.config.schema import ForcesConfig
 from domino_pipe.data.derived.cache import Cache
 from domino_pipe.data.derived.evidence import cached_evidence
 from domino_pipe.data.derived.skin import with_cached_skin
-from domino_pipe.ingest.skin_checks import WHOLE_COVER
+from domino_pipe.ingest.flow_checks import FlowChecks
+from domino_pipe.ingest.skin_checks import SkinChecks
 from domino_pipe.ingest.vouching import accepted_for, is_curated
 
 
@@ -20,8 +21,11 @@ def as_in_a_run(stored: Case, cache: Cache, forces: ForcesConfig | None) -> Case
             return case
         references = case.info.force_reference | {"area": ALONG_THE_INFLOW}
         return replace(case, info=replace(case.info, force_reference=references))
-    info = case.info if forces is None else replace(case.info, force_reference=force_reference(forces))
-    if info.loads and "partial_surface" not in accepted_for(case):
-        is_thinned = cached_evidence(stored, cache)["area"] < WHOLE_COVER * info.geometry["area"]
-        info = replace(info, loads=[]) if is_thinned else info  # its rows are right, but their sum is no force
-    return replace(case, info=info)
+    if forces is not None:
+        case = replace(case, info=replace(case.info, force_reference=force_reference(forces)))
+    if not case.info.loads or "partial_surface" in accepted_for(case):
+        return case
+    evidence = cached_evidence(stored, cache)
+    flow = FlowChecks(case, forces or ForcesConfig(), evidence)
+    is_thinned = SkinChecks(case, evidence, flow.drag, flow.up).is_thinned()
+    return replace(case, info=replace(case.info, loads=[])) if is_thinned else case

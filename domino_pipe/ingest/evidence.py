@@ -12,9 +12,10 @@ from domino_pipe.geometry.repair import longest_side
 from domino_pipe.kernels.cpu.distance import closest_faces, query_mesh
 from domino_pipe.kernels.cpu.mesh_tree import MeshTree, build_mesh_tree
 
-_SUMMED_ROWS = 1 << 18  # of a surface on disk
+SUMMED_ROWS = 1 << 18  # of a surface on disk
 _SAMPLED_ROWS = 2048
 _SEARCHED_ROWS = 128
+_UPSTREAM_ROWS = 16
 _SKEW = np.array([0.5437, 0.2956, 0.1607], np.float32)  # a direction along which no two cells of a mesh line up
 
 
@@ -36,8 +37,10 @@ class Evidence(TypedDict, total=False):
     mean_velocity: list[float]  # over U
     free_speed: float  # over U, farthest from the body
     far_cp: float  # at the same points
-    far_directions: list[list[float]]  # (3, 3): the lowest tenth, median and highest tenth of their unit velocities
     far_distance: float  # theirs, from the body's box, over its length
+    upstream_velocities: list[list[float]]  # (3, 3): the three quartiles, at the farthest points ahead of its middle
+    upstream_distance: float  # theirs, from the body's box
+    upstream_surrounds: list[bool]  # (3,) whether they lie to both sides of the body, in a volume with room on both
 
 
 def evidence_of(case: Case) -> Evidence:
@@ -114,7 +117,7 @@ def _repeated_share(centers: np.ndarray, normals: np.ndarray, picks: np.ndarray,
 
 def _of_surface(case: Case, tree: MeshTree) -> Evidence:
     in_memory = isinstance(case.arrays["surface_areas"], np.ndarray)
-    rows = slice(None if in_memory else _SUMMED_ROWS)
+    rows = slice(None if in_memory else SUMMED_ROWS)
     centers, areas = case.arrays["surface_mesh_centers"][rows], case.arrays["surface_areas"][rows]
     normals, weights = case.outward_normals(rows), areas.astype(float)
     scale, area = case.rows("surface") / len(areas), weights.sum()
@@ -161,7 +164,7 @@ def _doubled_share(case: Case, tree: MeshTree) -> float:
 
 def _of_pressure(case: Case) -> Evidence:
     in_memory = isinstance(case.arrays["surface_fields"], np.ndarray)
-    rows = slice(None if in_memory else _SUMMED_ROWS)
+    rows = slice(None if in_memory else SUMMED_ROWS)
     pressure = case.arrays["surface_fields"][rows][:, 0]
     # A few cells may lie far above stagnation, as where a wheel meets the road.
     rank = len(pressure) - 1 - len(pressure) // 300
@@ -187,11 +190,25 @@ def _of_volume(case: Case, tree: Callable[[], MeshTree]) -> Evidence:
         far_rows = np.argpartition(beyond, near)[near:]
         farthest = fields[far_rows].astype(float)
         found["mean_velocity"] = fields[:, :3].mean(axis=0, dtype=float).tolist()
-        speeds = np.linalg.norm(farthest[:, :3], axis=1, keepdims=True)
-        found["free_speed"] = float(np.median(speeds))
-        directions = np.sort(farthest[:, :3] / np.maximum(speeds, 1e-30), axis=0)
-        found["far_directions"] = directions[[len(speeds) * tenths // 10 for tenths in (1, 5, 9)]].tolist()
+        found["free_speed"] = float(np.median(np.linalg.norm(farthest[:, :3], axis=1)))
         found["far_distance"] = float(np.median(beyond[far_rows])) / longest_side(geometry)
         if fields.shape[1] >= 4:
             found["far_cp"] = 2 * float(np.median(farthest[:, 3]))
+        is_ahead = (points - geometry["centroid"]) @ found["mean_velocity"] < 0
+        found |= _of_upstream(case, points[is_ahead], fields[is_ahead, :3], beyond[is_ahead])
     return found
+
+
+def _of_upstream(case: Case, points: np.ndarray, velocities: np.ndarray, distances: np.ndarray) -> Evidence:
+    """Of points (N, 3) that no wake reaches, with their velocities (N, 3) and distances (N,) from the box."""
+    rows = np.argsort(distances)[-_UPSTREAM_ROWS:]
+    if len(rows) < _UPSTREAM_ROWS or distances[rows[0]] <= 0:
+        return {}
+    ranks, (low, high) = [4, _UPSTREAM_ROWS // 2, -5], np.array(case.info.geometry["bounds"])
+    offsets = points[rows] - case.info.geometry["centroid"]
+    has_room = np.minimum(low - points.min(axis=0), points.max(axis=0) - high) > (high - low) / 2
+    return Evidence(
+        upstream_velocities=np.sort(velocities[rows], axis=0)[ranks].tolist(),
+        upstream_distance=float(np.median(distances[rows])),
+        upstream_surrounds=(has_room & (offsets < 0).any(axis=0) & (offsets > 0).any(axis=0)).tolist(),
+    )

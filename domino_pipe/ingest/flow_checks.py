@@ -14,6 +14,7 @@ from domino_pipe.ingest.vouching import has_known_units, is_curated
 
 _CURATED_KEYS = "pressure_units, inlet_velocity and air_density under data.curated"
 _RAW_KEYS = "raw.pressure_units, raw.reference_pressure, and inlet_velocity and air_density in raw.conditions"
+_GIVE_THE_DIRECTION = "Give raw.conditions.inlet_velocity as a vector, or set forces.drag_direction."
 _CLEAR_OF_THE_BODY = 0.1  # over its length
 
 
@@ -83,33 +84,42 @@ class FlowChecks:
         if inside > 0.005 * sampled:
             yield refusal("cells_inside", text, inside / sampled)
 
-    def directions(self, is_whole: bool) -> Iterator[Finding]:
-        """`is_whole`: the surface is the whole body, once, so that the sum of its pressure means something."""
+    def directions(self, is_whole: bool, gives_drag: bool) -> Iterator[Finding]:
+        """`is_whole`: the surface is the whole body, once. `gives_drag`: its sum has at least the drag's sign."""
         pressure, friction, _ = np.array(self._case.info.loads or np.zeros((3, 3)))
-        if turned := self._turned_normals(pressure, is_whole):
+        evidence = self._evidence.copy()
+        # Each fault is undone once it is found, so that it neither hides the next one nor is taken for it.
+        if turned := self._turned_normals(pressure, gives_drag):
             yield turned
-            return
-        flow, is_rough = flow_direction(self._case, self._evidence), False
+            pressure = -pressure
+            if "stagnation_normal" in evidence:
+                evidence["stagnation_normal"] = np.negative(evidence["stagnation_normal"]).tolist()
+        flow, is_rough = flow_direction(self._case, evidence), False
         if flow is None:  # on a wing, the stagnation point lies far around the nose
-            flow, is_rough = -np.array(self._evidence.get("stagnation_normal", -self._stream)), True
-        wrong_axis = self._wrong_axis(flow, is_rough) or self._wrong_angle()
-        if wrong_axis:
-            yield wrong_axis
-        least = 1e-6 * self._evidence["area"]
+            flow, is_rough = -np.array(evidence.get("stagnation_normal", -self._stream)), True
+        wrong_axis = self._wrong_axis(flow, is_rough)
+        if signs := list(filter(None, [wrong_axis, self._turned_from_the_table(), self._wrong_angle()])):
+            yield max(signs, key=lambda finding: finding.is_refused)
+        least = 1e-6 * evidence["area"]
         if friction @ (flow if wrong_axis else self._stream) < -least:
             key = "data.curated.shear_on" if is_curated(self._case) else "raw.shear_on"
             text = f"friction drag is negative, so the shear has the other sign. Change {key}: it is fluid or wall."
             yield refusal("reversed_shear", text, is_sure=self._has_units)
-        elif self._case.info.loads and is_whole and not wrong_axis:
-            force = pressure + friction
-            if force @ self._stream < least:
-                text = "its drag is not positive. Check forces.drag_direction, raw.normals and raw.half_model."
-                is_beyond_rounding = force @ self._stream < -0.02 * np.linalg.norm(force) - least
-                yield refusal("negative_drag", text, is_sure=is_beyond_rounding)
+            friction = -friction
+        if not self._case.info.loads:
+            return
+        force = pressure + friction
+        if gives_drag and force @ self._stream < least:
+            text = "its drag is not positive. Check forces.drag_direction, raw.normals and raw.half_model."
+            is_beyond_rounding = force @ self._stream < -0.02 * np.linalg.norm(force) - least
+            yield refusal("negative_drag", text, is_sure=is_beyond_rounding)
+        if np.linalg.norm(np.cross(self.up, self.drag)) < 1e-6:
+            yield Finding("forces.lift_direction is parallel to the drag. Set it to the axis that points up.", True)
+        elif is_whole and not wrong_axis:
             yield from self._upright(force)
 
-    def _turned_normals(self, pressure: np.ndarray, is_whole: bool) -> Finding | None:
-        if self._evidence.get("is_sheet") and is_whole and pressure @ self.drag < -1e-3 * np.linalg.norm(pressure):
+    def _turned_normals(self, pressure: np.ndarray, gives_drag: bool) -> Finding | None:
+        if self._evidence.get("is_sheet") and gives_drag and pressure @ self.drag < -1e-3 * np.linalg.norm(pressure):
             return refusal(
                 "inward_normals",
                 "the surface has no thickness, so only its winding tells its sides apart, and that gives a negative "
@@ -140,29 +150,64 @@ class FlowChecks:
         return bool(outlines @ np.abs(flow) <= 1.5 * outlines @ np.abs(self._stream))
 
     def _wrong_angle(self) -> Finding | None:
-        """Only a flow that the body hardly disturbs shows a few degrees."""
-        evidence = self._evidence
-        if evidence.get("far_distance", 0) < _CLEAR_OF_THE_BODY or abs(evidence.get("free_speed", 0) - 1) > 0.15:
+        """Only the flow that has yet to reach the body shows a few degrees."""
+        if "upstream_velocities" not in self._evidence:
             return None
-        low, flow, high = np.array(evidence["far_directions"])
-        # A wake turns some of those points, but only another stream turns them all.
-        least_angle = np.degrees(np.linalg.norm(self._stream - np.clip(self._stream, low, high)))
-        if least_angle < 1:
+        velocities = np.array(self._evidence["upstream_velocities"])
+        speed = np.linalg.norm(velocities[1])
+        if abs(speed - 1) > 0.15:
             return None
-        angle = _degrees_between(_unit(flow), self._stream)
+        low, flow, high = velocities / speed
+        # The body turns some of those points, but only another stream turns them all.
+        bends = self._bends() + 0.7 * (high - low)  # points that disagree are no free stream
+        excess = _degrees_between(_unit(np.clip(self._stream, low - bends, high + bends)), self._stream)
+        if excess < 0.5:
+            return None
+        angle = _degrees_between(flow, self._stream)
         text = (
-            f"far from the body, the flow runs along {_shown(flow)}, {angle:.1f} degrees off {_shown(self._stream)}. "
-            "Give raw.conditions.inlet_velocity as a vector, or set forces.drag_direction."
+            f"ahead of the body, the flow runs along {_shown(flow)}, {angle:.1f} degrees off {_shown(self._stream)}. "
+            f"{_GIVE_THE_DIRECTION}"
         )
-        return refusal("flow_direction", text, angle, is_sure=least_angle > 3)
+        return refusal("flow_direction", text, angle, is_sure=excess > 1)
+
+    def _bends(self) -> np.ndarray:
+        """(3,) how far the body itself may turn all the upstream points one way, in radians, after potential flow.
+
+        Its lift draws the flow up. Its bulk parts the flow, which looks like a turn from one side, as over the ground.
+        """
+        outlines = np.array(self._case.info.geometry["projected_areas"])
+        frontal, lift = outlines[np.abs(self._stream).argmax()], outlines.max() / 2
+        if self._case.info.loads:
+            lift = np.linalg.norm(np.cross(np.sum(self._case.info.loads[:2], axis=0), self._stream))
+        distance = self._evidence["upstream_distance"] + np.sqrt(frontal) / 2
+        bulk = np.where(self._evidence["upstream_surrounds"], 0, frontal)
+        return (bulk + lift / 4) / (4 * np.pi * distance**2)
+
+    def _turned_from_the_table(self) -> Finding | None:
+        """Our force is as large as the table's, but is split otherwise into drag and lift."""
+        table, (ours, _) = self._case.info.solver_coefficients, self._coefficients()
+        if not (ours and "cd" in table and "cl" in table and any(self._case.info.loads[1])):
+            return None
+        own, solvers = (complex(given["cd"], given["cl"]) for given in (ours, table))
+        gap, size_gap = own - solvers, abs(abs(own) - abs(solvers))
+        explains_both = size_gap < min(abs(gap.real) / 4, abs(gap.imag) / 2, 0.003 * abs(solvers))
+        if not explains_both or abs(gap.real) < 0.03 * abs(solvers.real):
+            return None
+        turn = np.angle(own / solvers)
+        lift = _unit(np.cross(self.drag, np.cross(self.up, self.drag)))
+        drag = np.cos(turn) * self.drag + np.sin(turn) * lift
+        text = (
+            f"our Cd is {own.real:.4g} and the table's {solvers.real:.4g}, but both Cd and Cl agree if drag is taken "
+            f"along {(drag.round(4) + 0).tolist()}, {abs(np.degrees(turn)):.1f} degrees off {_shown(self.drag)}. "
+            f"{_GIVE_THE_DIRECTION}"
+        )
+        # Beside an oblique stream, a table may rightly give its forces along the body's own axes.
+        is_in_body_axes = _degrees_between(drag, np.array(nearest_axis(drag))) < 0.1 * abs(np.degrees(turn))
+        return refusal("flow_direction", text, abs(np.degrees(turn)), is_sure=not is_in_body_axes)
 
     def _upright(self, force: np.ndarray) -> Iterator[Finding]:
         """Vehicles are symmetric from left to right, and not from top to bottom."""
-        side = np.cross(self.up, self.drag)
-        if np.linalg.norm(side) < 1e-6:
-            yield Finding("forces.lift_direction is parallel to the drag. Set it to the axis that points up.", True)
-            return
-        lean = lean_of(self._case)
+        side, lean = np.cross(self.up, self.drag), lean_of(self._case)
         is_on_its_side = abs(lean @ self.up) < min(1e-3, abs(lean @ side) / 3) and abs(lean @ side) > 1e-3
         if is_on_its_side and abs(force @ self.up) < abs(force @ side) / 3:
             up = nearest_axis(np.abs(side))
@@ -175,9 +220,11 @@ class FlowChecks:
         table, ours, area = self._case.info.solver_coefficients, *self._coefficients()
         ratio = ours["cd"] / table["cd"] if ours and table.get("cd") else 1.0
         beside = f", and our Cd is {ours['cd']:.4g} beside the table's {table['cd']:.4g}" if ratio != 1 else ""
-        scale = self._gauge() or self._peak(ratio, beside)
-        yield from filter(None, [scale, self._speed(), self._area()])
-        if scale and scale.is_refused:
+        gauge, peak = self._gauge(), self._peak(ratio, beside)
+        if gauge and not self._peak(1.0, beside, self._far_cp()):  # the gauge explains the peak
+            peak = None
+        yield from filter(None, [gauge, peak, self._speed(), self._area()])
+        if any(scale and scale.is_refused for scale in (gauge, peak)):
             return
         if abs(ratio - 1) > 0.01:
             yield Finding(
@@ -189,12 +236,15 @@ class FlowChecks:
             text = f"our Cl is {ours['cl']:.4f}, the table's {table['cl']:.4f}. Check forces.lift_direction."
             yield Finding(text, size=gap)
 
+    def _far_cp(self) -> float:
+        if "far_cp" in self._evidence:
+            return self._evidence["far_cp"]
+        moments = self._case.info.moments.get("volume_fields")  # of an older store, whose mean shows a gross offset
+        has_pressure = "p" in self._case.info.columns.get("volume_fields", ())
+        return 2 * moments["mean"][3] if moments and has_pressure else 0.0
+
     def _gauge(self) -> Finding | None:
-        evidence, moments = self._evidence, self._case.info.moments.get("volume_fields")
-        cp = evidence.get("far_cp")
-        if cp is None:  # older stores did not record it, and their mean shows a gross offset
-            has_pressure = "p" in self._case.info.columns.get("volume_fields", ())
-            cp = 2 * moments["mean"][3] if moments and has_pressure else 0.0
+        evidence, cp = self._evidence, self._far_cp()
         limit = 0.3 if evidence.get("far_distance", 0) >= _CLEAR_OF_THE_BODY else 1.0
         _, peak = evidence.get("peak_cp", (1, 1))
         if abs(cp) < max(limit, 0.2 * abs(peak)):  # a wrong scale raises both, and the peak far more
@@ -205,9 +255,9 @@ class FlowChecks:
         text = f"far from the body, Cp is {cp:.4g}, where the free stream has 0. {remedy}"
         return refusal("far_pressure", text, abs(cp), is_sure=self._has_units)
 
-    def _peak(self, ratio: float, beside: str) -> Finding | None:
+    def _peak(self, ratio: float, beside: str, gauge: float = 0.0) -> Finding | None:
         """`ratio` is our Cd over the table's. A coarse or sharp nose has a low peak, so that needs a second sign."""
-        usual_peak, peak = self._evidence.get("peak_cp", (1, 1))
+        usual_peak, peak = np.subtract(self._evidence.get("peak_cp", (1, 1)), gauge)
         is_high = usual_peak > 1.15 or (peak > 1.1 and ratio > 1.15 and abs(peak / ratio - 1) < 0.15)
         if not is_high and peak >= 0.6:
             return None
@@ -244,6 +294,6 @@ class FlowChecks:
             return {}, 1.0
         try:
             reference = Reference.of(self._case, self._forces)
-        except ConfigError:  # `_upright` says so
+        except ConfigError:  # `directions` says so
             return {}, 1.0
         return reference.coefficients(self._case.info.loads), reference.area

@@ -64,12 +64,11 @@ def _measured_findings(case: Case, forces: ForcesConfig, evidence: Evidence) -> 
     flow = FlowChecks(case, forces, evidence)
     skin = SkinChecks(case, evidence, flow.drag, flow.up)
     yield from skin.fit()
-    flaw = skin.wholeness()
-    if flaw:
-        yield flaw
+    flaws = list(skin.wholeness())
+    yield from flaws
     yield from flow.volume()
     if case.is_solved:
-        yield from flow.directions(is_whole=flaw is None)
+        yield from flow.directions(is_whole=not flaws, gives_drag=skin.gives_drag())
         yield from flow.sizes()
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from domino_pipe.cases.case import Case
 from domino_pipe.config.findings import Finding, refusal
 from domino_pipe.geometry.repair import longest_side
-from domino_pipe.ingest.evidence import Evidence
+from domino_pipe.ingest.evidence import SUMMED_ROWS, Evidence
 
 
 def rounding_findings(case: Case) -> Iterator[Finding]:
@@ -25,7 +25,9 @@ def rounding_findings(case: Case) -> Iterator[Finding]:
         )
 
 
-WHOLE_COVER = 0.85  # of the geometry's area, which a solver's whole surface covers at the least
+_LEAST_COVER = 0.85  # of the geometry's area, which even a coarse surface covers if it is whole
+_FULL_COVER = 0.97  # and what a fine one covers
+_SMALL_HOLES, _LARGE_HOLES = 0.005, 0.02  # of the body's outline
 
 
 class SkinChecks:
@@ -43,7 +45,11 @@ class SkinChecks:
         self._underside = int(up[axis] < 0), axis
         self._open_underside = openings[self._underside]  # a body that stands on the ground has none
         openings[self._underside] = 0
-        self._lacking = np.maximum(openings.sum(axis=0) - 4 * np.array(evidence.get("scatter", 0.0)), 0)
+        self._unclosed = openings.sum(axis=0)
+        self._cover_with_underside = self._cover + self._open_underside / self._geometry["area"]
+        # The fewer cells a random choice leaves out, the less it lacks by chance.
+        deviations = min(6 * np.sqrt(max(1 - self._cover_with_underside, 0)), 4)
+        self._lacking = np.maximum(self._unclosed - deviations * np.array(evidence.get("scatter", 0.0)), 0)
 
     def fit(self) -> Iterator[Finding]:
         """Whether the geometry is the shape that was solved."""
@@ -56,10 +62,35 @@ class SkinChecks:
             )
             yield refusal("other_geometry", text, local_gap, is_sure=wide_gap > 0.01 or local_gap > 0.025)
 
-    def wholeness(self) -> Finding | None:
-        """The first cause that spoils sums over the skin, since it would explain the others."""
-        checks = self._doubling, self._flatness, self._ground, self._half, self._thinning, self._holes
-        return next(filter(None, (check() for check in checks)), None)
+    def wholeness(self) -> Iterator[Finding]:
+        """Every cause that spoils sums over the skin. One hides only what it explains, since it may be accepted."""
+        flatness, ground = self._flatness(), self._ground()
+        yield from filter(None, [self._doubling(), flatness or ground])
+        if flatness:
+            return
+        lacking = self._lacking.copy()
+        if ground:
+            lacking[self._underside[1]] = 0
+        if half := self._half(lacking):
+            lacking[lacking.argmax()] = 0
+        thinning = None if half and self._cover > _LEAST_COVER / 2 else self._thinning()
+        yield from filter(None, [half, thinning or self._holes(lacking)])
+
+    def gives_drag(self) -> bool:
+        """Whether the sum over the skin has the drag's sign, as that over a half or a doubled skin still has."""
+        is_sample = self._thinning() and not self._half(self._lacking)
+        is_open = self._opening_share(self._lacking * np.abs(self._drag)) > _LARGE_HOLES
+        return not (is_sample or is_open or self._flatness())
+
+    def is_thinned(self) -> bool:
+        """Whether cells are missing from a curated surface, so that its rows are right but their sum is no force."""
+        cover, share = self._cover_with_underside, self._opening_share(self._unclosed)
+        if cover >= _FULL_COVER:  # holes that chance does not explain are a finding of their own
+            return share > _LARGE_HOLES >= self._opening_share(self._lacking)
+        if self._case.rows("surface") > SUMMED_ROWS:  # only a sample was summed, which cannot show that it closes
+            return self._is_one_shell or cover < _LEAST_COVER
+        closes = share <= _SMALL_HOLES and self._unclosed.max() <= 0.05 * np.max(self._evidence.get("scatter", np.inf))
+        return not closes or cover < (_LEAST_COVER if self._is_one_shell else 0.4)
 
     def _doubling(self) -> Finding | None:
         """Of the solver's surface. Faces of a geometry that are buried or doubled are not wetted, and do no harm."""
@@ -101,11 +132,11 @@ class SkinChecks:
         )
         return refusal("tunnel_patches", text, share)
 
-    def _half(self) -> Finding | None:
-        axis = int(self._lacking.argmax())
-        # A wing's root is small beside its skin, but it is all of the wing's outline along the span.
-        least = min(0.08 * self._area, 0.7 * self._geometry["projected_areas"][axis])
-        if self._lacking[axis] <= max(least, 1e-3 * self._area) or abs(self._drag[axis]) >= 0.7:
+    def _half(self, lacking: np.ndarray) -> Finding | None:
+        axis = int(lacking.argmax())
+        # A wing's root is small beside its skin, but even with sweep it is much of the wing's outline along the span.
+        least = min(0.08 * self._area, 0.2 * self._geometry["projected_areas"][axis])
+        if lacking[axis] <= max(least, 1e-3 * self._area) or abs(self._drag[axis]) >= 0.7:
             return None
         text = (
             "the surface is open to one side, like half a body cut at a symmetry plane, so forces come out halved. "
@@ -115,11 +146,13 @@ class SkinChecks:
         return refusal("undeclared_half", text)
 
     def _thinning(self) -> Finding | None:
-        if any(finding.is_refused for finding in self.fit()):  # another shape has another area
-            return None
-        cover = self._cover + self._open_underside / self._geometry["area"]
-        is_curated, is_open = "scatter" in self._evidence, self._opening_share() > 0.005
-        if cover >= (WHOLE_COVER if self._is_one_shell else 0.4) or not (self._is_one_shell or is_open or is_curated):
+        cover, is_curated = self._cover_with_underside, "scatter" in self._evidence
+        is_open = self._opening_share(self._lacking) > _SMALL_HOLES
+        if is_curated:
+            is_partial = self.is_thinned()
+        else:
+            is_partial = cover < _LEAST_COVER if self._is_one_shell else cover < 0.4 and is_open
+        if not is_partial or any(finding.is_refused for finding in self.fit()):  # another shape has another area
             return None
         text = (
             f"the surface cells cover {self._cover:.0%} of the geometry's area, so they give no true forces. "
@@ -128,17 +161,17 @@ class SkinChecks:
         is_sample = is_curated and not is_open  # curated files are often thinned on purpose, and their rows are right
         return refusal("partial_surface", text, 1 - cover, is_sure=not is_sample and (is_open or cover < 0.6))
 
-    def _holes(self) -> Finding | None:
-        share, size = self._opening_share(), float(np.linalg.norm(self._lacking))
-        if share <= 0.005:
+    def _holes(self, lacking: np.ndarray) -> Finding | None:
+        share, size = self._opening_share(lacking), float(np.linalg.norm(lacking))
+        if share <= _SMALL_HOLES:
             return None
         text = (
             f"the surface does not close: holes of about {size:.2g} ({size / self._area:.2%} of its area) "
-            "take their pressure out of the forces. Close them, or check raw.patches and raw.normals."
+            "take their pressure out of the forces. Close them, or check raw.patches, raw.normals and raw.half_model."
         )
         carries_forces = bool(self._case.rows("surface")) or not self._case.is_solved
-        return refusal("open_surface", text, share, is_sure=share > 0.02 and carries_forces)
+        return refusal("open_surface", text, share, is_sure=share > _LARGE_HOLES and carries_forces)
 
-    def _opening_share(self) -> float:
+    def _opening_share(self, lacking: np.ndarray) -> float:
         """The largest share of the body's outline, along any axis, that is open."""
-        return float((self._lacking / (np.array(self._geometry["projected_areas"]) + 2e-3 * self._area)).max())
+        return float((lacking / (np.array(self._geometry["projected_areas"]) + 2e-3 * self._area)).max())

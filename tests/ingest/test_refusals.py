@@ -225,7 +225,10 @@ def assembly(export, rng):
     """An STL of solids that touch or overlap, with others inside, beside a surface of the outer skin."""
     whole = solved(export.number)[0]
     cut, overlap = rng.uniform(-0.6, -0.3), rng.choice([0, rng.uniform(0, 0.25)])
-    solids = [whole.clip_closed_surface("x", (cut - overlap, 0, 0)), whole.clip_closed_surface("-x", (cut, 0, 0))]
+    solids = [
+        whole.clip_closed_surface("x", origin=(cut - overlap, 0, 0)),
+        whole.clip_closed_surface("-x", origin=(cut, 0, 0)),
+    ]
     middle, sides = (export.low + export.high) / 2, export.high - export.low
     inner = [sphere(6, sides * rng.uniform(0.2, 0.35), middle) for _ in range(rng.integers(12))]
     export.stl = joined(*((solid.points, solid.triangulate().regular_faces) for solid in solids), *inner)
