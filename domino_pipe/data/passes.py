@@ -14,7 +14,7 @@ class Place(NamedTuple):
     position: int
 
 
-@dataclass(eq=False)
+@dataclass
 class Pass:
     number: int  # in the order in which the iterators were made
     newest: int  # the number of the newest iterator when this pass began
@@ -36,7 +36,6 @@ class Passes:
         self._iterators = self._choices = self._looks = 0
         self._latest: Pass | None = None
         self._running: Pass | None = None  # an open pass that has gone beyond its first batch
-        self._open: list[Pass] = []
 
     def choose_epoch(self, epoch: int) -> None:
         """The epoch that was just resumed stays where it was resumed."""
@@ -59,7 +58,6 @@ class Passes:
         if latest is not None and is_alongside:
             self._spend(latest)
         self._latest = Pass(number, self._iterators, self._choices, self._is_chosen, self._next, self.place)
-        self._open = [*self._open, self._latest]
         self._looks += 1
         if is_alongside or self._looks > _FREE_LOOKS:
             self._spend(self._latest)
@@ -81,15 +79,10 @@ class Passes:
 
     def close(self, current: Pass) -> None:
         """Whether it was finished or abandoned."""
-        self._open = [other for other in self._open if other is not current]
         if self._running is current:
             self._running = None
         elif self._running is not None:  # a look from within another pass
             self.place = self._running.place
-        elif self.place is current.place:  # a mere look, of which a saved state must show no trace
-            around = [other.place for other in self._open if other.positions == current.positions]
-            start = self._resumed or Place(self._next.start // self._cases, self._next.start)
-            self.place = around[-1] if around else start
 
     def _stand(self, current: Pass, place: Place) -> None:
         current.place = place
@@ -105,8 +98,8 @@ class Passes:
         """Passes that are open go on with their own epochs, but no longer move the loader."""
         self.place, self._next = place, range(place.position, (epoch + 1) * self._cases)
         self._is_chosen, self._looks, self._latest, self._running = True, 0, None, None
-        self._choices, self._open = self._choices + 1, []
+        self._choices += 1
 
     def __getstate__(self) -> dict[str, object]:
         """A copy has no open pass."""
-        return self.__dict__ | {"_latest": None, "_running": None, "_open": []}
+        return self.__dict__ | {"_latest": None, "_running": None}

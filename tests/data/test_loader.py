@@ -196,36 +196,13 @@ def test_set_epoch_after_a_resume_repeats_no_batch(dataset, done):
     data = dataset()
     first, second = dp.Loader(data, 2), dp.Loader(data, 2)
     first.set_epoch(5)
-    going_on = iter(first)
-    before = list(itertools.islice(going_on, done))
+    before = list(itertools.islice(first, done))
     second.load_state_dict(first.state_dict())
     second.set_epoch(5)
     assert sorted(rows_of([*before, *second])) == rows_in(data, 5) and epoch_of(data, second) == 6
     second.load_state_dict(second.state_dict())
     second.set_epoch(6)
     assert sorted(rows_of(second)) == rows_in(data, 6)
-
-
-@pytest.mark.parametrize("looks", [1, 3])
-@pytest.mark.parametrize("batches_before", [0, 2, 4])
-def test_after_a_look_a_state_gives_what_its_own_loader_gives(dataset, batches_before, looks):
-    data = dataset()
-    loader, resumed = dp.Loader(data, 2), dp.Loader(data, 2)
-    list(itertools.islice(loader, batches_before))
-    for _ in range(looks):
-        next(iter(loader))
-    resumed.load_state_dict(loader.state_dict())
-    rows = rows_of(resumed)
-    assert rows == rows_of(loader) and len(rows) == len(data)
-
-
-def test_a_look_from_within_a_first_batch_keeps_that_place(dataset):
-    loader, resumed = dp.Loader(dataset(), 2), dp.Loader(dataset(), 2)
-    going_on = iter(loader)
-    next(going_on)
-    next(iter(loader))
-    resumed.load_state_dict(loader.state_dict())
-    assert rows_of(resumed) == rows_of(going_on)
 
 
 def test_a_state_does_not_fit_other_shapes_of_the_same_names(dataset, tmp_path):
@@ -237,8 +214,7 @@ def test_a_state_does_not_fit_other_shapes_of_the_same_names(dataset, tmp_path):
 
 def test_a_state_fits_only_its_own_cases_and_order(dataset):
     loader = dp.Loader(dataset(NAMES[:4]), 2)
-    going_on = iter(loader)
-    next(going_on)
+    next(iter(loader))
     within = loader.state_dict()
     list(loader)
     for names in (NAMES[:3], NAMES[1:5], [*NAMES[:4], NAMES[0]]):
