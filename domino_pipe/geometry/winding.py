@@ -47,9 +47,13 @@ def outward_winding(mesh: Polygons, centers: np.ndarray, vectors: np.ndarray) ->
     return Winding(flips ^ turn[component], count, len(open_edges), shared_edges, seen_holes)
 
 
-def components_of(mesh: Polygons) -> np.ndarray:
-    """(S,) numbers from 0. Polygons are connected across the edges that exactly two of them share."""
-    return _connect(mesh.offsets, mesh.corners, len(mesh.points))[0]
+def components_of(mesh: Polygons) -> tuple[np.ndarray, np.ndarray]:
+    """For each polygon (S,), its component's number from 0, and whether that has open edges.
+
+    Polygons are connected across the edges that exactly two of them share.
+    """
+    components, _, open_edges, _ = _connect(mesh.offsets, mesh.corners, len(mesh.points))
+    return components, np.isin(components, components[open_edges[:, 0]])
 
 
 def oriented_surface(polygons: Polygons, normals: str = "auto") -> dict[str, np.ndarray]:

@@ -45,7 +45,7 @@ def predictor(egg_run):
     return dp.Predictor(egg_run, "cpu", overrides={"raw.half_model": "y"})
 
 
-@pytest.mark.parametrize("seed", sorted({*range(EXAMPLES), 75}))  # 75 has specks through which rays leak
+@pytest.mark.parametrize("seed", sorted({*range(EXAMPLES), 75, 93}))  # specks that leak rays; layers welded into one
 def test_a_body_that_is_rewritten_at_random_keeps_its_results(egg_run, predictor, tmp_path, monkeypatch, seed):
     generator, body = np.random.default_rng(seed), symmetric_egg(21 + seed % 12)
     expected = predictor.forces(*body)

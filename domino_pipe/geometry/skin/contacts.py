@@ -28,6 +28,7 @@ class Body(NamedTuple):
     faces: np.ndarray  # (F, 3) int32
     normals: np.ndarray  # (F, 3); zero for a triangle too thin to have one
     components: np.ndarray  # (F,) int32
+    is_ragged: np.ndarray  # (F,) whether the component has open edges. Welding may have joined two layers into it.
     gap: float  # a narrower one counts as closed
     rounding: float  # surfaces that are nearer than this coincide
 
@@ -40,7 +41,7 @@ class Body(NamedTuple):
         _fill_normals(vertices.astype(float), faces.copy(), step, normals)
         gap = min(max(cell / _CELLS_TO_A_GAP, _LEAST_GAP * size), _MOST_GAP * size)
         rounding = max(_ROUNDING * size, 4 * step)
-        return cls(vertices.astype(float), faces.copy(), normals, components_of(mesh), gap, rounding)
+        return cls(vertices.astype(float), faces.copy(), normals, *components_of(mesh), gap, rounding)
 
     def tree(self) -> MeshTree:
         return build_mesh_tree(self.vertices.astype(np.float32), self.faces)
@@ -138,7 +139,9 @@ def _reach(body: Any, ranges: Any, node: int, face: int, normal: Triple) -> floa
     least_cosine = 0.0
     for axis in range(3):
         least_cosine += min(ranges[node, 0, axis] * normal[axis], ranges[node, 1, axis] * normal[axis])
-    return body.gap if least_cosine < -PARALLEL else body.rounding if least_cosine < _FLAT else 0.0
+    if least_cosine < -PARALLEL:
+        return body.gap
+    return body.rounding if least_cosine < _FLAT or body.is_ragged[face] else 0.0
 
 
 @helper
@@ -174,23 +177,35 @@ def _radius(axes: Any, half: Triple, direction: Triple) -> float:
 def _may_hide(body: Any, face: int, corners: Any, normal: Triple, other: int) -> bool:
     other_normal = point_at(body.normals, other)
     is_own_skin, cosine = body.components[other] == body.components[face], dot(normal, other_normal)
-    if is_own_skin and (cosine >= _FLAT or _share_a_corner(body.faces, face, other)):
+    is_own_layer = is_own_skin and cosine >= _FLAT
+    if other == face or (is_own_layer and not body.is_ragged[face]):
+        return False
+    if is_own_skin and not is_own_layer and _share_a_corner(body.faces, face, other):
         return False
     other_corners = corners_of(body.vertices, body.faces, other)
     heights = _along(other_corners, corners[0], normal)
     if min(heights) > body.gap or max(heights) < -body.gap:
         return False
+    if is_own_layer:
+        is_beside = _is_beyond_an_edge(corners, normal, other_corners, -body.rounding)
+        return not (is_beside or _is_beyond_an_edge(other_corners, other_normal, corners, -body.rounding))
     if is_own_skin:
         own_heights = _along(corners, other_corners[0], other_normal)
         is_facing = cosine < -PARALLEL and max(heights) > body.rounding
         is_crossing = min(-min(heights), max(heights), -min(own_heights), max(own_heights)) > body.rounding
         if not (is_facing or is_crossing):
             return False
+    return not _is_beyond_an_edge(corners, normal, other_corners, body.rounding)
+
+
+@helper
+def _is_beyond_an_edge(corners: Any, normal: Triple, points: Any, distance: float) -> bool:
+    """Whether three points all lie farther out than that from one of a triangle's edges."""
     for edge in range(3):
         outward = cross(minus(corners[(edge + 1) % 3], corners[edge]), normal)
-        if min(_along(other_corners, corners[edge], outward)) > body.rounding * np.sqrt(dot(outward, outward)):
-            return False
-    return True
+        if min(_along(points, corners[edge], outward)) > distance * np.sqrt(dot(outward, outward)):
+            return True
+    return False
 
 
 @helper
@@ -226,5 +241,12 @@ def _cover(body: Any, tree: Any, points: Any, faces: Any, is_covered: Any, start
                     is_covered[row, int(height < 0)] = True
                 elif cosine < 0:  # the two sides of a sheet, back to back
                     is_covered[row, 1] = True
-                elif body.components[other] < body.components[face]:  # of two equal layers, the first counts
+                elif _comes_first(body, other, face):  # of two equal layers, the first counts
                     is_covered[row, 0] = is_covered[row, 1] = True
+
+
+@helper
+def _comes_first(body: Any, face: int, other: int) -> bool:
+    if body.components[face] != body.components[other]:
+        return body.components[face] < body.components[other]
+    return body.is_ragged[face] and face < other

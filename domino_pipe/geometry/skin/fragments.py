@@ -62,7 +62,9 @@ def _fragments(body: Any, contacts: Any, creases: Any) -> np.ndarray:
                 local[corner, 0], local[corner, 1] = dot(offset, along), dot(offset, across)
                 local[corner, 2] = dot(offset, normal)
             is_layer = abs(dot(normal, point_at(body.normals, other))) >= PARALLEL
-            cut_count = _add_cuts(body, local, is_layer, creases, other, outline, cuts, cut_count)
+            is_own = is_layer and body.components[other] == body.components[face]  # then no edge merely goes on
+            edges = (is_own or creases[other, 0], is_own or creases[other, 1], is_own or creases[other, 2])
+            cut_count = _add_cuts(body, local, is_layer, edges, outline, cuts, cut_count)
         for polygon in _partitioned(outline, cuts[:cut_count].copy(), body.rounding):
             for second in range(1, len(polygon) - 1):
                 rows.append(float(count))
@@ -76,9 +78,7 @@ def _fragments(body: Any, contacts: Any, creases: Any) -> np.ndarray:
 
 
 @helper
-def _add_cuts(
-    body: Any, local: Any, is_layer: bool, creases: Any, other: int, outline: Any, cuts: Any, count: int
-) -> int:
+def _add_cuts(body: Any, local: Any, is_layer: bool, creases: Any, outline: Any, cuts: Any, count: int) -> int:
     """Adds the segments at which another triangle, with corners `local` (3, 3), may begin to hide the face."""
     for level in range(4 if is_layer else 1):
         height = (-body.gap, -body.rounding, body.rounding, body.gap)[level] if is_layer else 0.0
@@ -101,7 +101,7 @@ def _add_cuts(
         )
         first, last = _within(0.0, 1.0, local[i, 2] - body.gap, local[j, 2] - body.gap)
         first, last = _within(first, last, -local[i, 2] - body.gap, -local[j, 2] - body.gap)
-        if creases[other, i] and first < last and (is_layer or last - first > 0.5):
+        if creases[i] and first < last and (is_layer or last - first > 0.5):
             _shorten(cuts, count, first, last)
             count += _is_left_after_clipping(outline, body.rounding, cuts, count)
     return count

@@ -47,7 +47,7 @@ def wetted_skin(vertices: np.ndarray, faces: np.ndarray, cell: float = 0.0) -> S
 
     # A fragment is a region of its own. The other faces are wetted or hidden together with their neighbours.
     apart = np.flatnonzero(~is_in_contact & body.normals.any(axis=1))
-    own_regions = components_of(Polygons.of_faces(vertices, faces[apart])).astype(np.int64)
+    own_regions = components_of(Polygons.of_faces(vertices, faces[apart]))[0].astype(np.int64)
     regions = np.concatenate([fragments.numbers, len(is_covered) + own_regions])
     is_covered = np.pad(is_covered, ((0, regions.max() + 1 - len(is_covered)), (0, 0)))
     cut = _joined(body, fragments, apart, is_in_contact)
