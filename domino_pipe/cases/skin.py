@@ -8,7 +8,9 @@ import numpy as np
 from domino_pipe.cases.case import Case
 from domino_pipe.geometry.polygons import Polygons
 from domino_pipe.geometry.repair import geometry_of
+from domino_pipe.geometry.skin.slots import slot_share
 from domino_pipe.geometry.skin.wetted import wetted_skin
+from domino_pipe.kernels.cpu.mesh_tree import build_mesh_tree
 
 
 def skin_of(case: Case, cell: float = 0.0) -> Case:
@@ -24,15 +26,16 @@ def skin_of(case: Case, cell: float = 0.0) -> Case:
 def skin_geometry(case: Case, cell: float = 0.0) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """The `stl_*` arrays and the measures in which the skin differs from the case's triangles."""
     vertices, faces = case.triangles()
-    skin = wetted_skin(vertices, faces, cell)
+    tree = build_mesh_tree(vertices, faces)
+    skin = wetted_skin(vertices, faces, cell, tree)
     if skin is None:
-        return {}, {}
+        return {}, {"slot_share": slot_share(vertices, faces, tree)}
     mesh = Polygons.of_faces(skin.vertices(vertices), skin.faces)
     has_patches = "stl_part_ids" in case.arrays  # curated cases have none
     patch_ids = case.arrays["stl_part_ids"][:][skin.sources] if has_patches else 0 * skin.sources
     arrays, measures = geometry_of(mesh, *mesh.measure(), patch_ids)
     del measures["digest"]  # splits and folds know a shape by that of its file
-    return arrays, measures
+    return arrays, measures | {"slot_share": slot_share(mesh.points, skin.faces)}
 
 
 def with_skin(case: Case, arrays: dict[str, Any], measures: dict[str, Any], cell: float = 0.0) -> Case:

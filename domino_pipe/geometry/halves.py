@@ -68,7 +68,11 @@ def half_side(vertices: np.ndarray, faces: np.ndarray, axis: int) -> int:
     if beyond < 1e-3 * (high - low):
         return side
     centers, vectors = Polygons.of_faces(vertices, faces).measure()
-    heights, areas, seen = side * centers[:, axis], np.linalg.norm(vectors, axis=1), np.abs(vectors[:, axis])
+    heights, areas, seen = (
+        side * centers[:, axis],
+        np.sqrt(np.einsum("ij,ij->i", vectors, vectors)),
+        np.abs(vectors[:, axis]),
+    )
     if beyond >= _PLAINLY_HALF * before:  # a half may carry a part of the full width, such as a wing
         is_clear = np.abs(heights) > 1e-3 * (high - low)
         behind, ahead = areas[is_clear & (heights < 0)].sum(), areas[is_clear & (heights > 0)].sum()

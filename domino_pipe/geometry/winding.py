@@ -53,7 +53,9 @@ def components_of(mesh: Polygons) -> tuple[np.ndarray, np.ndarray]:
     Polygons are connected across the edges that exactly two of them share.
     """
     components, _, open_edges, _ = _connect(mesh.offsets, mesh.corners, len(mesh.points))
-    return components, np.isin(components, components[open_edges[:, 0]])
+    is_open = np.zeros(len(components), bool)
+    is_open[components[open_edges[:, 0]]] = True
+    return components, is_open[components]
 
 
 def oriented_surface(polygons: Polygons, normals: str = "auto") -> dict[str, np.ndarray]:

@@ -8,7 +8,7 @@ from domino_pipe.cases.case import Case
 from domino_pipe.config.findings import refuse_unless_accepted
 from domino_pipe.data.normalization import Normalization, measures
 from domino_pipe.errors import DataError
-from domino_pipe.geometry.skin.slots import slot_share, widest_slot
+from domino_pipe.geometry.skin.slots import widest_slot
 from domino_pipe.inference.conditions import DENSITY
 from domino_pipe.inference.familiarity import Likeness
 
@@ -50,13 +50,12 @@ def check_place(case: Case, normalization: Normalization, accepted: Collection[s
 
 def check_gaps(case: Case, trained_share: float, accepted: Collection[str]) -> None:
     """A model takes the walls of a slot for faces in the open. `trained_share` is the most that training showed it."""
-    vertices, faces = case.triangles()
-    share = slot_share(vertices, faces)
+    share, width = case.info.geometry["slot_share"], widest_slot(np.array(case.info.geometry["bounds"]))
     if share > _MOST_IN_SLOTS + 2 * trained_share:
         refuse_unless_accepted(
             "narrow_gap",
             accepted,
-            f"{case.origin}: {share:.0%} of its surface faces another wall less than {widest_slot(vertices):.2g} away. "
+            f"{case.origin}: {share:.0%} of its surface faces another wall less than {width:.2g} away. "
             "The gap is too wide to count as closed and too narrow for the model to see, and the training shapes have "
             "none like it. Close the gap, or widen it.",
         )

@@ -80,7 +80,7 @@ def test_the_skin_is_the_same_when_its_work_is_split(monkeypatch):
     body = repaired(joined(egg(1), sphere(8, (0.3,) * 3, (0.1, 0, 0.2))))
     whole = wetted_skin(*body)
     monkeypatch.setenv("DOMINO_PIPE_THREADS", "3")
-    for module, name in ((contacts, "FACES_AT_ONCE"), (contacts, "RAYS_AT_ONCE"), (rays, "RAYS_AT_ONCE")):
+    for module, name in ((contacts, "LEAVES_AT_ONCE"), (contacts, "RAYS_AT_ONCE"), (rays, "RAYS_AT_ONCE")):
         monkeypatch.setattr(module, name, 37)
     monkeypatch.setattr(visibility, "SIDES_AT_ONCE", 100)
     for ours, theirs in zip(wetted_skin(*body), whole, strict=True):

@@ -8,13 +8,13 @@ from domino_pipe.geometry.polygons import Polygons, point_at
 from domino_pipe.geometry.skin.rays import RAYS_AT_ONCE, distance_to_triangle, lane_triple, push_boxes_on_ray
 from domino_pipe.geometry.winding import components_of
 from domino_pipe.kernels.cpu.jit import helper, kernel
-from domino_pipe.kernels.cpu.mesh_tree import MeshTree, build_mesh_tree
-from domino_pipe.kernels.cpu.ordering import STACK_SIZE, level_sizes
-from domino_pipe.kernels.cpu.simd import LANES
-from domino_pipe.kernels.cpu.triples import Triple, cross, dot, minus, plus, times
+from domino_pipe.kernels.cpu.mesh_tree import LEAF_ROWS, MeshTree
+from domino_pipe.kernels.cpu.ordering import STACK_SIZE
+from domino_pipe.kernels.cpu.simd import LANES, at_most, bits, greater, lesser, lowest_bit, splat
+from domino_pipe.kernels.cpu.triples import Triple, cross, dot, load_triple, minus, plus, times
 from domino_pipe.runtime.threads import parallel_ranges
 
-FACES_AT_ONCE = 4096
+LEAVES_AT_ONCE = 512
 PARALLEL = 0.9  # the cosine above which two triangles count as layers, one on the other
 _FLAT = 0.999  # the cosine above which a skin cannot be crossing itself
 _LEAST_GAP, _MOST_GAP, _ROUNDING = 1.2e-3, 4e-3, 1e-5  # of `size_of` the body
@@ -43,24 +43,21 @@ class Body(NamedTuple):
         rounding = max(_ROUNDING * size, 4 * step)
         return cls(vertices.astype(float), faces.copy(), normals, *components_of(mesh), gap, rounding)
 
-    def tree(self) -> MeshTree:
-        return build_mesh_tree(self.vertices.astype(np.float32), self.faces)
-
 
 def size_of(points: np.ndarray) -> float:
     """The square root of the area of their bounding box."""
-    sides = np.ptp(points, axis=0).astype(float)
+    sides = np.array([np.ptp(column) for column in points.T], float)
     return float(np.sqrt(2 * sides @ np.roll(sides, 1)))
 
 
 def contacts_in(body: Body, tree: MeshTree) -> np.ndarray:
-    """(K, 2), sorted by the first column: each face, with each other face that may hide a part of it."""
+    """(K, 2): each face, with each other face that may hide a part of it."""
     ranges, found = _ranges(body, tree), {}
 
     def search(start: int, stop: int) -> None:
         found[start] = _contacts(body, tree, ranges, start, stop)
 
-    parallel_ranges(search, len(body.faces), FACES_AT_ONCE)
+    parallel_ranges(search, len(tree.leaves), LEAVES_AT_ONCE)
     return np.concatenate([found[start] for start in sorted(found)]).reshape(-1, 2)
 
 
@@ -71,15 +68,23 @@ def covered_sides(body: Body, tree: MeshTree, points: np.ndarray, faces: np.ndar
     return is_covered
 
 
-def _ranges(body: Body, tree: MeshTree) -> np.ndarray:
-    """(nodes and leaves, 2, 4): the lowest and the highest normal and component below each."""
-    values = np.column_stack([body.normals, body.components])[tree.faces]
-    low, high, levels = values, values, []
-    for _ in level_sizes(len(values)):
-        starts = np.arange(0, len(low), LANES)
-        low, high = np.minimum.reduceat(low, starts), np.maximum.reduceat(high, starts)
-        levels.append(np.stack([low, high], 1))
-    return np.concatenate(levels[::-1])
+@kernel
+def _ranges(body: Any, tree: Any) -> np.ndarray:
+    """(nodes and leaves, 2, 5): the lowest and the highest normal, component and raggedness below each."""
+    ranges = np.empty((len(tree.children) + len(tree.leaves), 2, 5))
+    ranges[:, 0], ranges[:, 1] = np.inf, -np.inf
+    for place, face in enumerate(tree.faces):
+        leaf, normal = len(tree.children) + place // LANES, point_at(body.normals, face)
+        for column, value in enumerate((*normal, np.float64(body.components[face]), np.float64(body.is_ragged[face]))):
+            ranges[leaf, 0, column] = min(ranges[leaf, 0, column], value)
+            ranges[leaf, 1, column] = max(ranges[leaf, 1, column], value)
+    for node in range(len(tree.children) - 1, -1, -1):
+        for lane in range(LANES):
+            for column in range(5 * (tree.boxes[node, 12, lane] >= 0)):
+                child = tree.children[node] + lane
+                ranges[node, 0, column] = min(ranges[node, 0, column], ranges[child, 0, column])
+                ranges[node, 1, column] = max(ranges[node, 1, column], ranges[child, 1, column])
+    return ranges
 
 
 @kernel
@@ -106,62 +111,92 @@ def _along(corners: Any, origin: Triple, axis: Triple) -> Triple:
 
 @kernel
 def _contacts(body: Any, tree: Any, ranges: Any, start: int, stop: int) -> np.ndarray:
-    stack, found = np.empty(STACK_SIZE, np.int32), [0]
-    for face in range(start, stop):
-        corners, normal = corners_of(body.vertices, body.faces, face), point_at(body.normals, face)
-        stack[0], waiting = 0, int(dot(normal, normal) > 0)
+    """Each leaf searches the tree once, for all its faces."""
+    stack, found, inner = np.empty(STACK_SIZE, np.int32), [0], len(tree.children)
+    for leaf in range(start, stop):
+        own = _box(tree, inner - (len(tree.leaves) + LANES - 1) // LANES + leaf // LANES, leaf % LANES)
+        stack[0], waiting = 0, 1
         while waiting:
             waiting -= 1
             node = stack[waiting]
-            if node >= len(tree.children):
-                first = (node - len(tree.children)) * LANES
-                for place in range(first, min(first + LANES, len(tree.faces))):
-                    if _may_hide(body, face, corners, normal, tree.faces[place]):
-                        found.append(face)
-                        found.append(tree.faces[place])
-                continue
             for lane in range(LANES):
                 child = tree.children[node] + lane
-                if tree.boxes[node, 12, lane] < 0:
+                reach = _reach(body, ranges, inner + leaf, child) if tree.boxes[node, 12, lane] >= 0 else 0.0
+                box = _box(tree, node, lane)
+                if reach == 0 or _are_apart(box, own, reach) or _are_apart(own, box, reach):
                     continue
-                reach = _reach(body, ranges, child, face, normal)
-                if reach > 0 and _meets_box(tree.boxes, node, lane, corners, normal, reach, body.rounding):
+                if child < inner:
                     stack[waiting] = child
                     waiting += 1
+                    continue
+                for place in range(leaf * LANES, min((leaf + 1) * LANES, len(tree.faces))):
+                    face = tree.faces[place]
+                    corners, normal = corners_of(body.vertices, body.faces, face), point_at(body.normals, face)
+                    if dot(normal, normal) == 0:
+                        continue
+                    # Most neighbours in a solid's own skin lie wholly below the face's plane, or wholly above it.
+                    if reach == body.rounding and not body.is_ragged[face]:
+                        slots = _crossing_the_plane(tree, child - inner, corners[0], normal, body.rounding / 2)
+                    else:
+                        slots = 0 if _misses(corners, box, reach) else (1 << LANES) - 1
+                    while slots:
+                        other = (child - inner) * LANES + lowest_bit(slots)
+                        slots &= slots - 1
+                        if other < len(tree.faces) and _may_hide(body, face, corners, normal, tree.faces[other]):
+                            found.append(face)
+                            found.append(tree.faces[other])
     return np.array(found)[1:]
 
 
 @helper
-def _reach(body: Any, ranges: Any, node: int, face: int, normal: Triple) -> float:
-    """How near a node's triangles must come to the face to matter. Those that continue its own skin never do."""
-    if ranges[node, 0, 3] != body.components[face] or ranges[node, 1, 3] != body.components[face]:
+def _reach(body: Any, ranges: Any, leaf: int, node: int) -> float:
+    """How near a node's triangles must come to a leaf's to matter. Those that continue its own skin never do."""
+    if min(ranges[node, 0, 3], ranges[leaf, 0, 3]) != max(ranges[node, 1, 3], ranges[leaf, 1, 3]):
         return body.gap
-    least_cosine = 0.0
+    spread = 0.0  # the most that the square of the difference of two normals can be
     for axis in range(3):
-        least_cosine += min(ranges[node, 0, axis] * normal[axis], ranges[node, 1, axis] * normal[axis])
-    if least_cosine < -PARALLEL:
+        spread += max(ranges[node, 1, axis] - ranges[leaf, 0, axis], ranges[leaf, 1, axis] - ranges[node, 0, axis]) ** 2
+    if 1 - spread / 2 < -PARALLEL:
         return body.gap
-    return body.rounding if least_cosine < _FLAT or body.is_ragged[face] else 0.0
+    return body.rounding if 1 - spread / 2 < _FLAT or ranges[leaf, 1, 4] else 0.0
 
 
 @helper
-def _meets_box(boxes: Any, node: int, lane: int, corners: Any, normal: Triple, reach: float, rounding: float) -> bool:
-    """Whether the box may come within `reach` of the triangle, above or below it."""
-    center, half = lane_triple(boxes, node, 0, lane), lane_triple(boxes, node, 12, lane)
+def _crossing_the_plane(tree: Any, leaf: int, origin: Triple, normal: Triple, depth: float) -> int:
+    """A bit for each of the leaf's triangles that reaches that deep into both sides of the plane."""
+    a = dot(minus(load_triple(tree.leaves, leaf * LEAF_ROWS * LANES), origin), normal)
+    b = dot(minus(load_triple(tree.leaves, (leaf * LEAF_ROWS + 3) * LANES), origin), normal)
+    c = dot(minus(load_triple(tree.leaves, (leaf * LEAF_ROWS + 6) * LANES), origin), normal)
+    return bits(at_most(splat(depth), lesser(greater(greater(a, b), c), 0.0 - lesser(lesser(a, b), c))))
+
+
+@helper
+def _box(tree: Any, node: int, lane: int) -> Any:
+    """A child's centre, three axes and half sides."""
+    boxes = tree.boxes
     axes = lane_triple(boxes, node, 3, lane), lane_triple(boxes, node, 6, lane), lane_triple(boxes, node, 9, lane)
+    return lane_triple(boxes, node, 0, lane), axes, lane_triple(boxes, node, 12, lane)
+
+
+@helper
+def _are_apart(box: Any, other: Any, reach: float) -> bool:
+    """Whether one of the first box's axes shows them to be farther apart than that."""
+    center, axes, half = box
+    for axis in range(3):
+        if abs(dot(minus(other[0], center), axes[axis])) > half[axis] + reach + _radius(other[1], other[2], axes[axis]):
+            return True
+    return False
+
+
+@helper
+def _misses(corners: Any, box: Any, reach: float) -> bool:
+    """The same for a triangle."""
+    center, axes, half = box
     for axis in range(3):
         places = _along(corners, center, axes[axis])
-        slack = half[axis] + reach * abs(dot(normal, axes[axis])) + rounding
-        if min(places) > slack or max(places) < -slack:
-            return False
-    if abs(dot(minus(center, corners[0]), normal)) > _radius(axes, half, normal) + reach:
-        return False
-    for edge in range(3):
-        outward = cross(minus(corners[(edge + 1) % 3], corners[edge]), normal)
-        slack = _radius(axes, half, outward) + rounding * np.sqrt(dot(outward, outward))
-        if dot(minus(center, corners[edge]), outward) > slack:
-            return False
-    return True
+        if min(places) > half[axis] + reach or max(places) < -half[axis] - reach:
+            return True
+    return False
 
 
 @helper

@@ -25,18 +25,23 @@ def fragments_of(body: Body, contacts: np.ndarray) -> Fragments:
     """Of the faces in the first column of `contacts` (K, 2)."""
     # Cuts in a scrambled order divide the others evenly, however the file lists its triangles.
     scrambled = contacts[np.lexsort((contacts[:, 1] * 0.6180339887 % 1, contacts[:, 0]))]
-    table = _fragments(body, scrambled, _creases(body))
+    table = _fragments(body, scrambled, _creases(body, contacts[:, 1]))
     u, v = table[:, 2::2], table[:, 3::2]
     return Fragments(table[:, 0].astype(np.int64), table[:, 1].astype(np.int64), np.stack([1 - u - v, u, v], -1))
 
 
-def _creases(body: Body) -> np.ndarray:
-    """(F, 3): whether the edge that starts at each corner is sharp, open or shared by several faces."""
-    starts, ends = body.faces.ravel(), np.roll(body.faces, -1, axis=1).ravel()
+def _creases(body: Body, wanted: np.ndarray) -> np.ndarray:
+    """(F, 3): for the wanted faces, whether the edge that starts at each corner is sharp, open or shared by several."""
+    is_their_corner = np.zeros(len(body.vertices), bool)
+    is_their_corner[body.faces[wanted]] = True
+    near = np.unique(np.flatnonzero(is_their_corner[body.faces.ravel()]) // 3)
+    starts, ends = body.faces[near].ravel(), np.roll(body.faces[near], -1, axis=1).ravel()
     edges, _ = number_rows(np.stack([np.minimum(starts, ends), np.maximum(starts, ends), 0 * ends], 1))
-    sums = np.stack([np.bincount(edges, column.repeat(3)) for column in body.normals.T], 1)
+    sums = np.stack([np.bincount(edges, column.repeat(3)) for column in body.normals[near].T], 1)
     is_smooth = (np.bincount(edges) == 2) & ((sums**2).sum(1) > 2 + 2 * _SMOOTH)
-    return ~is_smooth[edges].reshape(-1, 3)
+    creases = np.zeros(body.faces.shape, bool)
+    creases[near] = ~is_smooth[edges].reshape(-1, 3)
+    return creases
 
 
 @kernel

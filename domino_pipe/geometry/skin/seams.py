@@ -7,6 +7,7 @@ import numpy as np
 from domino_pipe.geometry.skin.contacts import Body
 from domino_pipe.geometry.skin.rays import first_hits
 from domino_pipe.geometry.skin.wetted import Skin
+from domino_pipe.kernels.cpu.mesh_tree import build_mesh_tree
 
 _LEAST_SINE = 0.05  # of the angle at which two solids meet
 _LIFT, _REACH = 2, 60  # in roundings: a probe runs just above the skin, and this far to either side of an edge
@@ -41,7 +42,9 @@ def seams_of(vertices: np.ndarray, faces: np.ndarray, skin: Skin, size: float) -
     outward = np.cross(steps[edges], normals[edges]) / lengths[edges, None]
     middles = points[ends[edges, 0]] + shares[:, None] * steps[edges]
     origins = middles + body.rounding * (_LIFT * normals[edges] - _REACH * outward)
-    walls = first_hits(body.tree(), origins, outward, skin.sources[owners[edges]], 2 * _REACH * body.rounding)
+    walls = first_hits(
+        build_mesh_tree(vertices, faces), origins, outward, skin.sources[owners[edges]], 2 * _REACH * body.rounding
+    )
     sines = (body.normals[walls] * outward).sum(1)
     is_seam = (walls >= 0) & (np.abs(sines) > _LEAST_SINE)
     edges = edges[is_seam]

@@ -9,7 +9,7 @@ from domino_pipe.geometry.skin.contacts import Body, contacts_in, covered_sides
 from domino_pipe.geometry.skin.fragments import Fragments, fragments_of
 from domino_pipe.geometry.skin.visibility import wetted_sides
 from domino_pipe.geometry.winding import components_of
-from domino_pipe.kernels.cpu.mesh_tree import MeshTree
+from domino_pipe.kernels.cpu.mesh_tree import MeshTree, build_mesh_tree
 
 _MOST_SHEETS = 1 / 3  # of the wetted area
 
@@ -28,13 +28,14 @@ class Skin(NamedTuple):
         return np.einsum("nc,ncx->nx", self.weights, body_vertices[self.corners], dtype=float).astype(np.float32)
 
 
-def wetted_skin(vertices: np.ndarray, faces: np.ndarray, cell: float = 0.0) -> Skin | None:
+def wetted_skin(
+    vertices: np.ndarray, faces: np.ndarray, cell: float = 0.0, tree: MeshTree | None = None
+) -> Skin | None:
     """Of repaired triangles. None if they are that skin already, as those of one clean solid are.
 
     Gaps far narrower than `cell`, the side of a cell of the model's grid, count as closed.
     """
-    body = Body.of(vertices, faces, cell)
-    tree = body.tree()
+    body, tree = Body.of(vertices, faces, cell), tree or build_mesh_tree(vertices, faces)
     contacts = contacts_in(body, tree)
     is_one_component = not body.components.any()
     if is_one_component and not len(contacts):
