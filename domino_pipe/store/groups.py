@@ -62,8 +62,8 @@ class CaseWriter:
         return ArrayEntry(shape=array.shape, dtype=array.dtype.name, chunk_rows=array.chunk_rows, checksum=checksum)
 
     def _write_json(self, name: str, value: Any) -> None:
-        with writing(self._origin):
-            self._group.file(name).write(0, [json.dumps(value, indent=1, allow_nan=False).encode()])
+        with writing(self._origin):  # with no indent, since that would take Python's slow encoder
+            self._group.file(name).write(0, [json.dumps(value, allow_nan=False).encode()])
 
 
 def point_arrays(case: Case, part: str) -> dict[str, Any]:
