@@ -18,13 +18,14 @@ from domino_pipe.geometry.polygons import Polygons
 from domino_pipe.geometry.repair import longest_side
 from domino_pipe.inference import export
 from domino_pipe.inference.conditions import Conditions, combinations, condition_columns, name_ending
-from domino_pipe.inference.folder import Inputs, Names, PredictionFolder, Result, Saver
+from domino_pipe.inference.folder import PredictionFolder, Saver
 from domino_pipe.inference.forces import Forces
 from domino_pipe.inference.gradient import USUAL_SMOOTHING, check_differentiable
 from domino_pipe.inference.inputs import Input, InputReader, files_for, is_shape, result_names, short_enough
 from domino_pipe.inference.intervals import interval_columns
 from domino_pipe.inference.queries import grid_axes, grid_centers
 from domino_pipe.inference.references import check_area_is_known
+from domino_pipe.inference.results import Inputs, Names, Result
 from domino_pipe.inference.shape import Shape
 from domino_pipe.inference.shape_model import ShapeModel, SurfacePrediction
 from domino_pipe.inference.sweeps import swept

@@ -15,8 +15,8 @@ from domino_pipe.geometry.repair import longest_side
 from domino_pipe.inference.comparison import Predicted, changes, local_changes, running_change
 from domino_pipe.inference.conditions import combinations, condition_columns
 from domino_pipe.inference.export import csv_cell, write_csv
-from domino_pipe.inference.folder import SUPERSEDED
 from domino_pipe.inference.inputs import InputReader, files_for, result_names
+from domino_pipe.inference.results import SUPERSEDED
 from domino_pipe.inference.shape_model import ShapeModel
 from domino_pipe.inference.sweeps import Outcome, swept, unreadable_is_named
 from domino_pipe.inference.trained import CHUNK_ROWS, TrainedModel
