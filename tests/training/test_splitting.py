@@ -10,7 +10,7 @@ import torch
 
 import domino_pipe as dp
 from tests.helpers import FIXTURES
-from tests.shapes import curated_case, write_cases
+from tests.shapes import curated_case, egg_case, write_cases
 
 EXAMPLES = int(os.environ.get("DOMINO_PIPE_EXAMPLES", 8))
 ROLES = ("train", "val", "test")
@@ -32,6 +32,11 @@ class Line(torch.nn.Module):
         return None, self.layer(batch["surface_mesh_centers"])
 
 
+def solved_egg(shape, speed):
+    surface = {name: values for name, values in egg_case(shape).items() if "volume" not in name}
+    return surface | {"global_params_values": curated_case(shape, 0, 0, speed)["global_params_values"]}
+
+
 class Project:
     """Each case is a (shape, speed), and all stores share a cache."""
 
@@ -40,7 +45,7 @@ class Project:
 
     def store(self, name, flows):
         shutil.rmtree(self.root / name, ignore_errors=True)
-        cases = {case: curated_case(shape, 12, 0, speed) for case, (shape, speed) in flows.items()}
+        cases = {case: solved_egg(shape, speed) for case, (shape, speed) in flows.items()}
         return write_cases(self.root / name, **cases)
 
     def train(self, store, run, config=None, **settings):
