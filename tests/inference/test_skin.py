@@ -67,7 +67,10 @@ def test_a_body_that_is_rewritten_at_random_keeps_its_results(egg_run, predictor
     command("predict", egg_run, tmp_path / "a.stl", "--out", tmp_path / "out", "--forces-only", "raw.half_model=y")
     (row,) = table_of(tmp_path / "out/forces.csv")
     columns = "cd", "cl", "cd_low", "cd_high", "cl_low", "cl_high"
-    np.testing.assert_allclose([float(row[name]) for name in columns], numbers_of(found), rtol=0, atol=1e-5)
+    written = [float(row[name]) for name in columns]
+    np.testing.assert_allclose(written[:2], numbers_of(found)[:2], rtol=0, atol=1e-5)
+    # The strangeness, which widens an interval, is sampled at places that follow the order of the vertices.
+    np.testing.assert_allclose(written, numbers_of(found), rtol=0, atol=3e-4)
 
     # A smooth move that keeps the plane of symmetry in its place.
     waves = np.sin(2 * vertices[:, [0, 2]] @ generator.normal(size=(2, 3)) + 1)
