@@ -95,7 +95,7 @@ def random_split(rng, project, names):
 @pytest.mark.parametrize("seed", range(EXAMPLES))
 def test_any_chain_of_runs_keeps_its_held_out_cases_and_scores_only_new_shapes(project, seed):
     rng, parent = random.Random(seed), {}
-    held_out, learnt = set(), set()
+    held_out, learnt, held_out_names = set(), set(), set()
     flows = random_store(rng)
     for run in ("first", "second", "third"):
         flows = rng.choice([flows, random_store(rng)])
@@ -107,11 +107,14 @@ def test_any_chain_of_runs_keeps_its_held_out_cases_and_scores_only_new_shapes(p
         except dp.ConfigError as error:
             candidates = lists.get("train") or [name for name in flows if not config or settings or name < "run_5"]
             barred_shapes = {shape for shape, _ in named | held_out}
-            assert str(error).startswith("split") and {flows[name][0] for name in candidates} & barred_shapes, error
+            # A case that was solved again under a held-out name stays held out.
+            is_barred = any(flows[name][0] in barred_shapes or name in held_out_names for name in candidates)
+            assert str(error).startswith("split") and is_barred, error
             continue
         trained = {flows[name] for name in split["train"]}
         unseen_shapes = {shape for shape, _ in held_out} - learnt
         held_out |= named | {flows[name] for name in split["val"] + split["test"]}
+        held_out_names |= {*split["val"], *split["test"], *lists.get("val", ()), *lists.get("test", ())}
         assert trained and not trained & held_out and not {shape for shape, _ in trained} & unseen_shapes
         assert split["train"] == lists.get("train", split["train"])
         learnt |= {shape for shape, _ in trained}
