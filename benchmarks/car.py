@@ -6,6 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from domino_pipe.cases.case import Case, CaseInfo
+from domino_pipe.cases.forces import record_loads
+from domino_pipe.cases.units import source_units
+from domino_pipe.config.schema import RawConfig
 from domino_pipe.geometry.polygons import Polygons
 from domino_pipe.geometry.repair import Triangles, repaired_geometry
 from domino_pipe.geometry.winding import oriented_surface
@@ -133,6 +136,7 @@ def write_car(
             "surface_fields": ["p", "tau_x", "tau_y", "tau_z"],
             "volume_fields": ["u", "v", "w", "p", "nut"],
         }
+        info.source_units = source_units(RawConfig(turbulent_viscosity="nut", pressure_units="kinematic"))
         info.surface_patches = ["car"]
         arrays, info.geometry = repaired_geometry(Triangles(*clean_mesh(triangles, wall)), "car")
         directions, corners = quads(surface_cells if has_quads else surface_cells // 2)
@@ -144,7 +148,9 @@ def write_car(
             "volume_mesh_centers": _Generated(volume_cells, 3, pieces, wall),
             "volume_fields": _Generated(volume_cells, 5, pieces, wall),
         }
-        write_case(Case("car", "car", arrays, info), store / "car.zarr")
+        case = Case("car", "car", arrays, info)
+        record_loads(case)
+        write_case(case, store / "car.zarr")
     return store
 
 

@@ -19,6 +19,7 @@ STEPS = (
     Step("Training in fp32", "benchmarks.gpu.training:fp32", 120),
     Step("Training in bf16", "benchmarks.gpu.training:bf16", 45),
     Step("Training in fp16", "benchmarks.gpu.training:fp16", 45),
+    Step("Default settings, and predictions", "benchmarks.gpu.predictions:defaults", 150),
     Step("Kernel times", "benchmarks.gpu.timings:kernels", 45),
     Step("Batch times", "benchmarks.gpu.timings:batches", 100),
     Step("Large samples", "benchmarks.gpu.timings:large_samples", 100),

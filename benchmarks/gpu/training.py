@@ -12,13 +12,15 @@ from benchmarks import car
 from benchmarks.gpu.runner import Setting
 from domino_pipe.cli import main
 
-CASES = [*(f"run_{number}" for number in range(1, 7)), "run_41", "run_42"]  # preset ahmed_rans validates from 41 on
+# Intervals need 20 shapes, and preset ahmed_rans validates from 41 on.
+CASES = [*(f"run_{number}" for number in range(1, 21)), "run_41", "run_42"]
+RADII = (0.5, 0.2, 0.15)
 TINY = ["data.flow_resolution=8", "model.members=1", "model.options.width=16", "model.options.depth=2"]
 SCORES = ("surface_pressure", "wall_shear", "velocity", "volume_pressure")
 LOSS_TOLERANCE, SCORE_TOLERANCE, MOST_WAIT = 0.05, 1e-3, 0.02
 
 
-def _ellipsoid(radii: np.ndarray, directions: np.ndarray) -> np.ndarray:
+def ellipsoid(radii: np.ndarray, directions: np.ndarray) -> np.ndarray:
     """Points (N, 3) of a body that fits the boxes of preset ahmed_rans, along unit directions (N, 3)."""
     return ((-0.6, 0.0, 0.22) + directions * radii).astype(np.float32)
 
@@ -29,8 +31,8 @@ def small_store(folder: Path) -> Path:
     store.mkdir(exist_ok=True)
     for seed, name in enumerate(CASES):
         if not (store / f"{name}.zarr").exists():
-            radii = (0.5, 0.2, 0.15) * np.random.default_rng(seed).uniform(0.8, 1.1, 3)
-            single = car.write_car(folder / name, 2000, 8000, 1200, functools.partial(_ellipsoid, radii))
+            radii = RADII * np.random.default_rng(seed).uniform(0.8, 1.1, 3)
+            single = car.write_car(folder / name, 2000, 8000, 1200, functools.partial(ellipsoid, radii))
             (single / "car.zarr").rename(store / f"{name}.zarr")
     return store
 
@@ -64,7 +66,7 @@ def _scores(setting: Setting, name: str, device: str) -> list[float]:
     return [metrics[score] for score in SCORES]
 
 
-def _device(setting: Setting) -> str:
+def device_of(setting: Setting) -> str:
     return "cpu" if setting.rehearsal else "cuda"
 
 
@@ -75,7 +77,7 @@ def require_close(found: list[float], expected: list[float], tolerance: float, w
 
 
 def _follows_the_cpu(name: str, override: str, setting: Setting) -> Iterator[str]:
-    device = _device(setting)
+    device = device_of(setting)
     expected = _trained(setting, "reference", *TINY, "train.steps=5", "data.device=cpu")
     found = _trained(setting, name, *TINY, "train.steps=5", f"data.device={device}", override)
     losses = [[record["loss"] for record in records] for records in (found, expected)]
@@ -100,11 +102,11 @@ def compiled(setting: Setting) -> Iterator[str]:
 def learning(setting: Setting) -> Iterator[str]:
     """The preset's own network, with nothing filled ahead. The wait leaves out the first fifth of the steps."""
     steps, sizes = (60, TINY) if setting.rehearsal else (400, [])
-    records = _trained(setting, "learning", *sizes, f"train.steps={steps}", f"data.device={_device(setting)}")
+    records = _trained(setting, "learning", *sizes, f"train.steps={steps}", f"data.device={device_of(setting)}")
     first, last = records[0]["loss"], records[-1]["loss"]
     if not last < first / 2:
         raise SystemExit(f"The network did not learn: its loss went from {first} to {last}.")
-    yield f"  Loss over {steps} steps on {_device(setting)}: from {first:.3f} to {last:.3f}"
+    yield f"  Loss over {steps} steps on {device_of(setting)}: from {first:.3f} to {last:.3f}"
     wait = np.mean([record["data_wait"] for record in records if record["step"] > steps // 5])
     figure = f"{wait:.1%}; target {MOST_WAIT:.0%}, {'met' if wait < MOST_WAIT else 'MISSED'}"
     yield f"  Share of a step spent waiting for data: {'not timed' if setting.rehearsal else figure}"

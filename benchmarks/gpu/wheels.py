@@ -16,6 +16,8 @@ MOST_BYTES = 30e6
 ON_THE_NODE = {"llvmlite", "numba", "numpy", "scipy", "torch"}
 NOT_NEEDED = {"line_profiler", "matplotlib", "pyvista", "vtk", "zarr"}
 FOR_THE_PARITY_TESTS = ["hypothesis", "pytest"]
+# torch brings these, often in older versions than we and pydantic need. Newer ones suit torch too.
+_NEWER_THAN_THE_NODES = {"filelock", "typing_extensions"}
 _GLIBC_MINORS = range(28, 4, -1)  # torch's own wheels need glibc 2.28
 
 
@@ -66,8 +68,7 @@ def mismatch(folder: Path) -> str | None:
 def import_path(folder: Path, unpacked: Path) -> list[str]:
     """This Python's own import path, then the wheels of `folder`, which are unpacked under `unpacked`."""
     for wheel in folder.glob("*.whl"):
-        # pydantic needs a recent typing_extensions, and a newer one suits every other package too.
-        place = "first" if wheel.name.startswith("typing_extensions-") else "last"
+        place = "first" if wheel.name.split("-")[0] in _NEWER_THAN_THE_NODES else "last"
         with zipfile.ZipFile(wheel) as archive:
             archive.extractall(unpacked / place)
     return [str(unpacked / "first"), *sys.path, str(unpacked / "last")]

@@ -38,7 +38,7 @@ def test_the_rehearsal_passes_on_a_bare_node_and_gives_no_times(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.modules.update(dict.fromkeys({NOT_ON_A_BARE_NODE}))")
     assert "pyvista" in run(sys.executable, "-c", "import pyvista", status=1, PYTHONPATH=tmp_path)
     output = run(sys.executable, "-m", "benchmarks.gpu", "--rehearse", "--wheels", tmp_path, PYTHONPATH=tmp_path)
-    assert output.startswith("No card") and output.endswith("11 of 11 steps passed in rehearsal.\n")
+    assert output.startswith("No card") and output.endswith("12 of 12 steps passed in rehearsal.\n")
     assert output.count("equal to the CPU, not timed") == 14
     assert not re.search(r"\d ms|\d%|a second|\bmet\b|MISSED|cuda", output)
 
