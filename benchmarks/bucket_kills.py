@@ -21,8 +21,8 @@ from benchmarks.kills import files
 from benchmarks.loopback import s3_server, variables
 from domino_pipe.config.loading import load_config
 from domino_pipe.demo import RAW
-from domino_pipe.store.buckets import bucket_at
 from domino_pipe.store.groups import verify
+from domino_pipe.store.remote.buckets import bucket_at
 from domino_pipe.store.stores import store_at
 
 _NAMES = ("run_1", "run_2", "run_9")

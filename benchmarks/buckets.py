@@ -17,9 +17,9 @@ from benchmarks.measuring import in_new_process, median_seconds, read_every_byte
 from benchmarks.tables import duration, lead
 from domino_pipe.demo import RAW
 from domino_pipe.runs.journal import read_journal
-from domino_pipe.store.buckets import bucket_at
 from domino_pipe.store.chunks import ChunkedArray
 from domino_pipe.store.groups import open_stored_case
+from domino_pipe.store.remote.buckets import bucket_at
 
 DELAY, REPEATS = 0.02, 24
 _KEYS = ["volume_mesh_centers", "volume_fields"]

@@ -11,12 +11,12 @@ import numpy as np
 import domino_pipe as dp
 from benchmarks.model_checks import Car
 from domino_pipe.geometry.repair import Triangles
-from domino_pipe.inference.comparison import change_interval
 from domino_pipe.inference.conditions import Conditions
 from domino_pipe.inference.forces import Forces
 from domino_pipe.inference.shape_model import ShapeModel
 from domino_pipe.inference.trained import CHUNK_ROWS, TrainedModel
-from domino_pipe.models.potential import Potential
+from domino_pipe.models.potential.network import Potential
+from domino_pipe.prediction.comparison import change_interval
 
 
 def displacements(points: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:

@@ -5,7 +5,7 @@ import torch
 
 from benchmarks import car
 from benchmarks.measuring import median_seconds
-from domino_pipe.data.derived.walls import fill_grid
+from domino_pipe.data.cache.walls import fill_grid
 from domino_pipe.kernels import WeightTable, sample_indices, signed_distance
 
 

@@ -18,7 +18,7 @@ from benchmarks.tables import duration, lead, size
 from domino_pipe.cli import main
 from domino_pipe.config.loading import load_config
 from domino_pipe.demo import RAW
-from domino_pipe.inference.vtu_writer import streamed_vtu
+from domino_pipe.inference.export.vtu_writer import streamed_vtu
 
 CAP = 8 * 10**9
 _FIELDS = {"UMean": slice(0, 3), "pMean": 3, "nutMean": 4}

@@ -23,10 +23,10 @@ import pyvista as pv
 import domino_pipe as dp
 from domino_pipe.cases.forces import Reference
 from domino_pipe.config.loading import load_config
+from domino_pipe.ingest.checks.physics import findings_of, reading_notes
+from domino_pipe.ingest.discovery.layout import find_raw_cases
 from domino_pipe.ingest.formats.registry import readers_for
-from domino_pipe.ingest.layout import find_raw_cases
 from domino_pipe.ingest.reading import read_raw_case
-from domino_pipe.ingest.sense import findings_of, reading_notes
 
 RUN = Path(dp.__file__).with_name("demo_data") / "run_2"
 AREA, DENSITY = 0.112032, 1.225

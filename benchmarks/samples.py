@@ -13,7 +13,7 @@ import domino_pipe as dp
 from benchmarks import car
 from benchmarks.loading import batch, copy_seconds, rows_at, shares_that_agree
 from benchmarks.measuring import drop_from_page_cache, median_seconds, reads_so_far
-from domino_pipe.data.derived.volume_table import rows_inside
+from domino_pipe.data.cache.volume_table import rows_inside
 
 POINTS = 200_000
 KEYS = {

@@ -15,12 +15,12 @@ if TYPE_CHECKING:
     from domino_pipe.data.batch import collate
     from domino_pipe.data.dataset import DoMINODataset
     from domino_pipe.data.loader import Loader
-    from domino_pipe.distributed.manager import DistributedManager
     from domino_pipe.errors import ConfigError, DataError
-    from domino_pipe.inference.predictor import Predictor
     from domino_pipe.ingest.prepare import prepare
+    from domino_pipe.prediction.predictor import Predictor
     from domino_pipe.runs.checkpoint import load_checkpoint
     from domino_pipe.runtime.devices import device_guard, resolve_device
+    from domino_pipe.runtime.distributed.manager import DistributedManager
 
 __version__ = VERSION
 
@@ -47,10 +47,10 @@ _HOMES = {
     "ConfigError": "errors",
     "DataConfig": "config.schema",
     "DataError": "errors",
-    "DistributedManager": "distributed.manager",
+    "DistributedManager": "runtime.distributed.manager",
     "DoMINODataset": "data.dataset",
     "Loader": "data.loader",
-    "Predictor": "inference.predictor",
+    "Predictor": "prediction.predictor",
     "collate": "data.batch",
     "device_guard": "runtime.devices",
     "evaluate": "api",

@@ -6,10 +6,10 @@ from typing import Any
 
 from domino_pipe.api import evaluate, train
 from domino_pipe.config.loading import load_config
-from domino_pipe.inference.files import FilePredictor, Wishes
-from domino_pipe.inference.inputs import InputReader
 from domino_pipe.inference.trained import TrainedModel
 from domino_pipe.ingest.prepare import prepare
+from domino_pipe.prediction.files import FilePredictor, Wishes
+from domino_pipe.prediction.inputs import InputReader
 from domino_pipe.reports.comparison import write_comparison
 
 RAW = Path(__file__).with_name("demo_data")

@@ -10,7 +10,7 @@ from domino_pipe.geometry.polygons import Polygons
 from domino_pipe.geometry.repair import geometry_of
 from domino_pipe.geometry.skin.slots import slot_share
 from domino_pipe.geometry.skin.wetted import wetted_skin
-from domino_pipe.kernels.cpu.mesh_tree import build_mesh_tree
+from domino_pipe.kernels.cpu.search.mesh_tree import build_mesh_tree
 
 
 def skin_of(case: Case, cell: float = 0.0) -> Case:

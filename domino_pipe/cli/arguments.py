@@ -84,6 +84,6 @@ def warn_of_other_sections(overrides: Sequence[str], *read: str) -> None:
 
 
 def is_first_rank() -> bool:
-    from domino_pipe.distributed.launchers import detect_launch
+    from domino_pipe.runtime.distributed.launchers import detect_launch
 
     return detect_launch().rank == 0

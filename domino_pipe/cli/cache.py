@@ -27,8 +27,8 @@ def run(args: argparse.Namespace, words: list[str]) -> None:
 
 def _keep_up(args: argparse.Namespace, stores: list[str], overrides: list[str]) -> None:
     from domino_pipe.config.loading import load_config
-    from domino_pipe.data import upkeep
-    from domino_pipe.data.collection import CaseCollection
+    from domino_pipe.data.cache import upkeep
+    from domino_pipe.data.cases.collection import CaseCollection
     from domino_pipe.reports.cache import cache_text, size_text
 
     config = load_config(args.config, overrides).data

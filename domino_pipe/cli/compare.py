@@ -17,8 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace, words: list[str]) -> None:
     with heavy_imports():
-        from domino_pipe.inference.inputs import InputReader
         from domino_pipe.inference.trained import TrainedModel
+        from domino_pipe.prediction.inputs import InputReader
         from domino_pipe.reports.comparison import write_comparison
         from domino_pipe.reports.terminal import changes_text
         from domino_pipe.runtime.files import local_path

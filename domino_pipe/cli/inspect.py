@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, overrides: list[str]) -> int:
-    from domino_pipe.data.opening import holds_cases
+    from domino_pipe.data.cases.opening import holds_cases
     from domino_pipe.reports.inspection import run_text
     from domino_pipe.runtime.files import local_path
     from domino_pipe.store.stores import RemoteStore, store_at

@@ -27,9 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace, words: list[str]) -> None:
     with heavy_imports():
-        from domino_pipe.inference.files import FilePredictor, Wishes
-        from domino_pipe.inference.inputs import InputReader
         from domino_pipe.inference.trained import TrainedModel
+        from domino_pipe.prediction.files import FilePredictor, Wishes
+        from domino_pipe.prediction.inputs import InputReader
         from domino_pipe.runtime.files import local_path
 
     files, conditions, sections = shapes_and_settings([*args.files, *words])

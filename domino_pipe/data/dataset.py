@@ -14,15 +14,15 @@ from domino_pipe.cases.case import Case
 from domino_pipe.config.coercion import plain
 from domino_pipe.config.schema import DataConfig
 from domino_pipe.data.batch import Sample, chosen_keys, one_padding_row
-from domino_pipe.data.collection import CaseCollection
-from domino_pipe.data.derived.view import CaseView
+from domino_pipe.data.cache.view import CaseView
+from domino_pipe.data.cases.collection import CaseCollection
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.data.sampling.sampler import Sampler, check_sample_size
 from domino_pipe.data.splits import geometry_key
-from domino_pipe.distributed.manager import DistributedManager
 from domino_pipe.errors import ConfigError, warn
 from domino_pipe.kernels.sampling import random_key
 from domino_pipe.runtime.devices import resolve_device
+from domino_pipe.runtime.distributed.manager import DistributedManager
 from domino_pipe.runtime.profiling import profile
 from domino_pipe.runtime.progress import Progress
 from domino_pipe.store.bytes import ChangedFile, DamagedFile

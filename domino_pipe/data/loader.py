@@ -10,12 +10,12 @@ from domino_pipe.data.batch import Sample
 from domino_pipe.data.dataset import DoMINODataset
 from domino_pipe.data.passes import Pass, Passes, Place
 from domino_pipe.data.prefetch import Prefetcher, Share
-from domino_pipe.distributed.lockstep import collectives_so_far, differing_rank
-from domino_pipe.distributed.manager import DistributedManager
 from domino_pipe.errors import ConfigError, warn
 from domino_pipe.kernels.checks import checked_count
 from domino_pipe.kernels.cpu.draws import permutation
 from domino_pipe.kernels.sampling import random_key
+from domino_pipe.runtime.distributed.lockstep import collectives_so_far, differing_rank
+from domino_pipe.runtime.distributed.manager import DistributedManager
 from domino_pipe.store.description import digest
 
 

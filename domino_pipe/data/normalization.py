@@ -12,10 +12,10 @@ from domino_pipe.cases.fields import Field, fields_of
 from domino_pipe.cases.moments import merged
 from domino_pipe.config.coercion import plain
 from domino_pipe.config.schema import Box, DataConfig
-from domino_pipe.data.targets import Targets, stored_extras, target_fields
-from domino_pipe.data.units import check_scaling_agrees, check_sizes_agree
+from domino_pipe.data.cases.targets import Targets, stored_extras, target_fields
+from domino_pipe.data.cases.units import check_scaling_agrees, check_sizes_agree
 from domino_pipe.errors import ConfigError, DataError, suggest
-from domino_pipe.ingest.vouching import has_known_units
+from domino_pipe.ingest.checks.declared import has_known_units
 from domino_pipe.kernels.arrays import Home, is_tensor
 
 _BOX_OF_KEY = {

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from domino_pipe.cases.case import Case
 from domino_pipe.config.schema import Config, SplitConfig, as_tuple
-from domino_pipe.data.collection import CaseCollection
+from domino_pipe.data.cases.collection import CaseCollection
 from domino_pipe.data.manifest import from_manifest, held_out_by_manifest
 from domino_pipe.errors import ConfigError, listing, log, suggest
 from domino_pipe.kernels.sampling import random_key

@@ -10,8 +10,8 @@ import numpy as np
 from domino_pipe.cases.case import Case
 from domino_pipe.cases.forces import Reference, integrate, stresses
 from domino_pipe.data.batch import Sample
-from domino_pipe.data.derived.view import CaseView
-from domino_pipe.data.derived.volume_table import rows_inside
+from domino_pipe.data.cache.view import CaseView
+from domino_pipe.data.cache.volume_table import rows_inside
 from domino_pipe.data.sampling.sampler import Sampler
 from domino_pipe.errors import DataError
 from domino_pipe.evaluation.exporting import EXPORTED_ARRAYS, export_fields
@@ -19,10 +19,10 @@ from domino_pipe.evaluation.scores import RelativeErrors, field_scores, finite
 from domino_pipe.evaluation.source_order import InSourceOrder
 from domino_pipe.evaluation.submission import Submission
 from domino_pipe.inference.far_field import far_field
-from domino_pipe.inference.intervals import interval_columns, intervals
 from domino_pipe.inference.shape import Shape
 from domino_pipe.inference.shape_model import ShapeModel, SurfacePrediction
 from domino_pipe.inference.trained import TrainedModel
+from domino_pipe.inference.uncertainty.intervals import interval_columns, intervals
 from domino_pipe.ingest.lazy_rows import pieces_of
 from domino_pipe.kernels.arrays import to_host
 from domino_pipe.kernels.cpu.jit import frozen

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from domino_pipe.data.collection import CaseCollection
+from domino_pipe.data.cases.collection import CaseCollection
 from domino_pipe.data.splits import SPLITS, geometry_key
 from domino_pipe.errors import ConfigError, DataError, listing, log, suggest
 from domino_pipe.runs.description import Checkpoint

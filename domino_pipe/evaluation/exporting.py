@@ -10,10 +10,10 @@ from domino_pipe.cases.fields import Field
 from domino_pipe.cases.units import in_source_terms
 from domino_pipe.evaluation.source_order import InSourceOrder
 from domino_pipe.geometry.polygons import Polygons
-from domino_pipe.inference import export
-from domino_pipe.inference.mixing import joined
-from domino_pipe.inference.volume_files import save_cloud
-from domino_pipe.store.dealing import Piece
+from domino_pipe.inference.coupled_chunks import joined
+from domino_pipe.inference.export import fields as export
+from domino_pipe.inference.export.volumes import save_cloud
+from domino_pipe.store.external_shuffle import Piece
 
 EXPORTED_ARRAYS = ("mesh_centers", "fields")
 

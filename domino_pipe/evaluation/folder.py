@@ -11,7 +11,7 @@ from typing import Any, TypedDict
 from domino_pipe.cases.case import PARTS, Case
 from domino_pipe.errors import DataError, listing, log
 from domino_pipe.evaluation.submission import Submission
-from domino_pipe.inference.export import mesh_name, write_csv
+from domino_pipe.inference.export.fields import mesh_name, write_csv
 from domino_pipe.runtime.files import begins_with, check_replaceable, remove, sweep, write_json, write_text, writing
 from domino_pipe.store.description import digest
 

@@ -12,12 +12,11 @@ import torch
 from domino_pipe.config.coercion import plain
 from domino_pipe.config.loading import load_config
 from domino_pipe.config.syntax import Overrides, parse_overrides
-from domino_pipe.data.collection import CaseCollection
+from domino_pipe.data.cache.view import CaseView
+from domino_pipe.data.cases.collection import CaseCollection
+from domino_pipe.data.cases.physics_checks import vet_cases
 from domino_pipe.data.dataset import DoMINODataset
-from domino_pipe.data.derived.view import CaseView
 from domino_pipe.data.sampling.sampler import Sampler
-from domino_pipe.data.vetting import vet_cases
-from domino_pipe.distributed.manager import failing_together, gather_from_ranks, join_ranks
 from domino_pipe.errors import ConfigError, listing, warn
 from domino_pipe.evaluation.cases import CaseScorer, Outputs
 from domino_pipe.evaluation.choosing import Chosen, chosen_cases
@@ -28,6 +27,7 @@ from domino_pipe.models.building import GivenModel
 from domino_pipe.runs.description import references_of_run
 from domino_pipe.runs.folder import output_folder
 from domino_pipe.runs.vouching import inherited_accept
+from domino_pipe.runtime.distributed.manager import failing_together, gather_from_ranks, join_ranks
 from domino_pipe.runtime.forks import one_torch_thread_if_forked
 from domino_pipe.runtime.memory import within_memory
 from domino_pipe.runtime.progress import Progress

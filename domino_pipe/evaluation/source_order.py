@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 
 from domino_pipe.cases.case import Case
-from domino_pipe.inference.mixing import joined
+from domino_pipe.inference.coupled_chunks import joined
 from domino_pipe.ingest.lazy_rows import pieces_of
-from domino_pipe.store.dealing import PIECE_ROWS, Dealer, Piece
+from domino_pipe.store.external_shuffle import PIECE_ROWS, ExternalShuffle, Piece
 
 
 class InSourceOrder:
@@ -20,7 +20,7 @@ class InSourceOrder:
         self._arrays = {name: case.arrays[key] for name, key in names.items() if key in case.arrays}
         last = max(int(piece.max()) for piece in pieces_of(self._arrays["source_rows"]))
         own = {"predicted": np.empty((0, width), np.float32), "is_scored": np.empty(0, np.int32)}
-        self._dealer = Dealer(last + 1, self._arrays | own, folder)
+        self._dealer = ExternalShuffle(last + 1, self._arrays | own, folder)
         self._held: list[Piece] = []
         self._held_rows = self.scored_count = 0
 

@@ -15,9 +15,9 @@ from domino_pipe.cases.units import in_source_terms
 from domino_pipe.errors import DataError, listing, warn
 from domino_pipe.evaluation.exporting import stored_polygons
 from domino_pipe.evaluation.source_order import InSourceOrder
-from domino_pipe.inference.mixing import joined
+from domino_pipe.inference.coupled_chunks import joined
 from domino_pipe.runtime.files import begins_with, check_replaceable, foreign_file, sweep, write_json, writing
-from domino_pipe.store.dealing import PIECE_ROWS
+from domino_pipe.store.external_shuffle import PIECE_ROWS
 from domino_pipe.store.local import LocalFolder
 
 _ROLE = "local_evaluator_input_not_official_submission_artifact"

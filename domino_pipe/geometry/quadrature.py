@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from domino_pipe.kernels.cpu.jit import helper, kernel
-from domino_pipe.kernels.cpu.ordering import tree_order
+from domino_pipe.kernels.cpu.search.ordering import tree_order
 
 _BLEND = 0.03  # an edge that is this much shorter than the longest no longer counts
 MOST_STRIPS = 1 << 19  # over all triangles; beyond it, slivers share about half as many points

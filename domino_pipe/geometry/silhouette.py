@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from domino_pipe.kernels.cpu.distance import closest_faces
-from domino_pipe.kernels.cpu.mesh_tree import build_mesh_tree
 from domino_pipe.kernels.cpu.raster import depth_image
+from domino_pipe.kernels.cpu.search.distance import closest_faces
+from domino_pipe.kernels.cpu.search.mesh_tree import build_mesh_tree
 
 PIXELS = 1500
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from domino_pipe.cases.case import Case
-from domino_pipe.data.derived.flow_grid import flow_direction
+from domino_pipe.data.cache.potential_flow import flow_direction
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.inference.shape_model import ShapeModel
 

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from domino_pipe.cases.forces import Reference, integrate, stresses
 from domino_pipe.errors import DataError
-from domino_pipe.inference.intervals import COEFFICIENTS, Interval, intervals
+from domino_pipe.geometry.quadrature_points import QuadraturePoints
 from domino_pipe.inference.shape import Shape
 from domino_pipe.inference.trained import TrainedModel
-from domino_pipe.physics.pieces import Pieces
+from domino_pipe.inference.uncertainty.intervals import COEFFICIENTS, Interval, intervals
 
 DIRECTED = ("cd", "cs", "cl")  # the coefficients along the reference's axes
 
@@ -21,12 +21,12 @@ class Forces(NamedTuple):
     intervals: dict[str, Interval | None]
     patches: list[str]
     loads: np.ndarray  # (patches, 3, 3), as `integrate` gives them
-    pieces: Pieces
+    pieces: QuadraturePoints
     drags: np.ndarray  # (P,) what each piece adds to Cd
     by_member: dict[str, np.ndarray]  # (M,) for Cd and for Cl
 
 
-def forces_on(trained: TrainedModel, shape: Shape, pieces: Pieces, fields: Tensor) -> Forces:
+def forces_on(trained: TrainedModel, shape: Shape, pieces: QuadraturePoints, fields: Tensor) -> Forces:
     """Of each member's nondimensional fields (M, P, C). If the shape has a solver's cells, they are the pieces."""
     case, reference, (areas, normals) = shape.case, shape.reference, pieces.areas_and_normals()
     assert reference is not None
@@ -49,7 +49,7 @@ def forces_on(trained: TrainedModel, shape: Shape, pieces: Pieces, fields: Tenso
     return Forces(values, bounds, names, loads, pieces, np.einsum("pc,pc->p", mean, factors["cd"].numpy()), by_member)
 
 
-def factors_of(trained: TrainedModel, reference: Reference, name: str, pieces: Pieces) -> Tensor:
+def factors_of(trained: TrainedModel, reference: Reference, name: str, pieces: QuadraturePoints) -> Tensor:
     """(P, C): times the nondimensional fields, they give what a wetted piece adds to a DIRECTED coefficient."""
     axis = pieces.vectors.new_tensor(reference.axes[DIRECTED.index(name)] * (-2 / reference.area))
     columns = [(pieces.vectors * axis).sum(1, keepdim=True)]
@@ -59,10 +59,10 @@ def factors_of(trained: TrainedModel, reference: Reference, name: str, pieces: P
     return torch.cat(columns, 1)
 
 
-def shares_above_ground(trained: TrainedModel, pieces: Pieces) -> Tensor:
+def shares_above_ground(trained: TrainedModel, pieces: QuadraturePoints) -> Tensor:
     """(P,): 0 for the pieces that lie beyond a wall of the tunnel, as where wheels enter the ground."""
-    lattice, solved = trained.lattice, trained.training_set.get("surface_extent")
+    grid, solved = trained.grid, trained.training_set.get("surface_extent")
     # A box that merely cuts through the bodies is no wall, and the solver's own cells show which it is.
-    if lattice is not None and solved and lattice.exposure(torch.tensor(solved)).min() >= 0.25:
-        return lattice.exposure(pieces.centers)
+    if grid is not None and solved and grid.exposure(torch.tensor(solved)).min() >= 0.25:
+        return grid.exposure(pieces.centers)
     return torch.ones_like(pieces.centers[:, 0])

@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from domino_pipe.data.derived.flow_grid import flow_around
+from domino_pipe.data.cache.potential_flow import flow_around
 from domino_pipe.errors import ConfigError, DataError, listing, suggest
 from domino_pipe.geometry.blurring import Blur
+from domino_pipe.geometry.quadrature_points import QuadraturePoints
 from domino_pipe.geometry.refinement import usual_piece_size
 from domino_pipe.geometry.silhouette import on_vertices, outline_of
 from domino_pipe.geometry.skin.seams import seams_of
@@ -17,7 +18,6 @@ from domino_pipe.inference.forces import DIRECTED, factors_of, shares_above_grou
 from domino_pipe.inference.shape import Shape
 from domino_pipe.inference.smooth_fields import rough_keys, smooth_fields
 from domino_pipe.inference.trained import TrainedModel
-from domino_pipe.physics.pieces import Pieces
 
 USUAL_SMOOTHING = 0.04  # of the body's longest side
 _SEED_AREA = 1e-4  # of a piece's, so that one which has yet to grow has a normal
@@ -65,7 +65,7 @@ def check_differentiable(trained: TrainedModel, name: str) -> None:
 
 def gradient_of(trained: TrainedModel, shape: Shape, name: str, chunk_rows: int) -> Gradient:
     """For a bare shape, and a model that has passed `check_differentiable`."""
-    case, reference, lattice = shape.case, shape.reference, trained.lattice
+    case, reference, grid = shape.case, shape.reference, trained.grid
     assert reference is not None
     (own, faces), area = shape.body.triangles(), case.info.geometry["area"]
     skin = (
@@ -73,9 +73,11 @@ def gradient_of(trained: TrainedModel, shape: Shape, name: str, chunk_rows: int)
     )
     with torch.inference_mode(False), torch.enable_grad():
         vertices = torch.tensor(own, requires_grad=True, device="cpu")
-        size = lattice.piece_size(area) if lattice else usual_piece_size(area)
-        pieces = Pieces.of(vertices, faces, size) if skin is None else _pieces_of_skin(vertices, faces, skin, size)
-        flow = flow_around(pieces, case, lattice) if lattice else None
+        size = grid.piece_size(area) if grid else usual_piece_size(area)
+        pieces = (
+            QuadraturePoints.of(vertices, faces, size) if skin is None else _pieces_of_skin(vertices, faces, skin, size)
+        )
+        flow = flow_around(pieces, case, grid) if grid else None
         try:
             fields = smooth_fields(trained, case, pieces, flow, chunk_rows).mean(0)
             if not fields.requires_grad:
@@ -101,17 +103,20 @@ def gradient_of(trained: TrainedModel, shape: Shape, name: str, chunk_rows: int)
     return Gradient(by_vertex, *map(np.concatenate, zip(gradient[1:], (points, zeros, gains, zeros), strict=True)))
 
 
-def _pieces_of_skin(vertices: Tensor, faces: np.ndarray, skin: Skin, size: float) -> Pieces:
+def _pieces_of_skin(vertices: Tensor, faces: np.ndarray, skin: Skin, size: float) -> QuadraturePoints:
     """Where two solids meet there are further pieces of next to no area, which grow as the line between them moves."""
     points = (torch.from_numpy(skin.weights)[..., None] * vertices[torch.from_numpy(skin.corners).long()]).sum(1)
-    pieces, seams = Pieces.of(points, skin.faces, size), seams_of(vertices.detach().numpy(), faces, skin, size)
+    pieces, seams = (
+        QuadraturePoints.of(points, skin.faces, size),
+        seams_of(vertices.detach().numpy(), faces, skin, size),
+    )
     start, end = points[torch.from_numpy(seams.ends).long()].unbind(1)
     centers = torch.lerp(start, end, points.new_tensor(seams.shares)[:, None])
     a, b, c = vertices[torch.from_numpy(faces[seams.walls]).long()].unbind(1)
     heights = (torch.nn.functional.normalize(torch.linalg.cross(b - a, c - a), eps=1e-30) * (centers - a)).sum(1)
     areas = _SEED_AREA * size**2 + points.new_tensor(seams.rates) * (heights - heights.detach())
     vectors = areas[:, None] * points.new_tensor(seams.normals)
-    return Pieces(
+    return QuadraturePoints(
         np.concatenate([pieces.faces, seams.faces]),
         torch.cat([pieces.centers, centers]),
         torch.cat([pieces.vectors, vectors]),

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from domino_pipe.cases.case import Case
 from domino_pipe.cases.forces import Reference
+from domino_pipe.geometry.quadrature_points import QuadraturePoints
 from domino_pipe.inference.conditions import Conditions
-from domino_pipe.inference.familiarity import UNKNOWN, Likeness
-from domino_pipe.physics.pieces import Pieces
+from domino_pipe.inference.uncertainty.out_of_distribution import UNKNOWN, Likeness
 
 NEWTONS, PER_DENSITY = "N", "N per unit density"
 
@@ -16,7 +16,7 @@ class Shape(NamedTuple):
     body: Case  # with all the triangles, whole and repaired
     conditions: Conditions
     likeness: Likeness
-    pieces: Pieces | None  # for a model that reads ideal flow
+    pieces: QuadraturePoints | None  # for a model that reads potential flow
     reference: Reference | None  # for a model that gives forces
     area_factor: float | None  # the area that training would have used, over the reference's; None for no interval
     force_units: str = NEWTONS

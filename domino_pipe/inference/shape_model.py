@@ -11,30 +11,42 @@ from domino_pipe.cases.case import Case, CaseInfo
 from domino_pipe.cases.skin import skin_of
 from domino_pipe.cases.units import in_source_terms
 from domino_pipe.config.schema import as_tuple
-from domino_pipe.data.derived.flow_grid import FLOW_KEY, flow_around, flow_direction, pieces_of, solid_of
-from domino_pipe.data.derived.view import CaseView
-from domino_pipe.data.derived.volume_table import rows_inside
+from domino_pipe.data.cache.potential_flow import (
+    FLOW_KEY,
+    flow_around,
+    flow_direction,
+    quadrature_points_of,
+    volume_fraction_of,
+)
+from domino_pipe.data.cache.view import CaseView
+from domino_pipe.data.cache.volume_table import rows_inside
 from domino_pipe.errors import ConfigError, DataError, listing, log, warn
 from domino_pipe.geometry.polygons import Polygons
+from domino_pipe.geometry.quadrature_points import QuadraturePoints
 from domino_pipe.geometry.refinement import pieces_of_size, usual_piece_size
 from domino_pipe.geometry.repair import Triangles
 from domino_pipe.inference.conditions import DENSITY, Conditions, has_varied
-from domino_pipe.inference.doubts import beyond_trained_conditions, check_gaps, check_place, check_size, doubts
-from domino_pipe.inference.familiarity import UNKNOWN, Likeness
+from domino_pipe.inference.context_points import sorted_geometry
 from domino_pipe.inference.forces import Forces, forces_on
 from domino_pipe.inference.gradient import Gradient, gradient_of
 from domino_pipe.inference.references import reference_of, solved_reference
 from domino_pipe.inference.settings import ShapeSettings
 from domino_pipe.inference.shape import NEWTONS, PER_DENSITY, Shape
 from domino_pipe.inference.smooth_fields import rough_keys, smooth_fields
-from domino_pipe.inference.stand_ins import sorted_geometry
 from domino_pipe.inference.trained import TrainedModel
+from domino_pipe.inference.uncertainty.out_of_distribution import UNKNOWN, Likeness
+from domino_pipe.inference.uncertainty.range_warnings import (
+    beyond_trained_conditions,
+    check_gaps,
+    check_place,
+    check_size,
+    doubts,
+)
 from domino_pipe.ingest.chain import Chain
+from domino_pipe.ingest.checks.physics import shape_warnings
 from domino_pipe.ingest.parts import Part
-from domino_pipe.ingest.sense import shape_warnings
 from domino_pipe.ingest.source import Rows
 from domino_pipe.kernels.cpu.jit import frozen
-from domino_pipe.physics.pieces import Pieces
 from domino_pipe.runtime.progress import Progress
 
 _TILES_TO_PIECES = 1.5  # a tile's longest edge, over a piece's size
@@ -59,7 +71,7 @@ class ShapeModel:
         if chunk_size < 1:
             raise ConfigError(f"chunk_size: {chunk_size} is too small. Give at least 1.")
         self._trained, self._chunk_size = trained, chunk_size
-        self._cell = trained.lattice.cell if trained.lattice else 0.0
+        self._cell = trained.grid.cell if trained.grid else 0.0
         self.settings = settings or ShapeSettings.of(trained)
 
     def checked_parts(self, parts: Any, also: Sequence[str] = ()) -> tuple[str, ...]:
@@ -117,7 +129,7 @@ class ShapeModel:
         """
         stored = view.case
         arrays = {name: array[:] for name, array in stored.arrays.items() if "stl_" in name}
-        if self._trained.lattice is not None:
+        if self._trained.grid is not None:
             arrays[FLOW_KEY] = view.grids()[FLOW_KEY][:]
         kept = ("conditions", "source_units", "force_reference", "geometry", "geometry_patches")
         info = CaseInfo(**{name: getattr(stored.info, name) for name in kept})
@@ -146,7 +158,7 @@ class ShapeModel:
         centers, normals, areas = (case.arrays[f"surface_{name}"] for name in ("mesh_centers", "normals", "areas"))
         fields, _ = trained.predict(case, "surface", self._chunk_size)
         owners = np.arange(len(areas)) if faces is None else faces
-        cells = Pieces(owners, torch.tensor(centers), torch.tensor(normals * areas[:, None]))
+        cells = QuadraturePoints(owners, torch.tensor(centers), torch.tensor(normals * areas[:, None]))
         if self._is_smooth(shape):
             forces = self.forces(shape)
         elif are_tiles_small:
@@ -155,7 +167,7 @@ class ShapeModel:
             forces = self._forces_on_slivers(shape)
         novelty = None
         if with_novelty and trained.familiarity is not None:
-            solid = solid_of(case.arrays[FLOW_KEY])
+            solid = volume_fraction_of(case.arrays[FLOW_KEY])
             novelty = trained.familiarity.novelty(solid, cells.centers, torch.tensor(normals)).numpy()
         outward = Polygons(*(case.arrays[f"surface_polygon_{name}"] for name in Polygons._fields))
         physical = self._physical(case, "surface", fields)
@@ -238,19 +250,19 @@ class ShapeModel:
             case = _bare(case)
         return body, case
 
-    def _study(self, case: Case, ignoring: str | None = None) -> tuple[Likeness, Pieces | None]:
+    def _study(self, case: Case, ignoring: str | None = None) -> tuple[Likeness, QuadraturePoints | None]:
         """Adds to the case what the model needs of its geometry as a whole."""
-        trained, lattice = self._trained, self._trained.lattice
+        trained, grid = self._trained, self._trained.grid
         if trained.network.couples_points:
             case.arrays |= sorted_geometry(case)
-        if lattice is None:
+        if grid is None:
             return UNKNOWN, None
-        pieces = pieces_of(case, lattice)
+        pieces = quadrature_points_of(case, grid)
         if FLOW_KEY not in case.arrays:
-            case.arrays[FLOW_KEY] = flow_around(pieces, case, lattice).numpy()
+            case.arrays[FLOW_KEY] = flow_around(pieces, case, grid).numpy()
         if trained.familiarity is None:
             return UNKNOWN, pieces
-        return trained.familiarity.likeness(case, pieces, solid_of(case.arrays[FLOW_KEY]), ignoring), pieces
+        return trained.familiarity.likeness(case, pieces, volume_fraction_of(case.arrays[FLOW_KEY]), ignoring), pieces
 
     def _is_smooth(self, shape: Shape) -> bool:
         """Whether its forces come from pieces of its own, and not from the cells that carry its fields."""
@@ -260,9 +272,9 @@ class ShapeModel:
     def _with_tiles(self, case: Case) -> tuple[Case, np.ndarray, bool]:
         """A copy whose surface is its triangles, cut up; the triangle (S,) that each tile lies in; and whether the
         tiles are small, as those of countless slivers are not."""
-        area, lattice = case.info.geometry["area"], self._trained.lattice
-        # The fields of a model with a lattice vary no faster than that does.
-        size = usual_piece_size(area) if lattice is None else _TILES_TO_PIECES * lattice.piece_size(area)
+        area, grid = case.info.geometry["area"], self._trained.grid
+        # The fields of a model with a grid vary no faster than that does.
+        size = usual_piece_size(area) if grid is None else _TILES_TO_PIECES * grid.piece_size(area)
         corners, faces = pieces_of_size(*case.triangles(), size)
         numbers = np.arange(corners.size // 3, dtype=np.int32).reshape(-1, 3)
         pieces = Part("surface", case.origin, polygons=Polygons.of_faces(corners.reshape(-1, 3), numbers))
@@ -272,7 +284,7 @@ class ShapeModel:
 
     def _forces_on_slivers(self, shape: Shape) -> Forces:
         case = _bare(shape.case)
-        pieces = Pieces.of(*case.triangles(), usual_piece_size(case.info.geometry["area"]) / 2)
+        pieces = QuadraturePoints.of(*case.triangles(), usual_piece_size(case.info.geometry["area"]) / 2)
         areas, normals = pieces.areas_and_normals()
         rows = {"mesh_centers": pieces.centers, "normals": normals, "areas": areas}
         case.arrays |= {f"surface_{name}": values.numpy() for name, values in rows.items()}

@@ -1,4 +1,4 @@
-"""The fields that forces are summed from, as a smooth function of a surface's pieces and of the ideal flow."""
+"""The fields that forces are summed from, as a smooth function of a surface's pieces and of the potential flow."""
 
 from typing import Any
 
@@ -8,10 +8,10 @@ from torch.utils.checkpoint import checkpoint
 
 from domino_pipe.cases.case import Case
 from domino_pipe.data.batch import POINT_KEYS
-from domino_pipe.data.derived.flow_grid import FLOW_KEY
-from domino_pipe.inference.merging import Merging
+from domino_pipe.data.cache.potential_flow import FLOW_KEY
+from domino_pipe.geometry.quadrature_points import QuadraturePoints
 from domino_pipe.inference.trained import TrainedModel
-from domino_pipe.physics.pieces import Pieces
+from domino_pipe.models.potential.pooling import Merging
 
 _SMOOTH_KEYS = {
     *("surface_mesh_centers", "surface_normals", "surface_fields", "surface_mask", FLOW_KEY, "case_index"),
@@ -26,10 +26,12 @@ def rough_keys(trained: TrainedModel) -> list[str]:
     return [key for key in trained.keys if key not in _SMOOTH_KEYS and not key.endswith("_mask")]
 
 
-def smooth_fields(trained: TrainedModel, case: Case, pieces: Pieces, flow: Tensor | None, chunk_rows: int) -> Tensor:
+def smooth_fields(
+    trained: TrainedModel, case: Case, pieces: QuadraturePoints, flow: Tensor | None, chunk_rows: int
+) -> Tensor:
     """Each member's nondimensional fields (M, P, C).
 
-    On a fine lattice, one member answers at every piece. The others differ little from it, and answer at fewer points.
+    On a fine grid, one member answers at every piece. The others differ little from it, and answer at fewer points.
     """
     network, (areas, normals) = trained.network, pieces.areas_and_normals()
     context = trained.context_of(case, flow)
@@ -50,10 +52,10 @@ def smooth_fields(trained: TrainedModel, case: Case, pieces: Pieces, flow: Tenso
             return torch.cat([checkpoint(answer, *chunk, use_reentrant=False) for chunk in chunks], 1)
         return torch.cat([answer(*chunk) for chunk in chunks], 1)
 
-    first = network.first_member_of(state) if trained.lattice and trained.lattice.is_fine else None
+    first = network.first_member_of(state) if trained.grid and trained.grid.is_fine else None
     scaled = at(state if first is None else first, pieces.centers, normals)
-    if first is not None and trained.lattice is not None:
-        merging = Merging(trained.lattice, pieces.centers, normals, areas)
+    if first is not None and trained.grid is not None:
+        merging = Merging(trained.grid, pieces.centers, normals, areas)
         everyone = at(state, merging.centers, merging.normals)
         differences = merging.spread((everyone - everyone[0]).transpose(0, 1).flatten(1))
         scaled = scaled + differences.unflatten(1, (len(everyone), -1)).transpose(0, 1).contiguous()

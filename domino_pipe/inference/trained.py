@@ -14,22 +14,22 @@ import xxhash
 from domino_pipe.cases.case import Case
 from domino_pipe.config.loading import load_config
 from domino_pipe.data.batch import Sample, chosen_keys, collate, one_padding_row
-from domino_pipe.data.derived.cache import Cache
-from domino_pipe.data.derived.flow_grid import FLOW_KEY, lattice_of
-from domino_pipe.data.derived.view import CaseView
+from domino_pipe.data.cache.folder import Cache
+from domino_pipe.data.cache.potential_flow import FLOW_KEY, flow_grid_of
+from domino_pipe.data.cache.view import CaseView
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.data.sampling.sampler import Sampler
-from domino_pipe.distributed.manager import DistributedManager
 from domino_pipe.errors import ConfigError, log, warn
-from domino_pipe.inference.familiarity import Familiarity
-from domino_pipe.inference.intervals import FEWEST_MEMBERS, FEWEST_SHAPES
-from domino_pipe.inference.mixing import Mixer, Rows, joined
-from domino_pipe.inference.stand_ins import likely_cells, vertex_order
+from domino_pipe.inference.context_points import likely_cells, vertex_order
+from domino_pipe.inference.coupled_chunks import Mixer, Rows, joined
+from domino_pipe.inference.uncertainty.intervals import FEWEST_MEMBERS, FEWEST_SHAPES
+from domino_pipe.inference.uncertainty.out_of_distribution import Familiarity
 from domino_pipe.kernels.arrays import to_host
 from domino_pipe.models.building import GivenModel, build_network
 from domino_pipe.models.contract import seed_generators
 from domino_pipe.runs.checkpoint import BEST, load_checkpoint
 from domino_pipe.runtime.devices import Device, resolve_device
+from domino_pipe.runtime.distributed.manager import DistributedManager
 from domino_pipe.runtime.files import local_path
 from domino_pipe.store.chunks import Span
 from domino_pipe.store.description import digest
@@ -60,9 +60,9 @@ class TrainedModel:
         data_config, self.keys = self.network.sampling(self.config.data, self.normalization)
         self.data_config = dataclasses.replace(data_config, device=self.device, device_budget_gb=0)
         self.parts = data_config.parts
-        self.lattice = lattice_of(self.normalization, data_config) if FLOW_KEY in self.keys else None
+        self.grid = flow_grid_of(self.normalization, data_config) if FLOW_KEY in self.keys else None
         memory = self.state["familiarity"]
-        self.familiarity = Familiarity(memory, self.lattice) if memory and self.lattice else None
+        self.familiarity = Familiarity(memory, self.grid) if memory and self.grid else None
         if not self.training_set["scaling_is_declared"]:
             warn(
                 f"{run}: it was trained on curated files whose scaling was not declared. Forces and units are right "
@@ -153,7 +153,7 @@ class TrainedModel:
         return fields, in_body
 
     def context_of(self, case: Case, flow: torch.Tensor | None) -> Sample:
-        """A batch of one shape in memory, to which points of its surface can be added. `flow` is its ideal flow."""
+        """A batch of one shape in memory, to which points of its surface can be added. `flow` is its potential flow."""
         keys = [key for key in self.keys if key != FLOW_KEY]
         sampler = Sampler(self.data_config, self.normalization, keys, self.device)
         context = sampler.context(sampler.view(case, Cache(None))) | self._padding_beside("surface")

@@ -15,12 +15,12 @@ from domino_pipe.config.findings import refuse_unless_accepted
 from domino_pipe.geometry.repair import Triangles, repaired_geometry
 from domino_pipe.geometry.winding import oriented_surface
 from domino_pipe.ingest import halves
-from domino_pipe.ingest.checks import check_same_place, checked_rows, valid_rows
+from domino_pipe.ingest.checks.arrays import check_same_place, checked_rows, valid_rows
 from domino_pipe.ingest.lazy_rows import chosen, mapped, numbers_where
 from domino_pipe.ingest.normals import normal_signs
 from domino_pipe.ingest.parts import FieldValues, Part
-from domino_pipe.kernels.cpu.distance import closest_faces
-from domino_pipe.kernels.cpu.mesh_tree import build_mesh_tree
+from domino_pipe.kernels.cpu.search.distance import closest_faces
+from domino_pipe.kernels.cpu.search.mesh_tree import build_mesh_tree
 from domino_pipe.kernels.sampling import random_key, sample_indices
 from domino_pipe.runtime.memory import require_memory
 from domino_pipe.store.shuffling import ArraySink, write_shuffled

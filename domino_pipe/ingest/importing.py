@@ -11,7 +11,7 @@ from domino_pipe.cases.units import check_conditions, source_units
 from domino_pipe.config.schema import CuratedConfig, RawConfig
 from domino_pipe.errors import DataError
 from domino_pipe.ingest.chain import Chain
-from domino_pipe.ingest.formats.curated import DEFAULT_CONDITIONS, open_curated
+from domino_pipe.ingest.formats.physicsnemo.curated import DEFAULT_CONDITIONS, open_curated
 from domino_pipe.ingest.parts import Part
 from domino_pipe.ingest.source import Block, Source
 from domino_pipe.store.shuffling import ArraySink

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from domino_pipe.ingest.source import Rows
-from domino_pipe.store.dealing import PIECE_ROWS
+from domino_pipe.store.external_shuffle import PIECE_ROWS
 
 
 class LazyRows:

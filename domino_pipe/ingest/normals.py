@@ -4,8 +4,8 @@ import numpy as np
 
 from domino_pipe.cases.case import Case
 from domino_pipe.geometry.repair import longest_side
-from domino_pipe.kernels.cpu.distance import query_mesh
-from domino_pipe.kernels.cpu.mesh_tree import build_mesh_tree
+from domino_pipe.kernels.cpu.search.distance import query_mesh
+from domino_pipe.kernels.cpu.search.mesh_tree import build_mesh_tree
 
 
 def normal_signs(case: Case, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

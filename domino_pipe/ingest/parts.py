@@ -13,7 +13,7 @@ from domino_pipe.config.schema import RawConfig, as_tuple
 from domino_pipe.errors import DataError, suggest
 from domino_pipe.geometry.polygons import Polygons, joined_polygons
 from domino_pipe.geometry.repair import Triangles
-from domino_pipe.ingest.checks import checked_cells, checked_columns
+from domino_pipe.ingest.checks.arrays import checked_cells, checked_columns
 from domino_pipe.ingest.formats.registry import read_source
 from domino_pipe.ingest.formats.suffixes import GZIPPED
 from domino_pipe.ingest.lazy_rows import mapped, stacked

@@ -11,13 +11,12 @@ from typing import Any
 from domino_pipe.cases.case import Case
 from domino_pipe.config.loading import ConfigSource, load_config
 from domino_pipe.config.schema import Config
-from domino_pipe.distributed.manager import failing_together, gather_from_ranks, join_ranks
 from domino_pipe.errors import DataError, listing, log, warn
-from domino_pipe.ingest.budget import MemoryBudget, check_disk, memory_needed
-from domino_pipe.ingest.conditions import check_conditions_are_declared
-from domino_pipe.ingest.evidence import evidence_of
-from domino_pipe.ingest.layout import RawCase, find_raw_cases
-from domino_pipe.ingest.provenance import (
+from domino_pipe.ingest.checks.diagnostics import diagnostics_of
+from domino_pipe.ingest.checks.physics import Finding, findings_of, grouped, reading_notes
+from domino_pipe.ingest.discovery.budget import MemoryBudget, check_disk, memory_needed
+from domino_pipe.ingest.discovery.layout import RawCase, find_raw_cases
+from domino_pipe.ingest.discovery.provenance import (
     changes_since,
     check_nothing_is_lost,
     has_other_forces,
@@ -25,7 +24,8 @@ from domino_pipe.ingest.provenance import (
     provenance,
     settings_digest,
 )
-from domino_pipe.ingest.sense import Finding, findings_of, grouped, reading_notes
+from domino_pipe.ingest.tables.conditions import check_conditions_are_declared
+from domino_pipe.runtime.distributed.manager import failing_together, gather_from_ranks, join_ranks
 from domino_pipe.runtime.files import local_path
 from domino_pipe.runtime.memory import require_memory
 from domino_pipe.runtime.progress import Progress
@@ -188,7 +188,7 @@ def _stored_anew(source: RawCase, config: Config, store: Store) -> tuple[Case, l
     with store.replacement(source.name, turn) as group:
         writer = CaseWriter(group, store.address_of(source.name))
         case = read_raw_case(source, config, store.scratch, writer)
-        case.info.provenance |= origin | {"evidence": evidence_of(case)}
+        case.info.provenance |= origin | {"evidence": diagnostics_of(case)}
         findings = reading_notes(case) + findings_of(case, config.forces)
         if any(finding.is_refused for finding in findings):
             raise _Refused(findings)

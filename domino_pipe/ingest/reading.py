@@ -9,13 +9,13 @@ from domino_pipe.cases.forces import Reference
 from domino_pipe.config.schema import Config, RawConfig, as_tuple
 from domino_pipe.errors import DataError
 from domino_pipe.ingest.chain import Chain
-from domino_pipe.ingest.conditions import read_case_info
+from domino_pipe.ingest.checks.declared import with_accepted
+from domino_pipe.ingest.discovery.layout import ROLES, RawCase
 from domino_pipe.ingest.formats.registry import read_segments
-from domino_pipe.ingest.layout import ROLES, RawCase
 from domino_pipe.ingest.parts import array_names, check_units, read_joined_triangles, surface_of, volume_of
 from domino_pipe.ingest.patches import check_patches_took_effect, tunnel_notes
 from domino_pipe.ingest.source import ONLY_3D, Block, Request, Source
-from domino_pipe.ingest.vouching import with_accepted
+from domino_pipe.ingest.tables.conditions import read_case_info
 from domino_pipe.runtime.profiling import profile
 from domino_pipe.store.shuffling import ArraySink
 

@@ -11,7 +11,7 @@ from domino_pipe.cases.case import Case
 from domino_pipe.cases.forces import Reference
 from domino_pipe.config.schema import ForcesConfig
 from domino_pipe.errors import listing
-from domino_pipe.ingest.sense import nearest_axis
+from domino_pipe.ingest.checks.physics import nearest_axis
 from domino_pipe.inspection.columns import DENSITY, SPEED
 from domino_pipe.inspection.draft import Draft
 

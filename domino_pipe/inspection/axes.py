@@ -7,8 +7,8 @@ import numpy as np
 from domino_pipe.cases.case import Case
 from domino_pipe.errors import listing
 from domino_pipe.geometry.repair import longest_side
-from domino_pipe.ingest.evidence import Evidence, evidence_of, sample_rows
-from domino_pipe.ingest.sense import flow_direction, lean_of, nearest_axis
+from domino_pipe.ingest.checks.diagnostics import Diagnostics, diagnostics_of, sample_rows
+from domino_pipe.ingest.checks.physics import flow_direction, lean_of, nearest_axis
 from domino_pipe.inspection.draft import Draft
 from domino_pipe.inspection.patches import Planes
 
@@ -16,14 +16,14 @@ _SAME_STREAM = 1.5  # degrees, by which the far flows of two bodies in one strea
 _THIN = 0.3  # a wing's height is less than this share of its chord and of its span
 
 
-def stream_of(case: Case, evidence: Evidence) -> tuple[np.ndarray, str]:
+def stream_of(case: Case, diagnostics: Diagnostics) -> tuple[np.ndarray, str]:
     """A unit vector, and what shows it."""
-    inlet, flow = case.info.conditions["inlet_velocity"], flow_direction(case, evidence)
+    inlet, flow = case.info.conditions["inlet_velocity"], flow_direction(case, diagnostics)
     if len(inlet) == 3:
         return np.divide(inlet, np.linalg.norm(inlet)), "inflow"
     if flow is None:
-        return -np.array(evidence["stagnation_normal"]), "inward normal at the stagnation point"
-    return flow, "mean velocity" if "mean_velocity" in evidence else "friction"
+        return -np.array(diagnostics["stagnation_normal"]), "inward normal at the stagnation point"
+    return flow, "mean velocity" if "mean_velocity" in diagnostics else "friction"
 
 
 def _far_flow(case: Case) -> tuple[np.ndarray, np.ndarray]:
@@ -46,7 +46,7 @@ def _degrees_between(first: Sequence[float] | np.ndarray, second: Sequence[float
 
 def guess_drag_direction(draft: Draft, case: Case, others: Iterable[Case], angles: Sequence[str]) -> None:
     """For cases whose inflow is a bare speed. `others` are read only if the first one's stream is oblique."""
-    key, (flow, source) = "forces.drag_direction", stream_of(case, evidence_of(case))
+    key, (flow, source) = "forces.drag_direction", stream_of(case, diagnostics_of(case))
     axis, is_oblique = nearest_axis(flow), False
     if source == "mean velocity":
         (flow, bends), source = _far_flow(case), "far flow"
@@ -78,10 +78,10 @@ def guess_drag_direction(draft: Draft, case: Case, others: Iterable[Case], angle
 
 def guess_upright(draft: Draft, case: Case, planes: Planes, geometry_straddles: Callable[[int], bool]) -> None:
     """Guesses `raw.half_model` and `forces.lift_direction`, from a case that was read without being mirrored."""
-    evidence = evidence_of(case)
-    along = int(np.abs(stream_of(case, evidence)[0]).argmax())
+    diagnostics = diagnostics_of(case)
+    along = int(np.abs(stream_of(case, diagnostics)[0]).argmax())
     side, up = (axis for axis in range(3) if axis != along)  # the later axis is up, unless something says otherwise
-    is_cut, lean = _cut_planes(case, evidence), np.abs(lean_of(case))
+    is_cut, lean = _cut_planes(case, diagnostics), np.abs(lean_of(case))
     sides = np.ptp(case.info.geometry["bounds"], axis=0)
     spans_upward = sides[side] < _THIN * min(sides[along], sides[up])
     grounds = [axis for axis in (side, up) if planes.get(axis) == "ground"]
@@ -112,7 +112,7 @@ def guess_upright(draft: Draft, case: Case, planes: Planes, geometry_straddles: 
     draft.guess("forces.lift_direction", [int(axis == up) for axis in range(3)], why)
 
 
-def _cut_planes(case: Case, evidence: Evidence) -> np.ndarray:
+def _cut_planes(case: Case, diagnostics: Diagnostics) -> np.ndarray:
     """(3,) whether the surface ends in each coordinate plane, with an opening like the body's own cross-section.
 
     A wing's root is little of its area, but it is more than its mean section. A car's contact patches are far less.
@@ -121,6 +121,8 @@ def _cut_planes(case: Case, evidence: Evidence) -> np.ndarray:
     vectors = case.outward_normals() * arrays["surface_areas"][:, None]
     volumes = np.einsum("ij,ij->j", arrays["surface_mesh_centers"], vectors, dtype=float)
     mean_sections = np.abs(volumes) / np.maximum(np.ptp(bounds, axis=0), 1e-30)
-    lacking = np.sum(evidence["openings"], axis=0)
-    is_open = (lacking > 0.08 * evidence["area"]) | (lacking > np.maximum(0.4 * mean_sections, 1e-3 * evidence["area"]))
+    lacking = np.sum(diagnostics["openings"], axis=0)
+    is_open = (lacking > 0.08 * diagnostics["area"]) | (
+        lacking > np.maximum(0.4 * mean_sections, 1e-3 * diagnostics["area"])
+    )
     return is_open & (np.abs(bounds).min(axis=0) < 1e-3 * longest_side(case.info.geometry))

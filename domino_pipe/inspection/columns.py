@@ -8,8 +8,8 @@ from domino_pipe.config.schema import as_tuple
 from domino_pipe.errors import DataError, listing
 from domino_pipe.ingest.formats.openfoam import inflow_velocity, is_openfoam_case
 from domino_pipe.ingest.formats.suffixes import is_mesh_name
-from domino_pipe.ingest.table_units import without_unit
-from domino_pipe.ingest.tables import load_table
+from domino_pipe.ingest.tables.numbers import load_table
+from domino_pipe.ingest.tables.units import without_unit
 from domino_pipe.inspection.draft import Draft
 from domino_pipe.inspection.files import Cases, files_in
 

@@ -13,14 +13,14 @@ from typing import NamedTuple
 from domino_pipe.cases.case import PARTS, natural_key
 from domino_pipe.config.schema import RawConfig, as_tuple
 from domino_pipe.errors import DataError, listing
-from domino_pipe.ingest.formats.headers import array_widths
+from domino_pipe.ingest.discovery.layout import NOT_CASES
+from domino_pipe.ingest.discovery.patterns import FileFinder, at_latest_time, joined_name, last_number, solver_times
 from domino_pipe.ingest.formats.openfoam import is_openfoam_case, latest_solution
-from domino_pipe.ingest.formats.pmsh_folders import is_mesh_folder
+from domino_pipe.ingest.formats.physicsnemo.pmsh_folders import is_mesh_folder
 from domino_pipe.ingest.formats.registry import READERS, read_contents
 from domino_pipe.ingest.formats.suffixes import SHAPE_SUFFIXES, SOLUTION_SUFFIXES, format_suffix, is_mesh_name
-from domino_pipe.ingest.layout import NOT_CASES
+from domino_pipe.ingest.formats.vtk.headers import array_widths
 from domino_pipe.ingest.patches import NOT_THE_BODY
-from domino_pipe.ingest.patterns import FileFinder, at_latest_time, joined_name, last_number, solver_times
 from domino_pipe.ingest.source import Contents
 from domino_pipe.inspection.draft import Draft
 from domino_pipe.inspection.field_names import find_field

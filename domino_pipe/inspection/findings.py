@@ -10,9 +10,9 @@ from domino_pipe.cases.case import PARTS, Case
 from domino_pipe.cases.forces import Reference
 from domino_pipe.config.schema import Box, Config
 from domino_pipe.data.normalization import measures
-from domino_pipe.ingest.evidence import sample_rows
-from domino_pipe.ingest.sense import Finding, findings_of, reading_notes
-from domino_pipe.ingest.vouching import has_known_units
+from domino_pipe.ingest.checks.declared import has_known_units
+from domino_pipe.ingest.checks.diagnostics import sample_rows
+from domino_pipe.ingest.checks.physics import Finding, findings_of, reading_notes
 
 _PROBE_ROWS = 1 << 14
 _UNDECLARED = (

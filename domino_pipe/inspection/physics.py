@@ -11,8 +11,8 @@ from domino_pipe.cases.case import Case
 from domino_pipe.cases.units import flow_speed
 from domino_pipe.errors import ConfigError, DataError
 from domino_pipe.geometry.repair import longest_side
-from domino_pipe.ingest.evidence import Evidence, evidence_of
-from domino_pipe.ingest.layout import RawCase, find_raw_cases
+from domino_pipe.ingest.checks.diagnostics import Diagnostics, diagnostics_of
+from domino_pipe.ingest.discovery.layout import RawCase, find_raw_cases
 from domino_pipe.ingest.parts import read_triangles
 from domino_pipe.ingest.patches import NOT_THE_BODY
 from domino_pipe.ingest.reading import read_raw_case
@@ -55,9 +55,9 @@ def guess_physics(draft: Draft, root: Path, clues: Clues) -> None:
         probe = _Probe(draft, root, Path(scratch))
         try:
             case = probe.read({"raw.geometry": None, "raw.extra_surface_fields": list(pressures.values())})
-            evidence = evidence_of(case)
-            probe.guess_directions(case, evidence, clues)
-            probe.guess_units(case, evidence, dict(zip(pressures, _extras(case), strict=True)))
+            diagnostics = diagnostics_of(case)
+            probe.guess_directions(case, diagnostics, clues)
+            probe.guess_units(case, diagnostics, dict(zip(pressures, _extras(case), strict=True)))
             probe.guess_geometry(case, shapes)
             probe.guess_area()
         except (DataError, ConfigError) as error:
@@ -105,8 +105,8 @@ class _Probe:
                 continue
             yield source, case
 
-    def guess_directions(self, case: Case, evidence: Evidence, clues: Clues) -> None:
-        draft, (flow, _) = self._draft, stream_of(case, evidence)
+    def guess_directions(self, case: Case, diagnostics: Diagnostics, clues: Clues) -> None:
+        draft, (flow, _) = self._draft, stream_of(case, diagnostics)
         states_direction = clues.contents.inflow or len(case.info.conditions["inlet_velocity"]) == 3
         if not states_direction and not draft.is_given("forces.drag_direction"):
             others = (other for _, other in self._readable({"raw.geometry": None}, first=1))
@@ -123,23 +123,27 @@ class _Probe:
             return bool(abs(reach.min() + reach.max()) < 0.1 * np.ptp(reach))
         return False
 
-    def guess_units(self, case: Case, evidence: Evidence, pressures: Mapping[str, np.ndarray]) -> None:
+    def guess_units(self, case: Case, diagnostics: Diagnostics, pressures: Mapping[str, np.ndarray]) -> None:
         """The dynamic pressure q, against the speed, gives the density: 1 if the pressure is kinematic."""
         draft, speed = self._draft, flow_speed(case.info.conditions) or 1.0
-        if not draft.is_settled(SPEED) and "free_speed" in evidence:
-            speed = _rounded(evidence["free_speed"], 3)
+        if not draft.is_settled(SPEED) and "free_speed" in diagnostics:
+            speed = _rounded(diagnostics["free_speed"], 3)
             draft.ask(SPEED, speed, "the free-stream speed, or a column. This is the first case's, far from the body.")
         is_cp = draft.values["raw.pressure_units"] == "coefficient"
         key = "raw.volume_pressure_units" if is_cp else "raw.pressure_units"
         if "pressure" not in pressures or (is_cp and draft.values.get(key, "coefficient") == "coefficient"):
             return
-        has_speed = draft.is_settled(SPEED) or "free_speed" in evidence
+        has_speed = draft.is_settled(SPEED) or "free_speed" in diagnostics
         far = None
-        if "far_cp" in evidence and not draft.values.get("raw.volume_pressure_units") and np.ptp(pressures["pressure"]):
+        if (
+            "far_cp" in diagnostics
+            and not draft.values.get("raw.volume_pressure_units")
+            and np.ptp(pressures["pressure"])
+        ):
             to_the_files_units = np.polyfit(
                 2.0 * case.arrays["surface_fields"][:, 0].astype(float), pressures["pressure"], 1
             )
-            far = float(np.polyval(to_the_files_units, evidence["far_cp"]))
+            far = float(np.polyval(to_the_files_units, diagnostics["far_cp"]))
         q, seen = self._dynamic_pressure(pressures, speed if has_speed else None, far)
         # Only OpenFOAM's solvers divide by the density, and they call the result p.
         named_pascal = "pressure" in draft.values["raw.pressure"].lower()
@@ -237,7 +241,7 @@ class _Probe:
 
     def _fits(self, changes: Mapping[str, Any]) -> bool:
         try:
-            return evidence_of(self.read(changes))["gaps"][1] < 0.005
+            return diagnostics_of(self.read(changes))["gaps"][1] < 0.005
         except DataError:
             return False
 

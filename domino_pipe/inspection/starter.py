@@ -8,9 +8,9 @@ from domino_pipe.cases.case import PARTS
 from domino_pipe.config.schema import RawConfig
 from domino_pipe.config.syntax import parse_overrides
 from domino_pipe.errors import DataError, listing
+from domino_pipe.ingest.discovery.layout import RawCase, find_raw_cases
+from domino_pipe.ingest.discovery.left_out import keys_for_a_file_per_case
 from domino_pipe.ingest.formats.registry import readers_for
-from domino_pipe.ingest.layout import RawCase, find_raw_cases
-from domino_pipe.ingest.left_out import keys_for_a_file_per_case
 from domino_pipe.inspection.columns import SPEED, guess_columns
 from domino_pipe.inspection.draft import Draft
 from domino_pipe.inspection.field_names import guess_surface_fields, guess_volume_fields

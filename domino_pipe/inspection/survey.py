@@ -10,19 +10,19 @@ from pathlib import Path
 from domino_pipe.cases.case import PARTS, Case
 from domino_pipe.cases.moments import moments_of
 from domino_pipe.config.schema import Config
-from domino_pipe.data.derived.cache import Cache
-from domino_pipe.data.derived.entries import EntryWriter
+from domino_pipe.data.cache.entries import EntryWriter
+from domino_pipe.data.cache.folder import Cache
+from domino_pipe.data.cases.opening import Place, find_cases, holds_cases, open_case
+from domino_pipe.data.cases.units import check_sizes_agree
 from domino_pipe.data.normalization import Normalization, shared_references, with_conditions_like
-from domino_pipe.data.opening import Place, find_cases, holds_cases, open_case
-from domino_pipe.data.units import check_sizes_agree
 from domino_pipe.errors import DataError
 from domino_pipe.geometry.repair import longest_side
-from domino_pipe.ingest.conditions import check_conditions_are_declared
+from domino_pipe.ingest.checks.declared import with_accepted
+from domino_pipe.ingest.checks.physics import Finding
+from domino_pipe.ingest.discovery.layout import RawCase, find_raw_cases
 from domino_pipe.ingest.formats.registry import readers_for
-from domino_pipe.ingest.layout import RawCase, find_raw_cases
 from domino_pipe.ingest.reading import read_raw_case
-from domino_pipe.ingest.sense import Finding
-from domino_pipe.ingest.vouching import with_accepted
+from domino_pipe.ingest.tables.conditions import check_conditions_are_declared
 from domino_pipe.inspection.findings import Examined, examine, mark_outliers
 from domino_pipe.runtime.files import remove
 from domino_pipe.runtime.progress import Progress

@@ -7,9 +7,9 @@ import numpy as np
 from domino_pipe.errors import ConfigError, DataError
 from domino_pipe.kernels.arrays import Home, to_host
 from domino_pipe.kernels.checks import checked_count, checked_mesh, checked_points, refuse_batch
-from domino_pipe.kernels.cpu.distance import query_mesh
-from domino_pipe.kernels.cpu.mesh_tree import build_mesh_tree
-from domino_pipe.kernels.cpu.neighbors import build_point_tree, query_points
+from domino_pipe.kernels.cpu.search.distance import query_mesh
+from domino_pipe.kernels.cpu.search.mesh_tree import build_mesh_tree
+from domino_pipe.kernels.cpu.search.neighbors import build_point_tree, query_points
 from domino_pipe.kernels.cuda import search as cuda
 from domino_pipe.runtime.memory import require_memory
 from domino_pipe.runtime.profiling import profile

@@ -13,12 +13,12 @@ import torch
 from domino_pipe.config.schema import STENCIL_KEYS, Config, ModelConfig
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.errors import ConfigError, listing, warn
-from domino_pipe.models import adapters
 from domino_pipe.models.contract import Network
 from domino_pipe.models.ensemble import Ensemble
 from domino_pipe.models.footprint import Footprint
-from domino_pipe.models.potential import Potential, Sizes
-from domino_pipe.models.surrogate import Surrogate
+from domino_pipe.models.physicsnemo import adapters
+from domino_pipe.models.potential.network import Potential, Sizes
+from domino_pipe.models.stencil.network import Surrogate
 from domino_pipe.runtime.memory import require_memory
 
 Factory = Callable[..., torch.nn.Module]

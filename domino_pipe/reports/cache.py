@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from domino_pipe.data.upkeep import Item
+from domino_pipe.data.cache.upkeep import Item
 from domino_pipe.errors import listing
 from domino_pipe.reports.terminal import table_text
 
@@ -16,7 +16,7 @@ _KINDS = {
     "tree": "search trees of triangles",
     "grid": "distance grids",
     "skin": "wetted skins",
-    "flow": "ideal flow",
+    "flow": "potential flow",
     "rows": "shuffled copies of curated files",
     "fetched": "fetched from the object store",
     "unfinished": "left by killed jobs",

@@ -9,20 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from domino_pipe.distributed.manager import failing_together, join_ranks
 from domino_pipe.errors import ConfigError, DataError
 from domino_pipe.geometry.repair import longest_side
-from domino_pipe.inference.comparison import Predicted, changes, local_changes, running_change
 from domino_pipe.inference.conditions import combinations, condition_columns
-from domino_pipe.inference.export import csv_cell, write_csv
-from domino_pipe.inference.inputs import InputReader, files_for, result_names
-from domino_pipe.inference.results import SUPERSEDED
+from domino_pipe.inference.export.fields import csv_cell, write_csv
 from domino_pipe.inference.shape_model import ShapeModel
-from domino_pipe.inference.sweeps import Outcome, swept, unreadable_is_named
 from domino_pipe.inference.trained import CHUNK_ROWS, TrainedModel
+from domino_pipe.prediction.batch_jobs import Outcome, swept, unreadable_is_named
+from domino_pipe.prediction.comparison import Predicted, changes, local_changes, running_change
+from domino_pipe.prediction.inputs import InputReader, files_for, result_names
+from domino_pipe.prediction.results import SUPERSEDED
 from domino_pipe.reports.labels import conditions_text
 from domino_pipe.reports.pages import write_page
 from domino_pipe.reports.views import around_zero, body_view, painted, points_of
+from domino_pipe.runtime.distributed.manager import failing_together, join_ranks
 from domino_pipe.runtime.files import atomic_path, check_replaceable, remove, sweep, writing
 from domino_pipe.runtime.lock import locked
 

@@ -8,7 +8,7 @@ import numpy as np
 from domino_pipe.cases.case import PARTS, CaseInfo
 from domino_pipe.cases.moments import merged
 from domino_pipe.errors import listing
-from domino_pipe.ingest.sense import grouped
+from domino_pipe.ingest.checks.physics import grouped
 from domino_pipe.inspection.findings import Examined
 from domino_pipe.inspection.survey import Survey
 from domino_pipe.reports.terminal import table_text

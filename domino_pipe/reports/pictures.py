@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from domino_pipe.cases.case import Case
 from domino_pipe.cases.forces import Reference
-from domino_pipe.data.derived.view import CaseView
+from domino_pipe.data.cache.view import CaseView
 from domino_pipe.data.sampling.sampler import Sampler
 from domino_pipe.inference.trained import TrainedModel
 from domino_pipe.kernels.arrays import to_host

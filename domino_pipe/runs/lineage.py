@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from domino_pipe.cases.case import Case
 from domino_pipe.config.schema import SplitConfig
-from domino_pipe.data.collection import CaseCollection
+from domino_pipe.data.cases.collection import CaseCollection
 from domino_pipe.data.splits import HELD_OUT, Past, Split, flow_key, geometry_key, held_out_while_absent
 from domino_pipe.runs.description import Lineage, NamedSplit
 

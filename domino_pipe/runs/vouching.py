@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from domino_pipe.config.findings import FindingName
 from domino_pipe.config.schema import DataConfig
-from domino_pipe.data.collection import CaseCollection, stores_at
+from domino_pipe.data.cases.collection import CaseCollection, stores_at
 from domino_pipe.errors import DataError
 from domino_pipe.runs.description import Checkpoint
 from domino_pipe.store.stores import Addresses

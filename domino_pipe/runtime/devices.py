@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import torch
 
-from domino_pipe.distributed.launchers import detect_launch
 from domino_pipe.errors import ConfigError
+from domino_pipe.runtime.distributed.launchers import detect_launch
 
 Device = str | torch.device
 

@@ -5,7 +5,7 @@ import time
 from datetime import timedelta
 from typing import Any, Self
 
-from domino_pipe.distributed.manager import DistributedManager
+from domino_pipe.runtime.distributed.manager import DistributedManager
 
 _SECONDS_BETWEEN_LINES = 15.0
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from domino_pipe.distributed.launchers import detect_launch
+from domino_pipe.runtime.distributed.launchers import detect_launch
 
 _pool: ThreadPoolExecutor | None = None
 

@@ -13,7 +13,7 @@ from domino_pipe.kernels.cpu.gather import take_rows
 from domino_pipe.kernels.sampling import random_key
 from domino_pipe.runtime.profiling import profile
 from domino_pipe.runtime.threads import parallel_ranges
-from domino_pipe.store.dealing import MOST_THREADS, PIECE_ROWS, Dealer, Piece
+from domino_pipe.store.external_shuffle import MOST_THREADS, PIECE_ROWS, ExternalShuffle, Piece
 
 
 class ArraySink(Protocol):
@@ -54,7 +54,7 @@ def write_shuffled(sink: ArraySink, part: str, arrays: dict[str, Any], info: Cas
     if count <= PIECE_ROWS or all(isinstance(array, np.ndarray) for array in arrays.values()):
         _gather({name: np.ascontiguousarray(array[:]) for name, array in arrays.items()}, numbers, key, write)
     else:
-        with Dealer(count, like, sink.folder) as dealer:
+        with ExternalShuffle(count, like, sink.folder) as dealer:
             _each_piece(count, lambda start, stop: _deal(dealer, arrays, numbers, key, start, stop))
             _each_piece(count, lambda start, _: write(start, dealer.take(start // PIECE_ROWS)))
     info.moments |= {name: merged(found[start] for start in sorted(found)) for name, found in moments.items()}
@@ -75,7 +75,7 @@ def _gather(arrays: Piece, numbers: str, key: int, write: Callable[[int, Piece],
     _each_piece(count, gather)
 
 
-def _deal(dealer: Dealer, arrays: dict[str, Any], numbers: str, key: int, start: int, stop: int) -> None:
+def _deal(dealer: ExternalShuffle, arrays: dict[str, Any], numbers: str, key: int, start: int, stop: int) -> None:
     count = len(next(iter(arrays.values())))
     rows = {name: array[start:stop] for name, array in arrays.items()}
     dealer.add(permutation(count, start, stop, key), {numbers: np.arange(start, stop, dtype=np.int32)} | rows)

@@ -12,13 +12,13 @@ from typing import Protocol
 from domino_pipe.cases.case import Case
 from domino_pipe.errors import DataError
 from domino_pipe.runtime.files import place_of, put_back, remove, sweep, writing
-from domino_pipe.store.buckets import SCHEMES
 from domino_pipe.store.bytes import ByteFolder
 from domino_pipe.store.claims import PREFIX, ClaimFiles, case_claim
 from domino_pipe.store.groups import is_sealed, open_stored_case, verify
 from domino_pipe.store.gutted import check_not_gutted, parts_among
 from domino_pipe.store.local import LocalFile, LocalFolder, Turn
-from domino_pipe.store.remote import RemoteStore
+from domino_pipe.store.remote.buckets import SCHEMES
+from domino_pipe.store.remote.store import RemoteStore
 
 Address = str | os.PathLike[str]
 Addresses = Address | Sequence[Address]

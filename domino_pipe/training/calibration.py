@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from domino_pipe.cases.forces import Reference
+from domino_pipe.data.cache.view import CaseView
 from domino_pipe.data.dataset import DoMINODataset
-from domino_pipe.data.derived.view import CaseView
 from domino_pipe.data.sampling.sampler import Sampler
-from domino_pipe.distributed.manager import DistributedManager, failing_together
 from domino_pipe.errors import log
-from domino_pipe.inference.intervals import COEFFICIENTS, FEWEST_SHAPES, widening
 from domino_pipe.inference.shape_model import ShapeModel
 from domino_pipe.inference.trained import CHUNK_ROWS, TrainedModel
+from domino_pipe.inference.uncertainty.intervals import COEFFICIENTS, FEWEST_SHAPES, widening
 from domino_pipe.models.building import GivenModel
 from domino_pipe.runs.checkpoint import BEST, LATEST, TornCheckpoint, save_checkpoint
+from domino_pipe.runtime.distributed.manager import DistributedManager, failing_together
 from domino_pipe.runtime.progress import Progress
 from domino_pipe.training.setup import Setup
 

@@ -33,7 +33,7 @@ _ON_A_GPU: Sections = {
 _LOWEST_RESOLUTION = 16
 _AREAS_LOOKED_AT = 4096  # rows are shuffled, so the first are a fair sample
 _GROUND_GAP = 0.25  # of the bodies' size: a flow that ends this near them ends at a wall
-_SECONDS_A_CASE = 1.0  # for its ideal flow and its interval, on a slow core at a resolution of 40
+_SECONDS_A_CASE = 1.0  # for its potential flow and its interval, on a slow core at a resolution of 40
 
 
 def chosen_settings(cases: Sequence[Case], is_gpu: bool) -> Sections:
@@ -47,7 +47,7 @@ def chosen_settings(cases: Sequence[Case], is_gpu: bool) -> Sections:
     sides = [math.sqrt(case.info.geometry["area"] / case.rows("surface")) for case in cases if case.rows("surface")]
     if sides:
         unit = np.ptp(data["surface_box"], axis=0).prod() ** (1 / 3)
-        wanted = round(unit / np.median(sides))  # a lattice with the solver's own cells can learn what they do
+        wanted = round(unit / np.median(sides))  # a grid with the solver's own cells can learn what they do
         data["flow_resolution"] = min(max(wanted, _LOWEST_RESOLUTION), data["flow_resolution"])
         # A draw by area neglects the small cells at edges; a uniform one neglects the forces if sizes differ much.
         areas = next(case for case in cases if case.rows("surface")).arrays["surface_areas"][:_AREAS_LOOKED_AT]

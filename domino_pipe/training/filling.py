@@ -5,11 +5,11 @@ import functools
 
 from domino_pipe.config.loading import load_config
 from domino_pipe.config.schema import BUILT_IN_NETWORKS, DataConfig
-from domino_pipe.data.collection import CaseCollection
+from domino_pipe.data.cases.collection import CaseCollection
+from domino_pipe.data.cases.physics_checks import vet_cases
 from domino_pipe.data.dataset import DoMINODataset
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.data.splits import split_cases
-from domino_pipe.data.vetting import vet_cases
 from domino_pipe.errors import ConfigError, listing, log
 from domino_pipe.models.building import build_network, check_settings
 from domino_pipe.runtime.devices import resolve_device

@@ -7,7 +7,7 @@ import torch
 
 from domino_pipe.cases.case import Case
 from domino_pipe.data.batch import Sample
-from domino_pipe.inference.intervals import FEWEST_MEMBERS, FEWEST_SHAPES
+from domino_pipe.inference.uncertainty.intervals import FEWEST_MEMBERS, FEWEST_SHAPES
 from domino_pipe.models.layers import sent
 
 LEARNERS = "learners"  # a training sample's key, (members,): each member's weight in the loss, or 0

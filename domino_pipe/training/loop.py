@@ -14,13 +14,6 @@ import torch
 from domino_pipe.cases.case import PARTS
 from domino_pipe.data.batch import Sample, collate
 from domino_pipe.data.loader import Loader
-from domino_pipe.distributed.manager import (
-    failing_together,
-    join_ranks,
-    peers_alive,
-    raise_on_all_ranks,
-    sum_over_ranks,
-)
 from domino_pipe.errors import ConfigError, DataError, Stopped, log
 from domino_pipe.kernels.sampling import random_key
 from domino_pipe.models.footprint import LESS_MEMORY
@@ -28,6 +21,13 @@ from domino_pipe.runs.checkpoint import BEST, LATEST, save_checkpoint
 from domino_pipe.runs.folder import check_run_folder, output_folder, write_settings
 from domino_pipe.runs.journal import Journal
 from domino_pipe.runtime.devices import device_guard, resolve_device
+from domino_pipe.runtime.distributed.manager import (
+    failing_together,
+    join_ranks,
+    peers_alive,
+    raise_on_all_ranks,
+    sum_over_ranks,
+)
 from domino_pipe.runtime.forks import one_torch_thread_if_forked
 from domino_pipe.runtime.memory import within_memory
 from domino_pipe.runtime.progress import Progress

@@ -14,13 +14,12 @@ from domino_pipe.config.coercion import plain
 from domino_pipe.config.loading import load_config
 from domino_pipe.config.schema import Config
 from domino_pipe.data.batch import DEFAULT_BODY_GRID, Sample, collate
-from domino_pipe.data.collection import CaseCollection
+from domino_pipe.data.cases.collection import CaseCollection
+from domino_pipe.data.cases.physics_checks import vet_cases
+from domino_pipe.data.cases.units import require_known_units
 from domino_pipe.data.dataset import DoMINODataset
 from domino_pipe.data.normalization import Normalization, ranges_of, with_conditions_like
 from domino_pipe.data.splits import NO_PAST
-from domino_pipe.data.units import require_known_units
-from domino_pipe.data.vetting import vet_cases
-from domino_pipe.distributed.manager import DistributedManager
 from domino_pipe.errors import ConfigError, DataError, log, warn
 from domino_pipe.kernels.sampling import random_key
 from domino_pipe.models.building import build_network, check_settings, footprint_of
@@ -32,6 +31,7 @@ from domino_pipe.runs.description import Checkpoint, Facts, references_of_run
 from domino_pipe.runs.lineage import extended, past_of, with_absent_cases
 from domino_pipe.runs.vouching import inherited_accept
 from domino_pipe.runtime.devices import resolve_device
+from domino_pipe.runtime.distributed.manager import DistributedManager
 from domino_pipe.runtime.files import local_path
 from domino_pipe.store.stores import Addresses
 from domino_pipe.training.augmentation import Mirror

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from domino_pipe.config.coercion import differences
 from domino_pipe.config.schema import Config
-from domino_pipe.data.collection import CaseCollection
+from domino_pipe.data.cases.collection import CaseCollection
 from domino_pipe.data.splits import Past, Split, geometry_key, named_as_held_out, split_cases
 from domino_pipe.errors import ConfigError, DataError, listing, warn
 from domino_pipe.runs.description import Checkpoint

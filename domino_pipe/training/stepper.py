@@ -11,9 +11,9 @@ from domino_pipe.cases.case import PARTS
 from domino_pipe.config.schema import TrainConfig
 from domino_pipe.data.batch import Sample
 from domino_pipe.data.normalization import Normalization
-from domino_pipe.distributed.manager import DistributedManager
 from domino_pipe.models.contract import Network, seed_generators
 from domino_pipe.runs.description import Checkpoint
+from domino_pipe.runtime.distributed.manager import DistributedManager
 from domino_pipe.runtime.profiling import profile
 from domino_pipe.training.loss import Loss
 from domino_pipe.training.optimizer import make_optimizers

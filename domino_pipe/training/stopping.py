@@ -5,7 +5,7 @@ import signal
 import threading
 from typing import Any, Self
 
-from domino_pipe.distributed.manager import DistributedManager
+from domino_pipe.runtime.distributed.manager import DistributedManager
 
 SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
 

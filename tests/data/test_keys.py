@@ -6,7 +6,7 @@ import torch
 
 import domino_pipe as dp
 from domino_pipe.data.batch import ALL_KEYS, POINT_KEYS
-from domino_pipe.data.derived import walls
+from domino_pipe.data.cache import walls
 from tests.helpers import assert_same, files_in, small_config
 from tests.shapes import curated_case, write_cases
 

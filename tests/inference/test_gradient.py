@@ -6,10 +6,10 @@ import pyvista as pv
 import torch
 
 import domino_pipe as dp
+from domino_pipe.geometry.quadrature_points import QuadraturePoints
 from domino_pipe.geometry.silhouette import on_vertices, outline_of
 from domino_pipe.inference.gradient import Gradient
-from domino_pipe.physics.lattice import Lattice
-from domino_pipe.physics.pieces import Pieces
+from domino_pipe.potential_flow.grid import FlowGrid
 from tests.helpers import command
 from tests.shapes import egg, joined, sphere
 
@@ -39,7 +39,7 @@ def test_it_matches_central_differences(egg_run, of):
 def test_merged_points_change_the_forces_little_and_keep_the_derivative(egg_run, monkeypatch):
     predictor = dp.Predictor(egg_run, "cpu")
     exact = predictor.forces(VERTICES, FACES)["cd"]
-    monkeypatch.setattr(Lattice, "is_fine", True)
+    monkeypatch.setattr(FlowGrid, "is_fine", True)
     assert 0 < abs(predictor.forces(VERTICES, FACES)["cd"] - exact) < 0.03 * exact
     assert_matches_differences(predictor, "cd", 1e-3)
 
@@ -79,7 +79,7 @@ def test_drag_does_not_jump(egg_run):
 @pytest.mark.parametrize("rings", [12, 40])
 def test_the_sensitivity_of_a_spheres_volume_and_area_is_known_on_any_mesh(rings):
     vertices, faces = sphere(rings, (0.5,) * 3)
-    pieces = Pieces.of(torch.tensor(vertices, requires_grad=True), faces, 0.02)
+    pieces = QuadraturePoints.of(torch.tensor(vertices, requires_grad=True), faces, 0.02)
     areas, normals = pieces.areas_and_normals()
     for quantity, expected in (((pieces.centers * pieces.vectors).sum() / 3, 1), (areas.sum(), 2 / 0.5)):
         derivatives = torch.autograd.grad(quantity, pieces[1:], retain_graph=True, materialize_grads=True)

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import domino_pipe as dp
-from domino_pipe.ingest.formats.headers import estimate_cells
 from domino_pipe.ingest.formats.stl import read_stl
+from domino_pipe.ingest.formats.vtk.headers import estimate_cells
 from domino_pipe.store.groups import open_stored_case
 from tests.helpers import DEMO_DATA, MODULE, command, copy_runs, run, small_config
 from tests.raw_files import AREA, CD, CL, MADE_UP, SPEED, Run, ascii_stl, coefficients, in_source_order

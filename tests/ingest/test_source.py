@@ -83,6 +83,6 @@ def test_a_source_is_plain_and_has_no_volume_connectivity():
 
 def test_only_a_file_that_needs_vtk_imports_it():
     modules = ", ".join(f"domino_pipe.ingest.{name}" for name in ("prepare", "reading", "importing", "formats.stl"))
-    output = run(sys.executable, "-c", f"import sys, {modules}, domino_pipe.inference.files; print(*sys.modules)")
+    output = run(sys.executable, "-c", f"import sys, {modules}, domino_pipe.prediction.files; print(*sys.modules)")
     assert "domino_pipe.ingest.chain" in output
     assert not [name for name in output.split() if name.startswith(("vtk", "pyvista"))]

@@ -60,10 +60,8 @@ def test_shuffle_pad_and_unpad(up, same, n, dtype, row):
 @pytest.mark.parametrize("name", awkward_meshes())
 def test_signed_distance(gpu, up, same, name):
     vertices, faces = awkward_meshes()[name]
-    lattice = np.stack(np.indices((5, 5, 5)), -1).reshape(-1, 3) / 2 - 1  # symmetric, so full of ties
-    points = np.concatenate([np.random.default_rng(0).uniform(-1, 1, (300, 3)), lattice, vertices[:9]]).astype(
-        np.float32
-    )
+    grid = np.stack(np.indices((5, 5, 5)), -1).reshape(-1, 3) / 2 - 1  # symmetric, so full of ties
+    points = np.concatenate([np.random.default_rng(0).uniform(-1, 1, (300, 3)), grid, vertices[:9]]).astype(np.float32)
     found = signed_distance(up(vertices), up(faces), up(points))
     same(found, signed_distance(vertices, faces, points))
     truth.assert_signed_distances(vertices, faces, points, *map(gpu.cupy.asnumpy, found))

@@ -9,8 +9,8 @@ import torch
 import domino_pipe as dp
 from domino_pipe.config.loading import load_config
 from domino_pipe.data.normalization import Normalization
-from domino_pipe.inference import mixing
-from domino_pipe.models.adapters import Embedding
+from domino_pipe.inference import coupled_chunks as mixing
+from domino_pipe.models.physicsnemo.adapters import Embedding
 from tests.helpers import TINY_OVERRIDES
 from tests.models.order_free import (
     SPEED,

@@ -10,7 +10,7 @@ import domino_pipe as dp
 from domino_pipe.config.loading import load_config
 from domino_pipe.data.batch import POINT_KEYS
 from domino_pipe.models.building import build_network
-from domino_pipe.models.potential import Potential
+from domino_pipe.models.potential.network import Potential
 from domino_pipe.training.augmentation import Mirror
 from domino_pipe.training.stepper import Stepper
 from tests.helpers import SMALL_POTENTIAL, assert_same, small_config

@@ -6,10 +6,10 @@ import pyvista as pv
 
 import domino_pipe as dp
 from domino_pipe.geometry.repair import Triangles
-from domino_pipe.inference.comparison import Predicted, local_changes, running_change
 from domino_pipe.inference.conditions import Conditions
 from domino_pipe.inference.shape_model import ShapeModel
 from domino_pipe.inference.trained import TrainedModel
+from domino_pipe.prediction.comparison import Predicted, local_changes, running_change
 from tests.helpers import DEMO_DATA, command, table_of
 from tests.shapes import egg
 

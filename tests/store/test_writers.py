@@ -15,8 +15,8 @@ from benchmarks.kills import files
 from domino_pipe.runtime import files as runtime_files
 from domino_pipe.runtime import lock
 from domino_pipe.store import claims
-from domino_pipe.store.buckets import bucket_at
 from domino_pipe.store.groups import CaseWriter
+from domino_pipe.store.remote.buckets import bucket_at
 from domino_pipe.store.stores import store_at
 from tests.helpers import command, copy_runs
 

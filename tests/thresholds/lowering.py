@@ -19,25 +19,25 @@ from domino_pipe.runtime.threads import parallel_ranges
 _PACKAGE = Path(dp.__file__).parent
 _CHUNK_ROWS = 8  # a piece must hold whole chunks, and those of an array of one column are eight times as long
 _SIZES = {  # that may have any value. Each counts rows, or if its name says so, bytes.
-    "data.derived.surface_table": ["_PIECE_ROWS"],
-    "data.derived.volume_table": ["_SCAN_ROWS"],
+    "data.cache.surface_table": ["_PIECE_ROWS"],
+    "data.cache.volume_table": ["_SCAN_ROWS"],
     "data.sampling.sampler": ["_ROWS_READ_AT_ONCE", "_SHARED_FROM"],
     "evaluation.cases": ["_CELLS_MATCHED_AT_ONCE"],
-    "inference.familiarity": ["_ROWS_AT_ONCE"],
+    "inference.uncertainty.out_of_distribution": ["_ROWS_AT_ONCE"],
     "inference.shape_model": ["_PIECE_ROWS"],
     "inference.smooth_fields": ["_MOST_ROWS_KEPT"],
     "inference.trained": ["_PIECE_ROWS"],
-    "ingest.formats.safe_npy": ["_SKIP_BYTES"],
-    "ingest.formats.vtk_xml": ["_CELLS_AT_ONCE"],
-    "ingest.formats.xml_arrays": ["_STEP_BYTES"],
-    "models.potential": ["_ROWS_IN_CACHE"],
-    "physics.splines": ["_PLACES_AT_ONCE"],
+    "ingest.formats.physicsnemo.safe_npy": ["_SKIP_BYTES"],
+    "ingest.formats.vtk.xml": ["_CELLS_AT_ONCE"],
+    "ingest.formats.vtk.xml_arrays": ["_STEP_BYTES"],
+    "models.potential.network": ["_ROWS_IN_CACHE"],
+    "potential_flow.splines": ["_PLACES_AT_ONCE"],
     "runtime.buffers": ["_POOLED_FROM"],
-    "store.fetching": ["_BLOCK_BYTES"],
+    "store.remote.file": ["_BLOCK_BYTES"],
     "store.shards": ["_VERIFIED_BYTES"],
 }
-_COUNTS = {"store.fetching": ["_BLOCKS_A_REQUEST", "_MOST_EXPECTED"], "store.local": ["_BUFFERS_PER_CALL"]}
-_OWN_GRAINS = ("runtime.threads", "store.shuffling", "kernels.cpu.ordering")  # whose work needs its own grain
+_COUNTS = {"store.remote.file": ["_BLOCKS_A_REQUEST", "_MOST_EXPECTED"], "store.local": ["_BUFFERS_PER_CALL"]}
+_OWN_GRAINS = ("runtime.threads", "store.shuffling", "kernels.cpu.search.ordering")  # whose work needs its own grain
 
 
 def seeds(in_ci):
@@ -128,9 +128,9 @@ def in_pieces(chance, rows):
         piece_rows = max(below(rows) // (8 * _CHUNK_ROWS), 1) * 8 * _CHUNK_ROWS
         for module in users["PIECE_ROWS"]:
             patch.setattr(module, "PIECE_ROWS", piece_rows)
-        for module in ("store.groups", "data.derived.entries"):
+        for module in ("store.groups", "data.cache.entries"):
             patch.setattr(_module(module), "CHUNK_ROWS", _CHUNK_ROWS)
         for part in ("surface", "volume"):
-            patch.setitem(_module("data.derived.view").FILL_ROWS, part, below(rows))
-        patch.setattr(_module("kernels.cpu.ordering"), "_SPLIT_GRAIN", 1 << chance.randint(4, 7))
+            patch.setitem(_module("data.cache.view").FILL_ROWS, part, below(rows))
+        patch.setattr(_module("kernels.cpu.search.ordering"), "_SPLIT_GRAIN", 1 << chance.randint(4, 7))
         yield

@@ -9,7 +9,7 @@ import pytest
 import zarr
 
 import domino_pipe as dp
-from domino_pipe.data.sampling import sweeps
+from domino_pipe.data.sampling import systematic as sweeps
 from domino_pipe.store.groups import point_arrays, verify
 from tests.helpers import assert_same, small_config
 from tests.ingest.formats.test_vtk_xml import CODECS, FORMS, air, case_folder, save, stored

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import domino_pipe as dp
-from domino_pipe.data.collection import CaseCollection
-from domino_pipe.inference.intervals import intervals
+from domino_pipe.data.cases.collection import CaseCollection
+from domino_pipe.inference.uncertainty.intervals import intervals
 from domino_pipe.runs.checkpoint import save_checkpoint
 from domino_pipe.training.folds import dealt_folds
 from domino_pipe.training.loss import Loss

@@ -5,9 +5,9 @@ import pytest
 
 import domino_pipe as dp
 from domino_pipe.config.coercion import plain
-from domino_pipe.data.collection import CaseCollection
+from domino_pipe.data.cases.collection import CaseCollection
 from domino_pipe.models.building import check_settings
-from domino_pipe.physics.lattice import Lattice
+from domino_pipe.potential_flow.grid import FlowGrid
 from domino_pipe.training.defaults import chosen_settings
 from domino_pipe.training.settings import Request
 from tests.helpers import FIXTURES, command
@@ -91,7 +91,7 @@ def test_the_boxes_end_at_the_ground_and_sizes_follow_the_data_and_the_device(st
     bodies = list(CaseCollection(store, dp.DataConfig()))
     on_cpu, on_gpu = (chosen_settings(bodies, is_gpu) for is_gpu in (False, True))
     data = on_cpu["data"]
-    axes = Lattice.around(data["surface_box"], data["volume_box"], data["flow_resolution"]).axes
+    axes = FlowGrid.around(data["surface_box"], data["volume_box"], data["flow_resolution"]).axes
     assert [(axis.before > 0, axis.after > 0) for axis in axes] == [(True, True), (True, True), (False, True)]
     assert 0 <= axes[2].low < 0.01 and 0.015 < axes[0].step < 0.025
     assert on_gpu["model"]["options"]["width"] > on_cpu["model"]["options"]["width"]

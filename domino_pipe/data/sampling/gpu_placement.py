@@ -13,18 +13,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from domino_pipe.data.derived.view import FILL_ROWS, Table
+from domino_pipe.data.cache.view import FILL_ROWS, Table
 from domino_pipe.data.sampling.gpu_memory import GpuMemory
 from domino_pipe.data.sampling.placement import Filler, HostPlacement, KeptTable, Tensors
-from domino_pipe.data.sampling.sweeps import Draw
+from domino_pipe.data.sampling.systematic import Draw
 from domino_pipe.data.sampling.windows import first_places
 from domino_pipe.kernels.columns import ColumnPlan
-from domino_pipe.kernels.cpu.mesh_tree import MeshTree
-from domino_pipe.kernels.cpu.neighbors import PointTree
+from domino_pipe.kernels.cpu.search.mesh_tree import MeshTree
+from domino_pipe.kernels.cpu.search.neighbors import PointTree
 from domino_pipe.kernels.cuda import search
 from domino_pipe.kernels.cuda.gather import gather_columns
 from domino_pipe.kernels.cuda.launch import load_cupy
-from domino_pipe.kernels.cuda.sweeps import swept_rows
+from domino_pipe.kernels.cuda.systematic import swept_rows
 from domino_pipe.runtime.profiling import profile
 
 # The few blocks that one training sample lacks are searched on the host, with the same answers: the GPU would need the

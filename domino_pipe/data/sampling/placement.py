@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from domino_pipe.data.derived.surface_table import SurfaceTable
-from domino_pipe.data.derived.view import Table
-from domino_pipe.data.derived.volume_table import VolumeTable
-from domino_pipe.data.sampling.sweeps import Draw
+from domino_pipe.data.cache.surface_table import SurfaceTable
+from domino_pipe.data.cache.view import Table
+from domino_pipe.data.cache.volume_table import VolumeTable
+from domino_pipe.data.sampling.systematic import Draw
 from domino_pipe.data.sampling.windows import first_places
 from domino_pipe.kernels.columns import ColumnPlan
-from domino_pipe.kernels.cpu.distance import query_mesh
 from domino_pipe.kernels.cpu.gather import gather_columns
 from domino_pipe.kernels.cpu.jit import frozen
-from domino_pipe.kernels.cpu.mesh_tree import MeshTree
-from domino_pipe.kernels.cpu.neighbors import PointTree, query_points
-from domino_pipe.kernels.cpu.sweeps import mixed, sweep_rows
+from domino_pipe.kernels.cpu.search.distance import query_mesh
+from domino_pipe.kernels.cpu.search.mesh_tree import MeshTree
+from domino_pipe.kernels.cpu.search.neighbors import PointTree, query_points
+from domino_pipe.kernels.cpu.systematic import mixed, sweep_rows
 from domino_pipe.runtime.buffers import empty_floats
 from domino_pipe.runtime.devices import device_guard
 from domino_pipe.runtime.profiling import profile

@@ -11,14 +11,14 @@ import torch
 from domino_pipe.cases.case import Case, condition_column
 from domino_pipe.config.schema import DataConfig
 from domino_pipe.data.batch import GEOMETRY_PADDING, Sample
-from domino_pipe.data.derived.cache import Cache
-from domino_pipe.data.derived.view import CaseView, Table
-from domino_pipe.data.derived.volume_table import VolumeTable
-from domino_pipe.data.derived.walls import fill_grid
+from domino_pipe.data.cache.folder import Cache
+from domino_pipe.data.cache.view import CaseView, Table
+from domino_pipe.data.cache.volume_table import VolumeTable
+from domino_pipe.data.cache.walls import fill_grid
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.data.sampling.gpu_placement import GpuPlacement
 from domino_pipe.data.sampling.placement import Filler, HostPlacement, Tensors
-from domino_pipe.data.sampling.sweeps import is_large
+from domino_pipe.data.sampling.systematic import is_large
 from domino_pipe.data.sampling.windows import cyclic, pick, window_rows
 from domino_pipe.errors import ConfigError, warn
 from domino_pipe.kernels.cuda.launch import INSTALL_HINT, has_cupy

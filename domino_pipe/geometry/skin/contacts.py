@@ -8,8 +8,8 @@ from domino_pipe.geometry.polygons import Polygons, point_at
 from domino_pipe.geometry.skin.rays import RAYS_AT_ONCE, distance_to_triangle, lane_triple, push_boxes_on_ray
 from domino_pipe.geometry.winding import components_of
 from domino_pipe.kernels.cpu.jit import helper, kernel
-from domino_pipe.kernels.cpu.mesh_tree import LEAF_ROWS, MeshTree
-from domino_pipe.kernels.cpu.ordering import STACK_SIZE
+from domino_pipe.kernels.cpu.search.mesh_tree import LEAF_ROWS, MeshTree
+from domino_pipe.kernels.cpu.search.ordering import STACK_SIZE
 from domino_pipe.kernels.cpu.simd import LANES, at_most, bits, greater, lesser, lowest_bit, splat
 from domino_pipe.kernels.cpu.triples import Triple, cross, dot, load_triple, minus, plus, times
 from domino_pipe.runtime.threads import parallel_ranges

@@ -6,8 +6,8 @@ import numpy as np
 
 from domino_pipe.geometry.polygons import point_at
 from domino_pipe.kernels.cpu.jit import helper, kernel
-from domino_pipe.kernels.cpu.mesh_tree import MeshTree
-from domino_pipe.kernels.cpu.ordering import STACK_SIZE
+from domino_pipe.kernels.cpu.search.mesh_tree import MeshTree
+from domino_pipe.kernels.cpu.search.ordering import STACK_SIZE
 from domino_pipe.kernels.cpu.simd import LANES
 from domino_pipe.kernels.cpu.triples import Triple, cross, dot, minus
 from domino_pipe.runtime.threads import parallel_ranges

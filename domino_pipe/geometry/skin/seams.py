@@ -7,7 +7,7 @@ import numpy as np
 from domino_pipe.geometry.skin.contacts import Body
 from domino_pipe.geometry.skin.rays import first_hits
 from domino_pipe.geometry.skin.wetted import Skin
-from domino_pipe.kernels.cpu.mesh_tree import build_mesh_tree
+from domino_pipe.kernels.cpu.search.mesh_tree import build_mesh_tree
 
 _LEAST_SINE = 0.05  # of the angle at which two solids meet
 _LIFT, _REACH = 2, 60  # in roundings: a probe runs just above the skin, and this far to either side of an edge

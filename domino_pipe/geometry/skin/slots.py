@@ -5,7 +5,7 @@ import numpy as np
 from domino_pipe.geometry.polygons import Polygons
 from domino_pipe.geometry.skin.contacts import size_of
 from domino_pipe.geometry.skin.rays import first_hits
-from domino_pipe.kernels.cpu.mesh_tree import MeshTree, build_mesh_tree
+from domino_pipe.kernels.cpu.search.mesh_tree import MeshTree, build_mesh_tree
 
 _WIDEST_SLOT = 6e-3  # of `size_of` the body
 _PROBES, _FACING = 1024, 0.995

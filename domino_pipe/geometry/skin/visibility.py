@@ -9,7 +9,7 @@ import numpy as np
 
 from domino_pipe.geometry.polygons import Polygons
 from domino_pipe.geometry.skin.rays import first_hits
-from domino_pipe.kernels.cpu.mesh_tree import build_mesh_tree
+from domino_pipe.kernels.cpu.search.mesh_tree import build_mesh_tree
 
 _FIRST_RAYS, _FURTHER_RAYS, _RAYS_BY_AREA = 8, 40, 4096  # from each side; where those leave a doubt; over all regions
 _PLAINLY_OPEN = 3 / 8  # of a side's rays escape at once

@@ -9,7 +9,7 @@ from domino_pipe.geometry.skin.contacts import Body, contacts_in, covered_sides
 from domino_pipe.geometry.skin.fragments import Fragments, fragments_of
 from domino_pipe.geometry.skin.visibility import wetted_sides
 from domino_pipe.geometry.winding import components_of
-from domino_pipe.kernels.cpu.mesh_tree import MeshTree, build_mesh_tree
+from domino_pipe.kernels.cpu.search.mesh_tree import MeshTree, build_mesh_tree
 
 _MOST_SHEETS = 1 / 3  # of the wetted area
 

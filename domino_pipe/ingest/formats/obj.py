@@ -14,8 +14,8 @@ import numpy as np
 from domino_pipe.errors import DataError
 from domino_pipe.geometry.polygons import Polygons
 from domino_pipe.geometry.repair import Triangles
-from domino_pipe.ingest.checks import checked_cells
-from domino_pipe.ingest.formats.vtk_files import read_mesh_file
+from domino_pipe.ingest.checks.arrays import checked_cells
+from domino_pipe.ingest.formats.vtk.files import read_mesh_file
 from domino_pipe.ingest.patches import matches_patch
 from domino_pipe.ingest.source import Request, Source
 from domino_pipe.runtime.memory import require_memory

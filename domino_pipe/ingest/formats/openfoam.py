@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from domino_pipe.errors import DataError, listing
-from domino_pipe.ingest.formats.pmsh_folders import is_mesh_folder
+from domino_pipe.ingest.formats.physicsnemo.pmsh_folders import is_mesh_folder
 from domino_pipe.ingest.source import ONLY_3D, Patch
 
 _UNITS = {"0 2 -2 0 0": "kinematic", "1 -1 -2 0 0": "pascal", "0 0 0 0 0": "coefficient", "0 1 -1 0 0": "velocity"}

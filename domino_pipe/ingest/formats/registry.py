@@ -15,15 +15,17 @@ import numpy as np
 
 from domino_pipe.errors import DataError
 from domino_pipe.geometry.polygons import Polygons
-from domino_pipe.ingest.formats import pmsh, stl, vtk_xml
-from domino_pipe.ingest.formats.headers import check_is_mesh, estimate_cells
+from domino_pipe.ingest.discovery.patterns import joined_suffix
+from domino_pipe.ingest.formats import stl
 from domino_pipe.ingest.formats.isolation import isolated, kept_readers
-from domino_pipe.ingest.formats.pmsh_folders import is_mesh_folder
-from domino_pipe.ingest.formats.segments import JoinedFile
+from domino_pipe.ingest.formats.physicsnemo import pmsh
+from domino_pipe.ingest.formats.physicsnemo.pmsh_folders import is_mesh_folder
 from domino_pipe.ingest.formats.suffixes import GZIPPED
-from domino_pipe.ingest.formats.xml_arrays import NotStreamable
+from domino_pipe.ingest.formats.vtk import xml as vtk_xml
+from domino_pipe.ingest.formats.vtk.headers import check_is_mesh, estimate_cells
+from domino_pipe.ingest.formats.vtk.segments import JoinedFile
+from domino_pipe.ingest.formats.vtk.xml_arrays import NotStreamable
 from domino_pipe.ingest.patches import short_name
-from domino_pipe.ingest.patterns import joined_suffix
 from domino_pipe.ingest.source import Contents, Request, Source
 from domino_pipe.runtime.files import remove, temporary_name, writing
 from domino_pipe.runtime.memory import require_memory
@@ -34,7 +36,7 @@ READERS = {
     ".obj": "domino_pipe.ingest.formats.obj:read",
 }
 # For every other suffix, and for OpenFOAM's case folders, unless `vtk_xml` takes the file.
-_VTK_MODULE = "domino_pipe.ingest.formats.vtk_cells"
+_VTK_MODULE = "domino_pipe.ingest.formats.vtk.cells"
 WHOLE_BYTES_PER_CELL = 200  # of a volume that VTK reads
 
 

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from domino_pipe.ingest.patterns import joined_name
+from domino_pipe.ingest.discovery.patterns import joined_name
 
 ENSIGHT_SUFFIXES, SERIES_SUFFIXES = (".case", ".encas"), (".pvd", ".series")
 # VTK's XML files that list other files, and those that hold data.

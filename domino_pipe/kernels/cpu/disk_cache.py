@@ -21,7 +21,7 @@ from numba.core.runtime import rtsys
 from numba.core.sigutils import normalize_signature
 from numba.extending import is_jitted
 
-from domino_pipe.distributed.launchers import detect_launch
+from domino_pipe.runtime.distributed.launchers import detect_launch
 
 
 def _digest(value: object) -> str:

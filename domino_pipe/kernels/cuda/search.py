@@ -4,8 +4,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from domino_pipe.kernels.cpu.mesh_tree import MeshTree
-from domino_pipe.kernels.cpu.neighbors import PointTree
+from domino_pipe.kernels.cpu.search.mesh_tree import MeshTree
+from domino_pipe.kernels.cpu.search.neighbors import PointTree
 from domino_pipe.kernels.cuda.launch import launch, load_cupy
 
 Tree = TypeVar("Tree", MeshTree, PointTree)

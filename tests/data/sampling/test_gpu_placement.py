@@ -7,7 +7,8 @@ import pytest
 import torch
 
 import domino_pipe as dp
-from domino_pipe.data.sampling import gpu_placement, sweeps
+from domino_pipe.data.sampling import gpu_placement
+from domino_pipe.data.sampling import systematic as sweeps
 from tests.helpers import assert_same, small_config
 from tests.shapes import curated_case, write_cases
 

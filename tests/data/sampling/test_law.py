@@ -7,7 +7,7 @@ from scipy.optimize import brentq
 from scipy.spatial import cKDTree
 
 import domino_pipe as dp
-from domino_pipe.data.sampling import sweeps
+from domino_pipe.data.sampling import systematic as sweeps
 from tests.helpers import small_config
 from tests.shapes import BOXES, curated_case, write_cases
 

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 import domino_pipe as dp
 from domino_pipe.cases.forces import Reference
 from domino_pipe.config.schema import ForcesConfig
-from domino_pipe.ingest.formats.curated_files import open_container
+from domino_pipe.ingest.formats.physicsnemo.curated_files import open_container
 from tests.helpers import assert_same, command, small_config
 from tests.shapes import curated_case, write_cases
 

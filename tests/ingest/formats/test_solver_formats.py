@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import domino_pipe as dp
-from domino_pipe.ingest.formats.ensight import check_ensight
-from domino_pipe.ingest.formats.vtk_files import read_mesh_file
+from domino_pipe.ingest.formats.vtk.ensight import check_ensight
+from domino_pipe.ingest.formats.vtk.files import read_mesh_file
 from domino_pipe.store.groups import open_stored_case
 from tests.helpers import FIXTURES, command
 from tests.raw_files import coefficients

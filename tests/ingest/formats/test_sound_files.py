@@ -11,8 +11,8 @@ import pyvista as pv
 
 import domino_pipe as dp
 from domino_pipe.config.schema import RawConfig
-from domino_pipe.ingest.formats import vtk_xml
 from domino_pipe.ingest.formats.registry import read_source, readers_for
+from domino_pipe.ingest.formats.vtk import xml as vtk_xml
 from domino_pipe.ingest.parts import read_triangles
 from domino_pipe.ingest.source import Request
 from tests.ingest.formats.cubes import CD, cube, prepared, write_ensight

@@ -11,10 +11,10 @@ import pyvista as pv
 import zarr
 
 import domino_pipe as dp
-from domino_pipe.ingest.formats.curated import open_curated
+from domino_pipe.ingest.formats.physicsnemo.curated import open_curated
 from domino_pipe.ingest.formats.registry import read_source
 from domino_pipe.ingest.source import Request
-from domino_pipe.store.dealing import PIECE_ROWS
+from domino_pipe.store.external_shuffle import PIECE_ROWS
 from tests.shapes import curated_case
 
 EXAMPLES = int(os.environ.get("DOMINO_PIPE_EXAMPLES", "3"))

@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from vtkmodules.vtkIOXML import vtkXMLUnstructuredGridWriter
 
 import domino_pipe as dp
-from domino_pipe.ingest.formats import vtk_xml
-from domino_pipe.ingest.formats.xml_arrays import NotStreamable
+from domino_pipe.ingest.formats.vtk import xml as vtk_xml
+from domino_pipe.ingest.formats.vtk.xml_arrays import NotStreamable
 from domino_pipe.ingest.source import Request
-from domino_pipe.store.dealing import PIECE_ROWS
+from domino_pipe.store.external_shuffle import PIECE_ROWS
 from tests.ingest.formats.cubes import cube, prepared
 from tests.raw_files import in_source_order
 

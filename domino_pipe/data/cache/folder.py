@@ -1,0 +1,150 @@
+"""The derived cache: disposable files, each named by its source's fingerprint and the settings that shaped it.
+
+Nothing is locked. An entry appears by a rename; a memo's blocks are written in place, where two writers write the
+same bytes and a torn block fails its checksum and is made again.
+"""
+
+import atexit
+import contextlib
+import errno
+import functools
+import os
+import tempfile
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from domino_pipe.data.cache.entries import Entry, EntryWriter, read_entry
+from domino_pipe.data.cache.memo import REMEDY, RowMemo
+from domino_pipe.errors import DataError, warn
+from domino_pipe.runtime.files import remove, sweep, temporary_name, writing
+from domino_pipe.runtime.memory import release_freed_memory
+from domino_pipe.store.bytes import DamagedFile
+from domino_pipe.store.chunks import ChunkedArray
+from domino_pipe.store.description import digest
+from domino_pipe.store.local import LocalFile
+from domino_pipe.store.remote.block_cache import FetchedBlocks, note_use
+
+_LAYOUT_VERSION = 3  # part of every key: raise it when an entry's content changes
+_ATTEMPTS = 4
+_rebuilding: dict[str, threading.Lock] = defaultdict(threading.Lock)  # by entry
+os.register_at_fork(after_in_child=_rebuilding.clear)
+
+Builder = Callable[[EntryWriter], dict[str, Any]]
+Result = TypeVar("Result")
+
+
+class Cache:
+    """With no folder, entries live in memory and rows are not remembered."""
+
+    def __init__(self, folder: Path | None, fetched_gb: float = 0.0) -> None:
+        self.folder, self.fetched = folder, FetchedBlocks(folder, fetched_gb * 1e9)
+        self._overflow: Path | None = None  # takes the writes when `folder` is read-only
+        self._damaged: set[str] = set()
+
+    def entry(self, fingerprint: str, kind: str, settings: Any, build: Builder) -> Entry:
+        """The entry, which `build` fills and describes if it is absent, and again if it is lost while in use.
+
+        The entry keeps `build` for that, so `build` must not hold on to anything large.
+        """
+        if self.folder is None:
+            writer = EntryWriter()
+            facts = build(writer)
+            return Entry(writer.entry.arrays, facts)
+        name = _file_name(fingerprint, kind, settings)
+        path, entry = self._found(name) or self._built(name, build, lambda entry: entry)
+        return entry.kept_at(path, functools.partial(self._read_rebuilt, name, build))
+
+    def _found(self, name: str) -> tuple[Path, Entry] | None:
+        for folder in filter(None, (self.folder, self._overflow)):
+            entry = None if str(folder / name) in self._damaged else read_entry(folder / name)
+            if entry is not None:
+                note_use(folder / name)
+                return folder / name, entry
+        return None
+
+    def _read_rebuilt(self, name: str, build: Builder, read: Callable[[Entry], Result]) -> Result:
+        with _rebuilding[name]:  # threads that miss it together build it once
+            while found := self._found(name):
+                try:
+                    return read(found[1])
+                except DamagedFile:
+                    self._damaged.add(str(found[0]))
+            return self._built(name, build, read)[1]
+
+    def _built(self, name: str, build: Builder, read: Callable[[Entry], Result]) -> tuple[Path, Result]:
+        """The entry is read before it takes its name, since from then on another job may remove it."""
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            path = self.writable(name)
+            sweep(path.parent)
+            temporary = temporary_name(path)
+            try:
+                with writing(path, REMEDY):
+                    writer = EntryWriter(temporary)
+                    entry = writer.finish(build(writer))
+                    result = read(entry)
+                    # The first to finish wins: replacing a file that another host has mapped would crash that one.
+                    if str(path) in self._damaged or read_entry(path) is None:
+                        temporary.replace(path)
+                break
+            except DataError as error:
+                is_spoilt = isinstance(error, DamagedFile) and error.path == str(temporary)
+                if not is_spoilt and not isinstance(error.__context__, FileNotFoundError):
+                    raise
+                if not attempts_left:
+                    cause = f"{path}: this cache file keeps being removed or damaged. Check the disk. {REMEDY}"
+                    raise DataError(cause) if is_spoilt else error from None
+            finally:
+                remove(temporary)
+        self._damaged.discard(str(path))
+        if sum(array.stored_bytes for array in entry.arrays.values()) > 1 << 20:
+            release_freed_memory()
+        return path, result
+
+    def memo(self, fingerprint: str, kind: str, settings: Any, shape: tuple[int, int], block_rows: int) -> RowMemo:
+        """Float32 rows, of which `block_rows` are worked out at a time."""
+        if self.folder is None:
+            return RowMemo(None, Path)
+        name = _file_name(fingerprint, kind, settings)
+        note_use(self.folder / name)
+        array = ChunkedArray(LocalFile(str(self.folder / name)), shape, np.dtype("<f4"), block_rows)
+        return RowMemo(array, functools.partial(self.writable, name))
+
+    def discard(self, path: str) -> bool:
+        """Marks a damaged file to be made again. False if it is not ours, and so cannot be."""
+        if not {self.folder, self._overflow} & set(Path(path).parents):
+            return False
+        self._damaged.add(path)
+        return True
+
+    def writable(self, name: str) -> Path:
+        """Where to write the file `name`: in the cache, or if that is read-only, in a folder that ends with this
+        process."""
+        assert self.folder is not None
+        path = self.folder / name
+        with writing(path, REMEDY):
+            if self._overflow is None:
+                try:
+                    with contextlib.suppress(FileNotFoundError, FileExistsError):  # it is being removed
+                        path.parent.mkdir(parents=True, exist_ok=True)
+                    if all(os.access(item, os.W_OK) or not item.exists() for item in (path.parent, path)):
+                        return path
+                except OSError as error:
+                    if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+                        raise
+                self._overflow = Path(tempfile.mkdtemp(prefix="domino_pipe-cache-"))
+                atexit.register(remove, self._overflow)
+                warn(
+                    f"{self.folder} is read-only, so what it lacks is kept for this run alone. "
+                    "Point data.cache_dir at a writable folder."
+                )
+            (self._overflow / name).parent.mkdir(parents=True, exist_ok=True)
+        return self._overflow / name
+
+
+def _file_name(fingerprint: str, kind: str, settings: Any) -> str:
+    return f"{fingerprint[:24]}/{kind}-{digest([_LAYOUT_VERSION, settings])[:16]}"

@@ -1,0 +1,229 @@
+"""A case's surface cells as one table: centre (3), normal (3), area, fields, then those seven for each neighbour.
+
+Rows are grouped by area class, so that an area-weighted draw needs one short run of each. Cells with no area are never
+drawn, and come last; evaluation still covers them. No box crops the surface, since forces need all of it.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+
+from domino_pipe.cases.case import Case
+from domino_pipe.config.schema import DataConfig
+from domino_pipe.data.batch import column_plan
+from domino_pipe.data.cache.entries import Entry, EntryWriter
+from domino_pipe.data.cache.folder import Cache
+from domino_pipe.data.cache.memo import joined_spans
+from domino_pipe.data.normalization import Normalization
+from domino_pipe.data.sampling.systematic import Draw, Measures, area_measures, surface_draw, uniform_measures
+from domino_pipe.data.sampling.windows import AreaClass, Window, class_window, first_places, window_rows
+from domino_pipe.errors import DataError
+from domino_pipe.kernels.columns import Output
+from domino_pipe.kernels.cpu.gather import scatter_columns
+from domino_pipe.kernels.cpu.jit import frozen, kernel
+from domino_pipe.kernels.cpu.search.neighbors import PointTree, build_point_tree
+from domino_pipe.runtime.profiling import profile
+from domino_pipe.runtime.threads import parallel_each, parallel_ranges
+from domino_pipe.store.chunks import Span, read_into, read_spans
+
+PointQuery = Callable[[PointTree, np.ndarray, int], np.ndarray]
+_BLOCK_ROWS, _CELL_ROWS, _PIECE_ROWS = 128, 512, 1 << 17
+_AREA, _CELL = 6, 7
+_NEVER_DRAWN = 255
+_NEIGHBOR_KEYS = frozenset({"surface_mesh_neighbors", "surface_neighbors_normals", "surface_neighbors_areas"})
+_SMALLEST_AREA = np.float32(1e-30)  # models take the logarithm of areas
+
+
+class SurfaceTable:
+    def __init__(
+        self,
+        case: Case,
+        cache: Cache,
+        normalization: Normalization,
+        config: DataConfig,
+        keys: Collection[str],
+        query: PointQuery,
+    ) -> None:
+        if case.is_solved:  # `predict` has its own checks of a new shape's place
+            _refuse_a_body_beyond_the_boxes(case, normalization)
+        self._case, self._cache, self._query = case, cache, query
+        self._outward = config.normals == "outward" or case.info.normal_sign == 1
+        self._neighbors = config.surface_neighbors - 1 if _NEIGHBOR_KEYS & set(keys) else 0
+        self.area_column = _AREA if config.surface_sampling == "area" else None
+        self._measures: Entry | None = None
+        settings = [self._outward, case.info.columns.get("surface_fields")]
+        self._entry = cache.entry(case.fingerprint, "surface", settings, self._arrange)
+        self._classes = [AreaClass(*item) for item in self._entry.facts["classes"]]
+        self.drawable = sum(item.rows for item in self._classes)
+        self.count, own = self._entry.arrays["cells"].shape
+        self.width = own + _CELL * self._neighbors
+        self._tree = cache.entry(case.fingerprint, "neighbors", None, self._plant) if self._neighbors else Entry()
+        shape = (self.count, self.width)
+        self._memo = cache.memo(case.fingerprint, "stencils", [*settings, self._neighbors], shape, _BLOCK_ROWS)
+
+        shift, scale = normalization.terms("surface_mesh_centers")
+        around = own + _CELL * np.arange(self._neighbors)[:, None] + np.arange(_CELL)
+        outputs = [
+            Output("surface_mesh_centers", (3,), range(3), shift, scale),
+            Output("surface_normals", (3,), range(3, 6)),
+            Output("surface_areas", (), [_AREA]),
+            Output("pos_surface_center_of_mass", (3,), range(3), case.info.geometry["centroid"], scale),
+            Output("surface_mesh_neighbors", (self._neighbors, 3), around[:, :3].ravel().tolist(), shift, scale),
+            Output("surface_neighbors_normals", (self._neighbors, 3), around[:, 3:6].ravel().tolist()),
+            Output("surface_neighbors_areas", (self._neighbors,), around[:, _AREA].tolist()),
+        ]
+        if own > _CELL:
+            terms = normalization.terms("surface_fields")
+            outputs.append(Output("surface_fields", (own - _CELL,), range(_CELL, own), *terms))
+        self.plan = column_plan(outputs, keys)
+
+    def window(self, k: int, key: int) -> Window:
+        return class_window(self._classes, k, key, by_area=self.area_column is not None)
+
+    def draw(self, k: int, key: int) -> Draw:
+        """Of a large sample. `k` is the same in every call."""
+        if self.area_column is None:
+            return surface_draw(self._classes, uniform_measures(self._classes, k), k, key)
+        if self._measures is None:
+            build = functools.partial(self._measure, k)
+            self._measures = self._cache.entry(self._case.fingerprint, "measures", k, build)
+        edges, sums = self._measures.arrays["blocks"][:]
+        return surface_draw(self._classes, Measures(edges, sums, **self._measures.facts), k, key)
+
+    def read_into(self, spans: list[Span], target: np.ndarray, then: Callable[[int], object] | None = None) -> None:
+        """On all threads. `then` gets the place of each span, while its rows are still in the processor's cache."""
+        starts = first_places(spans)
+
+        def read(place: int) -> None:
+            start, stop = spans[place]
+            own = target[starts[place] : starts[place] + stop - start]
+            if self._neighbors:
+                own[:] = self.read([spans[place]])
+            else:
+                read_into(self._entry.arrays["cells"], own, start)
+            if then is not None:
+                then(place)
+
+        parallel_each(read, sorted(range(len(spans)), key=lambda place: spans[place][0] - spans[place][1]))
+
+    @profile
+    def read(self, spans: list[Span]) -> np.ndarray:
+        """(rows, width) float32."""
+        if self._neighbors:
+            pieces = self._memo.read(joined_spans(spans), self._stencils)
+        else:
+            pieces = read_spans(self._entry.arrays["cells"], joined_spans(spans))
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+
+    def fill(self, span: Span) -> None:
+        self.read([span])
+
+    def store_rows(self, span: Span) -> np.ndarray:
+        """Where these rows stand in the case's arrays."""
+        return self._entry.whole("order")[slice(*span)].astype(np.int64)
+
+    def true_fields(self, span: Span) -> np.ndarray:
+        """Unscaled, and so free of the scaling's rounding."""
+        return self._entry.arrays["cells"][slice(*span)][:, _CELL:].copy()
+
+    @profile
+    def _arrange(self, writer: EntryWriter) -> dict[str, Any]:
+        """One array at a time, so that memory holds little more than the table itself."""
+        ranks = self._ranks()
+        order = np.argsort(ranks, kind="stable").astype(np.int32)
+        sizes = np.bincount(ranks, minlength=_NEVER_DRAWN)[:_NEVER_DRAWN]
+        writer.add("order", order)
+        places = np.empty_like(order)
+        places[order] = np.arange(len(order), dtype=np.int32)
+        del order
+
+        cells = self._cells_at(places)
+        writer.add("cells", cells, _CELL_ROWS)
+        groups = np.split(cells[: sizes.sum(), _AREA], np.cumsum(sizes)[:-1])
+        classes = [
+            (len(areas), float(areas.mean(dtype=np.float64)), float(areas.max())) for areas in groups if len(areas)
+        ]
+        return {"classes": classes}
+
+    def _cells_at(self, places: np.ndarray) -> np.ndarray:
+        """(S, 7 + C): the case's rows, each at its place (S,)."""
+        arrays = self._case.arrays
+        names = ("surface_mesh_centers", "surface_normals", "surface_areas", "surface_fields")
+        widths = {name: math.prod(arrays[name].shape[1:]) for name in names if name in arrays}
+        cells, first = np.empty((len(places), sum(widths.values())), np.float32), 0
+        for name, width in widths.items():
+            is_turned = name == "surface_normals" and self._outward
+            for start in range(0, len(places), _PIECE_ROWS):
+                span = slice(start, start + _PIECE_ROWS)
+                rows = self._case.outward_normals(span) if is_turned else arrays[name][span]
+                words = frozen(rows.reshape(-1, width).view(np.int32))
+                scatter_columns(words, places[span], cells.view(np.int32), first)
+            first += width
+        np.maximum(cells[:, _AREA], _SMALLEST_AREA, out=cells[:, _AREA])
+        return cells
+
+    def _plant(self, writer: EntryWriter) -> dict[str, Any]:
+        """The tree of the drawable cells' centres."""
+        centers = self._entry.chunks("cells")[..., :3].copy().reshape(-1, 3)[: self.drawable]
+        for name, array in build_point_tree(centers)._asdict().items():
+            writer.add(name, array)
+        return {}
+
+    def _measure(self, k: int, writer: EntryWriter) -> dict[str, Any]:
+        areas = self._entry.chunks("cells")[..., _AREA].copy().reshape(-1)[: self.drawable]
+        measures = area_measures(areas, self._classes, k, _CELL_ROWS)
+        writer.add("blocks", np.stack([measures.edges, measures.sums]))
+        return {"scales": measures.scales, "shares": measures.shares}
+
+    def _ranks(self) -> np.ndarray:
+        """(S,) uint8: each cell's class of area."""
+        areas = self._case.arrays["surface_areas"][:]
+        kept = np.flatnonzero(areas > 0)
+        if not len(kept):
+            raise DataError(f"{self._case.origin}: all of its 'surface_areas' are zero. Export its surface again.")
+        ranks, sizes = np.full(len(areas), _NEVER_DRAWN, np.uint8), areas[kept]
+        ranks[kept] = np.maximum(np.frexp(sizes / np.float32(sizes.mean(dtype=np.float64) / 4))[1], 0)
+        return ranks
+
+    @profile
+    def _stencils(self, spans: list[Span]) -> np.ndarray:
+        cells = self._entry.chunks("cells")
+        numbers = window_rows(Window(spans))
+        own = cells[np.divmod(numbers, cells.shape[1])]
+        wanted = min(self._neighbors + 1, self.drawable)
+        tree = PointTree(*map(self._tree.whole, PointTree._fields))
+        found = self._query(tree, np.ascontiguousarray(own[:, :3]), wanted)
+        table = np.empty((len(own), self.width), np.float32)
+        parallel_ranges(lambda a, b: _with_neighbors(own[a:b], frozen(cells), found[a:b], table[a:b]), len(own), 4096)
+        if self.drawable == 1:  # a lone cell's neighbours stand off it, since models divide by their distance
+            for first in range(own.shape[1], self.width, _CELL):
+                table[:, first : first + 3] += np.sqrt(table[:, first + _AREA, None])
+        return table
+
+
+def _refuse_a_body_beyond_the_boxes(case: Case, normalization: Normalization) -> None:
+    low, high = np.array(case.info.geometry["bounds"])
+    boxes = normalization.surface_box, normalization.volume_box
+    if not any((low < box_high).all() and (high > box_low).all() for box_low, box_high in boxes):
+        raise DataError(
+            f"{case.origin}: its body spans {low.round(3).tolist()} to {high.round(3).tolist()}, so none of it lies "
+            f"inside the volume box {normalization.volume_box} or the surface box {normalization.surface_box}. "
+            "Correct data.surface_box and data.volume_box, or the case's units."
+        )
+
+
+@kernel
+def _with_neighbors(own: Any, cells: Any, found: Any, table: Any) -> None:
+    """`cells` is (chunks, rows, C). The first hit is the cell itself; where cells are few, the last repeats."""
+    width = own.shape[1]
+    for i in range(len(own)):
+        for column in range(width):
+            table[i, column] = own[i, column]
+        for neighbor in range((table.shape[1] - width) // _CELL):
+            other = np.uint32(found[i, min(neighbor + 1, found.shape[1] - 1)])
+            chunk, row = divmod(other, np.uint32(cells.shape[1]))
+            for column in range(_CELL):
+                table[i, width + _CELL * neighbor + column] = cells[chunk, row, column]

@@ -1,0 +1,109 @@
+"""What takes the room in a cache, and how to free it.
+
+Only files with the cache's own names are ever removed. A job that misses one makes it again.
+"""
+
+import contextlib
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from domino_pipe.config.schema import DataConfig
+from domino_pipe.data.cache.entries import read_entry
+from domino_pipe.data.cases.collection import CaseCollection, stores_at
+from domino_pipe.data.cases.opening import STATES, cache_for, content_of, curated_fingerprint
+from domino_pipe.errors import DataError
+from domino_pipe.runtime.files import abandoned
+from domino_pipe.store.groups import open_stored_case
+from domino_pipe.store.remote.block_cache import BLOCK_NAME, FOLDER, last_use
+from domino_pipe.store.stores import Addresses
+
+UNFINISHED = "unfinished"  # the kind of what a killed job left
+_SHELF, _ENTRY_NAME = re.compile(rf"[0-9a-f]{{24}}|{STATES}"), re.compile(r"([a-z]+)-[0-9a-f]{16}")
+
+
+class Item(NamedTuple):
+    """One file of a cache."""
+
+    path: Path
+    kind: str
+    shelf: str  # the start of its case's fingerprint
+    size: int  # on the disk
+    used: int
+
+
+def cache_folders(stores: Addresses, config: DataConfig) -> list[Path]:
+    folders = (cache_for(store, config).folder for store in stores_at(stores))
+    return list(dict.fromkeys(folder for folder in folders if folder is not None))
+
+
+def items_in(folders: Iterable[Path]) -> list[Item]:
+    shelves = [shelf for folder in folders if folder.is_dir() for shelf in folder.iterdir()]
+    return [item for shelf in shelves if _SHELF.fullmatch(shelf.name) or shelf.name == FOLDER for item in _on(shelf)]
+
+
+def _on(shelf: Path) -> Iterator[Item]:
+    named = [(path, UNFINISHED, "") for path in abandoned(shelf)]
+    for path in shelf.glob("*"):
+        if shelf.name == FOLDER and (block := BLOCK_NAME.fullmatch(path.name)):
+            named.append((path, FOLDER, block[1]))
+        elif shelf.name != FOLDER and (entry := _ENTRY_NAME.fullmatch(path.name)):
+            named.append((path, entry[1], shelf.name))
+    for path, kind, owner in named:
+        with contextlib.suppress(FileNotFoundError):
+            status = path.stat()
+            yield Item(path, kind, owner, min(status.st_size, 512 * status.st_blocks), last_use(status))
+
+
+def owners_of(items: Iterable[Item], cases: CaseCollection, config: DataConfig) -> dict[Path, str]:
+    """The name of a case that needs it, for each item that one does.
+
+    List the items before the cases, so that those of a case that is added meanwhile are not taken for orphans.
+    """
+    by_shelf: dict[str, str] = {}
+    by_content: dict[str | None, str] = {}
+    for name in cases.names:
+        place, cache = cases.member(name)
+        case = open_stored_case(place) if isinstance(place, Path) else place.case()
+        if case is not None:
+            by_shelf[case.fingerprint[:24]] = name
+        elif isinstance(place, Path):
+            content = content_of(place, cache)
+            by_content[content] = by_shelf[curated_fingerprint(content, config)[:24]] = name
+    owners = {}
+    for item in items:  # a curated file has a shelf for each way in which it has been declared
+        owner = by_content.get(_content_behind(item)) if by_content else None
+        if owner and item.shelf == STATES:
+            owners[item.path] = owner
+        elif owner:
+            by_shelf[item.shelf] = owner
+    return owners | {item.path: by_shelf[item.shelf] for item in items if item.shelf in by_shelf}
+
+
+def _content_behind(item: Item) -> str | None:
+    """The hash of the curated file that it was made from."""
+    entry = read_entry(item.path) if item.kind in ("rows", "state") else None
+    return None if entry is None else entry.facts.get("result") or entry.facts.get("provenance", {}).get("content")
+
+
+def least_recently_used(items: Iterable[Item], most_bytes: float) -> list[Item]:
+    """Those that must go, for the rest to fit."""
+    kept = sorted(items, key=lambda item: item.used, reverse=True)
+    total, gone = sum(item.size for item in kept), []
+    while total > most_bytes:
+        gone.append(kept.pop())
+        total -= gone[-1].size
+    return gone
+
+
+def remove_items(items: Iterable[Item], with_shelves: bool) -> None:
+    """A shelf that a job may be about to write to must stay, even if it is empty."""
+    for item in items:
+        try:
+            item.path.unlink(missing_ok=True)
+        except OSError as error:
+            raise DataError(f"{item.path}: cannot be removed ({error.strerror}). Ask its owner.") from None
+        if with_shelves and item.kind not in (FOLDER, UNFINISHED) and item.shelf != STATES:
+            with contextlib.suppress(OSError):
+                item.path.parent.rmdir()

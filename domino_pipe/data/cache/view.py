@@ -1,0 +1,99 @@
+"""One case as the settings and the chosen keys see it. Each derived piece is opened or built at its first use."""
+
+import threading
+from collections.abc import Callable, Collection
+from typing import Any, Protocol
+
+import numpy as np
+
+from domino_pipe.cases.case import Case
+from domino_pipe.config.schema import DataConfig
+from domino_pipe.data.batch import DEFAULT_BODY_GRID, parts_of
+from domino_pipe.data.cache.folder import Cache
+from domino_pipe.data.cache.potential_flow import flow_grid_of, ideal_flow_of
+from domino_pipe.data.cache.surface_table import SurfaceTable
+from domino_pipe.data.cache.volume_table import WALL_KEYS, VolumeTable
+from domino_pipe.data.cache.walls import Wall
+from domino_pipe.data.normalization import Normalization, with_conditions_like
+from domino_pipe.data.sampling.systematic import is_large
+from domino_pipe.kernels.cpu.search.mesh_tree import MeshTree
+from domino_pipe.kernels.cpu.search.neighbors import PointTree
+
+Table = SurfaceTable | VolumeTable
+FILL_ROWS = {"surface": 1 << 17, "volume": 1 << 20}  # enough for coherent searches, few enough to stream
+_GRID_KEYS = {"surface": {"box": "sdf_surf_grid", "body": "sdf_body_grid"}, "volume": {"box": "sdf_grid"}}
+
+
+class Searcher(Protocol):
+    """Searches trees, on the CPU or on a GPU."""
+
+    def query_mesh(self, tree: MeshTree, points: np.ndarray) -> np.ndarray: ...
+
+    def query_points(self, tree: PointTree, queries: np.ndarray, k: int) -> np.ndarray: ...
+
+
+class CaseView:
+    def __init__(
+        self,
+        case: Case,
+        cache: Cache,
+        normalization: Normalization,
+        config: DataConfig,
+        keys: Collection[str],
+        searcher: Searcher,
+    ) -> None:
+        case = with_conditions_like(case, normalization.references)
+        normalization.check(case, config.parts)
+        self.case, self._cache, self._normalization = case, cache, normalization
+        self._config, self._keys, self._searcher = config, keys, searcher
+        self.parts = tuple(part for part in parts_of(keys) if part in config.parts and case.rows(part))
+        measures_points = "volume" in self.parts and bool(WALL_KEYS & set(keys))
+        self._walls = {
+            "surface": Wall(case, cache, normalization, "surface", searcher.query_mesh, keeps_tree=False),
+            "volume": Wall(case, cache, normalization, "volume", searcher.query_mesh, keeps_tree=measures_points),
+        }
+        self.is_warm = False  # whether a sample has been drawn, so that none of its pieces is still to be built
+        self._pieces: dict[str, Any] = {}
+        self._lock = threading.Lock()
+
+    def grids(self) -> dict[str, Any]:
+        """By key, on disk or in memory."""
+        return self._piece("grids", self._grids)
+
+    def table(self, part: str) -> Table:
+        return self._piece(part, self._surface_table if part == "surface" else self._volume_table)
+
+    def fill(self) -> None:
+        """Makes whatever the cache lacks, and checks what it has."""
+        for grid in self.grids().values():
+            grid[:]
+        for part in self.parts:
+            table = self.table(part)
+            k = getattr(self._config, f"{part}_points") or 0
+            if is_large(k, table.drawable):
+                table.draw(k, 0)
+            for start in range(0, table.count, FILL_ROWS[part]):
+                table.fill((start, min(start + FILL_ROWS[part], table.count)))
+
+    def _grids(self) -> dict[str, Any]:
+        sizes = {"box": self._config.grid, "body": self._config.body_grid or DEFAULT_BODY_GRID}
+        grids: dict[str, Any] = {}
+        for part, keys in _GRID_KEYS.items():
+            wanted = {kind: sizes[kind] for kind, key in keys.items() if key in self._keys}
+            grids |= {keys[kind]: grid for kind, grid in self._walls[part].grids(wanted).items()}
+        if "ideal_flow" in self._keys:
+            grids["ideal_flow"] = ideal_flow_of(self.case, self._cache, flow_grid_of(self._normalization, self._config))
+        return grids
+
+    def _surface_table(self) -> SurfaceTable:
+        search = self._searcher.query_points
+        return SurfaceTable(self.case, self._cache, self._normalization, self._config, self._keys, search)
+
+    def _volume_table(self) -> VolumeTable:
+        return VolumeTable(self.case, self._cache, self._normalization, self._keys, self._walls["volume"])
+
+    def _piece(self, name: str, make: Callable[[], Any]) -> Any:
+        with self._lock:  # two prefetch threads may reach a new case together
+            if name not in self._pieces:
+                self._pieces[name] = make()
+            return self._pieces[name]

@@ -1,0 +1,95 @@
+"""Distances to a case's wall, in the stretched space of a box: on a grid, and from any points."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from domino_pipe.cases.case import Case
+from domino_pipe.data.cache.entries import Entry, EntryWriter
+from domino_pipe.data.cache.folder import Cache
+from domino_pipe.data.cache.skin import geometry_key
+from domino_pipe.data.normalization import Normalization
+from domino_pipe.kernels.cpu.jit import kernel
+from domino_pipe.kernels.cpu.search.mesh_tree import MeshTree, build_mesh_tree
+from domino_pipe.runtime.profiling import profile
+
+BODY_GRID_SPAN = 1.5  # times the body's bounding box
+MeshQuery = Callable[[MeshTree, np.ndarray], np.ndarray]
+
+
+@kernel
+def fill_grid(nodes: np.ndarray) -> np.ndarray:
+    """Fills nodes (nx, ny, nz, 3) with coordinates from -1 to 1, ends included."""
+    nx, ny, nz, _ = nodes.shape
+    plane = nodes[0].reshape(-1)
+    for j in range(ny):
+        for k in range(nz):
+            nodes[0, j, k, 0], nodes[0, j, k, 1], nodes[0, j, k, 2] = 0.0, 2 * j / (ny - 1) - 1, 2 * k / (nz - 1) - 1
+    is_x = np.zeros(len(plane), np.float32)
+    for at in range(0, len(plane), 3):
+        is_x[at] = 1
+    for i in range(nx - 1, -1, -1):
+        x, target = np.float32(2 * i / (nx - 1) - 1), nodes[i].reshape(-1)
+        for at in range(len(plane)):
+            target[at] = plane[at] + is_x[at] * x
+    return nodes
+
+
+class Wall:
+    """A case's triangles as one of the two boxes stretches them."""
+
+    def __init__(
+        self, case: Case, cache: Cache, normalization: Normalization, part: str, query: MeshQuery, keeps_tree: bool
+    ) -> None:
+        self._case, self._cache, self._query, self._keeps_tree = case, cache, query, keeps_tree
+        self._box = getattr(normalization, f"{part}_box")
+        self._shift, self._scale = normalization.terms(f"{part}_mesh_centers")
+        self._tree_entry: Entry | None = None
+
+    @profile
+    def grids(self, shapes: dict[str, tuple[int, int, int]]) -> dict[str, Any]:
+        """Signed distances (nx, ny, nz), on disk or in memory: "box" over the box, and "body" around the body."""
+        # Only a tree that is searched again is worth its place on disk.
+        tree = functools.cache(self._kept_tree if self._keeps_tree else self._new_tree)
+
+        def build(kind: str, writer: EntryWriter) -> dict[str, Any]:
+            nodes = fill_grid(np.empty((*shapes[kind], 3), np.float32)).reshape(-1, 3)
+            if kind == "body":
+                body = (np.array(self._case.info.geometry["bounds"], np.float32) - self._shift) * self._scale
+                nodes = body.mean(0) + nodes * (BODY_GRID_SPAN * (body[1] - body[0]) / 2)
+            distances = self._query(tree(), nodes)[:, 0].reshape(shapes[kind])
+            writer.add("distances", distances, chunk_rows=1)
+            return {}
+
+        grids = {}
+        for kind, shape in shapes.items():
+            settings = [self._box, kind, shape, geometry_key(self._case)]
+            entry = self._cache.entry(self._case.fingerprint, "grid", settings, functools.partial(build, kind))
+            grids[kind] = entry.arrays["distances"]
+        tree.cache_clear()  # the entries keep `build`, which would keep the tree
+        return grids
+
+    @profile
+    def offsets(self, points: np.ndarray) -> np.ndarray:
+        """(N, 4) for physical points (N, 3): the signed distance, then the point minus its closest point."""
+        stretched = (points - self._shift) * self._scale
+        result = self._query(self._kept_tree(), stretched)
+        np.subtract(stretched, result[:, 1:], out=result[:, 1:])
+        return result
+
+    def _new_tree(self) -> MeshTree:
+        vertices, faces = self._case.triangles()
+        return build_mesh_tree((vertices - self._shift) * self._scale, faces)
+
+    def _kept_tree(self) -> MeshTree:
+        def build(writer: EntryWriter) -> dict[str, Any]:
+            for name, array in self._new_tree()._asdict().items():
+                writer.add(name, array)
+            return {}
+
+        if self._tree_entry is None:
+            settings = [self._box, geometry_key(self._case)]
+            self._tree_entry = self._cache.entry(self._case.fingerprint, "tree", settings, build)
+        return MeshTree(*map(self._tree_entry.whole, MeshTree._fields))

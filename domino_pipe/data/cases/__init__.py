@@ -1,0 +1,1 @@
+"""Opens the cases of one store or of several."""

@@ -1,0 +1,40 @@
+"""What a model whose points see each other needs of a shape, made so that the order of its file does not show."""
+
+from typing import Any
+
+import numpy as np
+
+from domino_pipe.cases.case import Case
+from domino_pipe.data.normalization import Normalization
+from domino_pipe.inference.coupled_chunks import hashes
+from domino_pipe.kernels.search import signed_distance
+
+_SPREAD = 0.01  # in the stretched volume box; it parts the copies of one remembered cell
+
+
+def vertex_order(vertices: np.ndarray) -> np.ndarray:
+    """(V,): a shuffle that follows from the vertices' values alone."""
+    return np.argsort(hashes(vertices))
+
+
+def sorted_geometry(case: Case) -> dict[str, np.ndarray]:
+    """The case's `stl_*` arrays, with vertices, triangles and corners in an order that follows from their values."""
+    vertices, faces = case.triangles()
+    order = vertex_order(vertices)
+    faces = np.argsort(order).astype(np.int32)[faces]
+    faces = np.take_along_axis(faces, (faces.argmin(axis=1)[:, None] + np.arange(3)) % 3, axis=1)
+    rows = np.lexsort(faces.T)
+    by_face = {name: case.arrays[name][rows] for name in ("stl_centers", "stl_areas", "stl_part_ids")}
+    return by_face | {"stl_coordinates": vertices[order], "stl_faces": faces[rows].ravel()}
+
+
+def likely_cells(case: Case, remembered: dict[str, Any], count: int, normalization: Normalization) -> np.ndarray:
+    """(count, 3): where a solver's cells might lie around a shape that has none.
+
+    Each is a cell of a training case, which keeps its offset from the wall while its foot moves onto this shape.
+    """
+    key, (vertices, faces) = "volume_mesh_centers", case.triangles()
+    feet, offsets = (np.resize(np.float32(remembered[name]), (count, 3)) for name in ("feet", "offsets"))
+    feet += np.random.default_rng(0).normal(0, _SPREAD, feet.shape)
+    on_the_wall = signed_distance(normalization.scale(key, vertices), faces, feet)[1]
+    return normalization.unscale(key, np.clip(on_the_wall + offsets, -0.9999, 0.9999))

@@ -1,0 +1,1 @@
+"""Writes predicted fields as VTK files."""

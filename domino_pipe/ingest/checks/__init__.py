@@ -1,0 +1,1 @@
+"""Checks that a case's arrays are valid and physically plausible."""

@@ -1,0 +1,214 @@
+"""Measures what the checks of physical sense need of a case's arrays: a few sums, and a few sampled searches."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypedDict
+
+import numpy as np
+
+from domino_pipe.cases.case import Case
+from domino_pipe.geometry.polygons import Polygons
+from domino_pipe.geometry.repair import longest_side
+from domino_pipe.kernels.cpu.search.distance import closest_faces, query_mesh
+from domino_pipe.kernels.cpu.search.mesh_tree import MeshTree, build_mesh_tree
+
+SUMMED_ROWS = 1 << 18  # of a surface on disk
+_SAMPLED_ROWS = 2048
+_SEARCHED_ROWS = 128
+_UPSTREAM_ROWS = 16
+_SKEW = np.array([0.5437, 0.2956, 0.1607], np.float32)  # a direction along which no two cells of a mesh line up
+
+
+class Diagnostics(TypedDict, total=False):
+    """Plain JSON, kept under `provenance`. The skin is the surface, or the geometry if there is no surface."""
+
+    area: float  # of the skin
+    openings: list[list[float]]  # (2, 3): the area that it lacks, facing down and up each axis
+    scatter: list[float]  # (3,) how much of that a random choice of its cells would lack by chance
+    flat_ends: list[list[float]]  # (2, 3): the share of its area that lies in the lowest and the highest planes
+    repeated_share: float  # of its area, in cells that it holds more than once
+    is_sheet: bool  # whether it has two sides and nothing between them
+    is_inside_out: bool
+    doubled_share: float  # of the geometry's area, that has another skin right beside it
+    gaps: list[float]  # from the surface to the geometry, over its length: those that 20% and 5% of the area exceed
+    peak_cp: list[float]  # the highest Cp but for a few cells, and the very highest
+    stagnation_normal: list[float]
+    inside: list[int]  # volume cells inside the body, and cells sampled
+    mean_velocity: list[float]  # over U
+    free_speed: float  # over U, farthest from the body
+    far_cp: float  # at the same points
+    far_distance: float  # theirs, from the body's box, over its length
+    upstream_velocities: list[list[float]]  # (3, 3): the three quartiles, at the farthest points ahead of its middle
+    upstream_distance: float  # theirs, from the body's box
+    upstream_surrounds: list[bool]  # (3,) whether they lie to both sides of the body, in a volume with room on both
+
+
+def diagnostics_of(case: Case) -> Diagnostics:
+    """What the case records, or else what its arrays show."""
+    if "evidence" in case.info.provenance:
+        return case.info.provenance["evidence"]
+    tree = functools.cache(lambda: build_mesh_tree(*case.triangles()))
+    found = _of_surface(case, tree()) if case.rows("surface") else _of_geometry(case)
+    if case.info.geometry["connected_parts"] > 1 and not found.get("is_sheet"):
+        found["doubled_share"] = _doubled_share(case, tree())
+    if "surface_fields" in case.arrays:
+        found |= _of_pressure(case)
+    if "volume_fields" in case.arrays:
+        found |= _of_volume(case, tree)
+    return found
+
+
+def sample_rows(case: Case, part: str, count: int = _SAMPLED_ROWS) -> Any:
+    """A fair sample of a part's rows, as an index. Rows on disk are already shuffled."""
+    if case.rows(part) <= count or not isinstance(case.arrays[f"{part}_mesh_centers"], np.ndarray):
+        return slice(count)
+    return np.random.default_rng(0).integers(case.rows(part), size=count)
+
+
+def _by_area(areas: np.ndarray) -> np.ndarray:
+    """Rows at even steps of the summed area."""
+    ends = np.cumsum(areas, dtype=float)
+    return np.searchsorted(ends, (np.arange(_SEARCHED_ROWS) + 0.5) / _SEARCHED_ROWS * ends[-1])
+
+
+def _openings(net: np.ndarray, holes: Any = 0.0) -> list[list[float]]:
+    """The area vectors of a closed skin add up to nothing. Holes that face each other show only in `holes`."""
+    both_ways = np.maximum(np.abs(net), holes)
+    return [((both_ways + net) / 2).tolist(), ((both_ways - net) / 2).tolist()]
+
+
+def _facing_holes(case: Case, centers: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """(3,) the least area that holes at both ends of each axis have, by integrals alone, so that seams do not count.
+
+    Over a closed skin, the sum of x n_x A is the volume, and so are those along y and z.
+    """
+    low, high = np.array(case.info.geometry["bounds"])
+    volumes = np.einsum("ij,ij->j", centers, vectors, dtype=float)
+    volumes -= (low + high) / 2 * np.einsum("ij->j", vectors, dtype=float)
+    return 2 * (np.median(volumes) - volumes) / np.maximum(high - low, 1e-3 * (high - low).max())
+
+
+def _of_geometry(case: Case) -> Diagnostics:
+    found = Diagnostics(area=case.info.geometry["area"], openings=_openings(np.zeros(3)))
+    if case.info.geometry["defects"]["open_edges"]:
+        centers, vectors = Polygons.of_faces(*case.triangles()).measure()
+        found["openings"] = _openings(vectors.sum(axis=0), _facing_holes(case, centers, vectors))
+        found["flat_ends"] = _flat_ends(case, centers[_by_area(np.linalg.norm(vectors, axis=1))])
+    return found
+
+
+def _flat_ends(case: Case, points: np.ndarray) -> list[list[float]]:
+    """Of points (N, 3) that are spread evenly over the skin."""
+    reach = 1e-4 * longest_side(case.info.geometry)
+    return [(np.abs(points - end) < reach).mean(axis=0).tolist() for end in case.info.geometry["bounds"]]
+
+
+def _repeated_share(centers: np.ndarray, normals: np.ndarray, picks: np.ndarray, reach: float) -> float:
+    """The share of the picked cells that have a twin: another cell in the same place that faces the same way."""
+    keys = np.einsum("ij,j->i", centers, _SKEW)
+    picks = picks[np.argsort(keys[picks])]
+    places = np.minimum(np.searchsorted(keys[picks], keys - reach), len(picks) - 1)
+    rows = np.flatnonzero(np.abs(keys[picks][places] - keys) <= reach)
+    nearest = picks[places[rows]]
+    is_twin = (rows != nearest) & (np.abs(centers[rows] - centers[nearest]).max(axis=1) <= reach)
+    is_twin &= np.einsum("ij,ij->i", normals[rows], normals[nearest]) > 0.9
+    return float(np.isin(picks, nearest[is_twin]).mean())
+
+
+def _of_surface(case: Case, tree: MeshTree) -> Diagnostics:
+    in_memory = isinstance(case.arrays["surface_areas"], np.ndarray)
+    rows = slice(None if in_memory else SUMMED_ROWS)
+    centers, areas = case.arrays["surface_mesh_centers"][rows], case.arrays["surface_areas"][rows]
+    normals, weights = case.outward_normals(rows), areas.astype(float)
+    scale, area = case.rows("surface") / len(areas), weights.sum()
+    net = np.einsum("i,ij->j", weights, normals)
+    flux = np.einsum("i,i->", weights, np.einsum("ij,ij->i", centers, normals))
+    flux -= net @ case.info.geometry["centroid"]  # three times the volume within
+    is_sheet = np.linalg.norm(net) < 1e-5 * area and abs(flux) < 1e-5 * area**1.5
+    if scale > 1:  # what sampling alone explains is no opening
+        net = np.sign(net) * np.maximum(np.abs(net) - 4 * np.linalg.norm(weights), 0)
+
+    picks = _by_area(areas)
+    distances = np.abs(query_mesh(tree, centers[picks])[:, 0])
+    gaps = np.sort(np.maximum(distances - np.sqrt(areas[picks]) / 4, 0))  # a coarse cell cuts corners
+    gaps = gaps[[len(gaps) * 80 // 100, len(gaps) * 95 // 100]] / longest_side(case.info.geometry)
+    found = Diagnostics(area=float(area * scale), openings=_openings(net * scale), gaps=gaps.tolist())
+    if "surface_polygon_offsets" not in case.arrays:  # curated cells, which are often a random choice
+        found["scatter"] = (scale * np.linalg.norm(weights[:, None] * normals, axis=0)).tolist()
+    elif scale == 1:
+        found["openings"] = _openings(net, _facing_holes(case, centers, areas[:, None] * normals))
+    found["flat_ends"] = _flat_ends(case, centers[picks])
+    found["repeated_share"] = _repeated_share(centers, normals, picks, 1e-5 * longest_side(case.info.geometry))
+    return found | Diagnostics(is_sheet=bool(is_sheet), is_inside_out=bool(flux < -1e-3 * area**1.5))
+
+
+def _doubled_share(case: Case, tree: MeshTree) -> float:
+    """A short step off a lone skin, to either side, is still nearest to the triangle that it left."""
+    vertices, faces = case.triangles()
+
+    def unit(vectors: np.ndarray) -> np.ndarray:
+        return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-300)
+
+    centers, vectors = Polygons.of_faces(vertices, faces).measure()
+    picks = _by_area(np.sqrt(np.einsum("ij,ij->i", vectors, vectors)))
+    centers, normals = centers[picks], unit(vectors[picks])
+    step = 2e-4 * longest_side(case.info.geometry) * normals
+    is_doubled = np.zeros(len(picks), bool)
+    for probes in (centers + step, centers - step):
+        nearest = closest_faces(tree, probes.astype(np.float32))
+        touches = (faces[nearest][:, :, None] == faces[picks][:, None, :]).any(axis=(1, 2))
+        is_parallel = np.einsum("ij,ij->i", unit(vectors[nearest]), normals) > 0.9
+        is_doubled |= is_parallel & ~touches
+    return float(is_doubled.mean())
+
+
+def _of_pressure(case: Case) -> Diagnostics:
+    in_memory = isinstance(case.arrays["surface_fields"], np.ndarray)
+    rows = slice(None if in_memory else SUMMED_ROWS)
+    pressure = case.arrays["surface_fields"][rows][:, 0]
+    # A few cells may lie far above stagnation, as where a wheel meets the road.
+    rank = len(pressure) - 1 - len(pressure) // 300
+    usual_peak = np.partition(pressure, rank)[rank]
+    highest = np.flatnonzero(pressure >= usual_peak)
+    signs = case.info.normal_sign or case.arrays["surface_normal_signs"][rows][highest, None]
+    normal = (case.arrays["surface_normals"][rows][highest] * signs).mean(axis=0)
+    return Diagnostics(peak_cp=[2 * float(usual_peak), 2 * float(pressure.max())], stagnation_normal=normal.tolist())
+
+
+def _of_volume(case: Case, tree: Callable[[], MeshTree]) -> Diagnostics:
+    rows, geometry = sample_rows(case, "volume"), case.info.geometry
+    points, fields = case.arrays["volume_mesh_centers"][rows], case.arrays["volume_fields"][rows]
+    low, high = geometry["bounds"]
+    beyond = functools.reduce(np.maximum, np.maximum(low - points, points - high).T)
+    candidates = points[beyond < 0]
+    searched = candidates[:: len(candidates) // _SEARCHED_ROWS + 1]
+    depths = -query_mesh(tree(), np.ascontiguousarray(searched))[:, 0]
+    inside = (depths > 0.01 * longest_side(geometry)).sum() * len(candidates) / max(len(searched), 1)
+    found = Diagnostics(inside=[round(inside), len(points)])
+    if fields.shape[1] >= 3:
+        near = len(points) * 9 // 10
+        far_rows = np.argpartition(beyond, near)[near:]
+        farthest = fields[far_rows].astype(float)
+        found["mean_velocity"] = fields[:, :3].mean(axis=0, dtype=float).tolist()
+        found["free_speed"] = float(np.median(np.linalg.norm(farthest[:, :3], axis=1)))
+        found["far_distance"] = float(np.median(beyond[far_rows])) / longest_side(geometry)
+        if fields.shape[1] >= 4:
+            found["far_cp"] = 2 * float(np.median(farthest[:, 3]))
+        is_ahead = (points - geometry["centroid"]) @ found["mean_velocity"] < 0
+        found |= _of_upstream(case, points[is_ahead], fields[is_ahead, :3], beyond[is_ahead])
+    return found
+
+
+def _of_upstream(case: Case, points: np.ndarray, velocities: np.ndarray, distances: np.ndarray) -> Diagnostics:
+    """Of points (N, 3) that no wake reaches, with their velocities (N, 3) and distances (N,) from the box."""
+    rows = np.argsort(distances)[-_UPSTREAM_ROWS:]
+    if len(rows) < _UPSTREAM_ROWS or distances[rows[0]] <= 0:
+        return {}
+    ranks, (low, high) = [4, _UPSTREAM_ROWS // 2, -5], np.array(case.info.geometry["bounds"])
+    offsets = points[rows] - case.info.geometry["centroid"]
+    has_room = np.minimum(low - points.min(axis=0), points.max(axis=0) - high) > (high - low) / 2
+    return Diagnostics(
+        upstream_velocities=np.sort(velocities[rows], axis=0)[ranks].tolist(),
+        upstream_distance=float(np.median(distances[rows])),
+        upstream_surrounds=(has_room & (offsets < 0).any(axis=0) & (offsets > 0).any(axis=0)).tolist(),
+    )

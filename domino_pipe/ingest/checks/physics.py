@@ -1,0 +1,132 @@
+"""Refuses what we know to be wrong, for every command. docs/checks.md gives the rules and their reasons."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from domino_pipe.cases.case import Case
+from domino_pipe.config.findings import Finding, FindingName, how_to_accept, refusal
+from domino_pipe.config.schema import ForcesConfig
+from domino_pipe.errors import DataError, listing, warn
+from domino_pipe.ingest.checks.declared import accepted_for
+from domino_pipe.ingest.checks.diagnostics import Diagnostics, diagnostics_of
+from domino_pipe.ingest.checks.flow import FlowChecks, flow_direction, lean_of, nearest_axis
+from domino_pipe.ingest.checks.skin import SkinChecks, rounding_findings
+
+__all__ = [
+    "Finding",
+    "announce",
+    "findings_of",
+    "flow_direction",
+    "grouped",
+    "lean_of",
+    "nearest_axis",
+    "reading_faults",
+    "reading_notes",
+    "shape_warnings",
+]
+
+_NUMBER = re.compile(r"[-+]?\d[\d.,]*(e[-+]?\d+)?")
+# Stores of every release keep what arose in reading as text, so the notes that refuse are known by their words.
+_REFUSING_NOTES: dict[str, FindingName] = {
+    "are missing and read as": "missing_chunks",
+    "named like part of a tunnel": "tunnel_patches",
+    "mirrors a body that does not reach that plane": "detached_half",
+}
+
+
+def findings_of(
+    case: Case,
+    forces: ForcesConfig,
+    diagnostics: Diagnostics | None = None,
+    accepted: Collection[str] = (),
+    section: str | None = None,
+) -> list[Finding]:
+    """All that is wrong or unusual about a case. A refusal that the user vouches for becomes a warning.
+
+    Args:
+        case: It carries what was accepted when it was prepared or opened.
+        forces: Serves a case that records no references of its own.
+        evidence: What was measured of it, if that is at hand.
+        accepted: Further findings that the user vouches for.
+        section: Whose `accept` key a refusal names. By default "data" for a stored case, and "raw" for any other.
+    """
+    section = section or ("data" if case.fingerprint else "raw")
+    found = [*reading_faults(case), *_measured_findings(case, forces, diagnostics or diagnostics_of(case))]
+    return [_settled(finding, {*accepted, *accepted_for(case)}, section) for finding in found]
+
+
+def _measured_findings(case: Case, forces: ForcesConfig, diagnostics: Diagnostics) -> Iterator[Finding]:
+    rounding = list(rounding_findings(case))
+    yield from rounding
+    if any(finding.is_refused for finding in rounding):
+        return
+    flow = FlowChecks(case, forces, diagnostics)
+    skin = SkinChecks(case, diagnostics, flow.drag, flow.up)
+    yield from skin.fit()
+    flaws = list(skin.wholeness())
+    yield from flaws
+    yield from flow.volume()
+    if case.is_solved:
+        yield from flow.directions(is_whole=not flaws, gives_drag=skin.gives_drag())
+        yield from flow.sizes()
+
+
+def _settled(finding: Finding, accepted: Collection[str], section: str) -> Finding:
+    if finding.name is None:
+        return finding
+    if finding.name in accepted:
+        return finding._replace(text=f"accepted as {finding.name}: {finding.text}", is_refused=False)
+    return finding._replace(text=f"{finding.text} {how_to_accept(finding.name, section)}")
+
+
+def reading_faults(case: Case) -> list[Finding]:
+    """What was found to be wrong while its files were read, whether or not it is accepted."""
+    return [
+        refusal(name, text) for text in case.info.warnings for words, name in _REFUSING_NOTES.items() if words in text
+    ]
+
+
+def reading_notes(case: Case) -> list[Finding]:
+    """The mere doubts that arose while its files were read."""
+    texts, faults = [*case.info.warnings, case.info.provenance.get("force_table_fault")], reading_faults(case)
+    return [Finding(text) for text in texts if text and all(text != fault.text for fault in faults)]
+
+
+def grouped(findings: Mapping[str, Sequence[Finding]], is_refused: bool) -> list[str]:
+    """Of findings by case, one line for each kind: those that differ only in their numbers. It quotes the worst."""
+    kinds: dict[str, dict[str, Finding]] = defaultdict(dict)
+    for name, found in findings.items():
+        for finding in (finding for finding in found if finding.is_refused == is_refused):
+            nameless = finding.text if name.isdigit() else re.sub(rf"\b{re.escape(name)}\b", "", finding.text)
+            same_kind = kinds[_NUMBER.sub("", nameless)]
+            same_kind[name] = max(same_kind.get(name, finding), finding, key=_size)
+    lines = []
+    for by_case in kinds.values():
+        name, worst = max(by_case.items(), key=lambda item: _size(item[1]))
+        source = f" (the worst is {name})" if _size(worst) else f" (as for {name})"
+        differ = len({finding.text for finding in by_case.values()}) > 1
+        lines.append(f"{listing(by_case)}{source if differ else ''}: {worst.text}")
+    return lines
+
+
+def _size(finding: Finding) -> float:
+    """A note that was given no size has that of its first number, such as a count of dropped rows."""
+    count = re.match(r"(?:dropped )?(\d+) ", finding.text)
+    return finding.size or float(count[1] if count else 0)
+
+
+def announce(findings: Mapping[str, Sequence[Finding]], origin: object, warns: bool = True) -> None:
+    """Warns of what is unusual, and raises DataError for what is surely wrong."""
+    for line in grouped(findings, is_refused=False) if warns else ():
+        warn(f"{origin}: {line}")
+    if refused := grouped(findings, is_refused=True):
+        raise DataError("\n".join(f"{origin}: {line}" for line in refused))
+
+
+def shape_warnings(case: Case, accepted: Collection[str] = ()) -> list[str]:
+    """Of a shape to predict on, beside those that it holds already. Raises DataError for what is surely wrong."""
+    found = findings_of(case, ForcesConfig(), accepted=accepted, section="raw")
+    if refused := [f"{case.origin}: {finding.text}" for finding in found if finding.is_refused]:
+        raise DataError("\n".join(refused))
+    return [finding.text for finding in found if not any(text in finding.text for text in case.info.warnings)]

@@ -1,0 +1,1 @@
+"""Finds the raw cases and their files."""

@@ -1,0 +1,87 @@
+"""The memory and the disk that raw cases will need, judged from their headers."""
+
+import contextlib
+import shutil
+import threading
+from collections.abc import Iterator, Mapping
+
+from domino_pipe.config.schema import Config, RawConfig
+from domino_pipe.errors import DataError, log
+from domino_pipe.ingest.discovery.layout import RawCase
+from domino_pipe.ingest.formats.registry import WHOLE_BYTES_PER_CELL, streams
+from domino_pipe.ingest.formats.vtk.headers import estimate_cells
+from domino_pipe.runtime.distributed.launchers import detect_launch
+from domino_pipe.runtime.memory import available_memory
+from domino_pipe.store.stores import LocalStore, Store
+
+# Bytes a cell, as benchmarks/large_files.py measures them, with a margin for polyhedra and for float64.
+_MEMORY_PER_CELL = {"geometry": 300, "surface": 400, "volume": WHOLE_BYTES_PER_CELL, "streamed": 36}
+_DISK_PER_CELL = {"geometry": 46, "surface": 88, "volume": 36, "streamed": 36}
+_SHUFFLING_PER_CELL = 40
+_CELLS_PER_WALL_CELL = 8
+
+
+def _cell_counts(source: RawCase) -> dict[str, float]:
+    counts: dict[str, float] = {role: estimate_cells(source.files(role)) for role in ("geometry", "surface", "volume")}
+    if source.files("surface") == source.files("volume"):
+        counts["surface"] //= _CELLS_PER_WALL_CELL
+    is_streamed = counts["volume"] and streams(source.files("volume"))
+    return counts | {"streamed": 0} | ({"streamed": counts["volume"], "volume": 0} if is_streamed else {})
+
+
+def _cost(counts: dict[str, float], per_cell: Mapping[str, float]) -> float:
+    return sum(count * per_cell[role] for role, count in counts.items())
+
+
+def memory_needed(source: RawCase) -> int:
+    return int(_cost(_cell_counts(source), _MEMORY_PER_CELL))
+
+
+class MemoryBudget:
+    """Lets cases start only while their estimates fit together. One case may always run."""
+
+    def __init__(self) -> None:
+        self._total = self._free = int(0.85 * available_memory()) // detect_launch().local_size
+        self._changed = threading.Condition()
+
+    @contextlib.contextmanager
+    def reserved(self, size: int) -> Iterator[None]:
+        size = min(size, self._total)
+        with self._changed:
+            self._changed.wait_for(lambda: self._free >= size)
+            self._free -= size
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._free += size
+                self._changed.notify_all()
+
+
+def check_disk(sources: list[RawCase], config: Config, store: Store) -> None:
+    """Of the cases that are still to be stored. For a bucket, one at a time must fit into the scratch folder."""
+    sizes, passing = [0.0], 0.0
+    for source in sources:
+        with contextlib.suppress(DataError, OSError):  # the case itself will report its fault
+            counts = _cell_counts(source)
+            if _cost(counts, _MEMORY_PER_CELL) < available_memory():
+                segments = [path for path in source.all_files() if path.suffix == ".part" and not counts["streamed"]]
+                counts = {role: count * _share_kept(role, config.raw) for role, count in counts.items()}
+                sizes.append(_cost(counts, _DISK_PER_CELL))
+                shuffling = _SHUFFLING_PER_CELL * (counts["volume"] + counts["streamed"])
+                passing = max(passing, shuffling, sum(path.stat().st_size for path in segments))
+    is_local = isinstance(store, LocalStore)
+    needed = (sum(sizes) if is_local else max(sizes)) + passing
+    existing = next(folder for folder in (store.scratch, *store.scratch.resolve().parents) if folder.exists())
+    free = shutil.disk_usage(existing).free
+    if needed > free:
+        raise DataError(
+            f"{store.scratch}: the disk is too full: the new cases need about {needed / 1e9:.3g} GB of space, and "
+            f"{free / 1e9:.3g} GB are free. Free some, or keep less with raw.volume_share=0.1 or raw.volume=null."
+        )
+    if needed:
+        log.info(f"{store}: the new cases will take about {sum(sizes) / 1e9:.3g} GB.")
+
+
+def _share_kept(role: str, raw: RawConfig) -> float:
+    return (2 if raw.half_model else 1) * (raw.volume_share if role in ("volume", "streamed") else 1)

@@ -1,0 +1,1 @@
+"""PhysicsNeMo's curated formats."""

@@ -1,0 +1,108 @@
+"""The reader of PhysicsNeMo's meshes: `.pmsh` and `.pdmsh` folders, and their Zarr form. It needs no PhysicsNeMo.
+
+Their `global_data` is not read, since the curator writes the same conditions there whatever was solved.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from domino_pipe.errors import DataError
+from domino_pipe.geometry.polygons import Polygons
+from domino_pipe.ingest.checks.arrays import check_cell_count, checked_cells, checked_columns
+from domino_pipe.ingest.formats.physicsnemo.pmsh_folders import Folder, open_folder
+from domino_pipe.ingest.formats.vtk.rules import volume_arrays
+from domino_pipe.ingest.lazy_rows import mapped
+from domino_pipe.ingest.patches import matching_blocks
+from domino_pipe.ingest.source import ONLY_3D, Block, Contents, Patch, Request, Rows, Source
+from domino_pipe.runtime.memory import require_memory
+
+
+def read(path: Path, request: Request) -> Source:
+    source = Source(is_reordered=True)
+    meshes = _meshes(open_folder(path, source.warnings))
+    source.names_patches = "" not in meshes
+    source.dimensions = {mesh.dimension for mesh in meshes.values()}
+    for name, mesh in meshes.items():
+        if mesh.part and mesh.part in request.arrays and (mesh.part == "surface" or name in ("", "interior")):
+            source.blocks.append(Block(mesh.part, name=name, unread=[*mesh.on_cells, *mesh.on_points]))
+    patterns = request.patches if source.names_patches and request.patches else ["*"]
+    for block in matching_blocks(source.blocks_of("surface"), patterns):
+        meshes[block.name].fill_surface(block, request.arrays["surface"])
+    for block in source.blocks_of("volume"):
+        meshes[block.name].fill_volume(block, request)
+    return source
+
+
+def contents(path: Path) -> Contents:
+    found = Contents({}, {}, {}, {})
+    for name, mesh in _meshes(open_folder(path, [])).items():
+        if mesh.part is not None:
+            found.arrays.setdefault(mesh.part, {}).update(mesh.widths())
+        if mesh.part == "surface" and name:
+            found.patches[name] = Patch()
+    return found
+
+
+def largest_count(path: Path) -> int:
+    """Of the cells or the points of any of its meshes."""
+    return max(max(len(mesh.points), len(mesh.cells)) for mesh in _meshes(open_folder(path, [])).values())
+
+
+class _Mesh:
+    """Its cells are simplices: none, triangles or tetrahedra."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._origin = str(folder.path)
+        self.points = folder.array("points")
+        self.cells = folder.array("cells") if "cells" in folder.array_names else np.empty((0, 1), np.int64)
+        if self.points.shape[1:] != (3,):
+            raise DataError(f"{self._origin}: its points have the shape {self.points.shape}. {ONLY_3D}")
+        if len(self.cells.shape) != 2 or (len(self.cells) and self.cells[:1].dtype.kind not in "iu"):
+            raise DataError(f"{self._origin}: its cells are no table of point numbers. Curate it again.")
+        check_cell_count(max(len(self.points), len(self.cells)), self._origin)
+        self.dimension = self.cells.shape[1] - 1 if len(self.cells) else 0
+        self.part = {0: "volume", 2: "surface", 3: "volume"}.get(self.dimension) if len(self.points) else None
+        self._data = {kind: folder.folder(kind) for kind in ("cell_data", "point_data") if kind in folder.folder_names}
+        self.on_cells, self.on_points = (
+            self._data[kind].array_names if kind in self._data else [] for kind in ("cell_data", "point_data")
+        )
+
+    def widths(self) -> dict[str, int]:
+        arrays = {name: data.array(name) for data in self._data.values() for name in data.array_names}
+        return {name: int(np.prod(array.shape[1:])) for name, array in arrays.items()}
+
+    def fill_surface(self, block: Block, names: Sequence[str]) -> None:
+        require_memory(400 * len(self.cells), f"{self._origin}: its surface", "Use a machine with more memory.")
+        block.polygons = Polygons.of_faces(self.points[:], self.cells[:])
+        block.arrays = {name: self._data["cell_data"].array(name)[:] for name in names if name in self.on_cells}
+        block.point_arrays = {name: self._on_points(name)[:] for name in names if name in self.on_points}
+
+    def fill_volume(self, block: Block, request: Request) -> None:
+        from_cells, from_points, rows_are_cells = volume_arrays(
+            request, self.on_cells if len(self.cells) else (), self.on_points, is_solid=self.dimension == 3
+        )
+        at_rows = self._means if rows_are_cells else lambda rows: rows
+        block.centers, block.rows_are_points = at_rows(self.points), not rows_are_cells
+        block.arrays = {name: self._data["cell_data"].array(name) for name in from_cells}
+        block.arrays |= {name: at_rows(self._on_points(name)) for name in from_points}
+
+    def _on_points(self, name: str) -> Rows:
+        return checked_columns(self._data["point_data"].array(name), len(self.points), name, self._origin)
+
+    def _means(self, array: Rows) -> Rows:
+        require_memory(8 * int(np.prod(array.shape)), f"{self._origin}: its points", "Use a machine with more memory.")
+        values = array[:]
+        return mapped(lambda own: checked_cells(Polygons.of_faces(values, own), self._origin).means(values), self.cells)
+
+
+def _meshes(root: Folder) -> dict[str, _Mesh]:
+    """A lone mesh has no name. A domain has its `interior`, and its boundaries by their names."""
+    if "interior" not in root.folder_names:
+        return {"": _Mesh(root)}
+    meshes = {"interior": _Mesh(root.folder("interior"))}
+    if "boundaries" in root.folder_names:
+        boundaries = root.folder("boundaries")
+        meshes |= {name: _Mesh(boundaries.folder(name)) for name in sorted(boundaries.folder_names)}
+    return meshes

@@ -1,0 +1,177 @@
+"""The reader of all that VTK opens: takes polygons, cell centres and named arrays out of its meshes."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyvista as pv
+from vtkmodules.util.numpy_support import vtk_to_numpy
+
+from domino_pipe.errors import DataError
+from domino_pipe.geometry.polygons import Polygons
+from domino_pipe.ingest.checks.arrays import checked_cells, checked_columns
+from domino_pipe.ingest.formats import openfoam
+from domino_pipe.ingest.formats.vtk.files import cannot_read, read_mesh_file
+from domino_pipe.ingest.formats.vtk.rules import (
+    DUPLICATE_POINT,
+    FLAT_TYPES,
+    GHOST_CELL,
+    HIDDEN_POINT,
+    MARKS,
+    unmarked,
+    volume_arrays,
+)
+from domino_pipe.ingest.patches import matching_blocks, short_name
+from domino_pipe.ingest.source import ONLY_3D, Block, Contents, Patch, Request, Source
+
+
+def read(path: Path, request: Request) -> Source:
+    with _surprises_named(path):
+        return _read(path, request)
+
+
+def contents(path: Path) -> Contents:
+    with _surprises_named(path):
+        return _contents(path)
+
+
+@contextlib.contextmanager
+def _surprises_named(path: Path) -> Iterator[None]:
+    """VTK opens some eighty formats, and its readers may hand back any kind of object."""
+    try:
+        yield
+    except (DataError, OSError, MemoryError):
+        raise
+    except Exception as error:
+        raise cannot_read(path, f"{type(error).__name__}: {error}") from None
+
+
+def _read(path: Path, request: Request) -> Source:
+    case = openfoam.case_folder(path)
+    patches = openfoam.patches(case) if case else {}
+    file = read_mesh_file(path, [name for names in request.arrays.values() for name in names])
+    source = Source(time=file.time, units=openfoam.field_units(case) if case else {})
+    by_dimension: dict[int, list[Any]] = {0: [], 1: [], 2: [], 3: []}
+    for name, mesh in file.blocks:
+        by_dimension[_dimension(mesh)].append((name, mesh))
+    source.dimensions = {dimension for dimension, meshes in by_dimension.items() if meshes}
+    has_choice = bool(request.patches) or len({name for name, _ in by_dimension[2]}) > 1
+    source.names_patches = file.is_multiblock and has_choice
+    if "surface" in request.arrays:
+        if not by_dimension[2]:
+            source.dimensions |= {mesh.GetMinSpatialDimension() for _, mesh in by_dimension[3]}
+        for name, mesh in by_dimension[2]:
+            block = Block("surface", name=name, unread=_array_names(mesh) + file.unread)
+            block.patch = patches.get(short_name(name), Patch())
+            block.winding = "inward" if case else None  # OpenFOAM's faces point out of the fluid
+            source.blocks.append(block)
+        chooses = file.is_multiblock and request.patches
+        wanted = {block.name for block in matching_blocks(source.blocks, request.patches if chooses else ["*"])}
+        for block, (name, mesh) in zip(source.blocks, by_dimension[2], strict=True):
+            if name in wanted:
+                _fill_surface(block, _as_polygon_mesh(mesh), request.arrays["surface"], str(path))
+        if case:
+            walls = {short_name(name) for name in wanted if patches.get(short_name(name), Patch()).type == "wall"}
+            for name in request.arrays["surface"]:
+                openfoam.check_wall_values(case, name, walls)
+    if "volume" in request.arrays:
+        for name, mesh in by_dimension[3] or by_dimension[0]:  # solid cells, or else a bare cloud of points
+            block = Block("volume", name=name, unread=_array_names(mesh) + file.unread)
+            _fill_volume(block, _as_volume_grid(mesh), request, str(path))
+            source.blocks.append(block)
+    return source
+
+
+def _contents(path: Path) -> Contents:
+    case = openfoam.case_folder(path)
+    stated = openfoam.patches(case) if case else {}
+    file = read_mesh_file(path, None)
+    found = Contents({}, {}, openfoam.field_units(case) if case else {}, openfoam.inflow(case) if case else {})
+    meshes = [block for block in file.blocks if _dimension(block.mesh) != 1]
+    if not meshes:
+        raise DataError(f"{path}: it holds lines alone, as the wall of a 2D flow does. {ONLY_3D}")
+    for name, mesh in meshes:
+        part = "surface" if _dimension(mesh) == 2 else "volume"
+        arrays = dict(mesh.point_data) | dict(mesh.cell_data)
+        widths = {key: array.size // max(len(array), 1) for key, array in arrays.items() if key not in MARKS}
+        found.arrays.setdefault(part, {}).update(widths)
+        if part == "surface" and file.is_multiblock:
+            found.patches[short_name(name)] = stated.get(short_name(name), Patch())
+    return found
+
+
+def _fill_surface(block: Block, mesh: Any, names: Sequence[str], origin: str) -> None:
+    block.polygons = _cells(mesh)
+    block.arrays = {name: np.asarray(mesh.cell_data[name]) for name in names if name in mesh.cell_data}
+    block.point_arrays = {name: np.asarray(mesh.point_data[name]) for name in names if name in mesh.point_data}
+    block.valid = _valid_cells(mesh, origin)
+
+
+def _fill_volume(block: Block, grid: Any, request: Request, origin: str) -> None:
+    on_cells, on_points, rows_are_cells = volume_arrays(request, grid.cell_data, grid.point_data, _dimension(grid) == 3)
+    cells = checked_cells(_cells(grid), origin) if rows_are_cells else None
+
+    def at_rows(point_values: Any, name: str) -> np.ndarray:
+        values = checked_columns(np.asarray(point_values), grid.n_points, name, origin)
+        return values if cells is None else cells.means(values)
+
+    block.centers, block.rows_are_points = at_rows(grid.points, "Points"), not rows_are_cells
+    block.arrays = {name: np.asarray(grid.cell_data[name]) for name in on_cells}
+    block.arrays |= {name: at_rows(grid.point_data[name], name) for name in on_points}
+    if rows_are_cells:
+        block.valid = _valid_cells(grid, origin)
+    else:
+        block.valid = _unmarked(grid.GetPointData(), DUPLICATE_POINT | HIDDEN_POINT)
+    block.mesh = grid if request.keeps_meshes else None
+
+
+def _dimension(mesh: Any) -> int:
+    return int(mesh.GetMaxSpatialDimension()) if mesh.n_cells else 0
+
+
+def _array_names(mesh: Any) -> list[str]:
+    return [*mesh.cell_data, *mesh.point_data]
+
+
+def _unmarked(data: Any, flags: int) -> np.ndarray | None:
+    return unmarked({name: vtk_to_numpy(data.GetArray(name)) for name in MARKS if data.GetArray(name)}, flags)
+
+
+def _valid_cells(mesh: Any, origin: str) -> np.ndarray | None:
+    """A cell does not count if it is marked itself, or if one of its points has no values."""
+    cells, points = _unmarked(mesh.GetCellData(), GHOST_CELL), _unmarked(mesh.GetPointData(), HIDDEN_POINT)
+    if points is not None and not points.all():
+        whole = checked_cells(_cells(mesh), origin).means((~points[:, None]).astype(np.float32))[:, 0] == 0
+        return whole if cells is None else whole & cells
+    return cells
+
+
+def _as_polygon_mesh(mesh: Any) -> Any:
+    """A PolyData or UnstructuredGrid whose cells are all plain polygons."""
+    if isinstance(mesh, pv.PolyData) and mesh.GetNumberOfPolys() == mesh.n_cells:
+        return mesh
+    grid = mesh.cast_to_unstructured_grid()
+    if np.isin(grid.celltypes, FLAT_TYPES).all():
+        return grid
+    skin = grid.extract_surface(algorithm="dataset_surface")
+    skin = skin.triangulate() if skin.GetNumberOfStrips() else skin
+    return skin.extract_cells(np.arange(skin.GetNumberOfVerts() + skin.GetNumberOfLines(), skin.n_cells))
+
+
+def _as_volume_grid(mesh: Any) -> Any:
+    """An UnstructuredGrid without the boundary's polygons and lines, which some exports put among the solid cells."""
+    grid = mesh if isinstance(mesh, pv.UnstructuredGrid) else mesh.cast_to_unstructured_grid()
+    if not grid.n_cells or grid.GetMinSpatialDimension() == grid.GetMaxSpatialDimension():
+        return grid
+    kinds, firsts = np.unique(grid.celltypes, return_index=True)
+    solid = [kind for kind, first in zip(kinds, firsts, strict=True) if grid.GetCell(first).GetCellDimension() == 3]
+    return grid.extract_cells(np.flatnonzero(np.isin(grid.celltypes, solid)))
+
+
+def _cells(mesh: Any) -> Polygons:
+    """The points and the connectivity, without a copy."""
+    cells = mesh.GetPolys() if isinstance(mesh, pv.PolyData) else mesh.GetCells()
+    offsets, corners = vtk_to_numpy(cells.GetOffsetsArray()), vtk_to_numpy(cells.GetConnectivityArray())
+    return Polygons(np.asarray(mesh.points), offsets, corners)

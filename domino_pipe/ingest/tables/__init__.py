@@ -1,0 +1,1 @@
+"""Reads flow conditions and references from tables."""

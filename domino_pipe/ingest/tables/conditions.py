@@ -1,0 +1,138 @@
+"""A raw case's flow conditions and force references, from the config and from tables."""
+
+import contextlib
+import math
+from pathlib import Path
+
+import numpy as np
+
+from domino_pipe.cases.case import CaseInfo
+from domino_pipe.cases.forces import MEASURED_AREAS, force_reference
+from domino_pipe.cases.units import check_conditions, source_units
+from domino_pipe.config.schema import Condition, Config, ForcesConfig, as_tuple
+from domino_pipe.errors import ConfigError, DataError, listing, suggest
+from domino_pipe.ingest.discovery.layout import RawCase
+from domino_pipe.ingest.formats.openfoam import inflow_velocity, is_openfoam_case
+from domino_pipe.ingest.tables.numbers import load_table
+from domino_pipe.ingest.tables.rows import Subject
+
+# Numbers that our own formulas use, and so must be in known units. Any other condition is taken as written.
+_QUANTITIES = {"inlet_velocity": "speed", "air_density": "density"}
+_OPENFOAM_SPEED = "0/U"  # in place of a column
+_SAME_DIRECTION = 1e-3  # radians
+
+
+def check_conditions_are_declared(config: Config) -> None:
+    raw = config.raw
+    needed = ["inlet_velocity"]
+    if "pascal" in (raw.pressure_units, raw.volume_pressure_units):
+        needed.append("air_density")
+    for name in needed:
+        if name not in raw.full_conditions():
+            raise ConfigError(
+                f"raw.conditions.{name}: it is not set, and the fields are scaled by it. Give a number or a table "
+                "column, or choose a preset with --config. The conditions are now: "
+                f"{listing(raw.conditions) or 'none'}."
+            )
+
+
+def read_case_info(case: RawCase, config: Config) -> CaseInfo:
+    """The case's conditions, force references and the solver's own coefficients.
+
+    Raises:
+        DataError: A table lacks a value, or the value is in doubt.
+    """
+    info, tables = CaseInfo(source_units=source_units(config.raw)), case.matches.get("tables", [])
+    for name, condition in config.raw.full_conditions().items():
+        values = list(as_tuple(condition.value))
+        for column in as_tuple(condition.column):
+            values += _look_up(case, tables, column, config, f"raw.conditions.{name}", _QUANTITIES.get(name))
+        if name == "inlet_velocity" and len(values) == 1 and is_openfoam_case(case.folder):
+            values = _in_stated_direction(values[0], case.folder, config.forces)
+        info.conditions[name] = values
+        info.references[name] = _references(condition, len(values))
+    check_conditions(info.conditions, listing(tables) or str(case.folder))
+
+    info.force_reference = force_reference(config.forces)
+    for name in ("area", "length"):
+        column = info.force_reference[name]
+        if not isinstance(column, str):
+            continue
+        is_a_measure = name == "area" and column in MEASURED_AREAS
+        if is_a_measure and not any(load_table(path).components(column) for path in tables):
+            continue
+        sizes = _look_up(case, tables, column, config, f"forces.{name}", name)
+        if len(sizes) > 1 or not 0 < sizes[0] < math.inf:
+            raise DataError(
+                f"{listing(tables)}: '{column}' of '{case.name}' is {listing(sizes)}. "
+                f"Give one reference {name} above zero."
+            )
+        info.force_reference[name] = sizes[0]
+    _add_solver_coefficients(info, case, config)
+    return info
+
+
+def _in_stated_direction(speed: float, folder: Path, forces: ForcesConfig) -> list[float]:
+    """A bare speed means a stream along the drag. It becomes a vector if the OpenFOAM case states another direction."""
+    with contextlib.suppress(DataError):  # it states none
+        stated, drag = inflow_velocity(folder), forces.drag_direction or (1, 0, 0)
+        direction = np.divide(stated, math.hypot(*stated))
+        is_the_stream = math.isclose(speed, math.hypot(*stated), rel_tol=0.2)  # and not, say, an exhaust
+        if is_the_stream and math.dist(direction, np.divide(drag, math.hypot(*drag))) > _SAME_DIRECTION:
+            return (speed * direction).tolist()
+    return [speed]
+
+
+def _references(condition: Condition, components: int) -> list[float]:
+    """What each component is divided by: the given reference, or a constant itself, or else 1."""
+    constants = [value or 1.0 for value in as_tuple(condition.value)]
+    references = list(as_tuple(condition.reference)) or constants or [1.0]
+    return references * (components // len(references))
+
+
+def _add_solver_coefficients(info: CaseInfo, case: RawCase, config: Config) -> None:
+    """They only serve as a check, so a fault in them does not cost the case."""
+    tables = case.matches.get("forces", [])
+    if not tables:
+        return
+    for name, column in (("cd", config.forces.cd_column), ("cl", config.forces.cl_column)):
+        try:
+            is_optional = name == "cl" and column == ForcesConfig.cl_column  # some datasets give drag alone
+            if is_optional and not any(load_table(path).components(column) for path in tables):
+                continue
+            value = _look_up(case, tables, column, config, f"forces.{name}_column", "coefficient")[-1]
+        except DataError as error:
+            info.provenance.setdefault("force_table_fault", str(error).replace(str(case.folder), case.name))
+            continue
+        if math.isfinite(value):
+            info.solver_coefficients[name] = value
+
+
+def _look_up(
+    case: RawCase, tables: list[Path], column: str, config: Config, key: str, quantity: str | None
+) -> tuple[float, ...]:
+    """The case's value in every table that has the column: one number, or those of a JSON list."""
+    raw = config.raw
+    if column == _OPENFOAM_SPEED and is_openfoam_case(case.folder):
+        return (math.hypot(*inflow_velocity(case.folder)),)
+    if not tables:
+        raise DataError(
+            f"{case.folder}: {key} needs the column '{column}', but no table matches raw.tables "
+            f"({listing(as_tuple(raw.tables)) or 'not set'}). Add the table, or give a number."
+        )
+    found = {}
+    for path in tables:
+        table, shared = load_table(path), path in case.shared_tables
+        subject = Subject(case.name, raw.case_column, shared, raw.name_prefix, case.all_names, case.namesake)
+        columns = table.components(column)
+        values = tuple(table.number(item, subject, quantity, raw.mesh_scale, raw.accept) for item in columns)
+        if values:
+            found[path] = values
+    if not found:
+        headers = [name for path in tables for name in load_table(path).header]
+        raise DataError(f"{listing(tables)}: there is no column '{column}' for {key}. {suggest(column, headers)}")
+    if len(set(found.values())) > 1:
+        raise DataError(
+            f"{listing(found)}: they disagree on '{column}' of '{case.name}'. Narrow the pattern of tables."
+        )
+    return found.popitem()[1]

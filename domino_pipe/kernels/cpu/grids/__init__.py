@@ -1,0 +1,1 @@
+"""Kernels for fields on the grid of the potential flow."""

@@ -1,0 +1,1 @@
+"""Trees, and the searches for nearest points and signed distances."""

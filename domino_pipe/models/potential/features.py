@@ -1,0 +1,143 @@
+"""Turns a case's `ideal_flow` into features of points, and into probes that stand for its surface."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from domino_pipe.potential_flow.flows import CHANNELS
+from domino_pipe.potential_flow.grid import FlowGrid
+from domino_pipe.potential_flow.splines import SplineReader
+from domino_pipe.potential_flow.surroundings import Surroundings, View
+
+_SOLID, _PRESSURE = range(2)
+_VIEWS = (
+    *(View(_SOLID, blur) for blur in (0.0, 0.08, 0.2)),
+    *(View(_SOLID, axis=axis, reach=reach) for axis in range(3) for reach in (0.25, -0.25)),
+    View(_PRESSURE, 0.1),
+)
+# In the grid's units: how near the body, and how near a wall such as the ground.
+_BODY_SCALES, _WALL_SCALES, _NORMAL_SCALE = (0.001, 0.008, 0.03, 0.1, 0.3), (0.015, 0.05, 0.15), 0.15
+_FAINT_SLOPE = 0.04  # of the solid, by place; a cell with less is no probe
+_LAYER_CELLS = 1.5  # over which the solid falls from 1 to 0
+FEATURES = 7 + len(_BODY_SCALES) + len(_WALL_SCALES) + 5 * (len(CHANNELS) + len(_VIEWS))
+
+
+class Grids(NamedTuple):
+    fine: Tensor  # (B, nx, ny, nz, CHANNELS)
+    coarse: Tensor  # (B, mx, my, mz, views)
+    solid: Tensor  # (B, nx, ny, nz)
+
+
+class Points(NamedTuple):
+    positions: Tensor  # (B, N, 3), physical
+    normals: Tensor  # (B, N, 3), away from the body
+    distances: Tensor  # (B, N, 1), physical, from the body
+    on_surface: Tensor  # (B, N, 1): 1 or 0
+
+    @classmethod
+    def of_surface(cls, positions: Tensor, normals: Tensor) -> "Points":
+        zeros = torch.zeros_like(positions[..., :1])
+        return cls(positions, normals, zeros, zeros + 1)
+
+    @classmethod
+    def joined(cls, *pieces: "Points") -> "Points":
+        return cls(*(torch.cat(same, 1) for same in zip(*pieces, strict=True)))
+
+
+class FlowReader(nn.Module):
+    """It learns nothing. Every feature is a smooth function of the grid and of the point."""
+
+    middle: Tensor
+    body_rates: Tensor
+    wall_rates: Tensor
+    probed_cells: Tensor
+
+    def __init__(self, grid: FlowGrid) -> None:
+        super().__init__()
+        self._grid, self.surroundings = grid, Surroundings(grid, _VIEWS)
+        self.read = SplineReader()
+        constants = {
+            "middle": [(axis.low + axis.high) / 2 for axis in grid.axes],
+            "body_rates": -1 / np.array(_BODY_SCALES) / grid.unit,
+            "wall_rates": -1 / np.array(_WALL_SCALES) / grid.unit,
+        }
+        constants |= {f"centers_{at}": (axis.edges[1:] + axis.edges[:-1]) / 2 for at, axis in enumerate(grid.axes)}
+        for name, value in constants.items():
+            self.register_buffer(name, torch.tensor(value, dtype=torch.float32), persistent=False)
+        i, j, k = np.indices(grid.shape).reshape(3, -1) % (2 if grid.is_fine else 1)  # every fourth cell, or all
+        self.register_buffer("probed_cells", torch.tensor(np.flatnonzero((i == j) & (j == k))), persistent=False)
+
+    def grids(self, flow: Tensor) -> Grids:
+        solid = flow[..., CHANNELS.index("solid")].contiguous()
+        pressure = flow[..., CHANNELS.index("wake_pressure")]
+        sources = [self.surroundings.halved(own) for own in (solid, pressure.addcmul(pressure, solid, value=-1))]
+        return Grids(flow, self.surroundings(torch.stack(sources, 1)), solid)
+
+    def forward(self, grids: Grids, points: Points) -> Tensor:
+        """(B, N, FEATURES)."""
+        unit = self._grid.unit
+        places, rates = self._grid.places(points.positions)
+        shares = self._grid.shares(places)
+        readings = torch.cat([self.read(fields, shares) for fields in (grids.fine, grids.coarse)], -1)
+        slopes = readings[:, :, 1:] * (rates * unit)[..., None]
+        # Far from the body, the direction from its nearest point jumps, so it must not count there.
+        normals = points.normals * _fading(points.distances * (-1 / _NORMAL_SCALE / unit))
+        features = [
+            (points.positions - self.middle) / unit,
+            normals,
+            points.on_surface,
+            _fading(points.distances * self.body_rates),
+            self._nearness_to_walls(points.positions),
+            readings[:, :, 0],
+            slopes.flatten(2),
+            (slopes * normals[..., None]).sum(2),
+        ]
+        return torch.cat(features, -1)
+
+    def drawn_probes(self, grids: Grids, draws: Tensor) -> Points:
+        """A probe for each of `draws` (B, P), which are shares of the surface's area."""
+        totals = _surface_weights(grids.solid).flatten(1).cumsum(1)
+        cells = torch.searchsorted(totals, draws * totals[:, -1:]).clamp_max(totals.shape[1] - 1)
+        return self._probes_of(grids.solid, cells)
+
+    def all_probes(self, grids: Grids) -> tuple[Points, Tensor]:
+        """Probes in the cells that the surface passes through, and their weights (B, P), which follow its area."""
+        weights = _surface_weights(grids.solid).flatten(1).index_select(1, self.probed_cells)
+        count = max(int((weights > 0).sum(1).max()), 1)
+        chosen = (weights <= 0).to(torch.uint8).argsort(dim=1, stable=True)[:, :count]
+        return self._probes_of(grids.solid, self.probed_cells[chosen]), weights.gather(1, chosen)
+
+    def _probes_of(self, solid: Tensor, cells: Tensor) -> Points:
+        """The centres of cells (B, P), moved onto the surface."""
+        ny, nz = solid.shape[2:]
+        numbers = cells // (ny * nz), cells // nz % ny, cells % nz
+        centers = torch.stack([self.get_buffer(f"centers_{at}")[own] for at, own in enumerate(numbers)], -1)
+        shares = self._grid.shares(torch.stack(numbers, -1).to(solid.dtype) + 0.5)
+        readings = self.read(solid[..., None], shares)[..., 0]
+        values, slopes = readings[..., :1], readings[..., 1:]
+        normals = -slopes * (slopes.square().sum(-1, keepdim=True) + 1e-4).rsqrt()
+        positions = centers + normals * (values - 0.5) * (_LAYER_CELLS * self._grid.axes[0].step)
+        return Points.of_surface(positions, normals)
+
+    def _nearness_to_walls(self, positions: Tensor) -> Tensor:
+        nearness = positions.new_zeros(*positions.shape[:-1], len(_WALL_SCALES))
+        for gaps in self._grid.gaps_to_walls(positions):
+            nearness = nearness + _fading(gaps.clamp_min(0)[..., None] * self.wall_rates)
+        return nearness
+
+
+def _surface_weights(solid: Tensor) -> Tensor:
+    """(B, nx, ny, nz): the solid's slope, whose sum across a surface is the same wherever that lies among the cells."""
+    squares = torch.full_like(solid, 1e-12)
+    for axis in (1, 2, 3):
+        inner = solid.shape[axis] - 2
+        steps = solid.narrow(axis, 2, inner) - solid.narrow(axis, 0, inner)
+        squares.narrow(axis, 1, inner).addcmul_(steps, steps, value=0.25)
+    excess = (squares.sqrt() - _FAINT_SLOPE).relu_()
+    return excess * excess / (excess + _FAINT_SLOPE)
+
+
+def _fading(exponents: Tensor) -> Tensor:
+    return exponents.clamp_min(-30).exp()  # or products would be subnormal numbers, which are slow

@@ -1,0 +1,286 @@
+"""The network `potential`: points read potential flow around the shape, and attend to tokens that sum up its surface.
+
+Tokens come from the geometry alone, and points never see each other. Every parameter has a leading axis of members.
+"""
+
+import copy
+import functools
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from domino_pipe.config.coercion import Section
+from domino_pipe.config.schema import Config, Count
+from domino_pipe.data.cache.potential_flow import flow_grid_of
+from domino_pipe.data.normalization import Normalization
+from domino_pipe.errors import ConfigError
+from domino_pipe.models.contract import Outputs
+from domino_pipe.models.footprint import Footprint
+from domino_pipe.models.layers import MemberLinear, full_precision, minor_conditions, sent
+from domino_pipe.models.potential import kernel
+from domino_pipe.models.potential.features import FEATURES, FlowReader, Grids, Points
+from domino_pipe.potential_flow.products import is_plain
+from domino_pipe.runtime.memory import require_memory
+
+_ROWS_IN_CACHE = 2048  # over all members. A CPU predicts in blocks that stay in its cache.
+_BYTES_OF_A_CELL = 160  # at least: the flow's channels, and what is worked out from them
+_MINOR_CONDITION = 0.1  # with few shapes, a full-sized speed would serve as each case's name
+
+
+@dataclass(frozen=True)
+class Sizes(Section):
+    """`model.options`. docs/config.md explains them."""
+
+    width: Count = 64
+    depth: Count = 3
+    tokens: Count = 16
+    token_width: Count = 32
+    heads: Count = 2
+    probes: Count = 128
+
+    def check(self) -> None:
+        if self.token_width % self.heads:
+            raise ConfigError(f"heads: {self.heads} do not divide token_width, {self.token_width}. Change either.")
+
+
+class Shape(NamedTuple):
+    """What is known of each case before any point is asked for."""
+
+    grids: Grids
+    conditions: Tensor  # (B, 1, G)
+    tokens: list[Tensor]  # for each layer of attention, its keys and values (M, B, T, 2A)
+    stack: kernel.Stack | None = None  # where the kernel serves
+
+
+class Block(nn.Module):
+    def __init__(self, members: int, width: int) -> None:
+        super().__init__()
+        self.inner, self.outer = MemberLinear(members, width, width), MemberLinear(members, width, width, bias=False)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        """(M, rows, W)."""
+        return self.outer.added_to(hidden, nn.functional.silu(self.inner(_normed(hidden))))
+
+
+class Attention(nn.Module):
+    """The tokens attend to each other, and then the points to them."""
+
+    def __init__(self, members: int, sizes: Sizes) -> None:
+        super().__init__()
+        narrow, self.heads = sizes.token_width, sizes.heads
+        self.mixing, self.mixed = MemberLinear(members, narrow, 3 * narrow), MemberLinear(members, narrow, narrow)
+        self.offering = MemberLinear(members, narrow, 2 * narrow)
+        self.asking = MemberLinear(members, sizes.width, narrow)
+        self.answer = MemberLinear(members, narrow, sizes.width, bias=False)
+
+    def among_tokens(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """Of tokens (M, B, T, A): the next ones, and the keys and values (M, B, T, 2A) that they offer."""
+        flat, cases = tokens.flatten(1, 2), tokens.shape[1]
+        flat = flat + self.mixed(self._attended(*self.mixing(_normed(flat)).unflatten(1, (cases, -1)).chunk(3, -1)))
+        return flat.view_as(tokens), self.offering(_normed(flat)).unflatten(1, (cases, -1))
+
+    def forward(self, hidden: Tensor, offered: Tensor) -> Tensor:
+        """(M, B * N, W)."""
+        queries = self.asking(_normed(hidden)).unflatten(1, (offered.shape[1], -1))
+        return self.answer.added_to(hidden, self._attended(queries, *offered.chunk(2, -1)))
+
+    def _attended(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        """(M, B * N, A), of queries (M, B, N, A)."""
+        by_head = [own.flatten(0, 1).unflatten(-1, (self.heads, -1)).transpose(1, 2) for own in (queries, keys, values)]
+        result = nn.functional.scaled_dot_product_attention(*by_head)
+        return result.transpose(1, 2).reshape(len(queries), -1, queries.shape[-1])
+
+
+class Potential(nn.Module):
+    batch_keys = (
+        *("ideal_flow", "global_params_values"),
+        *("surface_mesh_centers", "surface_normals", "volume_mesh_centers", "pos_volume_closest"),
+    )
+    leaves_out_folds = True
+
+    feature_terms: Tensor  # (2, FEATURES): the training points' mean, and the inverse of their deviation
+    condition_terms: Tensor  # (2, G)
+    surface_terms: Tensor  # (2, 3): the box's middle and its half sides
+    volume_terms: Tensor
+
+    def __init__(
+        self, run_config: Config, normalization: Normalization, surface_channels: int, volume_channels: int
+    ) -> None:
+        super().__init__()
+        members, sizes = run_config.model.members, _checked_sizes(run_config)
+        self._probes, self._surface_channels = sizes.probes, surface_channels
+        self._fits_kernel = kernel.fits(sizes.width, sizes.tokens, sizes.token_width // sizes.heads)
+        grid = flow_grid_of(normalization, run_config.data)
+        require_memory(
+            _BYTES_OF_A_CELL * math.prod(grid.shape),
+            f"data.flow_resolution={run_config.data.flow_resolution}: the flow on {math.prod(grid.shape):,} cells",
+            "Train with a lower data.flow_resolution, or use a machine with more memory.",
+            ConfigError,
+        )
+        self.reader = FlowReader(grid)
+        for part in ("surface", "volume"):
+            shift, scale = normalization.terms(f"{part}_mesh_centers")
+            self.register_buffer(f"{part}_terms", torch.tensor(np.array([shift, 1 / scale])), persistent=False)
+        self.register_buffer("condition_terms", _condition_terms(normalization))
+        self.register_buffer("feature_terms", torch.tensor([[0.0], [1.0]]).repeat(1, FEATURES))
+
+        self.embedding = MemberLinear(members, FEATURES + self.condition_terms.shape[1], sizes.width)
+        self.blocks = nn.ModuleList(Block(members, sizes.width) for _ in range(sizes.depth))
+        self.gathering = MemberLinear(members, sizes.width, sizes.tokens + sizes.token_width)
+        self.token_names = nn.Parameter(0.3 * torch.randn(members, 1, sizes.tokens, sizes.token_width))
+        self.attentions = nn.ModuleList(Attention(members, sizes) for _ in range(max(sizes.depth // 2, 1)))
+        self.head = MemberLinear(members, sizes.width, surface_channels + volume_channels)
+
+    @staticmethod
+    def footprint(config: Config) -> Footprint:
+        members, sizes = config.model.members, _checked_sizes(config)
+        attentions = max(sizes.depth // 2, 1) * sizes.token_width * (6 * sizes.token_width + 2 * sizes.width)
+        weights = sizes.width * (FEATURES + 2 * sizes.depth * sizes.width) + attentions
+        weights += sizes.tokens * (sizes.width + sizes.token_width)
+        activations = (4 * sizes.depth + 2) * sizes.width
+        return Footprint(members * weights, members * activations + FEATURES, sizes.probes // sizes.depth)
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        by_shape: dict[torch.Size, list[nn.Parameter]] = {}
+        for layer in self.modules():
+            if isinstance(layer, MemberLinear) and layer is not self.head:
+                by_shape.setdefault(layer.weight.shape, []).append(layer.weight)
+        return [{"params": matrices, "optimizer": "muon"} for matrices in by_shape.values()]
+
+    def member(self, index: int) -> "Potential":
+        """A copy with that member alone."""
+        alone = copy.deepcopy(self)
+        for parameter in alone.parameters():
+            parameter.data = parameter.data[index : index + 1].clone()  # a view would keep all members
+        return alone
+
+    def calibrate(self, batches: Iterable[dict[str, Any]]) -> None:
+        rows = []
+        for batch in batches:
+            masks = [batch[key] for key in ("surface_mask", "volume_mask") if batch.get(key) is not None]
+            if masks:
+                features = self.reader(self.reader.grids(batch["ideal_flow"]), self._points(batch))
+                rows.append(features[torch.cat(masks, 1)])
+        if rows:
+            deviation, mean = torch.std_mean(torch.cat(rows), 0, correction=0)
+            self.feature_terms.copy_(torch.stack([mean, 1 / deviation.clamp_min(1e-2)]))
+
+    def augment(self, sample: dict[str, Any], generator: np.random.Generator) -> dict[str, Any]:
+        """Training sees a shape through a few probes, which is quick and keeps it from memorising the shape."""
+        draws = (np.arange(self._probes) + generator.random(self._probes)) / self._probes
+        return sample | {"probe_draws": sent(draws.astype(np.float32), sample["ideal_flow"].device)}
+
+    def encode(self, batch: dict[str, Any]) -> Shape:
+        conditions = (batch["global_params_values"].mT - self.condition_terms[0]) * self.condition_terms[1]
+        with full_precision(conditions):
+            shape = Shape(self.reader.grids(batch["ideal_flow"]), conditions, [])
+            if "probe_draws" in batch:
+                probes = self.reader.drawn_probes(shape.grids, batch["probe_draws"])
+                weights = torch.ones_like(batch["probe_draws"])
+            else:
+                probes, weights = self.reader.all_probes(shape.grids)
+        uses_kernel = self._uses_kernel(conditions)
+        stack = kernel.stack_of(self.embedding, [self.blocks[0]], [], [], self.gathering) if uses_kernel else None
+        gathered = self._applied(self._gathered, shape._replace(stack=stack), probes)
+        claims, values = gathered.tensor_split([self.token_names.shape[2]], -1)
+        shares = (2 * claims.mT + (weights + 1e-12).log()[:, None]).softmax(-1)  # (M, B, T, P)
+        tokens = shares @ values + self.token_names
+        for attention in self.attentions:
+            tokens, offered = attention.among_tokens(tokens)  # type: ignore[operator]
+            shape.tokens.append(offered)
+        if not uses_kernel:
+            return shape
+        layers = list(self.blocks), list(self.attentions)
+        return shape._replace(stack=kernel.stack_of(self.embedding, *layers, shape.tokens, self.head))
+
+    def first_member_of(self, shape: Shape) -> Shape | None:
+        """With this, `decode` gives that member's fields alone. None if there is no other."""
+        return shape._replace(tokens=[own[:1] for own in shape.tokens]) if len(self.token_names) > 1 else None
+
+    def decode(self, shape: Shape, points: dict[str, Any]) -> Outputs:
+        """Each member's scaled fields: volume (M, B, Nv, Cv) and surface (M, B, Ns, Cs)."""
+        surface, volume = points.get("surface_mesh_centers"), points.get("volume_mesh_centers")
+        if surface is None and volume is None:
+            return None, None
+        fields = self._applied(functools.partial(self._fields, shape), shape, self._points(points))
+        rows, split = 0 if surface is None else surface.shape[1], self._surface_channels
+        volume_fields = None if volume is None else fields[..., rows:, split:]
+        surface_fields = None if surface is None else fields[..., :rows, :split]
+        return volume_fields, surface_fields
+
+    def _uses_kernel(self, conditions: Tensor) -> bool:
+        is_inference = not (self.training or torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
+        return is_inference and self._fits_kernel and len(conditions) == 1 and is_plain(conditions)
+
+    def _inputs(self, features: Tensor, conditions: Tensor) -> Tensor:
+        """(B, N, FEATURES + G)."""
+        standard = (features - self.feature_terms[0]) * self.feature_terms[1]
+        softened = standard * (1 + standard.square() / 8).rsqrt().sqrt()  # sharp edges give outliers
+        return torch.cat([softened, conditions.expand(-1, softened.shape[1], -1)], -1)
+
+    def _applied(self, layers: Callable[[Tensor], Tensor], shape: Shape, points: Points) -> Tensor:
+        """(M, B, N, C), from the shape's stack or else from `layers`, which take embedded inputs (M, B * N, W)."""
+        members, results = len(shape.tokens[0] if shape.tokens else self.token_names), []
+        with full_precision(shape.conditions):
+            features = self.reader(shape.grids, points)
+            if shape.stack is not None and not features.requires_grad:
+                return kernel.applied(shape.stack, members, features, self.feature_terms, shape.conditions)
+            inputs = self._inputs(features, shape.conditions)
+        is_whole = self.training or inputs.device.type != "cpu"
+        for block in [inputs] if is_whole else inputs.split(max(_ROWS_IN_CACHE // members, 1), 1):
+            with full_precision(block):
+                hidden = self.embedding(block.flatten(0, 1).expand(members, -1, -1))
+            results.append(layers(hidden).unflatten(1, (len(block), -1)))
+        return torch.cat(results, 2)
+
+    def _gathered(self, hidden: Tensor) -> Tensor:
+        """(M, B * P, T + A): each token's claim on each probe, and what the probe gives."""
+        return self.gathering(_normed(self.blocks[0](hidden)))
+
+    def _fields(self, shape: Shape, hidden: Tensor) -> Tensor:
+        """(M, B * N, Cs + Cv). Attention follows every other block."""
+        for place, block in enumerate(self.blocks):
+            hidden = block(hidden)
+            if place % 2 == 0 and place // 2 < len(self.attentions):
+                hidden = self.attentions[place // 2](hidden, shape.tokens[place // 2])
+        with full_precision(hidden):
+            return self.head(hidden.to(shape.conditions.dtype))
+
+    def _points(self, batch: dict[str, Any]) -> Points:
+        """The surface's points, and then the volume's."""
+        pieces = []
+        if (scaled := batch.get("surface_mesh_centers")) is not None:
+            middle, half = self.surface_terms
+            pieces.append(Points.of_surface(middle + scaled * half, batch["surface_normals"]))
+        if (scaled := batch.get("volume_mesh_centers")) is not None:
+            middle, half = self.volume_terms
+            stretched = batch["pos_volume_closest"]
+            # The wall's normal is perpendicular in the stretched space, so it maps back by the inverse stretch.
+            normals = nn.functional.normalize(stretched / half, dim=-1)
+            distances = (stretched * half * normals).sum(-1, keepdim=True)
+            pieces.append(Points(middle + scaled * half, normals, distances, torch.zeros_like(distances)))
+        return Points.joined(*pieces)
+
+
+def _normed(values: Tensor) -> Tensor:
+    return nn.functional.layer_norm(values, values.shape[-1:])
+
+
+def _condition_terms(normalization: Normalization) -> Tensor:
+    """They take each condition's training range to -1 and 1. One that never varied is 0, but may vary later."""
+    low, high = np.array(normalization.condition_ranges()).reshape(-1, 2).T
+    scale = 2 / np.where(high > low, high - low, np.maximum(np.abs(low), 1))
+    scale *= np.where(minor_conditions(normalization), _MINOR_CONDITION, 1)
+    return torch.tensor(np.array([(low + high) / 2, scale]), dtype=torch.float32)
+
+
+def _checked_sizes(config: Config) -> Sizes:
+    try:
+        return Sizes.of(config.model.options)
+    except ConfigError as error:
+        raise ConfigError(f"model.options.{error} The network is 'potential'; model.name chooses another.") from None

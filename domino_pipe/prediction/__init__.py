@@ -1,0 +1,1 @@
+"""`predict`, `compare` and `Predictor`: predictions for new shapes."""

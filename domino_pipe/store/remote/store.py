@@ -1,0 +1,227 @@
+"""A store in a bucket. It has the files of a local one, and a case is there once its `zarr.json` is.
+
+There is no rename, so that goes up last. A case that replaces another first goes up whole under `.replacing/`, and is
+read from there for as long as the one in its proper place is incomplete. Writers take turns at each case.
+"""
+
+import contextlib
+import dataclasses
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from domino_pipe.cases.case import Case
+from domino_pipe.errors import DataError, listing, warn
+from domino_pipe.runtime.files import remove, sweep, temporary_name, writing
+from domino_pipe.runtime.scratch import private_folder
+from domino_pipe.store.bytes import ByteFolder, damaged
+from domino_pipe.store.chunks import ChunkedArray
+from domino_pipe.store.claims import case_claim
+from domino_pipe.store.description import info_from
+from domino_pipe.store.groups import description_in
+from domino_pipe.store.gutted import METADATA, OUR_KEY, check_not_gutted, parts_among
+from domino_pipe.store.local import LocalFolder, Turn
+from domino_pipe.store.remote.block_cache import FetchedBlocks
+from domino_pipe.store.remote.buckets import bucket_at, forget_buckets
+from domino_pipe.store.remote.file import REQUESTS_AT_ONCE, FetchingFile, RemoteFile
+from domino_pipe.store.shards import shard_name, shard_size
+
+_REPLACING, _CLAIMS = ".replacing", ".claims"
+_SCRATCH_REMEDY = "A case is built there before it is uploaded. Point TMPDIR at a larger disk."
+_UPLOADS_AT_ONCE, _COPIED_BYTES = 4, 1 << 24
+
+
+class RemoteGroup(NamedTuple):
+    """A case's metadata, as it was when it was fetched."""
+
+    address: str  # of the store
+    name: str
+    folder: str
+    metadata: bytes
+
+    def __str__(self) -> str:
+        return f"{self.address}/{self.name}.zarr"
+
+    def case(self, kept: FetchedBlocks | None = None) -> Case | None:
+        """None if the group is not one of ours. Without `kept`, every read is one request."""
+        description = description_in(self.metadata, str(self))
+        if description is None:
+            return None
+        info, arrays = info_from(description, str(self)), {}
+        for name, entry in description["arrays"].items():
+            shape, dtype, checksum = (
+                tuple(entry["shape"]),
+                np.dtype(entry["dtype"]).newbyteorder("<"),
+                entry["checksum"],
+            )
+            key = f"{self.folder}/{shard_name(name, shape)}"
+            file = RemoteFile(self.address, key, shard_size(shape, dtype, entry["chunk_rows"]), checksum)
+            array = ChunkedArray(file, shape, dtype, entry["chunk_rows"], checksum=checksum)
+            arrays[name] = array if kept is None else FetchingFile.under(array, kept, description["checksum"])
+        return Case(self.name, str(self), arrays, info, description["checksum"])
+
+
+@dataclasses.dataclass(frozen=True)
+class RemoteStore:
+    """A Store."""
+
+    address: str
+
+    def __post_init__(self) -> None:
+        forget_buckets()
+
+    def __str__(self) -> str:
+        return self.address
+
+    @property
+    def scratch(self) -> Path:
+        return Path(private_folder("uploads"))
+
+    def groups(self) -> dict[str, RemoteGroup]:
+        """Every whole case, by name."""
+        folders, _ = bucket_at(self.address).listing()
+        folders += bucket_at(self.address).listing(_REPLACING)[0] if _REPLACING in folders else []
+        names = list(dict.fromkeys(own.removesuffix(".zarr") for own in folders if re.fullmatch(r"[^.].*\.zarr", own)))
+        found = dict(zip(names, _side_by_side(self.group, names, REQUESTS_AT_ONCE * 2), strict=True))
+        if unfinished := [name for name, group in found.items() if group is None]:
+            warn(f"{self}: left out {listing(unfinished)}, of which no upload is complete. Let `prepare` finish.")
+        return {name: group for name, group in found.items() if group is not None}
+
+    def group(self, name: str) -> RemoteGroup | None:
+        proper, spare = _folders(name)
+        for folder in (proper, spare, proper):  # a replacement may end between two looks
+            if reply := bucket_at(self.address).get(f"{folder}/{METADATA}"):
+                return RemoteGroup(self.address, name, folder, reply.content)
+        return None
+
+    def address_of(self, name: str) -> str:
+        return f"{self.address}/{name}.zarr"
+
+    def names(self) -> set[str]:
+        return {folder.removesuffix(".zarr") for folder in bucket_at(self.address).listing()[0]}
+
+    @contextlib.contextmanager
+    def in_use(self, names: list[str]) -> Iterator[None]:
+        sweep(self.scratch)
+        yield
+        spares = {folder.removesuffix(".zarr") for folder in bucket_at(self.address).listing(_REPLACING)[0]}
+        for name in sorted(spares.intersection(names)):
+            with case_claim(self, name):
+                self._settle(name)
+
+    def holds(self, name: str) -> bool:
+        """What a killed upload left does not count."""
+        return self.group(name) is not None or not all(map(OUR_KEY.fullmatch, self._sizes(_folders(name)[0])))
+
+    def parts_of(self, name: str) -> list[str]:
+        return parts_among([key for folder in _folders(name) for key in self._sizes(folder)])
+
+    def whole_case(self, name: str) -> Case | None:
+        group = self.group(name)
+        case = group.case() if group else None
+        if group and case:
+            sizes = self._sizes(group.folder)
+            check_not_gutted(str(group), {*sizes, METADATA}, lambda _: group.metadata)
+            for array_name, array in case.arrays.items():
+                if sizes.get(shard_name(array_name, array.shape)) != array.file.size():
+                    raise damaged(array.file.path, f"the chunks of '{array_name}' are missing or truncated")
+        return case
+
+    @contextlib.contextmanager
+    def replacement(self, name: str, turn: Turn) -> Iterator[ByteFolder]:
+        with self._local_copy(name) as folder:
+            with writing(folder, _SCRATCH_REMEDY):
+                yield LocalFolder.for_writing(folder, is_durable=False)
+            with turn(folder):
+                self._settle(name)
+                proper, spare = _folders(name)
+                is_replacing = self.group(name) is not None
+                if is_replacing:
+                    self._upload(folder, spare)
+                self._upload(folder, proper)
+                if is_replacing:
+                    self._delete(spare, self._sizes(spare))
+
+    def claims(self) -> dict[str, float]:
+        return bucket_at(self.address).times(_CLAIMS)
+
+    def read_claim(self, name: str) -> bytes:
+        reply = bucket_at(self.address).get(f"{_CLAIMS}/{name}")
+        return reply.content if reply else b""
+
+    def write_claim(self, name: str, content: bytes) -> None:
+        bucket_at(self.address).put_bytes(f"{_CLAIMS}/{name}", content)
+
+    def remove_claim(self, name: str) -> None:
+        bucket_at(self.address).delete(f"{_CLAIMS}/{name}")
+
+    def _settle(self, name: str) -> None:
+        """Finishes or undoes a replacement that was cut short."""
+        proper, spare = _folders(name)
+        sizes = self._sizes(spare)
+        group = self.group(name) if METADATA in sizes else None
+        if group is not None and group.folder == spare:
+            with self._local_copy(name) as folder:
+                for key, size in sizes.items():
+                    self._download(f"{spare}/{key}", size, folder / key)
+                self._upload(folder, proper)
+        self._delete(spare, sizes)
+
+    def _upload(self, source: Path, folder: str) -> None:
+        bucket = bucket_at(self.address)
+        files = {path.relative_to(source).as_posix(): path for path in source.rglob("*") if path.is_file()}
+        metadata = files.pop(METADATA)
+        arrays = json.loads(metadata.read_bytes())["attributes"]["arrays"]
+        tags = {shard_name(name, entry["shape"]): entry["checksum"] for name, entry in arrays.items()}
+        self._delete(folder, self._sizes(folder).keys() - files.keys())
+        _side_by_side(lambda key: bucket.put(f"{folder}/{key}", files[key], tags.get(key)), files, _UPLOADS_AT_ONCE)
+        arrived = self._sizes(folder)
+        if lost := [key for key, file in files.items() if arrived.get(key) != file.stat().st_size]:
+            raise DataError(
+                f"{self}/{folder}: the bucket does not hold what was just uploaded ({listing(lost, 3)}). Check that "
+                "nothing else deletes objects there, and run again."
+            )
+        bucket.put(f"{folder}/{METADATA}", metadata)
+
+    def _download(self, key: str, size: int, target: Path) -> None:
+        source = RemoteFile(self.address, key, size, tag=None)
+        with writing(target, _SCRATCH_REMEDY):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with target.open("wb") as file:
+                for start in range(0, size, _COPIED_BYTES):
+                    file.write(source.reply(start, min(start + _COPIED_BYTES, size)).content)
+
+    def _delete(self, folder: str, keys: Iterable[str]) -> None:
+        """The metadata goes first, so that the case is never there in part."""
+        for key in sorted(filter(OUR_KEY.fullmatch, keys), key=lambda key: key != METADATA):
+            bucket_at(self.address).delete(f"{folder}/{key}")
+
+    def _sizes(self, folder: str) -> dict[str, int]:
+        return bucket_at(self.address).sizes(folder)
+
+    @contextlib.contextmanager
+    def _local_copy(self, name: str) -> Iterator[Path]:
+        folder = temporary_name(self.scratch / name)
+        try:
+            yield folder
+        finally:
+            remove(folder)
+
+
+def no_such_case(group: RemoteGroup) -> DataError:
+    return DataError(f"{group}: it is gone, or `prepare` did not write it. Copy curated files to a disk to use them.")
+
+
+def _folders(name: str) -> tuple[str, str]:
+    """A case's proper place, and its spare one."""
+    return f"{name}.zarr", f"{_REPLACING}/{name}.zarr"
+
+
+def _side_by_side(request: Callable[[str], Any], keys: Iterable[str], count: int) -> list[Any]:
+    with ThreadPoolExecutor(count, "domino-request") as pool:
+        return list(pool.map(request, keys))

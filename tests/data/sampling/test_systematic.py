@@ -1,0 +1,65 @@
+"""Large samples: their law against closed forms, and their rows against the source's."""
+
+import numpy as np
+import pytest
+from scipy.optimize import brentq
+
+import domino_pipe as dp
+from domino_pipe.data.sampling import systematic as sweeps
+from domino_pipe.data.sampling.windows import AreaClass
+from domino_pipe.kernels.cpu.systematic import sweep_rows
+from tests import truth
+from tests.helpers import small_config
+from tests.shapes import curated_case, fields_at, write_cases
+
+
+def picked(areas, draw):
+    rows = [np.empty(sweep.picks, np.int32) for sweep in draw.sweeps]
+    for sweep, picks in zip(draw.sweeps, rows, strict=True):
+        sweep_rows(areas[: sweep.span[1], None].copy(), 0, sweep.span[0], sweep.phase, sweep.scale, picks)
+        assert sweep.span[0] <= picks[0] and picks[-1] < sweep.span[1]
+    return np.concatenate(rows)
+
+
+@pytest.mark.parametrize("by_area", [True, False])
+@pytest.mark.parametrize("seed", range(12))
+def test_any_areas_give_k_distinct_rows_with_their_exact_chances(seed, by_area, monkeypatch):
+    monkeypatch.setattr(sweeps, "_MOST_PICKS", 50)
+    rng, epochs = np.random.default_rng(seed), 400
+    areas = rng.lognormal(0, (0, 0.3, 1, 4)[seed % 4], rng.integers(300, 600)).astype(np.float32)
+    k = int(len(areas) * (0.1, 0.5, 0.98)[seed % 3])
+    ranks = np.maximum(np.frexp(areas / areas.mean() * 4)[1], 0)
+    groups = [areas[ranks == rank] for rank in np.unique(ranks)]
+    areas, classes = np.concatenate(groups), [AreaClass(len(own), own.mean(), float(own.max())) for own in groups]
+    weights = areas.astype(float) if by_area else np.ones(len(areas))
+    chances = np.minimum(weights * brentq(lambda rate: np.minimum(rate * weights, 1).sum() - k, 0, 1e12), 1)
+    measures = sweeps.area_measures(areas, classes, k, 16) if by_area else sweeps.uniform_measures(classes, k)
+    counts = np.zeros(len(areas))
+    for key in range(epochs):
+        rows = picked(areas, sweeps.surface_draw(classes, measures, k, key))
+        assert len(set(rows.tolist())) == len(rows) == k
+        counts[rows] += 1
+    assert (counts[chances == 1] == epochs).all()
+    assert (np.abs(counts - epochs * chances) <= 5 * np.sqrt(epochs * chances * (1 - chances)) + 2).all()
+
+
+@pytest.mark.parametrize("sampling", ["area", "uniform"])
+def test_a_large_sample_holds_true_rows_in_a_fair_order(tmp_path, sampling):
+    arrays, k = curated_case(surface=90_000, volume=90_000), sweeps.LARGE_SAMPLE + 5
+    config = small_config(surface_points=k, volume_points=k, surface_sampling=sampling, surface_neighbors=2)
+    data = dp.DoMINODataset(write_cases(tmp_path / "cases", a=arrays), config)
+    sample, unscale = {key: value.numpy() for key, value in data.sample(0, 1).items()}, data.normalization.unscale
+    for part, width in (("surface", 4), ("volume", 5)):
+        points = unscale(f"{part}_mesh_centers", sample[f"{part}_mesh_centers"])
+        assert len(np.unique(points, axis=0)) == k and sample[f"{part}_mask"].all()
+        fields = unscale(f"{part}_fields", sample[f"{part}_fields"])
+        np.testing.assert_allclose(fields, fields_at(points, width), atol=1e-5)
+    assert np.abs(sample["volume_mesh_centers"]).max() < 1
+    points, (vertices, faces) = sample["volume_mesh_centers"][::200], data.case(0).triangles()
+    feet = points - sample["pos_volume_closest"][::200]
+    stretched = data.normalization.scale("grid", vertices)
+    truth.assert_signed_distances(stretched, faces, points, sample["sdf_nodes"][::200, 0], feet)
+    sizes = np.log(sample["surface_areas"])
+    assert max(abs(piece.mean() - sizes.mean()) for piece in np.array_split(sizes, 100)) < 0.1
+    lean = dp.DoMINODataset(tmp_path / "cases", config, keys=["surface_areas", "volume_fields"]).sample(0, 1)
+    assert all((value.numpy() == sample[key]).all() for key, value in lean.items())
