@@ -1,4 +1,11 @@
-"""A shape's solid on a grid, and two potential flows: around the solid, and around it with a wake."""
+"""A body's volume fraction on a grid, and two potential flows: around the body, and around the body with a wake.
+
+The body is a region of low conductivity k. With the unit stream U, the disturbance potential phi solves
+
+    div(k (U + grad phi)) = 0,    k = leak + (1 - leak) * fluid fraction,
+
+and the pressure coefficient is Cp = 1 - |U + grad phi|^2. The flow has no circulation, so it carries no lift.
+"""
 
 import math
 from typing import NamedTuple
@@ -8,17 +15,17 @@ import torch
 from torch import Tensor
 
 from domino_pipe.potential_flow.grid import FlowGrid, blurring, carrying, midway, smooth_step
-from domino_pipe.potential_flow.poisson import EvenMedium, net_inflow, potential
+from domino_pipe.potential_flow.poisson import PoissonSolver, net_inflow, potential
 from domino_pipe.potential_flow.products import along, along_each
 from domino_pipe.potential_flow.splines import spread_normals
-from domino_pipe.potential_flow.streamlines import History
+from domino_pipe.potential_flow.streamlines import StreamlineIntegral
 
 CHANNELS = (
     *("solid", "wake", "potential", "pressure", "wake_potential", "wake_pressure"),
     *("wall_passed", "suction_passed", "rise_passed", "wake_rise_passed"),
 )
-_LEAK = 0.02  # the solid's conductivity; less would take more iterations
-_WAKE_REACH, _WAKE_OPACITY = 2.0, 24.0  # a tenth of a unit of solid casts a shadow of 70%, which fades over two
+_LEAK = 0.02  # the body's conductivity; less would take more iterations
+_WAKE_REACH, _WAKE_OPACITY = 2.0, 24.0  # a tenth of a unit of the body casts a shadow of 70%, which fades over two
 _STEEP_RISE = 10.0  # of the pressure coefficient, over a unit
 
 
@@ -28,66 +35,73 @@ class _Flow(NamedTuple):
     pressure: Tensor  # (nx, ny, nz), the coefficient
 
 
-class IdealFlow:
+class PotentialFlow:
     """Lengths are in the grid's units, and the stream's speed is 1."""
 
     def __init__(self, grid: FlowGrid, dtype: torch.dtype = torch.float32) -> None:
         self._grid = grid
         self._like = like = torch.zeros((), dtype=dtype, device="cpu")
         widths = [axis.widths / grid.unit for axis in grid.axes]
-        self._by_place = EvenMedium([np.ones(count) for count in grid.shape], like)
-        self._by_length = EvenMedium(widths, like)
+        self._poisson_in_cells = PoissonSolver([np.ones(count) for count in grid.shape], like)
+        self._poisson = PoissonSolver(widths, like)
         spread = np.ix_(*widths)
         self._gaps = [like.new_tensor(own) for own in np.ix_(*((own[1:] + own[:-1]) / 2 for own in widths))]
         self._faces = [like.new_tensor(math.prod(spread[:axis] + spread[axis + 1 :])) for axis in range(3)]
-        self._to_the_wall = [like.new_tensor(blurring(axis.edges, 0.7 * axis.step)) for axis in grid.axes]
-        self._history = History(grid, like)
+        self._wall_blur = [like.new_tensor(blurring(axis.edges, 0.7 * axis.step)) for axis in grid.axes]
+        self._along_streamlines = StreamlineIntegral(grid, like)
 
     def __call__(self, centers: Tensor, vectors: Tensor, direction: np.ndarray) -> Tensor:
-        """(nx, ny, nz, CHANNELS), for small pieces of a surface with centres and outward area vectors (N, 3)."""
-        solid = self.solid(centers, vectors)
+        """The fields (nx, ny, nz, CHANNELS), for quadrature points with centres and outward area vectors (N, 3).
+
+        The wake is 1 - exp(-opacity * m), where m is an exponentially weighted mean of the volume fraction upstream.
+        """
+        body = self.volume_fraction(centers, vectors)
         axis = int(np.abs(direction).argmax())
         sign = int(np.sign(direction[axis]))
         downstream = carrying(self._grid.axes[axis].edges / self._grid.unit, sign * _WAKE_REACH)
-        wake = 1 - torch.exp(-_WAKE_OPACITY * along(solid, self._like.new_tensor(downstream), axis))
-        plain, wakeful = self._flow(1 - solid, direction), self._flow((1 - solid) * (1 - wake), direction)
-        passed = self._history(self._burdens(solid, plain, wakeful), plain.velocity, axis, sign)
-        channels = [solid, wake, plain.potential, plain.pressure, wakeful.potential, wakeful.pressure, *passed]
+        wake = 1 - torch.exp(-_WAKE_OPACITY * along(body, self._like.new_tensor(downstream), axis))
+        plain, with_wake = self._flow(1 - body, direction), self._flow((1 - body) * (1 - wake), direction)
+        passed = self._along_streamlines(self._source_terms(body, plain, with_wake), plain.velocity, axis, sign)
+        channels = [body, wake, plain.potential, plain.pressure, with_wake.potential, with_wake.pressure, *passed]
         return torch.stack(channels, -1)
 
-    def solid(self, centers: Tensor, vectors: Tensor) -> Tensor:
-        """(nx, ny, nz): 1 inside, 0 outside, and smooth between.
+    def volume_fraction(self, centers: Tensor, vectors: Tensor) -> Tensor:
+        """The body's indicator chi (nx, ny, nz): 1 inside, 0 outside, and smooth between.
 
-        Its Laplacian is an integral over the surface. So it ignores how that is cut into triangles, hardly notices a
-        thin rod, and bridges holes.
+        It solves laplacian(chi) = -div(n delta), where n delta is the outward normal concentrated on the surface. So
+        it does not depend on the triangulation, hardly notices a thin rod, and bridges holes.
         """
         grid = self._grid
         places, rates = grid.places(centers)
         in_cells = vectors * rates.roll(1, -1) * rates.roll(2, -1) * grid.exposure(centers)[:, None]
-        winding = -self._by_place(spread_normals(places, in_cells, grid.shape))
+        winding = -self._poisson_in_cells(spread_normals(places, in_cells, grid.shape))
         corners = winding[tuple(slice(None, None, count - 1) for count in grid.shape)]
         return smooth_step(winding - corners.mean())
 
-    def _flow(self, openness: Tensor, direction: np.ndarray) -> _Flow:
-        """Velocity and pressure are those of the open side, carried a little across the wall."""
+    def _flow(self, fluid: Tensor, direction: np.ndarray) -> _Flow:
+        """For a fluid fraction (nx, ny, nz). Velocity and Cp are fluid-weighted means, so they extend into the wall."""
         conductances, blocked = [], []
         for axis, (face, gap, speed) in enumerate(zip(self._faces, self._gaps, direction.tolist(), strict=True)):
-            conductivity = _LEAK + (1 - _LEAK) * midway(openness, axis)
+            conductivity = _LEAK + (1 - _LEAK) * midway(fluid, axis)
             conductances.append(conductivity * (face / gap))
             blocked.append((1 - conductivity) * (face * speed))
-        disturbance = potential(net_inflow(blocked), conductances, self._by_length)
+        disturbance = potential(net_inflow(blocked), conductances, self._poisson)
         velocity = self._gradient(disturbance) + self._like.new_tensor(direction)[:, None, None, None]
         values = torch.cat([velocity, 1 - velocity.square().sum(0, keepdim=True)])
-        weight = openness + 1e-3
-        means = along_each(weight * values, self._to_the_wall) / along_each(weight, self._to_the_wall)
+        weight = fluid + 1e-3
+        means = along_each(weight * values, self._wall_blur) / along_each(weight, self._wall_blur)
         return _Flow(disturbance, means[:3], means[3])
 
-    def _burdens(self, solid: Tensor, plain: _Flow, wakeful: _Flow) -> Tensor:
-        """(4, nx, ny, nz): what thickens a boundary layer or tears it off: wall, suction, and rising pressure."""
-        blurred = along_each(solid, self._to_the_wall)
+    def _source_terms(self, body: Tensor, plain: _Flow, with_wake: _Flow) -> Tensor:
+        """What thickens or separates a boundary layer (4, nx, ny, nz).
+
+        With the nearness to the wall w = 4 chi (1 - chi), they are w, w max(-Cp, 0)^2, and w max(dCp/ds, 0)^2 for
+        each flow, where s is the distance along a streamline of the flow without a wake.
+        """
+        blurred = along_each(body, self._wall_blur)
         nearness = 4 * blurred * (1 - blurred)
         heading = plain.velocity * (plain.velocity.square().sum(0) + 0.1).rsqrt()
-        rises = [(self._gradient(flow.pressure) * heading).sum(0) / _STEEP_RISE for flow in (plain, wakeful)]
+        rises = [(self._gradient(flow.pressure) * heading).sum(0) / _STEEP_RISE for flow in (plain, with_wake)]
         excesses = torch.stack([-plain.pressure, *rises]).relu().square()
         return torch.cat([nearness[None], nearness * excesses])
 

@@ -1,4 +1,4 @@
-"""A grid of cells that is even around the bodies and coarsens away from them, and linear maps along its axes."""
+"""A grid of cells that is uniform around the bodies and coarsens away from them, and linear maps along its axes."""
 
 import functools
 import math
@@ -10,8 +10,9 @@ from torch import Tensor
 
 from domino_pipe.config.schema import Box
 
-_GROWTH = 0.55  # the k-th cell beyond the even ones is cosh(k * this) times as long
-_FEWEST_PIECES, _FINE = 4500, 36  # on a surface; and cells to a unit
+_GROWTH = 0.55  # the k-th cell beyond the uniform ones is cosh(k * this) times as long
+_FEWEST_POINTS = 4500  # of quadrature, on a surface
+_FINE = 36  # cells to a unit
 _MOST_AREA = 16.0  # in square units. A body in the wrong units is not cut into billions.
 _FEWEST_CELLS = 6  # a spline spans three, also at half the resolution
 _WALL_SLACK = 0.1  # of the surface box's side
@@ -19,9 +20,12 @@ _WALL_SLACK = 0.1  # of the surface box's side
 
 @dataclass(frozen=True)
 class Axis:
-    """A *place* counts cells from the axis's start, so that cell i spans the places i to i + 1."""
+    """One axis. A place is a coordinate in cells, so that cell i spans the places i to i + 1.
 
-    low: float  # the even cells span low to high
+    At d cells beyond the uniform ones, the distance from them is step * sinh(growth * d) / growth.
+    """
+
+    low: float  # the uniform cells span low to high
     high: float
     even: int
     before: int  # growing cells; with none, the side is a wall
@@ -67,7 +71,7 @@ class FlowGrid:
 
     @classmethod
     def around(cls, surface_box: Box, volume_box: Box, resolution: int) -> "FlowGrid":
-        """Even in the surface box, with `resolution` cells to a unit.
+        """Uniform in the surface box, with `resolution` cells to a unit.
 
         A side of the volume box that does not stand clear of the surface box is a wall, as the ground is.
         """
@@ -94,13 +98,13 @@ class FlowGrid:
 
     @property
     def is_fine(self) -> bool:
-        """Whether a body spans so many cells that some sums over it may skip or merge them."""
+        """Whether a body spans so many cells that some sums over it may skip or pool them."""
         return self.unit > _FINE * self.axes[0].step
 
     def piece_size(self, area: float) -> float:
-        """The size of the pieces over which a surface of that whole area is integrated."""
+        """The spacing of the quadrature points on a surface of that whole area."""
         by_the_cells = self.axes[0].step * max(math.sqrt(area / _MOST_AREA) / self.unit, 1)
-        return min(by_the_cells, math.sqrt(area / _FEWEST_PIECES))
+        return min(by_the_cells, math.sqrt(area / _FEWEST_POINTS))
 
     def places(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """For points (..., 3): their places, held within the grid, and the cells to a length there (..., 3)."""
@@ -140,19 +144,22 @@ def midway(values: Tensor, axis: int) -> Tensor:
 
 
 def blurring(edges: np.ndarray, width: float, targets: np.ndarray | None = None) -> np.ndarray:
-    """(targets, cells): Gaussian means around coordinates, by default the cells' own centres."""
+    """The matrix (targets, cells) of a Gaussian blur of that standard deviation. By default, at the cells' centres."""
     targets = (edges[1:] + edges[:-1]) / 2 if targets is None else targets
     weights = torch.from_numpy((edges - targets[:, None]) / (width * math.sqrt(2))).erf().diff().numpy()
-    return _without_dust(weights / weights.sum(1, keepdims=True))
+    return _flushed_to_zero(weights / weights.sum(1, keepdims=True))
 
 
 def carrying(edges: np.ndarray, reach: float) -> np.ndarray:
-    """(cells, cells): for each cell, the mean of what lies before it, fading over `reach`. If negative, behind it."""
+    """The matrix (cells, cells) of the mean over lower coordinates, weighted by exp(-distance / reach).
+
+    A negative reach takes the higher coordinates.
+    """
     centers = (edges[1:] + edges[:-1]) / 2
     distances = np.maximum((centers[:, None] - edges) / reach, 0)
-    return _without_dust(np.abs(np.diff(np.exp(-distances), axis=1)))
+    return _flushed_to_zero(np.abs(np.diff(np.exp(-distances), axis=1)))
 
 
-def _without_dust(weights: np.ndarray) -> np.ndarray:
+def _flushed_to_zero(weights: np.ndarray) -> np.ndarray:
     """Products of tiny weights would be subnormal numbers, which processors handle a hundred times more slowly."""
     return np.where(weights > 1e-7, weights, 0.0)

@@ -1,4 +1,8 @@
-"""Poisson's equation on a grid with closed ends: directly for an even medium, and by iteration for an uneven one."""
+"""Poisson's equation -div(k grad u) = s in finite volumes, with no flux through the grid's sides.
+
+For each cell i, the sum over its neighbours j of g_ij (u_i - u_j) equals the source s_i. The conductance g_ij is k
+times the area of their common face, over the distance between their centres. The solution is fixed up to a constant.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,12 +14,12 @@ from torch import Tensor
 from domino_pipe.kernels.cpu.grids.stencils import outflow, solve_lines
 from domino_pipe.potential_flow.products import along, along_each
 
-# A fixed number keeps the solution a smooth function of the medium. With fewer, the rest would spoil its derivative.
+# A fixed number keeps the solution a smooth function of k. With fewer, the residual would spoil its derivative.
 ITERATIONS = 24
 
 
-class EvenMedium:
-    """Solves `outflow = sources` in the eigenvectors of each axis, for cells of the given widths."""
+class PoissonSolver:
+    """Solves the equation for k = 1 directly, in the eigenvectors of each axis. `widths` are the cells' along each."""
 
     def __init__(self, widths: Sequence[np.ndarray], like: Tensor) -> None:
         values, self._modes = [], []
@@ -34,10 +38,11 @@ class EvenMedium:
         self._lines = [like.new_tensor(own).numpy() for own in lines]
 
     def __call__(self, sources: Tensor) -> Tensor:
+        """The solution u (nx, ny, nz) for the sources s (nx, ny, nz)."""
         return along_each(along_each(sources, self._transposed) * self._inverses, self._modes)
 
-    def quickly(self, sources: Tensor) -> Tensor:
-        """The same for fields (ny, nx, nz), with no derivative. Along x it eliminates, which is far less work."""
+    def by_elimination(self, sources: Tensor) -> Tensor:
+        """The same for fields (ny, nx, nz), without autograd. A tridiagonal solve along x is far less work."""
         modes = along(along(sources, self._transposed[1], 0), self._transposed[2], 2)
         level = self._level_line @ modes[0, :, 0]  # the one line whose system is singular
         solve_lines(modes.numpy(), *self._lines)
@@ -67,47 +72,56 @@ def net_inflow(flows: Sequence[Tensor]) -> Tensor:
     return total
 
 
-def potential(sources: Tensor, conductances: Sequence[Tensor], even: EvenMedium) -> Tensor:
-    """The field whose downhill flows, through faces with these conductances, carry off `sources`."""
-    return _Solve.apply(even, sources, *conductances)
+def potential(sources: Tensor, conductances: Sequence[Tensor], preconditioner: PoissonSolver) -> Tensor:
+    """The solution u (nx, ny, nz) for a varying k, by preconditioned conjugate gradients.
+
+    `conductances` holds g for each axis, on the inner faces: (nx - 1, ny, nz) and so on.
+    """
+    return _Solve.apply(preconditioner, sources, *conductances)
 
 
 class _Solve(torch.autograd.Function):
-    """The system is symmetric, so its derivative takes one more solve and none of the iterations' memory."""
+    """Differentiates A u = s by the adjoint method, which needs none of the iterations' memory.
+
+    A is symmetric, so A w = dL/du gives dL/ds = w and dL/dg_ij = -(w_i - w_j)(u_i - u_j).
+    """
 
     @staticmethod
-    def forward(context: Any, even: EvenMedium, sources: Tensor, *conductances: Tensor) -> Tensor:
-        solution = _conjugate_gradients(sources, conductances, even)
-        context.even = even
+    def forward(context: Any, preconditioner: PoissonSolver, sources: Tensor, *conductances: Tensor) -> Tensor:
+        solution = _conjugate_gradients(sources, conductances, preconditioner)
+        context.preconditioner = preconditioner
         context.save_for_backward(solution, *conductances)
         return solution
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         solution, *conductances = context.saved_tensors
-        adjoint = _conjugate_gradients(gradient, conductances, context.even)
+        adjoint = _conjugate_gradients(gradient, conductances, context.preconditioner)
         return None, adjoint, *(-adjoint.diff(dim=axis) * solution.diff(dim=axis) for axis in range(3))
 
 
-def _conjugate_gradients(sources: Tensor, conductances: Sequence[Tensor], even: EvenMedium) -> Tensor:
-    sources, (nx, ny, nz) = sources.detach(), sources.shape
-    joining, strides = sources.new_zeros(3, ny, nx, nz), np.array([nz, nx * nz, 1])
+def _conjugate_gradients(sources: Tensor, conductances: Sequence[Tensor], preconditioner: PoissonSolver) -> Tensor:
+    sources = sources.detach()
+    nx, ny, nz = sources.shape
+    strides = np.array([nz, nx * nz, 1])
+    to_next_cell = sources.new_zeros(3, ny, nx, nz)
     for axis, own in enumerate(conductances):
-        joining[axis].transpose(0, 1).narrow(axis, 0, own.shape[axis]).copy_(own)
+        to_next_cell[axis].transpose(0, 1).narrow(axis, 0, own.shape[axis]).copy_(own)
     residual = sources.transpose(0, 1).clone(memory_format=torch.contiguous_format)
-    solution, image, direction = torch.zeros_like(residual), torch.empty_like(residual), even.quickly(residual)
+    solution, image = torch.zeros_like(residual), torch.empty_like(residual)
+    direction = preconditioner.by_elimination(residual)
     size = _dot(residual, direction)
     for remaining in reversed(range(ITERATIONS)):
-        outflow(direction.view(-1).numpy(), joining.view(3, -1).numpy(), strides, image.view(-1).numpy())
+        outflow(direction.view(-1).numpy(), to_next_cell.view(3, -1).numpy(), strides, image.view(-1).numpy())
         curvature = _dot(direction, image)
         if not (curvature > 0 and size > 0):  # nothing is left to solve
             break
         solution.add_(direction, alpha=size / curvature)
         if remaining:
             residual.add_(image, alpha=-size / curvature)
-            eased = even.quickly(residual)
-            former, size = size, _dot(residual, eased)
-            direction = eased.add_(direction, alpha=size / former)
+            preconditioned = preconditioner.by_elimination(residual)
+            former, size = size, _dot(residual, preconditioned)
+            direction = preconditioned.add_(direction, alpha=size / former)
     return solution.transpose(0, 1).contiguous()
 
 

@@ -10,23 +10,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from domino_pipe.kernels.cpu.grids.splines import read_quadratics, spread_cubics
-from domino_pipe.kernels.cpu.simd import LANES
-from domino_pipe.potential_flow.products import is_plain
-
 _PLACES_AT_ONCE = 1 << 12
 _QUADRATIC = np.array([[0.5, -1, 0.5], [0.5, 1, -1], [0, 0, 0.5]])  # each cell's weight, by powers of the offset
 _QUADRATIC_SLOPES = _QUADRATIC @ np.diag([1.0, 2.0], -1)
 
 
 def spread_normals(places: Tensor, vectors: Tensor, shape: Sequence[int]) -> Tensor:
-    """(nx, ny, nz): for each cell, the sum over places (N, 3) of vectors (N, 3) dotted with its cubic's gradient."""
-    if is_plain(places, vectors):
-        sums = np.zeros(shape)
-        spread_cubics(places.contiguous().numpy(), vectors.contiguous().numpy(), sums)
-        return torch.from_numpy(sums).float()
-    pieces = zip(places.split(_PLACES_AT_ONCE), vectors.split(_PLACES_AT_ONCE), strict=True)
-    return functools.reduce(torch.add, (_spread(*own, shape) for own in pieces))
+    """The source term (nx, ny, nz) of area vectors a (N, 3) at the grid coordinates p (N, 3).
+
+    Cell c gets sum_n a_n . grad B(p_n - c), where B is the tricubic B-spline.
+    """
+    chunks = zip(places.split(_PLACES_AT_ONCE), vectors.split(_PLACES_AT_ONCE), strict=True)
+    return functools.reduce(torch.add, (_spread(*chunk, shape) for chunk in chunks))
 
 
 def _spread(places: Tensor, vectors: Tensor, shape: Sequence[int]) -> Tensor:
@@ -44,7 +39,10 @@ def _spread(places: Tensor, vectors: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 class SplineReader(nn.Module):
-    """Reads fields through quadratic splines. Within a cell of an end, the last piece is continued."""
+    """Interpolates fields f as sum_c f_c B(p - c), where B is the triquadratic B-spline.
+
+    Within a cell of an end, the last polynomial is continued.
+    """
 
     weights: Tensor  # (27, 4 * 27): from the powers of a point's offsets to the weights of 27 cells, four times
 
@@ -57,14 +55,11 @@ class SplineReader(nn.Module):
         self.register_buffer("weights", torch.tensor(np.hstack(blocks), dtype=torch.float32), persistent=False)
 
     def forward(self, fields: Tensor, shares: Tensor) -> Tensor:
-        """Of fields (B, nx, ny, nz, C), at shares (B, N, 3) of each axis's places: (B, N, 4, C), the values and then
-        their slopes by place."""
+        """Reads fields (B, nx, ny, nz, C) at grid coordinates (B, N, 3) that are scaled to run from 0 to 1.
+
+        Gives (B, N, 4, C): the values, and then their derivatives per cell along the three axes.
+        """
         cases, *shape, channels = fields.shape
-        if is_plain(fields, shares) and channels >= LANES:
-            readings = fields.new_empty(*shares.shape[:2], 4, channels)
-            for arrays in zip(fields.contiguous().numpy(), shares.contiguous().numpy(), readings.numpy(), strict=True):
-                read_quadratics(*arrays)
-            return readings
         three = torch.arange(3, device=fields.device)
         cells, steps, powers = torch.arange(cases, device=fields.device)[:, None], three[:1], []
         for share, count in zip(shares.unbind(-1), shape, strict=True):

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from domino_pipe.geometry.quadrature_points import QuadraturePoints
-from domino_pipe.potential_flow.flows import CHANNELS, IdealFlow
+from domino_pipe.potential_flow.flows import CHANNELS, PotentialFlow
 from domino_pipe.potential_flow.grid import FlowGrid
 from domino_pipe.potential_flow.splines import SplineReader
 from tests.shapes import egg, joined, sphere
@@ -21,7 +21,7 @@ def pieces(mesh, size=0.08):
 
 def volume_of(grid, mesh):
     widths = [axis.widths for axis in grid.axes]
-    return np.einsum("ijk,i,j,k", IdealFlow(grid).solid(*pieces(mesh)).numpy(), *widths)
+    return np.einsum("ijk,i,j,k", PotentialFlow(grid).volume_fraction(*pieces(mesh)).numpy(), *widths)
 
 
 def at(grid, fields, points):
@@ -45,7 +45,7 @@ def test_the_solid_has_the_bodys_volume_whatever_is_wrong_with_its_mesh():
 @pytest.mark.parametrize(("grid", "direction"), [(FREE, (0.6, 0, -0.8)), (GROUNDED, (0.0, -1.0, 0))])
 def test_the_flow_around_a_ball_is_a_doublets(grid, direction):
     """The ground is the plane of symmetry of a ball that is half sunk in it."""
-    fields = IdealFlow(grid)(*pieces(sphere(24, (RADIUS,) * 3)), np.array(direction))
+    fields = PotentialFlow(grid)(*pieces(sphere(24, (RADIUS,) * 3)), np.array(direction))
     rays = np.random.default_rng(0).normal(size=(200, 3))
     rays[:, 2] = np.abs(rays[:, 2])
     rays /= np.linalg.norm(rays, axis=1, keepdims=True)
@@ -59,7 +59,7 @@ def test_the_flow_around_a_ball_is_a_doublets(grid, direction):
 def test_a_turned_body_in_a_turned_stream_gives_the_turned_fields():
     grid = FlowGrid.around(((-1, -1, -1), (1, 1, 1)), ((-3, -3, -3), (3, 3, 3)), 12)
     centers, vectors = pieces(egg(0), 0.2)
-    turn, solver = torch.tensor([[0.0, 1, 0], [0, 0, 1], [-1, 0, 0]]), IdealFlow(grid)
+    turn, solver = torch.tensor([[0.0, 1, 0], [0, 0, 1], [-1, 0, 0]]), PotentialFlow(grid)
     turned = solver(centers @ turn.T, vectors @ turn.T, turn.numpy() @ ALONG_X)
     fields = solver(centers, vectors, ALONG_X)
     torch.testing.assert_close(turned, fields.permute(1, 2, 0, 3).flip(2), atol=2e-3, rtol=0)

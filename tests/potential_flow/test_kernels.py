@@ -1,18 +1,17 @@
-"""The CPU's short cuts in the potential flow, against torch and dense algebra."""
+"""The numerical parts of the potential flow, against NumPy, SciPy and closed forms."""
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.interpolate import BSpline
 
 from domino_pipe.geometry.quadrature import quadrature_of
 from domino_pipe.geometry.quadrature_points import QuadraturePoints
-from domino_pipe.kernels.cpu.grids.products import FEWEST_COLUMNS, least_outputs, multiply
-from domino_pipe.kernels.cpu.layers import packed
-from domino_pipe.potential_flow.flows import IdealFlow
+from domino_pipe.potential_flow.flows import PotentialFlow
 from domino_pipe.potential_flow.grid import FlowGrid
-from domino_pipe.potential_flow.poisson import EvenMedium
+from domino_pipe.potential_flow.poisson import PoissonSolver
 from domino_pipe.potential_flow.products import along
 from domino_pipe.potential_flow.splines import spread_normals
 from tests.shapes import egg
@@ -20,30 +19,24 @@ from tests.shapes import egg
 SEEDS = st.integers(0, 1000)
 
 
-@given(SEEDS, st.integers(1, 9), st.integers(1, 12), st.sampled_from((1, 15, 16, 17, 64, 65, 150)))
-def test_products_equal_numpys(seed, rows, inner, width):
-    rng = np.random.default_rng(seed)
-    left = (rng.normal(size=(rows, inner)) * (rng.random((rows, inner)) < 0.5)).astype(np.float32)
-    rights, results = rng.standard_normal((2, inner, width), np.float32), np.full((3, rows, width), 7, np.float32)
-    np.testing.assert_allclose(along(torch.tensor(rights), torch.tensor(left), 1), left @ rights, atol=1e-5)
-    if width >= FEWEST_COLUMNS:
-        multiply(left, rights, results[:2])
-        np.testing.assert_allclose(results[:2], left @ rights, atol=1e-5)
-        assert (results[2] == 7).all()
-    matrix, least = rng.standard_normal((inner + 1, 4 * rows), np.float32), np.empty(width, np.float32)
-    least_outputs(packed(matrix[:-1], matrix[-1:]), rights[0].T.copy(), least)
-    np.testing.assert_allclose(least, (rights[0].T @ matrix[:-1] + matrix[-1]).min(1), atol=1e-5)
+@pytest.mark.parametrize("axis", range(3))
+def test_a_matrix_is_applied_along_one_axis(axis):
+    rng = np.random.default_rng(axis)
+    fields = rng.normal(size=(2, 3, 4, 5))
+    matrix = rng.normal(size=(6, fields.shape[1 + axis]))
+    expected = np.apply_along_axis(matrix.dot, 1 + axis, fields)
+    np.testing.assert_allclose(along(torch.tensor(fields), torch.tensor(matrix), axis), expected)
 
 
 def test_elimination_solves_what_the_eigenvectors_solve():
     rng = np.random.default_rng(0)
-    medium = EvenMedium([rng.uniform(0.5, 3, count) for count in (9, 6, 7)], torch.zeros(()))
+    solver = PoissonSolver([rng.uniform(0.5, 3, count) for count in (9, 6, 7)], torch.zeros(()))
     sources = torch.from_numpy(rng.standard_normal((9, 6, 7), np.float32))
-    quickly = medium.quickly(sources.transpose(0, 1).contiguous()).transpose(0, 1)
-    torch.testing.assert_close(quickly, medium(sources), atol=1e-5, rtol=0)
+    eliminated = solver.by_elimination(sources.transpose(0, 1).contiguous()).transpose(0, 1)
+    torch.testing.assert_close(eliminated, solver(sources), atol=1e-5, rtol=0)
 
 
-def test_the_ideal_flow_has_the_same_bits_on_any_number_of_threads():
+def test_the_potential_flow_has_the_same_bits_on_any_number_of_threads():
     vertices, faces = egg(0)
     bounds = np.array([vertices.min(0), vertices.max(0)])
     grid = FlowGrid.around(bounds + np.array([[-0.1], [0.1]]), bounds + np.array([[-1], [1]]), 24)
@@ -51,18 +44,22 @@ def test_the_ideal_flow_has_the_same_bits_on_any_number_of_threads():
     try:
         for threads in (1, 2, 3):
             torch.set_num_threads(threads)
-            flows.append(IdealFlow(grid)(pieces.centers, pieces.vectors, np.array([1.0, 0, 0])))
+            flows.append(PotentialFlow(grid)(pieces.centers, pieces.vectors, np.array([1.0, 0, 0])))
     finally:
         torch.set_num_threads(usual)
     assert flows[0].std() > 0.01 and all(torch.equal(own, flows[0]) for own in flows)
 
 
-def test_normals_are_spread_alike_with_and_without_a_derivative():
+def test_normals_are_spread_by_the_gradient_of_scipys_cubic_spline():
     rng, shape = np.random.default_rng(0), (6, 7, 8)
-    places = torch.tensor((rng.uniform(-0.2, 1.2, (200, 3)).clip(0, 1) * shape), dtype=torch.float32)
-    vectors = torch.from_numpy(rng.standard_normal((200, 3), np.float32))
-    by_torch = spread_normals(places.clone().requires_grad_(), vectors, shape).detach()
-    torch.testing.assert_close(spread_normals(places, vectors, shape), by_torch)
+    places, vectors = rng.uniform(1.5, np.subtract(shape, 1.5), (200, 3)), rng.normal(size=(200, 3))
+    cubic = BSpline.basis_element(np.arange(-2, 3), extrapolate=False)
+    offsets = [places[:, [axis]] - np.arange(count) - 0.5 for axis, count in enumerate(shape)]
+    expected = np.zeros(shape)
+    for sloped in range(3):
+        factors = [np.nan_to_num(cubic(own, nu=axis == sloped)) for axis, own in enumerate(offsets)]
+        expected += np.einsum("n,ni,nj,nk->ijk", vectors[:, sloped], *factors)
+    np.testing.assert_allclose(spread_normals(torch.tensor(places), torch.tensor(vectors), shape), expected, atol=1e-12)
 
 
 def integral(corners, function, size):

@@ -16,7 +16,7 @@ from domino_pipe.data.cache.skin import geometry_key
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.errors import ConfigError
 from domino_pipe.geometry.quadrature_points import QuadraturePoints
-from domino_pipe.potential_flow.flows import CHANNELS, IdealFlow
+from domino_pipe.potential_flow.flows import CHANNELS, PotentialFlow
 from domino_pipe.potential_flow.grid import FlowGrid
 from domino_pipe.potential_flow.poisson import ITERATIONS
 from domino_pipe.runtime.memory import require_memory
@@ -24,7 +24,7 @@ from domino_pipe.runtime.profiling import profile
 
 FLOW_KEY = "ideal_flow"
 _BYTES_A_CELL = 300  # at the solve's peak
-_solver = functools.lru_cache(maxsize=2)(IdealFlow)
+_solver = functools.lru_cache(maxsize=2)(PotentialFlow)
 
 
 def flow_grid_of(normalization: Normalization, config: DataConfig) -> FlowGrid:
