@@ -6,6 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from domino_pipe.cases.records import ForceReference, Moments, Provenance, SourceUnits
+from domino_pipe.geometry.summary import GeometrySummary
+
 PARTS = ("surface", "volume")
 
 
@@ -18,10 +21,8 @@ class CaseInfo:
     references: dict[str, list[float]] = field(default_factory=dict)
     # array -> column names
     columns: dict[str, list[str]] = field(default_factory=dict)
-    # how the source named and scaled its fields, to write predictions in its terms (see units.py)
-    source_units: dict[str, Any] = field(default_factory=dict)
-    # reference area, length, centre and directions; empty for curated files
-    force_reference: dict[str, Any] = field(default_factory=dict)
+    source_units: SourceUnits = field(default_factory=SourceUnits)
+    force_reference: ForceReference = field(default_factory=ForceReference)
     solver_coefficients: dict[str, float] = field(default_factory=dict)
     # (3, 3) over rho U^2, from the true fields: pressure force, friction force, moment about the origin
     loads: list[list[float]] = field(default_factory=list)
@@ -29,12 +30,10 @@ class CaseInfo:
     surface_patches: list[str] = field(default_factory=list)
     # the stored normals times this point out of the body; 0 if each row has its sign in `surface_normal_signs`
     normal_sign: int = 1
-    # bounds, centroid, measures, digest and defects of the triangles
-    geometry: dict[str, Any] = field(default_factory=dict)
+    geometry: GeometrySummary = field(default_factory=GeometrySummary)
     # array -> moments of all its rows
-    moments: dict[str, dict[str, Any]] = field(default_factory=dict)
-    # how the case was made: recipe, source files, dropped rows, volume share
-    provenance: dict[str, Any] = field(default_factory=dict)
+    moments: dict[str, Moments] = field(default_factory=dict)
+    provenance: Provenance = field(default_factory=Provenance)
     warnings: list[str] = field(default_factory=list)
 
 

@@ -2,13 +2,11 @@
 
 import functools
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
+from domino_pipe.cases.records import Moments
 from domino_pipe.kernels.cpu.jit import frozen, kernel
-
-Moments = dict[str, Any]  # count; and per column mean, m2 (the sum of squared deviations), min and max
 
 
 def moments_of(rows: np.ndarray) -> Moments:
@@ -22,6 +20,7 @@ def merged(shares: Iterable[Moments]) -> Moments:
 
 
 def _merge(a: Moments, b: Moments) -> Moments:
+    """With d = mean_b - mean_a and n = n_a + n_b: mean = mean_a + d n_b / n, and m2 = m2_a + m2_b + d^2 n_a n_b / n."""
     count = a["count"] + b["count"]
     shift = np.subtract(b["mean"], a["mean"])
     return {
@@ -35,6 +34,7 @@ def _merge(a: Moments, b: Moments) -> Moments:
 
 @kernel
 def _column_moments(rows: np.ndarray) -> np.ndarray:
+    """(4, C): the mean, m2, minimum and maximum of rows (N, C)."""
     count, width = rows.shape
     result = np.zeros((4, width))
     result[2], result[3] = np.inf, -np.inf

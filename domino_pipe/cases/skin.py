@@ -10,6 +10,7 @@ from domino_pipe.geometry.polygons import Polygons
 from domino_pipe.geometry.repair import geometry_of
 from domino_pipe.geometry.skin.slots import slot_share
 from domino_pipe.geometry.skin.wetted import wetted_skin
+from domino_pipe.geometry.summary import GeometrySummary
 from domino_pipe.kernels.cpu.search.mesh_tree import build_mesh_tree
 
 
@@ -23,7 +24,7 @@ def skin_of(case: Case, cell: float = 0.0) -> Case:
     return with_skin(case, *skin_geometry(case, cell), cell)
 
 
-def skin_geometry(case: Case, cell: float = 0.0) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+def skin_geometry(case: Case, cell: float = 0.0) -> tuple[dict[str, np.ndarray], GeometrySummary]:
     """The `stl_*` arrays and the measures in which the skin differs from the case's triangles."""
     vertices, faces = case.triangles()
     tree = build_mesh_tree(vertices, faces)
@@ -38,6 +39,6 @@ def skin_geometry(case: Case, cell: float = 0.0) -> tuple[dict[str, np.ndarray],
     return arrays, measures | {"slot_share": slot_share(mesh.points, skin.faces)}
 
 
-def with_skin(case: Case, arrays: dict[str, Any], measures: dict[str, Any], cell: float = 0.0) -> Case:
+def with_skin(case: Case, arrays: dict[str, Any], measures: GeometrySummary, cell: float = 0.0) -> Case:
     geometry = case.info.geometry | measures | {"skin_for_cell": cell, "has_hidden_faces": bool(arrays)}
     return replace(case, arrays=case.arrays | arrays, info=replace(case.info, geometry=geometry))

@@ -8,6 +8,7 @@ import numpy as np
 
 from domino_pipe.cases.case import CaseInfo
 from domino_pipe.cases.fields import Field, source_names
+from domino_pipe.cases.records import SourceUnits
 from domino_pipe.config.schema import RawConfig, as_tuple
 from domino_pipe.errors import DataError
 from domino_pipe.geometry.repair import longest_side
@@ -15,7 +16,7 @@ from domino_pipe.kernels.cpu.jit import kernel
 from domino_pipe.runtime.threads import parallel_ranges
 
 
-def source_units(raw: RawConfig) -> dict[str, Any]:
+def source_units(raw: RawConfig) -> SourceUnits:
     """What a case records so that predictions can be written in the source's names and units."""
     return {
         "pressure": raw.pressure,
@@ -55,7 +56,7 @@ def unit_terms(fields: Sequence[Field], info: CaseInfo) -> tuple[np.ndarray, np.
 def _field_terms(field: Field, info: CaseInfo) -> tuple[float, float]:
     speed = flow_speed(info.conditions) or 1.0
     density = info.conditions.get("air_density", [1.0])[0]
-    kind = info.source_units[f"{field.part}_units"]
+    kind = info.source_units["surface_units" if field.part == "surface" else "volume_units"]
     stress = {"kinematic": speed**2, "pascal": density * speed**2, "coefficient": 2.0}[kind]
     factors = {
         "pressure": stress,

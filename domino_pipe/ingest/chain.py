@@ -102,7 +102,7 @@ class Chain:
         if self.sink is not None and is_sunk:
             write_shuffled(self.sink, part.name, arrays, case.info, self.seed)
             case.arrays |= {name: array for name, array in self.sink.arrays.items() if name.startswith("volume")}
-            low, high = (np.array(case.info.moments[centers][end]) for end in ("min", "max"))
+            low, high = np.array(case.info.moments[centers]["min"]), np.array(case.info.moments[centers]["max"])
         else:
             probe = arrays[centers][:: max(len(arrays[centers]) >> 16, 1) | 1]
             low, high = probe.min(axis=0), probe.max(axis=0)
@@ -160,7 +160,7 @@ class Chain:
         if keep is None:
             return None
         dropped = int((~keep).sum())
-        self.case.info.provenance[f"dropped_{part.name}_rows"] = dropped
+        self.case.info.provenance["dropped_surface_rows" if part.name == "surface" else "dropped_volume_rows"] = dropped
         self.case.info.warnings.append(f"dropped {dropped} {part.name} row(s) that held NaN or infinity.")
         return keep
 

@@ -1,6 +1,6 @@
 """Takes a case's geometry, surface and volume out of sources, by the config's names and in the mesh's scale."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -53,7 +53,7 @@ class Part:
 
 def _named_fields(raw: RawConfig, part: str) -> dict[Field, list[str]]:
     """The standard fields that the config asks for, with the source's names for each."""
-    units = source_units(raw)
+    units: Mapping[str, object] = source_units(raw)
     return {known: source_names(known, units) for known in standard_fields(part) if units[str(known.raw_key)]}
 
 

@@ -28,7 +28,9 @@ class _Forces:
     def __init__(self, cases: Sequence[Case], direction: list[int] | None = None) -> None:
         rows = []
         for case in cases:
-            given = case.info.force_reference | ({"drag_direction": direction} if direction else {})
+            given = (
+                case.info.force_reference | {"drag_direction": [*direction]} if direction else case.info.force_reference
+            )
             turned = dataclasses.replace(case, info=dataclasses.replace(case.info, force_reference=given))
             reference, table = Reference.of(turned, ForcesConfig()), case.info.solver_coefficients
             ours = reference.coefficients(case.info.loads)

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from domino_pipe.cases.case import Case
+from domino_pipe.cases.records import Diagnostics
 from domino_pipe.errors import listing
 from domino_pipe.geometry.repair import longest_side
-from domino_pipe.ingest.checks.diagnostics import Diagnostics, diagnostics_of, sample_rows
+from domino_pipe.ingest.checks.diagnostics import diagnostics_of, sample_rows
 from domino_pipe.ingest.checks.physics import flow_direction, lean_of, nearest_axis
 from domino_pipe.inspection.draft import Draft
 from domino_pipe.inspection.patches import Planes

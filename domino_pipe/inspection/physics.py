@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from domino_pipe.cases.case import Case
+from domino_pipe.cases.records import Diagnostics
 from domino_pipe.cases.units import flow_speed
 from domino_pipe.errors import ConfigError, DataError
 from domino_pipe.geometry.repair import longest_side
-from domino_pipe.ingest.checks.diagnostics import Diagnostics, diagnostics_of
+from domino_pipe.ingest.checks.diagnostics import diagnostics_of
 from domino_pipe.ingest.discovery.layout import RawCase, find_raw_cases
 from domino_pipe.ingest.parts import read_triangles
 from domino_pipe.ingest.patches import NOT_THE_BODY

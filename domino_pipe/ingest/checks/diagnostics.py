@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 
 from domino_pipe.cases.case import Case
+from domino_pipe.cases.records import Diagnostics
 from domino_pipe.geometry.polygons import Polygons
 from domino_pipe.geometry.repair import longest_side
 from domino_pipe.kernels.cpu.search.distance import closest_faces, query_mesh
@@ -17,30 +18,6 @@ _SAMPLED_ROWS = 2048
 _SEARCHED_ROWS = 128
 _UPSTREAM_ROWS = 16
 _SKEW = np.array([0.5437, 0.2956, 0.1607], np.float32)  # a direction along which no two cells of a mesh line up
-
-
-class Diagnostics(TypedDict, total=False):
-    """Plain JSON, kept under `provenance`. The skin is the surface, or the geometry if there is no surface."""
-
-    area: float  # of the skin
-    openings: list[list[float]]  # (2, 3): the area that it lacks, facing down and up each axis
-    scatter: list[float]  # (3,) how much of that a random choice of its cells would lack by chance
-    flat_ends: list[list[float]]  # (2, 3): the share of its area that lies in the lowest and the highest planes
-    repeated_share: float  # of its area, in cells that it holds more than once
-    is_sheet: bool  # whether it has two sides and nothing between them
-    is_inside_out: bool
-    doubled_share: float  # of the geometry's area, that has another skin right beside it
-    gaps: list[float]  # from the surface to the geometry, over its length: those that 20% and 5% of the area exceed
-    peak_cp: list[float]  # the highest Cp but for a few cells, and the very highest
-    stagnation_normal: list[float]
-    inside: list[int]  # volume cells inside the body, and cells sampled
-    mean_velocity: list[float]  # over U
-    free_speed: float  # over U, farthest from the body
-    far_cp: float  # at the same points
-    far_distance: float  # theirs, from the body's box, over its length
-    upstream_velocities: list[list[float]]  # (3, 3): the three quartiles, at the farthest points ahead of its middle
-    upstream_distance: float  # theirs, from the body's box
-    upstream_surrounds: list[bool]  # (3,) whether they lie to both sides of the body, in a volume with room on both
 
 
 def diagnostics_of(case: Case) -> Diagnostics:

@@ -6,11 +6,11 @@ import numpy as np
 
 from domino_pipe.cases.case import Case
 from domino_pipe.cases.forces import Reference, force_reference
+from domino_pipe.cases.records import Diagnostics
 from domino_pipe.config.findings import Finding, refusal
 from domino_pipe.config.schema import ForcesConfig
 from domino_pipe.errors import ConfigError
 from domino_pipe.ingest.checks.declared import has_known_units, is_curated
-from domino_pipe.ingest.checks.diagnostics import Diagnostics
 
 _CURATED_KEYS = "pressure_units, inlet_velocity and air_density under data.curated"
 _RAW_KEYS = "raw.pressure_units, raw.reference_pressure, and inlet_velocity and air_density in raw.conditions"

@@ -5,11 +5,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from domino_pipe.cases.case import Case
+from domino_pipe.cases.records import Diagnostics
 from domino_pipe.config.findings import Finding, FindingName, how_to_accept, refusal
 from domino_pipe.config.schema import ForcesConfig
 from domino_pipe.errors import DataError, listing, warn
 from domino_pipe.ingest.checks.declared import accepted_for
-from domino_pipe.ingest.checks.diagnostics import Diagnostics, diagnostics_of
+from domino_pipe.ingest.checks.diagnostics import diagnostics_of
 from domino_pipe.ingest.checks.flow import FlowChecks, flow_direction, lean_of, nearest_axis
 from domino_pipe.ingest.checks.skin import SkinChecks, rounding_findings
 

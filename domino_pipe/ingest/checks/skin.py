@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from domino_pipe.cases.case import Case
+from domino_pipe.cases.records import Diagnostics
 from domino_pipe.config.findings import Finding, refusal
 from domino_pipe.geometry.repair import longest_side
-from domino_pipe.ingest.checks.diagnostics import SUMMED_ROWS, Diagnostics
+from domino_pipe.ingest.checks.diagnostics import SUMMED_ROWS
 
 
 def rounding_findings(case: Case) -> Iterator[Finding]:

@@ -2,11 +2,11 @@
 
 import os
 from pathlib import Path
-from typing import Any
 
 import xxhash
 
 from domino_pipe.cases.case import CaseInfo
+from domino_pipe.cases.records import Provenance
 from domino_pipe.config.coercion import differences, plain
 from domino_pipe.config.schema import Config
 from domino_pipe.errors import DataError
@@ -25,7 +25,7 @@ _NOT_IN_RECIPE = (
 )
 
 
-def provenance(source: RawCase, config: Config) -> dict[str, Any]:
+def provenance(source: RawCase, config: Config) -> Provenance:
     files: list[Path] = []
     for path in {path for role in ROLES for path in source.matches.get(role, [])}:
         if folder := case_folder(path):
@@ -49,7 +49,7 @@ def settings_digest(raw: Path, config: Config) -> str:
 
 def changes_since(stored: CaseInfo, source: RawCase, config: Config) -> list[str]:
     """The files and settings that differ from those that the stored case was made from."""
-    old_sources, old_recipe = (stored.provenance.get(key, {}) for key in ("sources", "recipe"))
+    old_sources, old_recipe = stored.provenance.get("sources", {}), stored.provenance.get("recipe", {})
     new = provenance(source, config)
     # Raw files may be deleted once they are stored, so only those that are still there count.
     changed = [name for name, mark in new["sources"].items() if old_sources.get(name) != mark]
