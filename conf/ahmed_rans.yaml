@@ -20,7 +20,6 @@ forces:
 
 data:
   grid: [32, 16, 16]
-  body_grid: [73, 37, 37]
   surface_points: 128
   volume_points: 128
   geometry_points: 256
@@ -33,15 +32,14 @@ split:
   val: "run_{41..48}"
   optional: true
 
-model:
-  members: 6
-
 train:
   batch_size: 4
   steps: 2600  # a few minutes on one core; more steps memorise 40 shapes
   mirror: "y"
 
 for_model:
+  stencil:
+    model: {members: 6}
   potential:
     data: {surface_points: 192, volume_points: 192, surface_sampling: uniform, flow_resolution: 46}
     model:

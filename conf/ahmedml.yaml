@@ -21,7 +21,6 @@ forces:
 
 data:
   grid: [32, 16, 16]
-  body_grid: [145, 73, 73]
   geometry_points: 1024
   surface_neighbors: 1
   curated: {pressure_units: kinematic, inlet_velocity: 1.0, air_density: 1.0}
@@ -29,6 +28,8 @@ data:
 train: {batch_size: 4, minutes: 120}
 
 for_model:
+  stencil:
+    data: {body_grid: [145, 73, 73]}
   potential:  # the size of the published transformers. Not yet run, on this data or on a GPU.
     data: {surface_points: 8192, volume_points: 8192, flow_resolution: 96}
     model:

@@ -22,7 +22,6 @@ forces:
 
 data:
   grid: [32, 16, 16]
-  body_grid: [73, 37, 37]
   surface_points: 128
   volume_points: 128
   geometry_points: 256
@@ -35,15 +34,14 @@ split:
   val: "run_{81..96}"
   optional: true
 
-model:
-  members: 6
-
 train:
   batch_size: 4
   steps: 2600
   mirror: "y"
 
 for_model:
+  stencil:
+    model: {members: 6}
   potential:
     data: {surface_points: 192, volume_points: 192, surface_sampling: uniform, flow_resolution: 46}
     model:

@@ -6,10 +6,11 @@ split:
   val: "run_{41..44}"
   optional: true
 
-model: {members: 2}
 train: {minutes: 0.75, validations: 10}
 
 for_model:
+  stencil:
+    model: {members: 2}
   potential:
     data: {flow_resolution: 28}
     model: {members: 1}

@@ -22,7 +22,6 @@ forces:
 
 data:
   grid: [32, 16, 16]
-  body_grid: [241, 121, 97]
   surface_points: 16384
   volume_points: 16384
   geometry_points: 1024
@@ -35,7 +34,9 @@ train: {batch_size: 8, micro_batch_size: 2, minutes: 480, learning_rate: 0.001, 
 
 for_model:
   stencil:
-    model: {width: 512, depth: 8, shape_features: 128, shape_lattice: [33, 13, 11], stencil_radii: [0.03, 0.06, 0.12, 0.25]}
+    data: {body_grid: [241, 121, 97]}
+    model:
+      options: {width: 512, depth: 8, shape_features: 128, shape_lattice: [33, 13, 11], stencil_radii: [0.03, 0.06, 0.12, 0.25]}
   potential:  # the size of the published transformers. Not yet run, on this data or on a GPU.
     data: {surface_points: 8192, volume_points: 8192, flow_resolution: 96}
     model:

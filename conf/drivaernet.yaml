@@ -26,13 +26,14 @@ forces:
 
 data:
   grid: [32, 16, 16]
-  body_grid: [145, 73, 73]
   geometry_points: 1024
   surface_neighbors: 1
 
 train: {batch_size: 8, minutes: 480}
 
 for_model:
+  stencil:
+    data: {body_grid: [145, 73, 73]}
   potential:  # the size of the published transformers. Not yet run, on this data or on a GPU.
     data: {surface_points: 8192, volume_points: 8192, flow_resolution: 96}
     model:

@@ -1,17 +1,21 @@
 """Builds a Config from a preset or a YAML file, and `key=value` overrides."""
 
+import dataclasses
+import difflib
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from domino_pipe.config.coercion import NULL_WORDS, plain
-from domino_pipe.config.schema import BUILT_IN_NETWORKS, STENCIL_KEYS, Config
+from domino_pipe.config.schema import Config, ModelConfig
 from domino_pipe.config.syntax import Overrides, parse_overrides, read_yaml
+from domino_pipe.config.upgrade import upgraded_settings
 from domino_pipe.errors import ConfigError, suggest
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Config | None
 _SPLIT_LISTS = ("train", "val", "test")
+_MODEL_KEYS = [field.name for field in dataclasses.fields(ModelConfig)]
 
 
 def presets() -> dict[str, Path]:
@@ -26,6 +30,7 @@ def load_config(
     overrides: Overrides | None = (),
     network: str | None = None,
     defaults: Mapping[str, Any] | None = None,
+    networks: Collection[str] = (),
 ) -> Config:
     """The checked config.
 
@@ -33,15 +38,16 @@ def load_config(
         source: A preset's name, a YAML file, a mapping of sections or a Config. `None` gives the defaults.
         overrides: `key=value` words, or a mapping of dotted keys to values, such as `{"train.steps": 100}`.
         network: The name or the factory of the network that will be trained. Its part of each `for_model` section
-            then applies, and a key such as `model.width` becomes one of its options.
+            then applies.
         defaults: Sections that hold wherever the source and the overrides are silent.
+        networks: The names that a `for_model` section may have. If there are none, any name passes.
 
     Raises:
         ConfigError: The source cannot be read, or a key or value is wrong.
     """
-    values = _values(source, (), network, plain(defaults or {}))
+    values = _values(source, (), network, networks, plain(defaults or {}))
     config = _checked(values, str(source) if isinstance(source, str | os.PathLike) else "config")
-    changes = _with_sizes_as_options(parse_overrides(overrides), network)
+    changes = _with_model_options(parse_overrides(overrides))
     origin = "overrides" if isinstance(overrides, Mapping) else "command line"
     return _checked(_merged(values, changes), origin) if changes else config
 
@@ -54,7 +60,9 @@ def _checked(values: dict[str, Any], origin: str) -> Config:
         raise ConfigError(f"{origin}: {error}") from None
 
 
-def _values(source: ConfigSource, seen: tuple[Path, ...], network: str | None, defaults: dict[str, Any]) -> Any:
+def _values(
+    source: ConfigSource, seen: tuple[Path, ...], network: str | None, networks: Collection[str], defaults: Any
+) -> Any:
     if source is None:
         return defaults
     if not isinstance(source, Config | Mapping):
@@ -63,30 +71,28 @@ def _values(source: ConfigSource, seen: tuple[Path, ...], network: str | None, d
             raise ConfigError(f"{path}: `base` leads back to this file. Remove the loop.")
         seen = (*seen, path)
     values, base = _layer(source)
-    by_network = _by_network(values.pop("for_model", None), source)
-    values = _with_sizes_as_options(values, network)
-    inherited = _values(base, seen, network, defaults)
+    by_network = _by_network(values.pop("for_model", None), source, networks)
+    values = _with_model_options(upgraded_settings(values, None if isinstance(source, Config | Mapping) else source))
+    inherited = _values(base, seen, network, networks, defaults)
     merged = _merged(inherited, values) if inherited else values
     if network not in by_network:
         return merged
-    return _merged(_merged(merged, {"model": {"name": network}}), _with_sizes_as_options(by_network[network], network))
+    return _merged(_merged(merged, {"model": {"name": network}}), _with_model_options(by_network[network]))
 
 
-def _with_sizes_as_options(values: dict[str, Any], network: str | None) -> dict[str, Any]:
-    """`stencil` has keys of its own. For any other network, `model.width` is short for `model.options.width`."""
-    sections = {name: own for name in STENCIL_KEYS if isinstance(own := values.get(name), dict)}
-    sizes = {key: own[key] for name, own in sections.items() for key in STENCIL_KEYS[name] if key in own}
-    is_whole_config = sizes.keys() >= set(STENCIL_KEYS["model"])  # a run's own lists them all, whatever its network
-    options = sections.get("model", {}).get("options", {})
-    if network in (None, "stencil") or not sizes or is_whole_config or not isinstance(options, dict):
+def _with_model_options(values: dict[str, Any]) -> dict[str, Any]:
+    """`model.width` is short for `model.options.width`. A key much like `members` stays, to be refused as misspelt."""
+    model = values.get("model")
+    if not isinstance(model, dict) or not isinstance(options := model.get("options", {}), dict):
         return values
-    for key in sizes.keys() & options.keys():
-        if sizes[key] != options[key]:
+    own = {key: value for key, value in model.items() if difflib.get_close_matches(str(key), _MODEL_KEYS, cutoff=0.7)}
+    short = {key: value for key, value in model.items() if key not in own}
+    for key in short.keys() & options.keys():
+        if short[key] != options[key]:
             raise ConfigError(
-                f"model.{key}={sizes[key]} and model.options.{key}={options[key]} set the same thing. Give one of them."
+                f"model.{key}={short[key]} and model.options.{key}={options[key]} set the same thing. Give one of them."
             )
-    others = {name: {key: own[key] for key in own if key not in STENCIL_KEYS[name]} for name, own in sections.items()}
-    return values | others | {"model": others.get("model", {}) | {"options": options | sizes}}
+    return values | {"model": own | {"options": options | short}}
 
 
 def _layer(source: Any) -> tuple[dict[str, Any], ConfigSource]:
@@ -102,14 +108,15 @@ def _layer(source: Any) -> tuple[dict[str, Any], ConfigSource]:
     return values, str(base) if str(base) in presets() else folder / str(base)
 
 
-def _by_network(section: Any, source: ConfigSource) -> dict[str | None, dict[str, Any]]:
+def _by_network(section: Any, source: ConfigSource, networks: Collection[str]) -> dict[str | None, dict[str, Any]]:
     """A `for_model` section, checked whether or not it applies."""
     origin = f"{source if isinstance(source, str | os.PathLike) else 'config'}: for_model"
     if not isinstance(section, dict | None) or not all(isinstance(own, dict) for own in (section or {}).values()):
         raise ConfigError(f"{origin}: it does not fit. Give sections under a network's name.")
     for name, own in (section or {}).items():
-        _checked({"model": {"name": name}}, origin)
-        _checked(own, f"{origin}.{name}")
+        if networks and name not in networks:
+            raise ConfigError(f"{origin}: '{name}' is not a built-in network. {suggest(name, networks)}")
+        _checked(_with_model_options(own), f"{origin}.{name}")
     return section or {}
 
 
@@ -147,11 +154,8 @@ def _inherited_split(base: dict[str, Any], top: dict[str, Any]) -> dict[str, Any
 
 def _inherited_model(base: dict[str, Any], top: dict[str, Any]) -> dict[str, Any]:
     """A model that is named replaces an inherited one, whose ensemble and options were its own."""
-    unset = (None, *NULL_WORDS)
-    name, factory = (None if base.get(key) in unset else base[key] for key in ("name", "factory"))
-    if top.get("factory") not in unset:
-        return base | {"members": 1, "name": None} | ({"options": {}} if name else {})
-    same = (factory or name,) if factory or name else BUILT_IN_NETWORKS
-    if top.get("name") not in (*unset, *same):
+    if top.get("factory"):
+        return base | {"members": 1, "name": None} | ({"options": {}} if base.get("name") else {})
+    if (base.get("factory") or base.get("name")) and top.get("name") not in (None, base.get("name")):
         return base | {"members": 1, "factory": None, "options": {}}
     return base

@@ -28,13 +28,6 @@ PressureUnits = Literal["kinematic", "pascal", "coefficient"]
 Scaling = Annotated[
     Literal["mean_std", "min_max", "none"], pydantic.BeforeValidator(lambda word: "none" if word is None else word)
 ]
-DEFAULT_NETWORK = "potential"
-BUILT_IN_NETWORKS = (DEFAULT_NETWORK, "stencil")
-# The settings of the network `stencil`, by section. Any other network gets those that the user sets as its options.
-STENCIL_KEYS = {
-    "model": ("width", "depth", "stencil_radii", "shape_lattice", "shape_features"),
-    "train": ("shape_noise", "stretch"),
-}
 _FIRST_FIT = Field(union_mode="left_to_right")  # a number in quotes is a number, not a column's name
 Size = Annotated[Positive | str, _FIRST_FIT]
 
@@ -237,26 +230,18 @@ class SplitConfig(Section):
 
 @dataclass(frozen=True)
 class ModelConfig(Section):
-    """A network's `name`, or a `factory` ("module:name") that makes the user's own. The sizes are `stencil`'s."""
+    """A built-in network's `name`, or a `factory` ("module:name") that makes the user's own, and its `options`."""
 
     members: Count = 1
-    width: Count = 64
-    depth: Count = 3
-    stencil_radii: tuple[Positive, ...] = (0.05, 0.12, 0.3)
-    shape_lattice: tuple[Nodes, Nodes, Nodes] = (9, 3, 3)
-    shape_features: Count = 16
     factory: str | None = None
     options: dict[str, Any] = field(default_factory=dict)
-    name: Literal["potential", "stencil", "transolver", "geotransolver", "domino"] | None = None
+    name: str | None = None
 
     def check(self) -> None:
         if self.name and self.factory:
             raise ConfigError(f"name: '{self.name}' and factory '{self.factory}' are two models. Give one of them.")
-
-    @property
-    def network(self) -> str:
-        """The factory or the name."""
-        return self.factory or self.name or DEFAULT_NETWORK
+        if self.factory and ":" not in self.factory:
+            raise ConfigError(f"factory: '{self.factory}' has no colon. Give module:name, such as my_models:Net.")
 
 
 @dataclass(frozen=True)
@@ -269,8 +254,6 @@ class TrainConfig(Section):
     minutes: Positive = 10.0
     learning_rate: Positive = 6e-3
     weight_decay: NonNegative = 0.05
-    shape_noise: NonNegative = 0.2
-    stretch: NonNegative = 0.05
     mirror: Axis | None = None
     precision: Literal["fp32", "bf16", "fp16"] = "fp32"
     compile: bool = False

@@ -1,35 +1,24 @@
-"""Makes a named network or the user's own, by one road."""
+"""Builds a built-in network or the user's own, both in the same way."""
 
-import dataclasses
-import importlib
 import inspect
+import pkgutil
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from domino_pipe.config.schema import STENCIL_KEYS, Config, ModelConfig
+from domino_pipe.config.schema import Config, ModelConfig
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.errors import ConfigError, listing, warn
 from domino_pipe.models.contract import Network
 from domino_pipe.models.ensemble import Ensemble
-from domino_pipe.models.footprint import Footprint
-from domino_pipe.models.physicsnemo import adapters
-from domino_pipe.models.potential.network import Potential, Sizes
-from domino_pipe.models.stencil.network import Surrogate
+from domino_pipe.models.registry import spec_of
+from domino_pipe.models.spec import Factory, ModelSpec
 from domino_pipe.runtime.memory import require_memory
 
-Factory = Callable[..., torch.nn.Module]
 GivenModel = str | Factory | torch.nn.Module | None  # "module:name", a class or a function, or a finished module
-_NAMED: dict[str, Factory] = {
-    "potential": Potential,
-    "stencil": Surrogate,
-    "transolver": adapters.Transolver,
-    "geotransolver": adapters.GeoTransolver,
-    "domino": adapters.DoMINO,
-}
 
 
 def name_of(model: GivenModel) -> str | None:
@@ -47,10 +36,11 @@ def build_network(
 
     `weights` names those that will be loaded, if any.
     """
-    factory, members = _factory(config.model, given), config.model.members
-    _require_room_for(footprint_of(config).weights, members)
+    spec, members = checked_spec(config.model), config.model.members
+    factory = _factory(config.model, spec, given)
+    _require_room_for(spec.footprint(config).weights, members)
     is_finished = isinstance(factory, torch.nn.Module)
-    first = Network(factory if is_finished else _made_by(factory, config, normalization))
+    first = Network(factory if is_finished else _made_by(factory, config, normalization), spec.fast_path)
     # Checkpoints before version 4 hold whole copies of a user's model, even of one that has members of its own.
     holds_copies = weights is not None and all(f"0.{name}" in weights for name in first.module.state_dict())
     if members == 1 or (first.has_members and not holds_copies):
@@ -64,10 +54,15 @@ def build_network(
     return Ensemble([first, *(Network(_made_by(factory, config, normalization)) for _ in range(members - 1))])
 
 
-def footprint_of(config: Config) -> Footprint:
-    """Only the built-in networks know theirs before they are made."""
-    footprint = getattr(_NAMED.get(config.model.network), "footprint", None)
-    return footprint(config) if footprint else Footprint()
+def checked_spec(model: ModelConfig) -> ModelSpec:
+    """The model's spec, once that has accepted `model.options`."""
+    spec = spec_of(model)
+    try:
+        if spec.options:
+            spec.options.of(model.options)
+    except ConfigError as error:
+        raise ConfigError(f"model.options.{error} The network is '{spec.name}'; model.name chooses another.") from None
+    return spec
 
 
 def _require_room_for(weights: int, members: int) -> None:
@@ -75,40 +70,15 @@ def _require_room_for(weights: int, members: int) -> None:
     require_memory(4 * weights, f"model: a network of this size, with {members:,} member(s),", remedy, ConfigError)
 
 
-def check_settings(config: Config, earlier: Config | None = None) -> None:
-    """Refuses keys that the chosen network lacks, unless weights that exist were trained with them as they are."""
-    model, unchanged = config.model, (Config(), earlier or Config())
-    if model.network == "stencil":
-        if all(model.options != other.model.options for other in unchanged):
-            raise ConfigError(
-                f"model.options: the network 'stencil' takes none, so it has no {listing(model.options)}. Its sizes "
-                f"are model.{', model.'.join(STENCIL_KEYS['model'])}. For another network, change model.name."
-            )
-        return
-    own_options = {field.name for field in dataclasses.fields(Sizes)} if model.network == "potential" else ()
-    lacking = []
-    for section, keys in STENCIL_KEYS.items():
-        for key in keys:
-            value, *usual = (getattr(getattr(own, section), key) for own in (config, *unchanged))
-            is_unknown_option = model.factory is None and key in model.options and key not in own_options
-            if value not in usual or is_unknown_option:
-                lacking.append(f"{section}.{key}")
-    if lacking:
-        raise ConfigError(
-            f"{listing(lacking)}: these belong to the network 'stencil', but the network to train is "
-            f"'{model.network}', whose sizes are under model.options. Set model.name=stencil, or leave them out."
-        )
-
-
-def _factory(config: ModelConfig, given: GivenModel) -> Any:
+def _factory(config: ModelConfig, spec: ModelSpec, given: GivenModel) -> Any:
     name = config.factory
     if name is None:
         if given is not None:
             warn(
-                f"model: this run has the built-in network '{config.network}', so {name_of(given)} has no effect. "
+                f"model: this run has the built-in network '{spec.name}', so {name_of(given)} has no effect. "
                 "Leave it out."
             )
-        return _NAMED[config.network]
+        return spec.build
     if callable(given):
         return given
     if given != name:
@@ -146,13 +116,12 @@ def _made_by(factory: Factory, config: Config, normalization: Normalization) -> 
 
 
 def _imported(name: str) -> Factory:
-    module, _, attribute = name.rpartition(":" if ":" in name else ".")
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:
-        return getattr(importlib.import_module(module), attribute)
+        return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         raise ConfigError(
             f"model.factory: '{name}' cannot be imported ({error}). Give module:name, "
             "for a module that is installed or in the current folder."
-        ) from None
+        ) from error

@@ -1,6 +1,7 @@
 """What a model may offer, and the adapter that gives every model all of it. Nothing outside `models/` knows more."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
@@ -105,9 +106,10 @@ class Model(Protocol):
 class Network(torch.nn.Module):
     """Any model, with the whole contract. `module` is the model itself, whose weights a checkpoint holds."""
 
-    def __init__(self, module: torch.nn.Module) -> None:
+    def __init__(self, module: torch.nn.Module, fast_path: Callable[..., Any] | None = None) -> None:
         super().__init__()
         self.module = module
+        self.fast_path = functools.partial(fast_path, module) if fast_path else None  # see `ModelSpec`
         declared: Any = getattr(module, "batch_keys", None)
         self.batch_keys: tuple[str, ...] | None = None if declared is None else tuple(declared)
         self.decodes = self._offered("decode") is not None
@@ -200,7 +202,7 @@ class Network(torch.nn.Module):
         return groups() if groups else []
 
     def member(self, index: int) -> "Network":
-        """Only for a network that `leaves_out_folds`."""
+        """One member alone, of a network that `leaves_out_folds`. One member needs no fast path."""
         model: Any = self.module
         return Network(model.member(index)).train(self.training)
 

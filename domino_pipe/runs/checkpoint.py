@@ -33,6 +33,7 @@ class TornCheckpoint(DataError):
 def save_checkpoint(state: Mapping[str, Any], path: Path) -> None:
     """Writing `latest.pt` first copies the former one to `previous.pt`, so that a reader always finds both."""
     values = {**state, "format": FORMAT, "format_version": FORMAT_VERSION}
+    values.pop("as_stored", None)  # reading gives it anew
     content = io.BytesIO()  # torch reports a full disk as a RuntimeError with no cause
     torch.save(values | {"checksum": _checksum(values)}, content)
     with atomic_path(path, remedy=_INTACT) as temporary:

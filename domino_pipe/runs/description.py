@@ -4,10 +4,13 @@ from dataclasses import replace
 from typing import Any, TypedDict
 
 from domino_pipe.cases.forces import ALONG_THE_INFLOW, UNKNOWN
+from domino_pipe.cases.records import ForceReference, SourceUnits
+from domino_pipe.config.coercion import plain
+from domino_pipe.config.loading import load_config
 from domino_pipe.config.schema import ForcesConfig
 from domino_pipe.errors import DataError
 
-FORMAT, FORMAT_VERSION = "domino_pipe.checkpoint", 4
+FORMAT, FORMAT_VERSION = "domino_pipe.checkpoint", 5
 
 
 class NamedSplit(TypedDict):
@@ -26,21 +29,49 @@ class Lineage(TypedDict):
     named_splits: list[NamedSplit]
 
 
+class VolumeCells(TypedDict):
+    """How a training sample's volume cells lie around its body, in the scaled volume box."""
+
+    count: int  # the real rows of a sample
+    feet: list[list[float]]  # (N, 3) the closest point of the wall
+    offsets: list[list[float]]  # (N, 3) from that point to the cell
+
+
+class TrainingSet(TypedDict):
+    """What prediction and scoring must know of the training cases, once those are gone."""
+
+    source_units: SourceUnits
+    recipe: dict[str, Any]  # the `raw` settings that the first case was prepared with
+    force_reference: ForceReference
+    scaling_is_declared: bool
+    mean_coefficients: dict[str, float]  # "cd" and "cl", or nothing if no case has a solved surface
+    surface_extent: list[list[float]] | None  # (2, 3) the lowest and highest coordinates of the solver's surface cells
+    only_speed: float | None  # the inlet speed, if only the inflow's direction varied
+    slot_share: float  # the largest share of a shape's surface that lies in narrow gaps
+    left_out_patches: list[str] | None  # those that `raw.patches` did not choose; None if that is not recorded
+    cells: VolumeCells | None  # only for a model that couples its points
+
+
+# For a run that did not record these.
+_UNRECORDED = {"surface_extent": None, "only_speed": None, "slot_share": 0.0, "left_out_patches": None, "cells": None}
+
+
 class Facts(TypedDict):
     """What every checkpoint of a run repeats."""
 
-    config: dict[str, Any]
+    config: dict[str, dict[str, Any]]  # every key of every section, as plain values
     split: dict[str, list[str]]
-    normalization: dict[str, Any]
+    normalization: dict[str, Any]  # for `Normalization.from_dict`
     fingerprints: dict[str, str]  # of the training cases, by name
     lineage: Lineage
-    training_set: dict[str, Any]  # what prediction and scoring must know of the training cases, once those are gone
+    training_set: TrainingSet
     folds: dict[str, int]  # by geometry: the member that has never learnt from it
     familiarity: dict[str, Any] | None  # what the training shapes look like, for a model that reads `ideal_flow`
 
 
 class Checkpoint(Facts):
     format_version: int  # the one that it was written in
+    as_stored: list[Any]  # the file's config, normalization and training set, which identify the model in kept results
     step: int
     model: dict[str, Any]
     position: dict[str, Any]
@@ -71,10 +102,7 @@ def upgraded(state: Any) -> Checkpoint:
     if version in (1, 2):
         state |= {"folds": {}, "familiarity": None, "residuals": None}
     if version in (1, 2, 3):
-        model, lineage = state["config"]["model"], state["lineage"]
-        if model["factory"] is None and model.get("name") is None:
-            model["name"] = "stencil"
-        references = state["training_set"]["force_reference"]
+        lineage, references = state["lineage"], state["training_set"]["force_reference"]
         for size in ("area", "length"):
             if references and references[size] is None and isinstance(state["config"]["forces"][size], str):
                 references[size] = UNKNOWN  # it came from a table, case by case
@@ -85,8 +113,10 @@ def upgraded(state: Any) -> Checkpoint:
     elif "named_split" in state["lineage"]:  # version 4 at first had one at most
         only = state["lineage"].pop("named_split")
         state["lineage"]["named_splits"] = [only] if only else []
-    checkpoint: Any = state
-    return checkpoint
+    state["as_stored"] = [state["config"], state["normalization"], state["training_set"]]
+    state["config"] = plain(load_config(state["config"]))  # which calls `upgraded_settings`, and fills in newer keys
+    state["training_set"] = _UNRECORDED | state["training_set"]
+    return state
 
 
 def references_of_run(state: Checkpoint, forces: ForcesConfig) -> ForcesConfig | None:

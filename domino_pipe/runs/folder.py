@@ -41,7 +41,7 @@ def check_run_folder(run: Path) -> None:
 
 def write_settings(run: Path, facts: Facts, config_file: Path | None) -> None:
     """`config_file` is the one that the user gave, and is left as it is."""
-    text = _marked(_as_yaml(facts["config"]))
+    text = _marked(yaml.safe_dump(facts["config"], sort_keys=False, default_flow_style=None))
     for path in (run / name for name in _CONFIG_NAMES):
         if path.exists() and path.read_bytes() == text.encode():
             break
@@ -53,10 +53,6 @@ def write_settings(run: Path, facts: Facts, config_file: Path | None) -> None:
     write_json(run / "split.json", facts["split"])
 
 
-def _as_yaml(config: object) -> str:
-    return yaml.safe_dump(config, sort_keys=False, default_flow_style=None)
-
-
 def _marked(body: str) -> str:
     return f"# Written by `train` ({digest(body)[:8]}). Once edited, it is yours, and stays.\n{body}"
 
@@ -64,8 +60,6 @@ def _marked(body: str) -> str:
 def _is_unedited(path: Path) -> bool:
     try:
         text = path.read_text(encoding="utf-8")
-        is_complete = all(key in text for key in ("name_prefix:", "shape_lattice:", "checkpoint_seconds:"))
-        is_unmarked_dump = is_complete and text == _as_yaml(yaml.safe_load(text))  # as version 0.1.0 wrote it
-    except (OSError, ValueError, yaml.YAMLError):
+    except (OSError, ValueError):
         return False
-    return is_unmarked_dump or text == _marked(text.partition("\n")[2])
+    return text == _marked(text.partition("\n")[2])

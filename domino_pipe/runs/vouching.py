@@ -14,7 +14,7 @@ from domino_pipe.store.stores import Addresses
 
 def inherited_accept(state: Checkpoint, stores: Addresses, config: DataConfig) -> tuple[FindingName, ...]:
     """The run's own if each store holds one of its training cases, and otherwise nothing."""
-    accepted = tuple(state["config"]["data"].get("accept") or ())
+    accepted = tuple(state["config"]["data"]["accept"])
     if not accepted:
         return ()
     cases, own = CaseCollection(stores, replace(config, accept=accepted)), set(state["fingerprints"].values())

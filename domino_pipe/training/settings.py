@@ -8,10 +8,11 @@ from typing import Any
 from domino_pipe.cases.case import Case
 from domino_pipe.config.coercion import differences, plain
 from domino_pipe.config.loading import ConfigSource, load_config, presets
-from domino_pipe.config.schema import DEFAULT_NETWORK, STENCIL_KEYS, Config
+from domino_pipe.config.schema import Config
 from domino_pipe.config.syntax import Overrides, parse_overrides, read_yaml
 from domino_pipe.errors import ConfigError, listing, log, warn
 from domino_pipe.models.building import GivenModel, name_of
+from domino_pipe.models.registry import DEFAULT_NETWORK, built_in_specs
 from domino_pipe.runs.description import Checkpoint
 
 # These may differ when a run is resumed: they set its budget or its machine, not what it learns from.
@@ -65,26 +66,21 @@ class Request:
         if source is None and earlier is not None:
             saved = earlier["config"]
             source = saved | {"data": saved["data"] | {"device": "auto"}} | ({} if resumes else {"split": {}})
-        network = self._network(source, earlier)
-        is_as_before = earlier is not None and self._repeats_unused_sizes(source, earlier, resumes)
-        config = load_config(source, self.overrides, None if is_as_before else network, defaults)
-        is_named = self.model is None and config.model.factory is None
-        model = replace(config.model, name=network) if is_named else config.model  # type: ignore[arg-type]
+        saved_model = earlier["config"]["model"] if earlier else {}
+        stated = load_config(source, self.overrides).model
+        network = name_of(self.model) or stated.factory or stated.name or saved_model.get("name") or DEFAULT_NETWORK
+        config = load_config(source, self.overrides, network, defaults, built_in_specs())
+        model = config.model if self.model is not None or stated.factory else replace(config.model, name=network)
         if self.model is not None:
             # A class may go by another name than before, as one of `__main__` does in a later script.
-            name = (earlier and earlier["config"]["model"]["factory"]) or name_of(self.model)
-            name = self.model if isinstance(self.model, str) else name
-            own = self._own_settings("model")
+            name = network if isinstance(self.model, str) else saved_model.get("factory") or network
+            own = self._own_model_keys()
             if model.name and "name" in own:
                 raise ConfigError(f"model.name: '{model.name}' and model={name} are two models. Give one of them.")
             members = model.members if model.factory is not None or "members" in own else 1
-            options = {} if model.name and "options" not in own else model.options
+            options = {} if model.name and own <= {"members", "factory"} else model.options
             model = replace(model, name=None, factory=name, members=members, options=options)
-        if (
-            earlier is not None
-            and model.factory is not None
-            and earlier["config"]["model"]["members"] == 1 < model.members
-        ):
+        if model.factory and saved_model.get("members") == 1 < model.members:
             warn(f"model.members={model.members} has no effect: the weights that the run starts from are one model's.")
             model = replace(model, members=1)
         return replace(config, model=model)
@@ -101,38 +97,16 @@ class Request:
         if unread:
             warn(f"{listing(unread)}: no effect, since this model does not read what that shapes.")
 
-    def _network(self, source: ConfigSource, earlier: Checkpoint | None) -> str:
-        """The name or the factory of the network to train. Weights that exist keep their network's name."""
-        model = load_config(source, self.overrides).model
-        inherited = earlier["config"]["model"].get("name") if earlier else None
-        return name_of(self.model) or model.factory or model.name or inherited or DEFAULT_NETWORK
-
-    def _repeats_unused_sizes(self, source: ConfigSource, earlier: Checkpoint, resumes: bool) -> bool:
-        """Before version 4, a key such as `model.width` was no option of a user's model, and it stays none."""
-        if earlier["config"]["model"]["factory"] is None or not (resumes or earlier["format_version"] < 4):
-            return False
-        changed = differences(plain(load_config(earlier["config"])), plain(load_config(source, self.overrides)))
-        sizes = [f"{section}.{key}" for section, keys in STENCIL_KEYS.items() for key in keys]
-        return not any(key.startswith(("model.options", *sizes)) for key in changed)
-
-    def _own_settings(self, section: str) -> set[str]:
-        """The keys that the user wrote, as against those of a preset."""
-        own = set(parse_overrides(self.overrides).get(section) or ())
+    def _own_model_keys(self) -> set[str]:
+        """The keys of `model` that the user wrote, as against those of a preset."""
+        own = set(parse_overrides(self.overrides).get("model") or ())
         written = read_yaml(self.file) if self.file else self.source
-        return own.union(written.get(section) or ()) if isinstance(written, Mapping) else own
-
-
-def with_own_parent(run: Path, saved: Checkpoint, config: Config) -> Config:
-    """A run that is resumed began from the weights that it began from."""
-    parent = saved["config"]["train"]["init_from"]
-    if config.train.init_from not in (None, parent):
-        warn(f"train.init_from: no effect, since {run} resumes from its checkpoint. To start anew, use another --out.")
-    return replace(config, train=replace(config.train, init_from=parent))
+        return own.union(written.get("model") or ()) if isinstance(written, Mapping) else own
 
 
 def check_resumable(run: Path, saved: Checkpoint, config: Config) -> None:
-    changed = differences(plain(load_config(saved["config"])), plain(config))
-    if config.split.manifest:  # `resumed_split` has held the run to what that says
+    changed = differences(saved["config"], plain(config))
+    if config.split.manifest:  # `resolve` has held the run to what that says
         changed = {key: values for key, values in changed.items() if key not in _SPLIT_LISTS}
     described = {key: f"{key} was {old}, now {new}" for key, (old, new) in changed.items()}
     fixed = [text for key, text in described.items() if not key.startswith(_FREE_KEYS)]

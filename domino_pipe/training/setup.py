@@ -11,34 +11,31 @@ import torch
 
 from domino_pipe.cases.case import Case
 from domino_pipe.config.coercion import plain
-from domino_pipe.config.loading import load_config
 from domino_pipe.config.schema import Config
 from domino_pipe.data.batch import DEFAULT_BODY_GRID, Sample, collate
-from domino_pipe.data.cases.collection import CaseCollection
 from domino_pipe.data.cases.physics_checks import vet_cases
 from domino_pipe.data.cases.units import require_known_units
 from domino_pipe.data.dataset import DoMINODataset
 from domino_pipe.data.normalization import Normalization, ranges_of, with_conditions_like
-from domino_pipe.data.splits import NO_PAST
 from domino_pipe.errors import ConfigError, DataError, log, warn
 from domino_pipe.kernels.sampling import random_key
-from domino_pipe.models.building import build_network, check_settings, footprint_of
+from domino_pipe.models.building import build_network
 from domino_pipe.models.contract import Network
 from domino_pipe.models.footprint import check_training_fits
+from domino_pipe.models.spec import ModelSpec
 from domino_pipe.runs.ancestors import whole_lineage
 from domino_pipe.runs.checkpoint import has_checkpoint, load_checkpoint
-from domino_pipe.runs.description import Checkpoint, Facts, references_of_run
-from domino_pipe.runs.lineage import extended, past_of, with_absent_cases
+from domino_pipe.runs.description import Checkpoint, Facts
+from domino_pipe.runs.lineage import extended, with_absent_cases
 from domino_pipe.runs.vouching import inherited_accept
 from domino_pipe.runtime.devices import resolve_device
 from domino_pipe.runtime.distributed.manager import DistributedManager
 from domino_pipe.runtime.files import local_path
 from domino_pipe.store.stores import Addresses
 from domino_pipe.training.augmentation import Mirror
-from domino_pipe.training.defaults import announce, chosen_settings, inherited_settings
 from domino_pipe.training.folds import Learners, dealt_folds
-from domino_pipe.training.settings import Request, check_resumable, warn_of_settings_that_prepare_fixed, with_own_parent
-from domino_pipe.training.splitting import new_split, resumed_split
+from domino_pipe.training.plan import Plan, resolve
+from domino_pipe.training.settings import Request, check_resumable, warn_of_settings_that_prepare_fixed
 from domino_pipe.training.training_set import CELL_KEYS, describe_training_set, remembered_cells, remembered_shapes
 
 _CALIBRATION_CASES = 64
@@ -61,19 +58,10 @@ def set_up(store: Addresses, run: Path, request: Request) -> Setup:
     if resumed:
         resumed["lineage"] = whole_lineage(run, resumed)
     earlier = resumed or parent
-    config = request.config(earlier, resumes=resumed is not None)
-    if resumed:
-        config = with_own_parent(run, resumed, config)
-    check_settings(config, load_config(earlier["config"]) if earlier else None)
-
-    forces = references_of_run(resumed, config.forces) if resumed else config.forces
-    cases = CaseCollection(store, config.data).for_a_run(forces)
-    past = past_of(earlier["lineage"], cases) if earlier else NO_PAST
-    split = resumed_split(run, resumed, cases, config, past) if resumed else new_split(cases, config, past)
-    training_cases = list(cases.only(split["train"]))
-    if config.model.network == "potential":
-        config = _with_defaults(request, earlier, resumed is not None, training_cases)
-        config = with_own_parent(run, resumed, config) if resumed else config
+    plan = resolve(store, request, earlier, run if resumed else None)
+    config, spec, _, cases, past, split, training_cases = plan
+    if not earlier:
+        _announce(plan)
     used = cases.only([*split["train"], *split["val"]])
     if not resumed:  # earlier releases began runs without
         require_known_units(used)
@@ -81,7 +69,7 @@ def set_up(store: Addresses, run: Path, request: Request) -> Setup:
     warn_of_settings_that_prepare_fixed(config, training_cases)
     normalization = _normalization(cases.store, training_cases, config, earlier, is_fine_tuned=parent is not None)
 
-    _check_memory(config, normalization, len(training_cases))
+    _check_memory(config, spec, normalization, len(training_cases))
     torch.manual_seed(random_key(config.data.seed, "weights") >> 1)
     network = build_network(config, normalization, request.trusted_model(), earlier["model"] if earlier else None)
     network.to(resolve_device(config.data.device))
@@ -112,9 +100,8 @@ def set_up(store: Addresses, run: Path, request: Request) -> Setup:
         sample = network.augment(mirror(sample, generator) if mirror else sample, generator)
         return learners.added_to(sample) if folds else sample
 
-    training_set = resumed["training_set"] if resumed else describe_training_set(training_cases, config)
-    if network.couples_points and "volume" in data_config.parts and not resumed:
-        training_set |= remembered_cells(dataset(split["train"], keys=CELL_KEYS))
+    remembers_cells = network.couples_points and "volume" in data_config.parts and not resumed
+    cells = remembered_cells(dataset(split["train"], keys=CELL_KEYS)) if remembers_cells else None
     lineage = extended(earlier["lineage"] if earlier else None, past, cases, split)
     facts = Facts(
         config=plain(config),
@@ -122,7 +109,7 @@ def set_up(store: Addresses, run: Path, request: Request) -> Setup:
         normalization=normalization.to_dict(),
         fingerprints={case.name: case.fingerprint for case in training_cases},
         lineage=lineage if resumed else with_absent_cases(lineage, config.split, split, cases.names),
-        training_set=training_set,
+        training_set=resumed["training_set"] if resumed else describe_training_set(training_cases, config, cells),
         folds=folds,
         familiarity=familiarity,
     )
@@ -139,16 +126,15 @@ def _parent(path: Path, store: Addresses, request: Request) -> Checkpoint:
     return parent
 
 
-def _with_defaults(request: Request, earlier: Checkpoint | None, resumes: bool, cases: list[Case]) -> Config:
-    if earlier and earlier["config"]["model"].get("name") == "potential":
-        return request.config(earlier, resumes, inherited_settings(earlier))
-    given = request.config(earlier, resumes)
-    if earlier:  # its weights are another network's, which loading them will tell
-        return given
-    device = resolve_device(given.data.device).type
-    config = request.config(defaults=chosen_settings(cases, is_gpu=device == "cuda"))
-    announce(given, config, len(cases), device)
-    return config
+def _announce(plan: Plan) -> None:
+    """Says which settings were chosen for a new run, and how long it should take."""
+    train, cases, device = plan.config.train, len(plan.training_cases), resolve_device(plan.config.data.device).type
+    if words := [f"{key}={value}" for key, value in plan.chosen.items()]:
+        log.info("\n  ".join([f"For {cases} cases on {device}, these settings were chosen:", *words]))
+    if plan.spec.seconds_per_case:
+        minutes = math.ceil(cases * plan.spec.seconds_per_case(plan.config) / 60)
+        budget = f"{train.steps} steps" if train.steps else f"{train.minutes:g} minutes (train.minutes)"
+        log.info(f"It should take {budget}, and up to {minutes} more minute(s) to study the shapes.")
 
 
 def _normalization(
@@ -176,13 +162,13 @@ def _normalization(
     return replace(normalization, ranges=ranges)
 
 
-def _check_memory(config: Config, normalization: Normalization, cases: int) -> None:
+def _check_memory(config: Config, spec: ModelSpec, normalization: Normalization, cases: int) -> None:
     """A GPU that runs out says so at once, but the system may kill a process that takes too much of the host's."""
     if resolve_device(config.data.device).type == "cpu":
         parts = set(normalization.parts).intersection(config.data.parts)
         points = sum(getattr(config.data, f"{part}_points") or 0 for part in parts)
         own_cases = math.ceil(min(config.train.batch_size, cases) / DistributedManager().world_size)
-        check_training_fits(footprint_of(config), config, points, own_cases)
+        check_training_fits(spec.footprint(config), config, points, own_cases)
 
 
 def _mirror(

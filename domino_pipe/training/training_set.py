@@ -15,6 +15,7 @@ from domino_pipe.inference.conditions import only_speed
 from domino_pipe.inference.references import shared_reference
 from domino_pipe.inference.uncertainty.out_of_distribution import Describer, remembered
 from domino_pipe.ingest.checks.declared import has_known_units
+from domino_pipe.runs.description import TrainingSet, VolumeCells
 from domino_pipe.runtime.distributed.manager import DistributedManager
 from domino_pipe.runtime.progress import Progress
 
@@ -22,7 +23,7 @@ CELL_KEYS = ("volume_mesh_centers", "pos_volume_closest")
 _REMEMBERED_CASES, _REMEMBERED_CELLS, _MEASURED_CASES = 4, 2048, 16
 
 
-def describe_training_set(cases: Sequence[Case], config: Config) -> dict[str, Any]:
+def describe_training_set(cases: Sequence[Case], config: Config, cells: VolumeCells | None) -> TrainingSet:
     loaded = [case for case in cases if case.info.loads]
     coefficients = [Reference.of(case, config.forces).coefficients(case.info.loads) for case in loaded]
     means = {name: float(np.mean([own[name] for own in coefficients])) for name in ("cd", "cl")} if loaded else {}
@@ -36,10 +37,11 @@ def describe_training_set(cases: Sequence[Case], config: Config) -> dict[str, An
         "only_speed": only_speed(cases),
         "slot_share": max(slot_share(*case.triangles()) for case in cases[:: len(cases) // _MEASURED_CASES + 1]),
         "left_out_patches": _left_out_patches(cases),
+        "cells": cells,
     }
 
 
-def remembered_cells(data: DoMINODataset) -> dict[str, Any]:
+def remembered_cells(data: DoMINODataset) -> VolumeCells | None:
     """How a volume sample lies around its body: its real rows, and some cells' feet on the wall and offsets from it."""
     having = [index for index in range(len(data)) if data.case(index).rows("volume")]
     counts, pieces = [], []
@@ -49,10 +51,10 @@ def remembered_cells(data: DoMINODataset) -> dict[str, Any]:
         counts.append(len(cells))
         pieces.append(cells[:_REMEMBERED_CELLS])
     if not pieces:
-        return {}
+        return None
     cells = np.random.default_rng(0).permutation(np.concatenate(pieces))[:_REMEMBERED_CELLS]
     centers, offsets = np.hsplit(cells, 2)
-    return {"cells": {"count": min(counts), "feet": (centers - offsets).tolist(), "offsets": offsets.tolist()}}
+    return VolumeCells(count=min(counts), feet=(centers - offsets).tolist(), offsets=offsets.tolist())
 
 
 def remembered_shapes(data: DoMINODataset, keys: Collection[str]) -> dict[str, Any] | None:

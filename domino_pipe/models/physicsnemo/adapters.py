@@ -38,7 +38,7 @@ class Adapter(nn.Module):
             except (TypeError, ValueError, ImportError) as error:
                 raise ConfigError(
                     f"model.options: PhysicsNeMo's {self.package} does not take them ({error}). Give its own "
-                    "arguments, other than the widths of its inputs and outputs."
+                    "arguments, other than the widths of its inputs and outputs. model.name chooses another network."
                 ) from None
 
     def forward(self, batch: dict[str, Any]) -> Outputs:
@@ -197,4 +197,4 @@ def _imported(package: str) -> Any:
         raise ConfigError(
             f"model.name: '{package}' is PhysicsNeMo's, which cannot be imported ({error}). Install it with: "
             'pip install "domino-pipe[physicsnemo]"'
-        ) from None
+        ) from error

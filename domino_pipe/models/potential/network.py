@@ -20,7 +20,6 @@ from domino_pipe.data.cache.potential_flow import flow_grid_of
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.errors import ConfigError
 from domino_pipe.models.contract import Outputs
-from domino_pipe.models.footprint import Footprint
 from domino_pipe.models.layers import MemberLinear, full_precision, minor_conditions, sent
 from domino_pipe.models.potential import kernel
 from domino_pipe.models.potential.features import FEATURES, FlowReader, Grids, Points
@@ -33,7 +32,7 @@ _MINOR_CONDITION = 0.1  # with few shapes, a full-sized speed would serve as eac
 
 
 @dataclass(frozen=True)
-class Sizes(Section):
+class Options(Section):
     """`model.options`. docs/config.md explains them."""
 
     width: Count = 64
@@ -48,7 +47,7 @@ class Sizes(Section):
             raise ConfigError(f"heads: {self.heads} do not divide token_width, {self.token_width}. Change either.")
 
 
-class Shape(NamedTuple):
+class EncodedShape(NamedTuple):
     """What is known of each case before any point is asked for."""
 
     grids: Grids
@@ -70,7 +69,7 @@ class Block(nn.Module):
 class Attention(nn.Module):
     """The tokens attend to each other, and then the points to them."""
 
-    def __init__(self, members: int, sizes: Sizes) -> None:
+    def __init__(self, members: int, sizes: Options) -> None:
         super().__init__()
         narrow, self.heads = sizes.token_width, sizes.heads
         self.mixing, self.mixed = MemberLinear(members, narrow, 3 * narrow), MemberLinear(members, narrow, narrow)
@@ -112,10 +111,10 @@ class Potential(nn.Module):
         self, run_config: Config, normalization: Normalization, surface_channels: int, volume_channels: int
     ) -> None:
         super().__init__()
-        members, sizes = run_config.model.members, _checked_sizes(run_config)
+        members, sizes = run_config.model.members, Options.of(run_config.model.options)
         self._probes, self._surface_channels = sizes.probes, surface_channels
         self._fits_kernel = kernel.fits(sizes.width, sizes.tokens, sizes.token_width // sizes.heads)
-        grid = flow_grid_of(normalization, run_config.data)
+        grid = self.grid = flow_grid_of(normalization, run_config.data)
         require_memory(
             _BYTES_OF_A_CELL * math.prod(grid.shape),
             f"data.flow_resolution={run_config.data.flow_resolution}: the flow on {math.prod(grid.shape):,} cells",
@@ -135,15 +134,6 @@ class Potential(nn.Module):
         self.token_names = nn.Parameter(0.3 * torch.randn(members, 1, sizes.tokens, sizes.token_width))
         self.attentions = nn.ModuleList(Attention(members, sizes) for _ in range(max(sizes.depth // 2, 1)))
         self.head = MemberLinear(members, sizes.width, surface_channels + volume_channels)
-
-    @staticmethod
-    def footprint(config: Config) -> Footprint:
-        members, sizes = config.model.members, _checked_sizes(config)
-        attentions = max(sizes.depth // 2, 1) * sizes.token_width * (6 * sizes.token_width + 2 * sizes.width)
-        weights = sizes.width * (FEATURES + 2 * sizes.depth * sizes.width) + attentions
-        weights += sizes.tokens * (sizes.width + sizes.token_width)
-        activations = (4 * sizes.depth + 2) * sizes.width
-        return Footprint(members * weights, members * activations + FEATURES, sizes.probes // sizes.depth)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         by_shape: dict[torch.Size, list[nn.Parameter]] = {}
@@ -175,10 +165,10 @@ class Potential(nn.Module):
         draws = (np.arange(self._probes) + generator.random(self._probes)) / self._probes
         return sample | {"probe_draws": sent(draws.astype(np.float32), sample["ideal_flow"].device)}
 
-    def encode(self, batch: dict[str, Any]) -> Shape:
+    def encode(self, batch: dict[str, Any]) -> EncodedShape:
         conditions = (batch["global_params_values"].mT - self.condition_terms[0]) * self.condition_terms[1]
         with full_precision(conditions):
-            shape = Shape(self.reader.grids(batch["ideal_flow"]), conditions, [])
+            shape = EncodedShape(self.reader.grids(batch["ideal_flow"]), conditions, [])
             if "probe_draws" in batch:
                 probes = self.reader.drawn_probes(shape.grids, batch["probe_draws"])
                 weights = torch.ones_like(batch["probe_draws"])
@@ -198,11 +188,11 @@ class Potential(nn.Module):
         layers = list(self.blocks), list(self.attentions)
         return shape._replace(stack=kernel.stack_of(self.embedding, *layers, shape.tokens, self.head))
 
-    def first_member_of(self, shape: Shape) -> Shape | None:
+    def first_member_of(self, shape: EncodedShape) -> EncodedShape | None:
         """With this, `decode` gives that member's fields alone. None if there is no other."""
         return shape._replace(tokens=[own[:1] for own in shape.tokens]) if len(self.token_names) > 1 else None
 
-    def decode(self, shape: Shape, points: dict[str, Any]) -> Outputs:
+    def decode(self, shape: EncodedShape, points: dict[str, Any]) -> Outputs:
         """Each member's scaled fields: volume (M, B, Nv, Cv) and surface (M, B, Ns, Cs)."""
         surface, volume = points.get("surface_mesh_centers"), points.get("volume_mesh_centers")
         if surface is None and volume is None:
@@ -223,7 +213,7 @@ class Potential(nn.Module):
         softened = standard * (1 + standard.square() / 8).rsqrt().sqrt()  # sharp edges give outliers
         return torch.cat([softened, conditions.expand(-1, softened.shape[1], -1)], -1)
 
-    def _applied(self, layers: Callable[[Tensor], Tensor], shape: Shape, points: Points) -> Tensor:
+    def _applied(self, layers: Callable[[Tensor], Tensor], shape: EncodedShape, points: Points) -> Tensor:
         """(M, B, N, C), from the shape's stack or else from `layers`, which take embedded inputs (M, B * N, W)."""
         members, results = len(shape.tokens[0] if shape.tokens else self.token_names), []
         with full_precision(shape.conditions):
@@ -242,7 +232,7 @@ class Potential(nn.Module):
         """(M, B * P, T + A): each token's claim on each probe, and what the probe gives."""
         return self.gathering(_normed(self.blocks[0](hidden)))
 
-    def _fields(self, shape: Shape, hidden: Tensor) -> Tensor:
+    def _fields(self, shape: EncodedShape, hidden: Tensor) -> Tensor:
         """(M, B * N, Cs + Cv). Attention follows every other block."""
         for place, block in enumerate(self.blocks):
             hidden = block(hidden)
@@ -277,10 +267,3 @@ def _condition_terms(normalization: Normalization) -> Tensor:
     scale = 2 / np.where(high > low, high - low, np.maximum(np.abs(low), 1))
     scale *= np.where(minor_conditions(normalization), _MINOR_CONDITION, 1)
     return torch.tensor(np.array([(low + high) / 2, scale]), dtype=torch.float32)
-
-
-def _checked_sizes(config: Config) -> Sizes:
-    try:
-        return Sizes.of(config.model.options)
-    except ConfigError as error:
-        raise ConfigError(f"model.options.{error} The network is 'potential'; model.name chooses another.") from None

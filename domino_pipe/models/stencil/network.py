@@ -4,18 +4,18 @@ Nothing in it depends on the mesh: it sees no cell area, no neighbour and no ver
 members learn separately and are averaged, which with few shapes beats one larger network.
 """
 
-import math
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from domino_pipe.config.schema import Config
+from domino_pipe.config.coercion import Section
+from domino_pipe.config.schema import Config, Count, Nodes, NonNegative, Positive
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.models.contract import Outputs
-from domino_pipe.models.footprint import Footprint
 from domino_pipe.models.layers import MemberLinear, full_precision, minor_conditions, sent
 from domino_pipe.models.stencil.features import LocalStencil, ShapeCode
 
@@ -24,7 +24,20 @@ _FACE_SCALES, _WALL_SCALES, _OFFSET_SCALE = (0.03, 0.1, 0.3), (0.02, 0.07, 0.25)
 _POINT_FEATURES = 3 + 3 + 6 * len(_FACE_SCALES) + 3 + 3 + len(_WALL_SCALES) + 1
 
 
-class Shape(NamedTuple):
+@dataclass(frozen=True)
+class Options(Section):
+    """`model.options`. docs/config.md explains them."""
+
+    width: Count = 64
+    depth: Count = 3
+    stencil_radii: tuple[Positive, ...] = (0.05, 0.12, 0.3)
+    shape_lattice: tuple[Nodes, Nodes, Nodes] = (9, 3, 3)
+    shape_features: Count = 16
+    shape_noise: NonNegative = 0.2
+    stretch: NonNegative = 0.05
+
+
+class EncodedShape(NamedTuple):
     """What is known of each case before any point is asked for."""
 
     grid: Tensor  # (B, nx, ny, nz)
@@ -34,7 +47,7 @@ class Shape(NamedTuple):
     contexts: tuple[Tensor, ...]  # for each layer, (M, B, 1, W)
 
 
-class Surrogate(nn.Module):
+class Stencil(nn.Module):
     """Coordinates are centred on the surface box and measured in its mean side, equally along every axis."""
 
     batch_keys = (
@@ -54,7 +67,7 @@ class Surrogate(nn.Module):
         self, run_config: Config, normalization: Normalization, surface_channels: int, volume_channels: int
     ) -> None:
         super().__init__()
-        config, self._train = run_config.model, run_config.train
+        sizes = self._options = Options.of(run_config.model.options)
         surface, volume = np.array(normalization.surface_box), np.array(normalization.volume_box)
         self._unit = float(np.ptp(surface, axis=0).prod() ** (1 / 3))
         constants = {
@@ -68,25 +81,18 @@ class Surrogate(nn.Module):
         for name, value in constants.items():
             self.register_buffer(name, torch.tensor(value, dtype=torch.float32))
         minor = minor_conditions(normalization)
-        self.stencil, self.code = LocalStencil(config.stencil_radii), ShapeCode(config.shape_lattice, minor)
-        self._surface_channels, self.members = surface_channels, config.members
+        self.stencil, self.code = LocalStencil(sizes.stencil_radii), ShapeCode(sizes.shape_lattice, minor)
+        self._surface_channels, self.members = surface_channels, run_config.model.members
 
-        members, width, features = config.members, config.width, config.shape_features
+        members, width, features = self.members, sizes.width, sizes.shape_features
         self.bottleneck = MemberLinear(
             members, self.code.width, features, 1.2 * (self.code.width / features) ** 0.5, bias=False
         )
-        self.context = MemberLinear(members, features, width * (config.depth + 1), gain=0.3)
+        self.context = MemberLinear(members, features, width * (sizes.depth + 1), gain=0.3)
         self.embedding = MemberLinear(members, _POINT_FEATURES + self.stencil.width, width, bias=False)
-        self.inner = nn.ModuleList(MemberLinear(members, width, width, bias=False) for _ in range(config.depth))
-        self.outer = nn.ModuleList(MemberLinear(members, width, width, bias=False) for _ in range(config.depth))
+        self.inner = nn.ModuleList(MemberLinear(members, width, width, bias=False) for _ in range(sizes.depth))
+        self.outer = nn.ModuleList(MemberLinear(members, width, width, bias=False) for _ in range(sizes.depth))
         self.head = MemberLinear(members, width, surface_channels + volume_channels)
-
-    @staticmethod
-    def footprint(config: Config) -> Footprint:
-        model = config.model
-        probes = math.prod(model.shape_lattice)
-        weights = 2 * model.depth * model.width**2 + model.shape_features * (probes + model.width * model.depth)
-        return Footprint(model.members * weights + 8 * probes, model.members * (3 * model.depth + 2) * model.width)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         return [{"params": [layer.weight for layer in (*self.inner, *self.outer)], "optimizer": "muon"}]
@@ -98,10 +104,10 @@ class Surrogate(nn.Module):
         """Noise on what measures the shape, against memorising a few."""
         device = sample["body_min_max"].device
         for key, shape in (("shape_noise", (self.members, self.code.width)), ("stretch", (3,))):
-            sample[key] = sent(getattr(self._train, key) * generator.standard_normal(shape, np.float32), device)
+            sample[key] = sent(getattr(self._options, key) * generator.standard_normal(shape, np.float32), device)
         return sample
 
-    def encode(self, batch: dict[str, Any]) -> Shape:
+    def encode(self, batch: dict[str, Any]) -> EncodedShape:
         code = self._shape_code(batch).expand(self.members, -1, -1)  # (M, B, D)
         if "shape_noise" in batch:
             code = code + batch["shape_noise"].transpose(0, 1)
@@ -109,9 +115,9 @@ class Surrogate(nn.Module):
             squeezed = self.bottleneck(code)
         contexts = self.context(squeezed)[:, :, None].chunk(len(self.inner) + 1, dim=-1)
         stretch = batch["stretch"].exp()[:, None] if "stretch" in batch else 1.0
-        return Shape(batch["sdf_body_grid"], *self._body(batch), stretch, contexts)
+        return EncodedShape(batch["sdf_body_grid"], *self._body(batch), stretch, contexts)
 
-    def decode(self, shape: Shape, points: dict[str, Any]) -> Outputs:
+    def decode(self, shape: EncodedShape, points: dict[str, Any]) -> Outputs:
         """Each member's scaled fields: volume (M, B, Nv, Cv) and surface (M, B, Ns, Cs)."""
         surface, volume = points["surface_mesh_centers"], points["volume_mesh_centers"]
         if surface is None and volume is None:
@@ -145,7 +151,7 @@ class Surrogate(nn.Module):
         conditions = batch["global_params_values"][..., 0] / torch.where(references == 0, 1.0, references)
         return self.code(batch["sdf_body_grid"], self._body(batch)[1] / self.surface_half, conditions)
 
-    def _point_features(self, shape: Shape, batch: dict[str, Any]) -> Tensor:
+    def _point_features(self, shape: EncodedShape, batch: dict[str, Any]) -> Tensor:
         """(B, Ns + Nv, F). A surface point is a volume point with no offset from the wall, and a flag."""
         parts = []
         if batch["surface_mesh_centers"] is not None:

@@ -2,18 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from domino_pipe.cases.case import PARTS, Case
-from domino_pipe.config.coercion import differences, plain
-from domino_pipe.config.schema import Config
+from domino_pipe.config.coercion import plain
 from domino_pipe.data.normalization import boxes_around
-from domino_pipe.errors import log
-from domino_pipe.runs.description import Checkpoint
+from domino_pipe.models.spec import Sections
 
-Sections = dict[str, dict[str, Any]]
 _ON_A_CPU: Sections = {
     "data": {"surface_points": 192, "volume_points": 192, "surface_sampling": "area", "flow_resolution": 48},
     "model": {
@@ -33,7 +29,6 @@ _ON_A_GPU: Sections = {
 _LOWEST_RESOLUTION = 16
 _AREAS_LOOKED_AT = 4096  # rows are shuffled, so the first are a fair sample
 _GROUND_GAP = 0.25  # of the bodies' size: a flow that ends this near them ends at a wall
-_SECONDS_A_CASE = 1.0  # for its potential flow and its interval, on a slow core at a resolution of 40
 
 
 def chosen_settings(cases: Sequence[Case], is_gpu: bool) -> Sections:
@@ -53,28 +48,7 @@ def chosen_settings(cases: Sequence[Case], is_gpu: bool) -> Sections:
         areas = next(case for case in cases if case.rows("surface")).arrays["surface_areas"][:_AREAS_LOOKED_AT]
         if areas.std() < areas.mean():
             data["surface_sampling"] = "uniform"
-    chosen["model"]["name"] = "potential"
     return chosen
-
-
-def inherited_settings(earlier: Checkpoint) -> Sections:
-    """The same settings as the weights that exist have them, whatever the device now is."""
-    keys = {section: list(own) for section, own in _ON_A_CPU.items()}
-    keys["data"] += ["surface_box", "volume_box"]
-    keys["model"].append("name")
-    return {section: {key: earlier["config"][section][key] for key in own} for section, own in keys.items()}
-
-
-def announce(given: Config, config: Config, cases: int, device: str) -> None:
-    """Says what was chosen beyond the `given` config, and how long the run should take."""
-    words = [f"{key}={value}" for key, (_, value) in differences(plain(given), plain(config)).items()]
-    if words:
-        log.info("\n  ".join([f"For {cases} cases on {device}, these settings were chosen:", *words]))
-    around = cases * _SECONDS_A_CASE * (config.data.flow_resolution / 40) ** 3 / 60
-    budget = (
-        f"{config.train.steps} steps" if config.train.steps else f"{config.train.minutes:g} minutes (train.minutes)"
-    )
-    log.info(f"It should take {budget}, and up to {math.ceil(around)} more minute(s) to study the shapes.")
 
 
 def _boxes(cases: Sequence[Case]) -> tuple[list[list[float]], list[list[float]]]:
