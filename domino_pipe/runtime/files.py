@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import socket
+import stat
 import time
 import uuid
 from collections.abc import Iterator
@@ -176,3 +177,14 @@ def sweep(folder: Path) -> None:
             if not place_of(path).exists():
                 continue
         remove(path)
+
+
+def open_sockets() -> set[tuple[int, int]]:
+    """The inode and the descriptor of each socket that this process has open."""
+    found = set()
+    for entry in Path("/dev/fd").glob("*"):
+        with contextlib.suppress(OSError):
+            status = os.fstat(int(entry.name))
+            if stat.S_ISSOCK(status.st_mode):
+                found.add((status.st_ino, int(entry.name)))
+    return found

@@ -4,12 +4,10 @@ import contextlib
 import itertools
 import os
 import socket
-import stat
 import time
 import uuid
 from collections.abc import Iterator
 from datetime import timedelta
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,6 +15,7 @@ import torch.distributed as dist
 
 from domino_pipe.errors import RankFailure
 from domino_pipe.runtime.distributed.launchers import Launch, rendezvous_address
+from domino_pipe.runtime.files import open_sockets
 
 _PATIENCE = timedelta(minutes=30)
 _PROBES = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 9, "TCP_USER_TIMEOUT": 60_000}  # a minute in all
@@ -90,22 +89,11 @@ def probing_new_connections() -> Iterator[None]:
     A machine that loses power closes no socket, so gloo would wait out its whole timeout. Probes are answered by the
     other kernel, however slow or suspended its rank is.
     """
-    older = _open_sockets()
+    older = open_sockets()
     yield
-    for _, descriptor in _open_sockets() - older:
+    for _, descriptor in open_sockets() - older:
         with contextlib.suppress(OSError), socket.socket(fileno=os.dup(descriptor)) as connection:
             for name, value in _PROBES.items():
                 if hasattr(socket, name):
                     connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-
-
-def _open_sockets() -> set[tuple[int, int]]:
-    """The inode and the descriptor of each."""
-    found = set()
-    for entry in Path("/dev/fd").glob("*"):
-        with contextlib.suppress(OSError):
-            status = os.fstat(int(entry.name))
-            if stat.S_ISSOCK(status.st_mode):
-                found.add((status.st_ino, int(entry.name)))
-    return found
