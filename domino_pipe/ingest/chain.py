@@ -119,11 +119,7 @@ class Chain:
             if mask is not None:
                 rows = numbers_where(mask)
                 arrays = {numbers: rows} | {name: chosen(array, rows) for name, array in arrays.items()}
-        arrays = {name: checked_rows(array, name, part.origin, self.section) for name, array in arrays.items()}
-        key = f"{part.name}_fields"
-        if part.factors is not None:
-            arrays[key] = mapped(lambda rows: rows * part.factors, arrays[key])
-        return arrays
+        return {name: checked_rows(array, name, part.origin, self.section) for name, array in arrays.items()}
 
     def _in_our_terms(self, part: Part) -> dict[str, Any]:
         arrays, info = dict(part.arrays), self.case.info

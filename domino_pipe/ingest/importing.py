@@ -12,6 +12,7 @@ from domino_pipe.config.schema import CuratedConfig, RawConfig
 from domino_pipe.errors import DataError
 from domino_pipe.ingest.chain import Chain
 from domino_pipe.ingest.formats.physicsnemo.curated import DEFAULT_CONDITIONS, open_curated
+from domino_pipe.ingest.lazy_rows import mapped
 from domino_pipe.ingest.parts import Part
 from domino_pipe.ingest.source import Block, Source
 from domino_pipe.store.shuffling import ArraySink
@@ -71,15 +72,13 @@ def _apply_declared(declared: CuratedConfig, info: CaseInfo) -> dict[str, float]
 
 
 def _part_of(block: Block, case: Case, factors: dict[str, float]) -> Part:
-    mesh = {"mesh_centers": block.centers, "normals": block.normals, "areas": block.areas}
-    arrays = {f"{block.part}_{name}": rows for name, rows in mesh.items() if rows is not None}
-    part = Part(block.part, case.origin, arrays | block.arrays)
-    key = f"{block.part}_fields"
-    if key in block.arrays:
-        columns = case.info.columns[key] = _column_names(block.part, block.arrays[key].shape[1])
-        scales = [field.scale for field in fields_of(block.part, columns) for _ in field.columns]
-        part.factors = np.array([factors.get(scale, 1.0) for scale in scales], np.float32) if factors else None
-    return part
+    arrays, key = dict(block.arrays), f"{block.part}_fields"
+    if key in arrays:
+        columns = case.info.columns[key] = _column_names(block.part, arrays[key].shape[1])
+        scales = [factors.get(field.scale, 1.0) for field in fields_of(block.part, columns) for _ in field.columns]
+        if factors:
+            arrays[key] = mapped(lambda rows: rows * np.array(scales, np.float32), arrays[key])
+    return Part(block.part, case.origin, arrays)
 
 
 def _column_names(part: str, width: int) -> list[str]:

@@ -14,8 +14,8 @@ from domino_pipe.errors import DataError, suggest
 from domino_pipe.geometry.polygons import Polygons, joined_polygons
 from domino_pipe.geometry.repair import Triangles
 from domino_pipe.ingest.checks.arrays import checked_cells, checked_columns
+from domino_pipe.ingest.discovery.patterns import GZIPPED
 from domino_pipe.ingest.formats.registry import read_source
-from domino_pipe.ingest.formats.suffixes import GZIPPED
 from domino_pipe.ingest.lazy_rows import mapped, stacked
 from domino_pipe.ingest.patches import body_blocks, body_triangles, short_name
 from domino_pipe.ingest.source import ONLY_3D, Block, Request, Source
@@ -35,7 +35,6 @@ class Part:
     polygons: Polygons | None = None
     fields: FieldValues = field(default_factory=list)
     extras: FieldValues = field(default_factory=list)
-    factors: np.ndarray | None = None  # (C,) for fields that come side by side in `arrays`, as curated ones do
     valid: np.ndarray | None = None  # (N,)
     patch_names: tuple[str, ...] = ("body",)
     left_out: tuple[str, ...] = ()  # the file's other patches
@@ -215,7 +214,7 @@ def _on_cells(block: Any, name: str, location: str, origin: str) -> Any:
     if _lies_on_points(block, name, location):
         return block.polygons.means(_on_points(block, name, origin))
     if name not in block.arrays:
-        known = dict.fromkeys([*block.unread, *block.arrays, *block.point_arrays])
+        known = dict.fromkeys([*block.widths, *block.arrays, *block.point_arrays])
         raise DataError(
             f"{origin}: it has no field '{name}'. Correct the name under `raw` in the config. {suggest(name, known)}"
         )

@@ -25,9 +25,9 @@ class Patch(NamedTuple):
 
 
 class Rows(Protocol):
-    """A NumPy array, or a lazy stand-in that gives one for a slice of its rows.
+    """A NumPy array, or a lazy object that gives one for a slice of its rows.
 
-    Several threads slice it at once, in any order, so a stand-in must not share a file position between calls.
+    Several threads slice it at once, in any order, so a lazy one must not share a file position between calls.
     """
 
     @property
@@ -47,12 +47,14 @@ class Request:
         location: Which wins if an array lies on both cells and points.
         patches: Patterns for the patches that are wanted, or none for all. Of the others, only the name is needed.
         keeps_meshes: Whether results will be written onto the volume's own cells. See `Block.mesh`.
+        lists_arrays: Whether the starter config is asking, which needs all of `Block.widths` and `Source.inflow`.
     """
 
     arrays: Mapping[str, Sequence[str]]
     location: str = "cells"
     patches: Sequence[str] = ()
     keeps_meshes: bool = False
+    lists_arrays: bool = False
 
 
 @dataclass
@@ -65,11 +67,9 @@ class Block:
         centers: (N, 3) where the rows lie, if there are no polygons.
         arrays: By the file's names, each (N,) or (N, C).
         point_arrays: Likewise, with a row for each of the polygons' points.
-        unread: The names of its other arrays, to suggest for a misspelt one.
+        widths: The number of components of each array that the file has, read or not; 0 where that is unknown.
         name: The patch's name, after those of any blocks that hold it: "boundary/wheels".
         valid: (N,) false for rows that do not count, such as another rank's ghosts.
-        normals: (N, 3) of a curated surface, which has no polygons.
-        areas: (N,) likewise.
         patch: Its type and groups, if the file says.
         winding: Whether the polygons face into the body or out of it, if the format says.
         rows_are_points: Whether a volume's rows are its mesh's points, and not its cells.
@@ -81,11 +81,9 @@ class Block:
     centers: Rows | None = None
     arrays: dict[str, Rows] = field(default_factory=dict)
     point_arrays: dict[str, Rows] = field(default_factory=dict)
-    unread: Sequence[str] = ()
+    widths: dict[str, int] = field(default_factory=dict)
     name: str = ""
     valid: np.ndarray | None = None
-    normals: Rows | None = None
-    areas: Rows | None = None
     patch: Patch = field(default_factory=Patch)
     winding: Literal["inward", "outward"] | None = None
     mesh: Any = None
@@ -105,9 +103,10 @@ class Source:
         conditions: The flow conditions that it records, by name.
         references: The reference values that it records for those, in their order.
         units: Of the arrays whose units it states: "kinematic", "pascal", "coefficient", "velocity", or other text.
+        inflow: The free-stream velocities that it prescribes, by where each was found.
         dimensions: Those of its cells: 1 for lines, 2 for polygons, 3 for solids.
         time: The time that was read, if it has a series.
-        warnings: Doubts about a file that could still be read.
+        warnings: What is unusual about a file that could still be read.
         is_reordered: Whether its rows may have another order than the solver's own files have.
     """
 
@@ -117,6 +116,7 @@ class Source:
     conditions: dict[str, float] = field(default_factory=dict)
     references: Sequence[float] = ()
     units: dict[str, str] = field(default_factory=dict)
+    inflow: dict[str, tuple[float, ...]] = field(default_factory=dict)
     dimensions: set[int] = field(default_factory=set)
     time: float | None = None
     warnings: list[str] = field(default_factory=list)
@@ -133,7 +133,7 @@ class Contents(NamedTuple):
         arrays: For each part that it holds, its arrays with their numbers of components.
         patches: By name; empty if `raw.patches` has nothing to choose among.
         units: As in `Source`.
-        inflow: The free-stream velocities that it prescribes, by where each was found.
+        inflow: As in `Source`.
     """
 
     arrays: dict[str, dict[str, int]]

@@ -4,10 +4,11 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from domino_pipe.cases.case import PARTS
 from domino_pipe.config.schema import as_tuple
 from domino_pipe.errors import DataError, listing
 from domino_pipe.ingest.formats.openfoam import inflow_velocity, is_openfoam_case
-from domino_pipe.ingest.formats.suffixes import is_mesh_name
+from domino_pipe.ingest.formats.registry import may_hold
 from domino_pipe.ingest.tables.numbers import load_table
 from domino_pipe.ingest.tables.units import without_unit
 from domino_pipe.inspection.draft import Draft
@@ -83,7 +84,7 @@ def _own_tables(cases: Cases, folder: Path) -> dict[Path, str]:
 
 
 def _is_table(path: Path) -> bool:
-    return path.suffix.lower() in (".csv", ".json", ".dat") and not is_mesh_name(path)
+    return path.suffix.lower() in (".csv", ".json", ".dat") and not may_hold(path, *PARTS)
 
 
 def _vector(names: Mapping[str, str]) -> list[str] | None:

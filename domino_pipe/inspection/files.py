@@ -13,19 +13,22 @@ from typing import NamedTuple
 from domino_pipe.cases.case import PARTS, natural_key
 from domino_pipe.config.schema import RawConfig, as_tuple
 from domino_pipe.errors import DataError, listing
-from domino_pipe.ingest.discovery.layout import NOT_CASES
-from domino_pipe.ingest.discovery.patterns import FileFinder, at_latest_time, joined_name, last_number, solver_times
+from domino_pipe.ingest.discovery.layout import NOT_CASES, segments_of
+from domino_pipe.ingest.discovery.patterns import (
+    FileFinder,
+    at_latest_time,
+    format_suffix,
+    joined_name,
+    last_number,
+    solver_times,
+)
 from domino_pipe.ingest.formats.openfoam import is_openfoam_case, latest_solution
-from domino_pipe.ingest.formats.physicsnemo.pmsh_folders import is_mesh_folder
-from domino_pipe.ingest.formats.registry import READERS, read_contents
-from domino_pipe.ingest.formats.suffixes import SHAPE_SUFFIXES, SOLUTION_SUFFIXES, format_suffix, is_mesh_name
-from domino_pipe.ingest.formats.vtk.headers import array_widths
+from domino_pipe.ingest.formats.registry import OPENFOAM, READERS, folder_format, may_hold, read_contents, suffixes_for
 from domino_pipe.ingest.patches import NOT_THE_BODY
 from domino_pipe.ingest.source import Contents
 from domino_pipe.inspection.draft import Draft
 from domino_pipe.inspection.field_names import find_field
 
-_SMALL_ENOUGH_TO_READ = 1 << 30
 _OUTPUT_FOLDERS = ("VTK", "postProcessing", "EnSight")  # of one OpenFOAM case
 _SOUND = 3  # the merit of a file that ends the search for its part
 _MOST_FOLDERS, _MOST_FILES = 8, 12  # that are looked into for the parts
@@ -56,7 +59,7 @@ class Cases:
             names = [os.path.relpath(path, root) for path in itertools.islice(_walk(root, 4), 1000)]
             raise DataError(
                 f"{root}: it holds no cases: no folder with an OpenFOAM solution, or with files of the types "
-                f"{listing(SOLUTION_SUFFIXES, 40)}. It has: {listing(names) or 'no files'}. Give the folder of runs."
+                f"{listing(suffixes_for(*PARTS), 40)}. It has: {listing(names) or 'no files'}. Give the folder of runs."
             )
         return cls(folders)
 
@@ -98,7 +101,7 @@ def files_in(folder: Path, is_wanted: Callable[[Path], bool], depth: int = 4) ->
     """The likeliest first: near the top, and not named like a part of the tunnel or a cut through the flow."""
 
     def rank(path: Path) -> tuple[bool, int, int, int, str]:
-        order, suffix = (*SHAPE_SUFFIXES[:2], *SOLUTION_SUFFIXES), format_suffix(path)
+        order, suffix = list(READERS), format_suffix(path)
         place = order.index(suffix) if suffix in order else len(order)
         return _is_aside(path, folder), len(path.parts), place, len(path.name), str(path)
 
@@ -109,7 +112,7 @@ def _walk(folder: Path, depth: int) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder):
         steps = len(Path(parent).relative_to(folder).parts)
         wanted = [name for name in folders if name not in NOT_CASES and not name.startswith((".", "processor"))]
-        meshes = [name for name in wanted if is_mesh_folder(Path(parent, name))]
+        meshes = [name for name in wanted if folder_format(Path(parent, name)) not in (None, OPENFOAM)]
         folders[:] = [name for name in wanted if name not in meshes] if steps + 1 < depth else []
         yield from (Path(parent, name) for name in names + meshes if name[0] != ".")
 
@@ -118,18 +121,14 @@ def _is_aside(path: Path, folder: Path) -> bool:
     return bool(NOT_THE_BODY.search(str(path.relative_to(folder)).replace(folder.resolve().name, "")))
 
 
-def _is_solution(path: Path) -> bool:
-    return format_suffix(path) not in SHAPE_SUFFIXES[:2] and (is_mesh_name(path) or format_suffix(path) in READERS)
-
-
 def _may_be_solved(folder: Path) -> bool:
     with contextlib.suppress(OSError):
-        return is_openfoam_case(folder) or any(map(_is_solution, _walk(folder, 4)))
+        return is_openfoam_case(folder) or any(may_hold(path, *PARTS) for path in _walk(folder, 4))
     return False
 
 
 def _solutions(folder: Path, depth: int = 4) -> list[Path]:
-    return files_in(folder, _is_solution, depth)
+    return files_in(folder, lambda path: may_hold(path, *PARTS), depth)
 
 
 def _patterns(path: Path, folder: Path) -> list[str]:
@@ -185,9 +184,7 @@ def _candidates(folder: Path) -> list[Path]:
 
 
 def contents_of(path: Path) -> Contents:
-    if path.suffix == ".part" or (path.suffix == ".vtu" and path.stat().st_size > _SMALL_ENOUGH_TO_READ):
-        return Contents({"volume": array_widths(path)}, {}, {}, {})
-    return read_contents(path)
+    return read_contents(*segments_of(path.with_name(joined_name(path.name))))
 
 
 def guess_meshes(draft: Draft, cases: Cases) -> dict[str, Held]:
@@ -271,6 +268,6 @@ def shape_patterns(cases: Cases, folder: Path) -> list[str]:
     if is_openfoam_case(folder):  # its mesh tools leave OBJs about
         return []
     for own in cases.spread_from(folder):
-        if paths := files_in(own, lambda path: format_suffix(path) in SHAPE_SUFFIXES):
+        if paths := files_in(own, lambda path: may_hold(path, "geometry")):
             return list(dict.fromkeys(cases.pattern_for(path, own) for path in paths[:4]))
     return []

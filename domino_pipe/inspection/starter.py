@@ -10,16 +10,13 @@ from domino_pipe.config.syntax import parse_overrides
 from domino_pipe.errors import DataError, listing
 from domino_pipe.ingest.discovery.layout import RawCase, find_raw_cases
 from domino_pipe.ingest.discovery.left_out import keys_for_a_file_per_case
-from domino_pipe.ingest.formats.registry import readers_for
+from domino_pipe.ingest.formats.registry import formats, readers_for
 from domino_pipe.inspection.columns import SPEED, guess_columns
 from domino_pipe.inspection.draft import Draft
 from domino_pipe.inspection.field_names import guess_surface_fields, guess_volume_fields
 from domino_pipe.inspection.files import Cases, Held, contents_of, guess_meshes, shape_patterns
 from domino_pipe.inspection.patches import guess_patches
 from domino_pipe.inspection.physics import Clues, guess_physics
-
-# Where all cases share folders, a case is one file of each kind.
-_FLAT_KINDS = RawConfig(surface=("*.vtp", "*.vtk", "*.vtkhdf", "*.cgns", "*.case", "*.encas"))
 
 
 def starter_config(root: Path, overrides: Sequence[str]) -> Draft:
@@ -28,7 +25,7 @@ def starter_config(root: Path, overrides: Sequence[str]) -> Draft:
     draft.ask(SPEED, 1.0, "the free-stream speed, as a number or a table's column. Nothing here gives it.")
     draft.ask("forces.area", None, "the reference area. With null, each body's own frontal area serves.")
     with readers_for(1), warnings.catch_warnings(action="ignore"):  # the survey will give them
-        flat_keys = {} if (root / "system/controlDict").exists() else keys_for_a_file_per_case(root, _FLAT_KINDS)
+        flat_keys = {} if (root / "system/controlDict").exists() else keys_for_a_file_per_case(root, _flat_kinds())
         if flat_keys and not draft.values.get("raw.folders"):
             cases, held = Cases([root]), _guess_flat_layout(draft, root, flat_keys)
             folder, shapes = root, list(filter(None, [flat_keys["geometry"]]))
@@ -47,6 +44,13 @@ def starter_config(root: Path, overrides: Sequence[str]) -> Draft:
         guess_physics(draft, root, Clues(next(iter(held.values())).contents, shapes, planes, angles))
         _name_cases_that_lack_files(draft, root)
     return draft
+
+
+def _flat_kinds() -> RawConfig:
+    """The files to look for where all cases share folders, so that a case is one file of each kind."""
+    flat = {f"*{suffix}": known.holds for suffix, known in formats().items() if known.may_be_flat}
+    geometry, surface = (tuple(own for own in flat if role in flat[own]) for role in ("geometry", "surface"))
+    return RawConfig(geometry=geometry, surface=surface)
 
 
 def _guess_flat_layout(draft: Draft, root: Path, keys: dict[str, str | None]) -> dict[str, Held]:

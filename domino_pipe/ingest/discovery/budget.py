@@ -8,8 +8,7 @@ from collections.abc import Iterator, Mapping
 from domino_pipe.config.schema import Config, RawConfig
 from domino_pipe.errors import DataError, log
 from domino_pipe.ingest.discovery.layout import RawCase
-from domino_pipe.ingest.formats.registry import WHOLE_BYTES_PER_CELL, streams
-from domino_pipe.ingest.formats.vtk.headers import estimate_cells
+from domino_pipe.ingest.formats.registry import WHOLE_BYTES_PER_CELL, format_of
 from domino_pipe.runtime.distributed.launchers import detect_launch
 from domino_pipe.runtime.memory import available_memory
 from domino_pipe.store.stores import LocalStore, Store
@@ -22,11 +21,13 @@ _CELLS_PER_WALL_CELL = 8
 
 
 def _cell_counts(source: RawCase) -> dict[str, float]:
-    counts: dict[str, float] = {role: estimate_cells(source.files(role)) for role in ("geometry", "surface", "volume")}
-    if source.files("surface") == source.files("volume"):
+    """By role. A volume that will be read in chunks counts as "streamed" instead."""
+    files = {role: source.files(role) for role in ("geometry", "surface", "volume")}
+    counts = {role: format_of(paths[0]).cell_count(paths) if paths else 0.0 for role, paths in files.items()}
+    if files["surface"] == files["volume"]:
         counts["surface"] //= _CELLS_PER_WALL_CELL
-    is_streamed = counts["volume"] and streams(source.files("volume"))
-    return counts | {"streamed": 0} | ({"streamed": counts["volume"], "volume": 0} if is_streamed else {})
+    is_streamed = counts["volume"] and format_of(files["volume"][0]).streams(files["volume"])
+    return counts | ({"streamed": counts["volume"], "volume": 0} if is_streamed else {"streamed": 0})
 
 
 def _cost(counts: dict[str, float], per_cell: Mapping[str, float]) -> float:
@@ -60,7 +61,7 @@ class MemoryBudget:
 
 def check_disk(sources: list[RawCase], config: Config, store: Store) -> None:
     """Of the cases that are still to be stored. For a bucket, one at a time must fit into the scratch folder."""
-    sizes, passing = [0.0], 0.0
+    sizes, scratch = [0.0], 0.0
     for source in sources:
         with contextlib.suppress(DataError, OSError):  # the case itself will report its fault
             counts = _cell_counts(source)
@@ -69,9 +70,9 @@ def check_disk(sources: list[RawCase], config: Config, store: Store) -> None:
                 counts = {role: count * _share_kept(role, config.raw) for role, count in counts.items()}
                 sizes.append(_cost(counts, _DISK_PER_CELL))
                 shuffling = _SHUFFLING_PER_CELL * (counts["volume"] + counts["streamed"])
-                passing = max(passing, shuffling, sum(path.stat().st_size for path in segments))
+                scratch = max(scratch, shuffling, sum(path.stat().st_size for path in segments))
     is_local = isinstance(store, LocalStore)
-    needed = (sum(sizes) if is_local else max(sizes)) + passing
+    needed = (sum(sizes) if is_local else max(sizes)) + scratch
     existing = next(folder for folder in (store.scratch, *store.scratch.resolve().parents) if folder.exists())
     free = shutil.disk_usage(existing).free
     if needed > free:

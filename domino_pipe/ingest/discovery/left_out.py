@@ -4,9 +4,10 @@ import itertools
 import re
 from pathlib import Path
 
+from domino_pipe.cases.case import PARTS
 from domino_pipe.config.schema import RawConfig, as_tuple
-from domino_pipe.ingest.discovery.patterns import FileFinder, joined_name, joined_suffix
-from domino_pipe.ingest.formats.suffixes import PACKED, is_mesh_name
+from domino_pipe.ingest.discovery.patterns import PACKED, FileFinder, joined_name, joined_suffix
+from domino_pipe.ingest.formats.registry import may_hold
 
 
 def name_form(name: str) -> str:
@@ -39,7 +40,7 @@ def why_left_out(path: Path, finder: FileFinder, case_names: set[str], case_form
 
 
 def _holds_meshes(folder: Path, finder: FileFinder) -> bool:
-    return any(is_mesh_name(folder / entry) for entry in finder.entries(folder))
+    return any(may_hold(folder / entry, "geometry", *PARTS) for entry in finder.entries(folder))
 
 
 def packed_matches(folder: Path, patterns: tuple[str, ...], name: str, finder: FileFinder) -> list[Path]:
@@ -49,7 +50,7 @@ def packed_matches(folder: Path, patterns: tuple[str, ...], name: str, finder: F
 
 
 def passed_over(folder: Path, patterns: tuple[str, ...], name: str, finder: FileFinder) -> list[Path]:
-    """Files that later patterns of a list name, when those do not read as stand-ins for the first fruitful one."""
+    """Files that later patterns of a list name, unless those are plain fallbacks for the first that matched."""
     chosen: list[Path] = []
     others = []
     for pattern in patterns:

@@ -12,6 +12,8 @@ from domino_pipe.config.schema import as_tuple
 
 SEGMENT = re.compile(r"(.*)\.([0-9]+)\.part", re.IGNORECASE)
 PLACEHOLDER = re.compile(r"\{case\}|\{n\}")
+PACKED = re.compile(r"(\.tar)?\.(gz|bz2|xz|zst|zip|tgz|7z|tar)$", re.IGNORECASE)
+GZIPPED = re.compile(r"(?<!\.tar)\.gz$", re.IGNORECASE)
 _TIME = re.compile(r"()([0-9]+(?:\.[0-9]+)?(?:e[+-]?[0-9]+)?)()")
 _NUMBERED_EXPORT = re.compile(r"(.*_)([0-9]+)(\.[a-z]+|)")
 _SU2_STEP = re.compile(r"((?:surface_)?flow_)([0-9]{5,})(\.\w+)")
@@ -25,6 +27,11 @@ def joined_name(name: str) -> str:
 
 def joined_suffix(path: Path) -> str:
     return Path(joined_name(path.name)).suffix.lower()
+
+
+def format_suffix(path: Path) -> str:
+    """The file's suffix once its segments are joined, or once it is unpacked."""
+    return Path(GZIPPED.sub("", joined_name(path.name))).suffix.lower()
 
 
 def last_number(name: str) -> str | None:

@@ -11,9 +11,7 @@ from domino_pipe.config.coercion import differences, plain
 from domino_pipe.config.schema import Config
 from domino_pipe.errors import DataError
 from domino_pipe.ingest.discovery.layout import ROLES, RawCase
-from domino_pipe.ingest.formats.openfoam import case_folder, latest_solution
-from domino_pipe.ingest.formats.physicsnemo.pmsh_folders import is_mesh_folder
-from domino_pipe.ingest.formats.vtk.headers import linked_files
+from domino_pipe.ingest.formats.registry import folder_format, format_of, may_hold
 from domino_pipe.ingest.tables.conditions import read_case_info
 from domino_pipe.store.description import digest
 from domino_pipe.store.stores import Store
@@ -26,14 +24,10 @@ _NOT_IN_RECIPE = (
 
 
 def provenance(source: RawCase, config: Config) -> Provenance:
-    files: list[Path] = []
-    for path in {path for role in ROLES for path in source.matches.get(role, [])}:
-        if folder := case_folder(path):
-            files += latest_solution(folder).iterdir()
-        else:
-            files += [path, *linked_files(path)]
+    paths = {path for role in ROLES for path in source.matches.get(role, [])}
+    files = [file for path in paths for file in format_of(path).data_files(path)]
     marks = {path: _file_mark(path) for path in sorted(files) if path.is_file()}
-    marks |= {path: _folder_mark(path) for path in sorted(files) if path.is_dir() and is_mesh_folder(path)}
+    marks |= {path: _folder_mark(path) for path in sorted(files) if path.is_dir() and folder_format(path)}
     return {
         "recipe": {key: value for key, value in plain(config.raw).items() if key not in _NOT_IN_RECIPE},
         "sources": {os.path.relpath(path, source.folder): mark for path, mark in marks.items()},
@@ -76,7 +70,7 @@ def check_nothing_is_lost(store: Store, stored: CaseInfo | None, source: RawCase
     """Refuses to replace a case by one that lacks a part, or the STL, unless the config asks for none."""
     path, held = store.address_of(source.name), store.parts_of(source.name)
     sources = stored.provenance.get("sources", {}) if stored else {}
-    if any(name.lower().endswith((".stl", ".obj", ".ply", ".stl.gz", ".obj.gz", ".stl.pmsh")) for name in sources):
+    if any(may_hold(Path(name.lower().removesuffix(".pmsh")), "geometry") for name in sources):
         held.append("geometry")
     for role in held:
         if getattr(config.raw, role) and not source.matches.get(role):
@@ -103,7 +97,7 @@ def _folder_mark(path: Path) -> str:
 
 
 def _file_mark(path: Path) -> str:
-    """The size, and a hash of the content: all of a small file, 256 spread pieces of a large one."""
+    """The size, and a hash of the content: all of a small file, 256 evenly spread chunks of a large one."""
     size, found = path.stat().st_size, xxhash.xxh3_64()
     with path.open("rb") as file:
         for start in range(0, size, max(size // 256, 1 << 16)):

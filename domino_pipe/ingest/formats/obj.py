@@ -15,6 +15,7 @@ from domino_pipe.errors import DataError
 from domino_pipe.geometry.polygons import Polygons
 from domino_pipe.geometry.repair import Triangles
 from domino_pipe.ingest.checks.arrays import checked_cells
+from domino_pipe.ingest.formats.vtk.cells import polygons_of
 from domino_pipe.ingest.formats.vtk.files import read_mesh_file
 from domino_pipe.ingest.patches import matches_patch
 from domino_pipe.ingest.source import Request, Source
@@ -58,9 +59,8 @@ def _parsed(text: bytes, origin: Path) -> Polygons:
                 f"{origin}: a vertex is not three numbers, or a face does not name three vertices, so it is truncated "
                 "or no OBJ. Copy or export it again."
             ) from None
-    cells = mesh.GetPolys()
-    offsets, corners = np.array(cells.GetOffsetsArray(), np.int64), np.array(cells.GetConnectivityArray(), np.int32)
-    return checked_cells(Polygons(np.array(mesh.points), offsets, corners), str(origin))
+    points, offsets, corners = checked_cells(polygons_of(mesh), str(origin))
+    return Polygons(points, offsets.astype(np.int64), corners.astype(np.int32))
 
 
 def _patch_names(owners: Sequence[tuple[str, str]], patterns: Sequence[str]) -> list[str]:

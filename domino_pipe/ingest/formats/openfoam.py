@@ -7,15 +7,15 @@ import math
 import mmap
 import re
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from domino_pipe.errors import DataError, listing
-from domino_pipe.ingest.formats.physicsnemo.pmsh_folders import is_mesh_folder
 from domino_pipe.ingest.source import ONLY_3D, Patch
 
 _UNITS = {"0 2 -2 0 0": "kinematic", "1 -1 -2 0 0": "pascal", "0 0 0 0 0": "coefficient", "0 1 -1 0 0": "velocity"}
+_OWNER_BYTES_PER_CELL = 12  # of binary hexahedra
 
 
 def is_openfoam_case(folder: Path) -> bool:
@@ -26,7 +26,7 @@ def is_openfoam_case(folder: Path) -> bool:
 def case_folder(path: Path) -> Path | None:
     """The case that a folder or a `.foam` file stands for; None for any other file."""
     if path.is_dir():
-        return None if is_mesh_folder(path) else path
+        return path
     return path.parent if path.suffix.lower() == ".foam" else None
 
 
@@ -42,13 +42,26 @@ def latest_solution(folder: Path) -> Path:
     if latest.parent not in homes:
         raise DataError(f"{latest}: the latest time is in OpenFOAM's collated format. Run `reconstructPar` first.")
     if latest.parent != folder:
-        for piece in folder.glob("processor[0-9]*"):
-            if not (piece / latest.name).is_dir():
+        for processor in folder.glob("processor[0-9]*"):
+            if not (processor / latest.name).is_dir():
                 raise DataError(
-                    f"{piece}: it lacks the latest time, {latest.name}, so the solver was stopped while writing. "
+                    f"{processor}: it lacks the latest time, {latest.name}, so the solver was stopped while writing. "
                     "Remove that time from the other processor folders, or solve on."
                 )
     return latest
+
+
+def solution_files(path: Path) -> list[Path]:
+    """The fields of the latest time, for a case folder or its `.foam` file."""
+    return list(latest_solution(case_folder(path) or path).iterdir())
+
+
+def estimate_cells(paths: Sequence[Path]) -> int:
+    """From the size of the mesh's `owner` files, for a case folder or its `.foam` file."""
+    home = latest_solution(case_folder(paths[0]) or paths[0]).parent
+    homes = home.parent.glob("processor[0-9]*") if home.name == "processor0" else [home]
+    owners = [path for home in homes for path in home.glob("constant/polyMesh/owner*")]
+    return sum(path.stat().st_size for path in owners) // _OWNER_BYTES_PER_CELL
 
 
 def _time(entry: Path) -> float:
@@ -167,8 +180,8 @@ def _boundary_conditions(path: Path) -> dict[str, str]:
         start = text.rfind(b"boundaryField")
         tail = text[start:].decode("latin-1") if start >= 0 else ""
     # Binary lists may hold any byte, so an entry ends where the next begins, not at a brace.
-    pieces = re.split(r"\{(?=\s*type\s)", tail)
-    return {before[-256:].replace("{", " ").split()[-1]: entry for before, entry in itertools.pairwise(pieces)}
+    sections = re.split(r"\{(?=\s*type\s)", tail)
+    return {before[-256:].replace("{", " ").split()[-1]: entry for before, entry in itertools.pairwise(sections)}
 
 
 def _value(entry: str, key: str) -> str:

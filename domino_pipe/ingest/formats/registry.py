@@ -1,118 +1,207 @@
-"""Chooses a file's reader by its suffix, and runs it where a crash does no harm."""
+"""The table of file formats, which every command asks, and the functions that read a file through it."""
 
 import contextlib
 import dataclasses
 import gzip
 import math
 import pkgutil
+import re
 import shutil
 import tempfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from domino_pipe.cases.case import PARTS
 from domino_pipe.errors import DataError
 from domino_pipe.geometry.polygons import Polygons
-from domino_pipe.ingest.discovery.patterns import joined_suffix
-from domino_pipe.ingest.formats import stl
+from domino_pipe.ingest.discovery.patterns import GZIPPED, format_suffix, joined_suffix
+from domino_pipe.ingest.formats import openfoam
 from domino_pipe.ingest.formats.isolation import isolated, kept_readers
-from domino_pipe.ingest.formats.physicsnemo import pmsh
-from domino_pipe.ingest.formats.physicsnemo.pmsh_folders import is_mesh_folder
-from domino_pipe.ingest.formats.suffixes import GZIPPED
+from domino_pipe.ingest.formats.physicsnemo import pmsh, pmsh_folders
+from domino_pipe.ingest.formats.vtk import headers
 from domino_pipe.ingest.formats.vtk import xml as vtk_xml
-from domino_pipe.ingest.formats.vtk.headers import check_is_mesh, estimate_cells
+from domino_pipe.ingest.formats.vtk.rules import MARKS
 from domino_pipe.ingest.formats.vtk.segments import JoinedFile
 from domino_pipe.ingest.formats.vtk.xml_arrays import NotStreamable
 from domino_pipe.ingest.patches import short_name
-from domino_pipe.ingest.source import Contents, Request, Source
+from domino_pipe.ingest.source import ONLY_3D, Contents, Request, Source
 from domino_pipe.runtime.files import remove, temporary_name, writing
 from domino_pipe.runtime.memory import require_memory
+from domino_pipe.runtime.scratch import private_folder
 
-# Readers are named as "module:function", so that a library is imported only when one of its files is met.
-READERS = {
-    ".stl": "domino_pipe.ingest.formats.stl:read",
-    ".obj": "domino_pipe.ingest.formats.obj:read",
-}
-# For every other suffix, and for OpenFOAM's case folders, unless `vtk_xml` takes the file.
-_VTK_MODULE = "domino_pipe.ingest.formats.vtk.cells"
 WHOLE_BYTES_PER_CELL = 200  # of a volume that VTK reads
 
 
+class Format(NamedTuple):
+    """All that the commands know of a format. The defaults suit a solver's result in one file.
+
+    Attributes:
+        reader: "module:function", so that a library is imported only when one of its files is met. See `source.py`.
+        holds: Which of "geometry", "surface" and "volume" its files may hold. The starter config looks for those in
+            them, and `predict` takes a file that may hold a geometry as a bare shape.
+        is_folder: For a format that is a folder, tells whether a path is such a folder, whatever its suffix.
+        data_files: Lists the files that hold a path's data. A stored case is stale once one of them changes.
+        cell_count: Estimates the cells in a file's segments, for planning memory and disk space.
+        streams: Tells whether the volume in a file's segments will stay on disk until its rows are sliced.
+        is_isolated: Whether it is read in another process, because the reader's library may crash.
+        may_be_flat: Whether the starter config may take a folder of such files for the surfaces of many cases.
+    """
+
+    reader: str
+    holds: tuple[str, ...] = PARTS
+    is_folder: Callable[[Path], bool] | None = None
+    data_files: Callable[[Path], list[Path]] = lambda path: [path, *headers.linked_files(path)]
+    cell_count: Callable[[Sequence[Path]], int] = headers.estimate_cells
+    streams: Callable[[Sequence[Path]], bool] = vtk_xml.streams
+    is_isolated: bool = True
+    may_be_flat: bool = True
+
+
+_VTK_READER = "domino_pipe.ingest.formats.vtk.cells:read"
+_VTK = Format(_VTK_READER, may_be_flat=False)
+OPENFOAM = _VTK._replace(
+    is_folder=openfoam.is_openfoam_case, data_files=openfoam.solution_files, cell_count=openfoam.estimate_cells
+)
+_PHYSICSNEMO = Format(
+    "domino_pipe.ingest.formats.physicsnemo.pmsh:read",
+    is_folder=pmsh_folders.is_mesh_folder,
+    cell_count=pmsh.largest_count,
+    streams=lambda segments: True,
+    is_isolated=False,
+    may_be_flat=False,
+)
+
+# By suffix. "module:function" is short for `Format("module:function")`. The starter config prefers earlier entries,
+# so a format that lists other files comes before the formats that it may list.
+READERS: dict[str, Format | str] = {
+    ".stl": Format("domino_pipe.ingest.formats.stl:read", holds=("geometry",), is_isolated=False),
+    ".obj": Format("domino_pipe.ingest.formats.obj:read", holds=("geometry",)),
+    **dict.fromkeys((*headers.LINKING_SUFFIXES, *headers.SERIES_SUFFIXES, ".pvtk"), _VTK),
+    ".vtp": _VTK_READER,
+    **dict.fromkeys((".vtu", ".vts", ".vtr", ".vti"), _VTK),
+    **dict.fromkeys((".vtk", *headers.ENSIGHT_SUFFIXES, ".cgns", ".vtkhdf"), _VTK_READER),
+    **dict.fromkeys((".xdmf", ".xmf", ".hdf", ".e", ".exo", ".ex2", ".exii", ".cas", ".h5", ".p3d", ".nek5000"), _VTK),
+    **dict.fromkeys((".tec", ".dat"), _VTK),
+    **dict.fromkeys((".pdmsh", ".pmsh", ".zarr"), _PHYSICSNEMO),
+    ".ply": _VTK._replace(holds=("geometry", *PARTS)),
+    ".foam": OPENFOAM,
+}
+
+
+def formats() -> dict[str, Format]:
+    """`READERS`, with its short entries spelt out."""
+    return {suffix: Format(entry) if isinstance(entry, str) else entry for suffix, entry in READERS.items()}
+
+
+def folder_format(path: Path) -> Format | None:
+    """None for a file, or for a folder that is not one mesh or one solver's case."""
+    return next((known for known in formats().values() if known.is_folder and known.is_folder(path)), None)
+
+
+def format_of(path: Path) -> Format:
+    """An unknown file is left to VTK, and an unknown folder to the OpenFOAM reader, which says what it lacks."""
+    return folder_format(path) or (OPENFOAM if path.is_dir() else formats().get(format_suffix(path), _VTK))
+
+
+def suffixes_for(*roles: str) -> list[str]:
+    """Of the formats that may hold any of these, out of "geometry", "surface" and "volume"."""
+    return [suffix for suffix, known in formats().items() if set(roles).intersection(known.holds)]
+
+
+def may_hold(path: Path, *roles: str) -> bool:
+    """By its suffix. A `.dat` is more often a table, so it counts only if it begins as Tecplot's files do."""
+    if path.suffix.lower() == ".dat":
+        try:
+            with path.open("rb") as file:
+                if not re.search(rb"(?im)^\s*zone\b", file.read(1 << 14)):
+                    return False
+        except OSError:
+            return False
+    return format_suffix(path) in suffixes_for(*roles)
+
+
 def read_source(path: Path, request: Request) -> Source:
-    if is_mesh_folder(path):
-        return pmsh.read(path, request)
-    check_is_mesh(path)
-    if GZIPPED.search(path.name):
-        with _unpacked(path) as plain:
-            return _read_whole(plain, request)
-    if path.suffix.lower() not in READERS:
+    return read_segments([path], request)
+
+
+def read_segments(segments: Sequence[Path], request: Request, scratch: Path | None = None) -> Source:
+    """Reads one file, which may be gzipped or cut into segments.
+
+    Where segments must be joined, the copy lies beside `scratch`, or else in the temporary folder.
+    """
+    first, found = segments[0], format_of(segments[0])
+    is_cut = first.suffix.lower() == ".part"
+    if not is_cut or first.stat().st_size:
+        headers.check_is_mesh(first)
+    if found.reader == _VTK_READER:
         with contextlib.suppress(NotStreamable):
-            return vtk_xml.read([path], request)
-    return _read_whole(path, request)
+            return vtk_xml.read(segments, request)
+    if not is_cut and not GZIPPED.search(first.name):
+        return _read_whole(found, first, request)
+    with _joined(segments, scratch) if is_cut else _unpacked(first) as plain:
+        try:
+            headers.check_is_mesh(plain)
+            return _read_whole(found, plain, request)
+        except DataError as error:  # the user knows the original, not the copy
+            raise DataError(str(error).replace(str(plain), JoinedFile(segments).name)) from None
 
 
-def read_segments(segments: Sequence[Path], request: Request, scratch: Path) -> Source:
-    """One file, which may have been cut into segments. For VTK, they are joined under a name beside `scratch`."""
-    if segments[0].suffix.lower() != ".part":
-        return read_source(segments[0], request)
-    if segments[0].stat().st_size:
-        check_is_mesh(segments[0])
-    with contextlib.suppress(NotStreamable):
-        return vtk_xml.read(segments, request)
-    joined = temporary_name(scratch).with_suffix(joined_suffix(segments[0]))
+def _read_whole(found: Format, path: Path, request: Request) -> Source:
+    if path.suffix.lower() == ".vtu":
+        remedy = "Only a binary VTU of one piece and linear solid cells is read in chunks. Export it so."
+        require_memory(WHOLE_BYTES_PER_CELL * found.cell_count([path]), f"{path}: reading it whole", remedy)
+    read = pkgutil.resolve_name(found.reader)
+    if found.is_isolated:
+        source: Source = isolated(read, path, dataclasses.replace(request, keeps_meshes=False))
+        if not (request.keeps_meshes and source.blocks_of("volume")):
+            return source
+        del source  # VTK's meshes cannot be sent between processes, but the file has proved harmless
+    return read(path, request)
+
+
+@contextlib.contextmanager
+def _joined(segments: Sequence[Path], scratch: Path | None) -> Iterator[Path]:
+    beside = scratch or Path(private_folder("joined"), segments[0].name)
+    joined = temporary_name(beside).with_suffix(joined_suffix(segments[0]))
     try:
         with writing(joined), joined.open("wb") as target:
             for segment in segments:
                 with segment.open("rb") as file:
                     shutil.copyfileobj(file, target, 1 << 22)
-        try:
-            check_is_mesh(joined)
-            return _read_whole(joined, request)
-        except DataError as error:  # the user knows the segments, not the joined file
-            raise DataError(str(error).replace(str(joined), JoinedFile(segments).name)) from None
+        yield joined
     finally:
         remove(joined)
 
 
-def streams(segments: Sequence[Path]) -> bool:
-    """Whether the file's volume is read in pieces."""
-    return is_mesh_folder(segments[0]) or vtk_xml.streams(segments)
+@contextlib.contextmanager
+def _unpacked(path: Path) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder, gzip.open(path) as packed:
+        plain = Path(folder, path.stem)
+        with writing(plain, "Set TMPDIR."), plain.open("wb") as target:
+            try:
+                while chunk := packed.read(1 << 24):
+                    target.write(chunk)
+                    require_memory(2 * target.tell(), f"{path}: reading it whole", "Unpack it, and name that file.")
+            except (EOFError, zlib.error) as error:
+                raise DataError(f"{path}: it is truncated or corrupt ({error}). Copy it again.") from None
+            except gzip.BadGzipFile as error:
+                raise DataError(f"{path}: it cannot be unpacked ({error}). Copy it again.") from None
+        yield plain
 
 
-def _read_whole(path: Path, request: Request) -> Source:
-    if path.suffix.lower() == ".vtu":
-        remedy = "Only a binary VTU of one piece and linear solid cells is read in pieces. Export it so."
-        require_memory(WHOLE_BYTES_PER_CELL * estimate_cells([path]), f"{path}: reading it whole", remedy)
-    read = pkgutil.resolve_name(READERS.get(path.suffix.lower(), f"{_VTK_MODULE}:read"))
-    if read is stl.read:  # it runs no foreign code
-        return read(path, request)
-    source: Source = isolated(read, path, dataclasses.replace(request, keeps_meshes=False))
-    if request.keeps_meshes and source.blocks_of("volume"):  # VTK's meshes cannot be sent, but the file is harmless
-        del source
-        source = read(path, request)
-    return source
-
-
-def read_contents(path: Path) -> Contents:
+def read_contents(*segments: Path) -> Contents:
     """What a mesh file or an OpenFOAM case holds and states."""
-    if is_mesh_folder(path):
-        return pmsh.contents(path)
-    check_is_mesh(path)
-    if GZIPPED.search(path.name):
-        with _unpacked(path) as plain:
-            return read_contents(plain)
-    if path.suffix.lower() in READERS:
-        return _contents_of(_read_whole(path, Request(dict.fromkeys(("surface", "volume"), ()))))
-    contents: Contents = isolated(pkgutil.resolve_name(f"{_VTK_MODULE}:contents"), path)
-    return contents
-
-
-def _contents_of(source: Source) -> Contents:
-    found = Contents({}, {}, source.units, {})
+    source = read_segments(segments, Request(dict.fromkeys(PARTS, ()), patches=["*"], lists_arrays=True))
+    if source.dimensions == {1}:
+        raise DataError(f"{segments[0]}: it holds lines alone, as the wall of a 2D flow does. {ONLY_3D}")
+    found = Contents({}, {}, source.units, source.inflow)
     for block in source.blocks:
-        widths = {name: math.prod(rows.shape[1:]) for name, rows in (block.point_arrays | block.arrays).items()}
+        given = {name: math.prod(rows.shape[1:]) for name, rows in (block.point_arrays | block.arrays).items()}
+        widths = {name: width for name, width in (block.widths | given).items() if name not in MARKS}
         found.arrays.setdefault(block.part, {}).update(widths)
         if source.names_patches and block.part == "surface":
             found.patches[short_name(block.name)] = block.patch
@@ -120,36 +209,10 @@ def _contents_of(source: Source) -> Contents:
 
 
 @contextlib.contextmanager
-def _unpacked(path: Path) -> Iterator[Path]:
-    """A plain copy of a gzipped file. Errors name the file that the user knows."""
-    with tempfile.TemporaryDirectory() as folder:
-        plain = Path(folder, GZIPPED.sub("", path.name))
-        with (
-            path.open("rb") as file,
-            gzip.open(file) as packed,
-            writing(plain, "Set TMPDIR."),
-            plain.open("wb") as target,
-        ):
-            try:
-                while piece := packed.read(1 << 24):
-                    target.write(piece)
-                    require_memory(2 * target.tell(), f"{path}: reading it whole", "Unpack it, and name that file.")
-            except (EOFError, zlib.error) as error:
-                raise DataError(f"{path}: it is truncated or corrupt ({error}). Copy it again.") from None
-            except gzip.BadGzipFile as error:
-                raise DataError(f"{path}: it cannot be unpacked ({error}). Copy it again.") from None
-        try:
-            check_is_mesh(plain)
-            yield plain
-        except DataError as error:
-            raise DataError(str(error).replace(str(plain), str(path))) from None
-
-
-@contextlib.contextmanager
 def readers_for(threads: int) -> Iterator[None]:
-    """For many reads. Enter it before the threads start."""
+    """Keeps processes ready for many reads. Enter it before the threads start."""
     if threads:  # what is loaded before the fork is loaded once
-        pkgutil.resolve_name(_VTK_MODULE)
+        pkgutil.resolve_name(_VTK_READER)
         points = np.zeros((3, 3), np.float32)
         Polygons.of_faces(points, np.arange(3)).means(points)
     with kept_readers(threads):

@@ -12,6 +12,7 @@ from domino_pipe.errors import DataError, listing
 from domino_pipe.geometry.repair import Triangles
 from domino_pipe.ingest.checks.arrays import check_cell_count
 from domino_pipe.ingest.formats.physicsnemo.curated_files import open_container, reading
+from domino_pipe.ingest.lazy_rows import LazyRows
 from domino_pipe.ingest.source import Block, Rows, Source
 from domino_pipe.runtime.memory import require_memory
 
@@ -23,7 +24,7 @@ _ROW_SHAPES: dict[str, dict[str, tuple[int, ...] | None]] = {
 
 
 def open_curated(path: Path, files: contextlib.ExitStack) -> Source:
-    """Its lazy arrays are valid until `files` closes."""
+    """Its blocks hold all their arrays under the store's names. Those are lazy, and valid until `files` closes."""
     source, origin = Source(), str(path)
     content = open_container(path, files, source.warnings)
     content = {name: value for name, value in content.items() if _is_present(value)}
@@ -39,26 +40,21 @@ def open_curated(path: Path, files: contextlib.ExitStack) -> Source:
     return source
 
 
-class _Float32Rows:
-    """A foreign array as native float32. `row_shape` is None for any number of columns."""
+def _float32_rows(array: Any, row_shape: tuple[int, ...] | None, origin: str) -> Rows:
+    """A foreign array as lazy rows of native float32. `row_shape` is None for any number of columns."""
+    width = math.prod(array.shape[1:])
+    fits = len(array.shape) <= 2 and (row_shape is None or width == math.prod(row_shape))
+    if array.dtype.kind not in "fiu" or not fits:
+        wanted = "(N, C)" if row_shape is None else ("N", *row_shape)
+        raise DataError(f"{origin} is {array.dtype} of shape {array.shape}. Give numbers of shape {wanted}.")
+    check_cell_count(array.shape[0], origin)
+    shape = (width,) if row_shape is None else row_shape
 
-    def __init__(self, array: Any, row_shape: tuple[int, ...] | None, origin: str) -> None:
-        width = math.prod(array.shape[1:])
-        fits = len(array.shape) <= 2 and (row_shape is None or width == math.prod(row_shape))
-        if array.dtype.kind not in "fiu" or not fits:
-            wanted = "(N, C)" if row_shape is None else ("N", *row_shape)
-            raise DataError(f"{origin} is {array.dtype} of shape {array.shape}. Give numbers of shape {wanted}.")
-        check_cell_count(array.shape[0], origin)
-        self._array, self._origin = array, origin
-        self.shape = (array.shape[0], width) if row_shape is None else (array.shape[0], *row_shape)
+    def read(start: int, stop: int) -> np.ndarray:
+        with reading(origin), np.errstate(over="ignore", invalid="ignore"):
+            return np.ascontiguousarray(array[start:stop], np.float32).reshape(stop - start, *shape)
 
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __getitem__(self, span: slice) -> np.ndarray:
-        start, stop, _ = span.indices(len(self))
-        with reading(self._origin), np.errstate(over="ignore", invalid="ignore"):
-            return np.ascontiguousarray(self._array[start:stop], np.float32).reshape(stop - start, *self.shape[1:])
+    return LazyRows(array.shape[0], read)
 
 
 def _is_present(value: Any) -> bool:
@@ -107,11 +103,10 @@ def _block(content: dict[str, Any], part: str, origin: str) -> Block:
         array = np.asarray(content[name]) if isinstance(content.get(name), list) else content.get(name)
         if not getattr(array, "shape", ()):
             raise DataError(f"{origin}: it has {listing(present)}, but no rows of '{name}'. Curate it again.")
-        arrays[name] = _Float32Rows(array, row_shape, f"{origin}: '{name}'")
+        arrays[name] = _float32_rows(array, row_shape, f"{origin}: '{name}'")
     if len({len(array) for array in arrays.values()}) > 1:
         counts = listing(f"'{name}' has {len(array)}" for name, array in arrays.items())
         raise DataError(
             f"{origin}: the row counts differ: {counts}. Curate it again, with fields and coordinates from one mesh."
         )
-    centers, normals, areas = (arrays.pop(f"{part}_{name}", None) for name in ("mesh_centers", "normals", "areas"))
-    return Block(part, centers=centers, arrays=arrays, normals=normals, areas=areas)
+    return Block(part, arrays=arrays)

@@ -15,7 +15,7 @@ from domino_pipe.ingest.formats.physicsnemo.pmsh_folders import Folder, open_fol
 from domino_pipe.ingest.formats.vtk.rules import volume_arrays
 from domino_pipe.ingest.lazy_rows import mapped
 from domino_pipe.ingest.patches import matching_blocks
-from domino_pipe.ingest.source import ONLY_3D, Block, Contents, Patch, Request, Rows, Source
+from domino_pipe.ingest.source import ONLY_3D, Block, Request, Rows, Source
 from domino_pipe.runtime.memory import require_memory
 
 
@@ -26,7 +26,7 @@ def read(path: Path, request: Request) -> Source:
     source.dimensions = {mesh.dimension for mesh in meshes.values()}
     for name, mesh in meshes.items():
         if mesh.part and mesh.part in request.arrays and (mesh.part == "surface" or name in ("", "interior")):
-            source.blocks.append(Block(mesh.part, name=name, unread=[*mesh.on_cells, *mesh.on_points]))
+            source.blocks.append(Block(mesh.part, name=name, widths=mesh.on_points | mesh.on_cells))
     patterns = request.patches if source.names_patches and request.patches else ["*"]
     for block in matching_blocks(source.blocks_of("surface"), patterns):
         meshes[block.name].fill_surface(block, request.arrays["surface"])
@@ -35,19 +35,9 @@ def read(path: Path, request: Request) -> Source:
     return source
 
 
-def contents(path: Path) -> Contents:
-    found = Contents({}, {}, {}, {})
-    for name, mesh in _meshes(open_folder(path, [])).items():
-        if mesh.part is not None:
-            found.arrays.setdefault(mesh.part, {}).update(mesh.widths())
-        if mesh.part == "surface" and name:
-            found.patches[name] = Patch()
-    return found
-
-
-def largest_count(path: Path) -> int:
-    """Of the cells or the points of any of its meshes."""
-    return max(max(len(mesh.points), len(mesh.cells)) for mesh in _meshes(open_folder(path, [])).values())
+def largest_count(paths: Sequence[Path]) -> int:
+    """Of the cells or the points of any mesh in the folder."""
+    return max(max(len(mesh.points), len(mesh.cells)) for mesh in _meshes(open_folder(paths[0], [])).values())
 
 
 class _Mesh:
@@ -56,7 +46,7 @@ class _Mesh:
     def __init__(self, folder: Folder) -> None:
         self._origin = str(folder.path)
         self.points = folder.array("points")
-        self.cells = folder.array("cells") if "cells" in folder.array_names else np.empty((0, 1), np.int64)
+        self.cells = folder.array("cells") if "cells" in folder.widths else np.empty((0, 1), np.int64)
         if self.points.shape[1:] != (3,):
             raise DataError(f"{self._origin}: its points have the shape {self.points.shape}. {ONLY_3D}")
         if len(self.cells.shape) != 2 or (len(self.cells) and self.cells[:1].dtype.kind not in "iu"):
@@ -65,13 +55,8 @@ class _Mesh:
         self.dimension = self.cells.shape[1] - 1 if len(self.cells) else 0
         self.part = {0: "volume", 2: "surface", 3: "volume"}.get(self.dimension) if len(self.points) else None
         self._data = {kind: folder.folder(kind) for kind in ("cell_data", "point_data") if kind in folder.folder_names}
-        self.on_cells, self.on_points = (
-            self._data[kind].array_names if kind in self._data else [] for kind in ("cell_data", "point_data")
-        )
-
-    def widths(self) -> dict[str, int]:
-        arrays = {name: data.array(name) for data in self._data.values() for name in data.array_names}
-        return {name: int(np.prod(array.shape[1:])) for name, array in arrays.items()}
+        self.on_cells = self._data["cell_data"].widths if "cell_data" in self._data else {}
+        self.on_points = self._data["point_data"].widths if "point_data" in self._data else {}
 
     def fill_surface(self, block: Block, names: Sequence[str]) -> None:
         require_memory(400 * len(self.cells), f"{self._origin}: its surface", "Use a machine with more memory.")

@@ -3,14 +3,13 @@
 import json
 import math
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
 
 from domino_pipe.errors import DataError
 from domino_pipe.ingest.formats.physicsnemo.curated_files import check_chunks, reading
-from domino_pipe.ingest.formats.vtk.segments import JoinedFile
 from domino_pipe.ingest.lazy_rows import LazyRows
 from domino_pipe.ingest.source import Rows
 
@@ -19,26 +18,13 @@ _TYPE_ATTRIBUTE = b'"physicsnemo_mesh_type"'
 _NUMBERS = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
 
 
-class Folder(Protocol):
-    path: Path
-    array_names: list[str]
-    folder_names: list[str]
-
-    def array(self, name: str) -> Rows: ...
-
-    def folder(self, name: str) -> "Folder": ...
-
-
-_STEP_BYTES = 1 << 24
-
-
 def is_mesh_folder(path: Path) -> bool:
     if path.suffix.lower() in SUFFIXES or (path / "_tensordict").is_dir():
         return True
     return (path / "zarr.json").is_file() and _TYPE_ATTRIBUTE in (path / "zarr.json").read_bytes()
 
 
-def open_folder(path: Path, warnings: list[str]) -> Folder:
+def open_folder(path: Path, warnings: list[str]) -> "Folder":
     if not (path / "zarr.json").is_file():
         return _MappedFolder(path)
     import zarr
@@ -56,10 +42,11 @@ class _MappedFolder:
             entries = json.loads((self.path / "meta.json").read_bytes()).items()
             self._entries = {name: entry for name, entry in entries if isinstance(entry, dict)}
             self._files = {unquote(file.name): file for file in self.path.iterdir()}
-        self.array_names = [name for name, entry in self._entries.items() if entry.get("shape")]
+            shapes = {name: entry["shape"] for name, entry in self._entries.items() if entry.get("shape")}
+            self.widths = {name: math.prod(shape[1:]) for name, shape in shapes.items()}
         self.folder_names = [name for name, entry in self._entries.items() if "type" in entry]
 
-    def folder(self, name: str) -> Folder:
+    def folder(self, name: str) -> "Folder":
         return _MappedFolder(self._files.get(name, self.path / name))
 
     def array(self, name: str) -> Rows:
@@ -71,20 +58,17 @@ class _MappedFolder:
                 raise DataError(f"{path}: its values are {kind}, which cannot be read. Save them as float32.")
             if not count * math.prod(row_shape):  # an empty array has no file
                 return np.empty((0, *row_shape), kind)
-            file, row_bytes = JoinedFile([path]), math.prod(row_shape) * np.dtype(kind).itemsize
-        if file.size != count * row_bytes:
+            size, row_bytes = path.stat().st_size, math.prod(row_shape) * np.dtype(kind).itemsize
+        if size != count * row_bytes:
             raise DataError(
-                f"{path}: it has {file.size:,} bytes, and its meta.json says {count * row_bytes:,}: it is truncated. "
+                f"{path}: it has {size:,} bytes, and its meta.json says {count * row_bytes:,}: it is truncated. "
                 "Copy or curate it again."
             )
 
         def read(start: int, stop: int) -> np.ndarray:
-            values = np.empty((stop - start, *row_shape), kind)
-            step = max(_STEP_BYTES // row_bytes, 1)
-            for first in range(0, len(values), step):
-                own = values[first : first + step]
-                own.reshape(-1)[:] = np.frombuffer(file.read((start + first) * row_bytes, own.nbytes), kind)
-            return values
+            with reading(str(path)):
+                values = np.fromfile(path, kind, (stop - start) * math.prod(row_shape), offset=start * row_bytes)
+                return values.reshape(stop - start, *row_shape)
 
         return LazyRows(count, read)
 
@@ -94,9 +78,10 @@ class _ZarrFolder:
         self.path, self._warnings, self._group = path, warnings, group
         with reading(str(path)):
             self._arrays = {name: array for name, array in group.arrays() if array.ndim}
-            self.array_names, self.folder_names = sorted(self._arrays), sorted(group.group_keys())
+            self.widths = {name: math.prod(self._arrays[name].shape[1:]) for name in sorted(self._arrays)}
+            self.folder_names = sorted(group.group_keys())
 
-    def folder(self, name: str) -> Folder:
+    def folder(self, name: str) -> "Folder":
         return _ZarrFolder(self.path / name, self._group[name], self._warnings)
 
     def array(self, name: str) -> Rows:
@@ -111,3 +96,7 @@ class _ZarrFolder:
                 return np.asarray(array[start:stop])
 
         return LazyRows(array.shape[0], read)
+
+
+# Each has a `path`, its arrays' `widths` by name, its `folder_names`, and the methods `array` and `folder`.
+Folder = _MappedFolder | _ZarrFolder

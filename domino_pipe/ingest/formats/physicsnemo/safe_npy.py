@@ -6,7 +6,7 @@ import pickle
 import re
 import threading
 from collections.abc import Callable
-from typing import IO, Any, ClassVar
+from typing import IO, Any
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from domino_pipe.errors import DataError
 from domino_pipe.runtime.memory import require_memory
 
 _SKIP_BYTES = 1 << 22
+_CONSTRUCTORS = ("_reconstruct", "ndarray", "pyvista_ndarray", "scalar", "dtype", "_frombuffer")
 
 
 class NpyRows:
@@ -55,7 +56,7 @@ def read_npy(open_stream: Callable[[], IO[bytes]], size: int, origin: str) -> An
     shape, fortran, dtype = read_header(file)
     left = size - file.tell()
     if dtype.hasobject:
-        require_memory(2 * left, f"{origin}: the pickle", "Convert it to .npz or Zarr, which are read in pieces.")
+        require_memory(2 * left, f"{origin}: the pickle", "Convert it to .npz or Zarr, which are read in chunks.")
         return _resolved(_InertUnpickler(io.BytesIO(file.read()), origin).load(), origin)
     if min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize > left:
         raise DataError(
@@ -64,54 +65,29 @@ def read_npy(open_stream: Callable[[], IO[bytes]], size: int, origin: str) -> An
         )
     if shape and not fortran:
         return NpyRows(file, open_stream, shape, dtype)
-    require_memory(2 * left, f"{origin}: a Fortran-ordered array", "Save it in C order, which is read in pieces.")
+    require_memory(2 * left, f"{origin}: a Fortran-ordered array", "Save it in C order, which is read in chunks.")
     return np.frombuffer(file.read(), dtype, math.prod(shape)).reshape(shape, order="F")
 
 
 class _Record:
-    """Stands in for one of NumPy's constructors, and only notes what it was given."""
+    """Takes the place of a call of one of NumPy's constructors, and only notes what it was given."""
 
-    arguments: tuple[Any, ...] = ()
-    state: Any = None
-
-    def __init__(self, *arguments: Any) -> None:
-        self.arguments = arguments
+    def __init__(self, constructor: str, arguments: tuple[Any, ...]) -> None:
+        self.constructor, self.arguments = constructor, arguments
 
     def __setstate__(self, state: Any) -> None:
         self.state = state
 
 
-class _Array(_Record): ...
-
-
-class _Scalar(_Record): ...
-
-
-class _Dtype(_Record): ...
-
-
-class _Buffer(_Record): ...
-
-
 # The pure-Python unpickler, whose memo cannot be made to allocate gigabytes.
 class _InertUnpickler(pickle._Unpickler):
-    _STAND_INS: ClassVar[dict[str, type]] = {
-        "_reconstruct": _Array,
-        "ndarray": _Record,
-        "pyvista_ndarray": _Record,
-        "scalar": _Scalar,
-        "dtype": _Dtype,
-        "_frombuffer": _Buffer,
-    }
-
     def __init__(self, file: IO[bytes], origin: str) -> None:
         super().__init__(file)
         self._origin = origin
 
     def find_class(self, module: str, name: str) -> Any:
-        if module.split(".")[0] in ("numpy", "pyvista") and name in self._STAND_INS:
-            record = self._STAND_INS[name]
-            return lambda *arguments: record(*arguments)  # not the class itself, which a pickle could modify
+        if module.split(".")[0] in ("numpy", "pyvista") and name in _CONSTRUCTORS:
+            return lambda *arguments: _Record(name, arguments)  # not the class itself, which a pickle could modify
         raise _not_plain(self._origin, f"{module}.{name}")
 
 
@@ -122,7 +98,7 @@ def _not_plain(origin: str, what: str) -> DataError:
     )
 
 
-def _dtype(record: _Dtype, origin: str) -> np.dtype:
+def _dtype(record: _Record, origin: str) -> np.dtype:
     code, order = record.arguments[0], record.state[1]
     if not re.fullmatch(r"[biufUSO]\d{1,4}", code) or order not in ("<", ">", "|", "="):
         raise _not_plain(origin, f"an array of type {code}")
@@ -136,12 +112,13 @@ def _resolved(value: Any, origin: str, depth: int = 0) -> Any:
         return {str(key): _resolved(item, origin, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_resolved(item, origin, depth + 1) for item in value]
-    if isinstance(value, _Scalar):
+    constructor = value.constructor if isinstance(value, _Record) else None
+    if constructor == "scalar":
         return np.frombuffer(value.arguments[1], _dtype(value.arguments[0], origin)).reshape(())
-    if isinstance(value, _Buffer):
+    if constructor == "_frombuffer":
         data, dtype, shape, order = value.arguments
         return np.frombuffer(data, _dtype(dtype, origin)).reshape(shape, order=order)
-    if isinstance(value, _Array):
+    if constructor == "_reconstruct":
         _, shape, dtype, fortran, data = value.state
         if _dtype(dtype, origin).hasobject:
             return _resolved(data[0] if shape == () else data, origin, depth + 1)

@@ -1,7 +1,6 @@
 """The reader of all that VTK opens: takes polygons, cell centres and named arrays out of its meshes."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ from domino_pipe.errors import DataError
 from domino_pipe.geometry.polygons import Polygons
 from domino_pipe.ingest.checks.arrays import checked_cells, checked_columns
 from domino_pipe.ingest.formats import openfoam
-from domino_pipe.ingest.formats.vtk.files import cannot_read, read_mesh_file
+from domino_pipe.ingest.formats.vtk.files import NamedMesh, cannot_read, read_mesh_file
 from domino_pipe.ingest.formats.vtk.rules import (
     DUPLICATE_POINT,
     FLAT_TYPES,
@@ -24,38 +23,28 @@ from domino_pipe.ingest.formats.vtk.rules import (
     volume_arrays,
 )
 from domino_pipe.ingest.patches import matching_blocks, short_name
-from domino_pipe.ingest.source import ONLY_3D, Block, Contents, Patch, Request, Source
+from domino_pipe.ingest.source import Block, Patch, Request, Source
 
 
 def read(path: Path, request: Request) -> Source:
-    with _surprises_named(path):
-        return _read(path, request)
-
-
-def contents(path: Path) -> Contents:
-    with _surprises_named(path):
-        return _contents(path)
-
-
-@contextlib.contextmanager
-def _surprises_named(path: Path) -> Iterator[None]:
-    """VTK opens some eighty formats, and its readers may hand back any kind of object."""
     try:
-        yield
+        return _read(path, request)
     except (DataError, OSError, MemoryError):
         raise
-    except Exception as error:
+    except Exception as error:  # VTK opens some eighty formats, and its readers may hand back any kind of object
         raise cannot_read(path, f"{type(error).__name__}: {error}") from None
 
 
 def _read(path: Path, request: Request) -> Source:
     case = openfoam.case_folder(path)
     patches = openfoam.patches(case) if case else {}
-    file = read_mesh_file(path, [name for names in request.arrays.values() for name in names])
+    requested = [name for names in request.arrays.values() for name in names]
+    file = read_mesh_file(path, None if request.lists_arrays else requested)
     source = Source(time=file.time, units=openfoam.field_units(case) if case else {})
-    by_dimension: dict[int, list[Any]] = {0: [], 1: [], 2: [], 3: []}
-    for name, mesh in file.blocks:
-        by_dimension[_dimension(mesh)].append((name, mesh))
+    source.inflow = openfoam.inflow(case) if case and request.lists_arrays else {}
+    by_dimension: dict[int, list[NamedMesh]] = {0: [], 1: [], 2: [], 3: []}
+    for named in file.blocks:
+        by_dimension[_dimension(named.mesh)].append(named)
     source.dimensions = {dimension for dimension, meshes in by_dimension.items() if meshes}
     has_choice = bool(request.patches) or len({name for name, _ in by_dimension[2]}) > 1
     source.names_patches = file.is_multiblock and has_choice
@@ -63,7 +52,7 @@ def _read(path: Path, request: Request) -> Source:
         if not by_dimension[2]:
             source.dimensions |= {mesh.GetMinSpatialDimension() for _, mesh in by_dimension[3]}
         for name, mesh in by_dimension[2]:
-            block = Block("surface", name=name, unread=_array_names(mesh) + file.unread)
+            block = Block("surface", name=name, widths=_widths(mesh, file.unread))
             block.patch = patches.get(short_name(name), Patch())
             block.winding = "inward" if case else None  # OpenFOAM's faces point out of the fluid
             source.blocks.append(block)
@@ -78,32 +67,14 @@ def _read(path: Path, request: Request) -> Source:
                 openfoam.check_wall_values(case, name, walls)
     if "volume" in request.arrays:
         for name, mesh in by_dimension[3] or by_dimension[0]:  # solid cells, or else a bare cloud of points
-            block = Block("volume", name=name, unread=_array_names(mesh) + file.unread)
+            block = Block("volume", name=name, widths=_widths(mesh, file.unread))
             _fill_volume(block, _as_volume_grid(mesh), request, str(path))
             source.blocks.append(block)
     return source
 
 
-def _contents(path: Path) -> Contents:
-    case = openfoam.case_folder(path)
-    stated = openfoam.patches(case) if case else {}
-    file = read_mesh_file(path, None)
-    found = Contents({}, {}, openfoam.field_units(case) if case else {}, openfoam.inflow(case) if case else {})
-    meshes = [block for block in file.blocks if _dimension(block.mesh) != 1]
-    if not meshes:
-        raise DataError(f"{path}: it holds lines alone, as the wall of a 2D flow does. {ONLY_3D}")
-    for name, mesh in meshes:
-        part = "surface" if _dimension(mesh) == 2 else "volume"
-        arrays = dict(mesh.point_data) | dict(mesh.cell_data)
-        widths = {key: array.size // max(len(array), 1) for key, array in arrays.items() if key not in MARKS}
-        found.arrays.setdefault(part, {}).update(widths)
-        if part == "surface" and file.is_multiblock:
-            found.patches[short_name(name)] = stated.get(short_name(name), Patch())
-    return found
-
-
 def _fill_surface(block: Block, mesh: Any, names: Sequence[str], origin: str) -> None:
-    block.polygons = _cells(mesh)
+    block.polygons = polygons_of(mesh)
     block.arrays = {name: np.asarray(mesh.cell_data[name]) for name in names if name in mesh.cell_data}
     block.point_arrays = {name: np.asarray(mesh.point_data[name]) for name in names if name in mesh.point_data}
     block.valid = _valid_cells(mesh, origin)
@@ -111,7 +82,7 @@ def _fill_surface(block: Block, mesh: Any, names: Sequence[str], origin: str) ->
 
 def _fill_volume(block: Block, grid: Any, request: Request, origin: str) -> None:
     on_cells, on_points, rows_are_cells = volume_arrays(request, grid.cell_data, grid.point_data, _dimension(grid) == 3)
-    cells = checked_cells(_cells(grid), origin) if rows_are_cells else None
+    cells = checked_cells(polygons_of(grid), origin) if rows_are_cells else None
 
     def at_rows(point_values: Any, name: str) -> np.ndarray:
         values = checked_columns(np.asarray(point_values), grid.n_points, name, origin)
@@ -131,8 +102,9 @@ def _dimension(mesh: Any) -> int:
     return int(mesh.GetMaxSpatialDimension()) if mesh.n_cells else 0
 
 
-def _array_names(mesh: Any) -> list[str]:
-    return [*mesh.cell_data, *mesh.point_data]
+def _widths(mesh: Any, unread: Sequence[str]) -> dict[str, int]:
+    arrays = {name: data.GetAbstractArray(name) for data in (mesh.point_data, mesh.cell_data) for name in data}
+    return dict.fromkeys(unread, 0) | {name: array.GetNumberOfComponents() for name, array in arrays.items()}
 
 
 def _unmarked(data: Any, flags: int) -> np.ndarray | None:
@@ -143,7 +115,7 @@ def _valid_cells(mesh: Any, origin: str) -> np.ndarray | None:
     """A cell does not count if it is marked itself, or if one of its points has no values."""
     cells, points = _unmarked(mesh.GetCellData(), GHOST_CELL), _unmarked(mesh.GetPointData(), HIDDEN_POINT)
     if points is not None and not points.all():
-        whole = checked_cells(_cells(mesh), origin).means((~points[:, None]).astype(np.float32))[:, 0] == 0
+        whole = checked_cells(polygons_of(mesh), origin).means((~points[:, None]).astype(np.float32))[:, 0] == 0
         return whole if cells is None else whole & cells
     return cells
 
@@ -170,7 +142,7 @@ def _as_volume_grid(mesh: Any) -> Any:
     return grid.extract_cells(np.flatnonzero(np.isin(grid.celltypes, solid)))
 
 
-def _cells(mesh: Any) -> Polygons:
+def polygons_of(mesh: Any) -> Polygons:
     """The points and the connectivity, without a copy."""
     cells = mesh.GetPolys() if isinstance(mesh, pv.PolyData) else mesh.GetCells()
     offsets, corners = vtk_to_numpy(cells.GetOffsetsArray()), vtk_to_numpy(cells.GetConnectivityArray())

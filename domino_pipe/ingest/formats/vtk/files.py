@@ -22,8 +22,7 @@ from vtkmodules.vtkIOXML import (
 
 from domino_pipe.errors import DataError
 from domino_pipe.ingest.formats.openfoam import case_folder, latest_solution
-from domino_pipe.ingest.formats.suffixes import SERIES_SUFFIXES
-from domino_pipe.ingest.formats.vtk.headers import check_complete, latest_of_series
+from domino_pipe.ingest.formats.vtk.headers import SERIES_SUFFIXES, check_complete, latest_of_series
 from domino_pipe.ingest.formats.vtk.ply import check_ply
 from domino_pipe.ingest.formats.vtk.rules import MARKS
 
@@ -36,8 +35,8 @@ _NOT_IN_PYVISTA = {
 _SIGN_OF_DAMAGE = re.compile(
     r"(?i)premature|end of file|\bEOF\b|too short|(binary|ascii) data|[ne]compress|zlib|truncated"
 )
-_turn = threading.RLock()  # VTK's log, and the C libraries behind some formats, are global
-os.register_at_fork(before=_turn.acquire, after_in_parent=_turn.release, after_in_child=_turn.release)
+_vtk_lock = threading.RLock()  # VTK's log, and the C libraries behind some formats, are global
+os.register_at_fork(before=_vtk_lock.acquire, after_in_parent=_vtk_lock.release, after_in_child=_vtk_lock.release)
 
 
 class NamedMesh(NamedTuple):
@@ -84,7 +83,7 @@ def read_mesh_file(path: Path, arrays: Collection[str] | None) -> MeshFile:
     if path.suffix.lower() in SERIES_SUFFIXES:
         return _read_series(path, arrays)
     arrays = None if arrays is None else [*arrays, *MARKS]
-    with _turn, _collected_errors(path) as messages:
+    with _vtk_lock, _collected_errors(path) as messages:
         try:
             reader, unread = _reader(path, arrays)
             data, time = _at_latest_time(reader)
@@ -202,16 +201,13 @@ def _blocks(data: Any, name: str, path: Path) -> Iterator[NamedMesh]:
         children.SetVisitOnlyLeaves(False)
         children.SetTraverseSubTree(False)
         children.SetSkipEmptyNodes(False)
-        for place, _ in enumerate(_steps(children)):
+        children.InitTraversal()
+        place = 0
+        while not children.IsDoneWithTraversal():
             label = children.GetCurrentMetaData().Get(vtkCompositeDataSet.NAME()) or place
             own = name if data.IsA("vtkPartitionedDataSet") else f"{name}/{label}".lstrip("/")
             yield from _blocks(children.GetCurrentDataObject(), own, path)
+            children.GoToNextItem()
+            place += 1
     else:
         raise cannot_read(path, f"it holds a {data.GetClassName()}")
-
-
-def _steps(iterator: Any) -> Iterator[None]:
-    iterator.InitTraversal()
-    while not iterator.IsDoneWithTraversal():
-        yield
-        iterator.GoToNextItem()

@@ -3,33 +3,30 @@
 import html
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
 from domino_pipe.errors import DataError
 from domino_pipe.ingest.checks.arrays import check_cell_count
-from domino_pipe.ingest.formats.openfoam import case_folder, latest_solution
-from domino_pipe.ingest.formats.physicsnemo import pmsh
-from domino_pipe.ingest.formats.physicsnemo.pmsh_folders import is_mesh_folder
-from domino_pipe.ingest.formats.suffixes import (
-    ENSIGHT_SUFFIXES,
-    GZIPPED,
-    LINKING_SUFFIXES,
-    PACKED,
-    SERIES_SUFFIXES,
-    XML_SUFFIXES,
-)
+from domino_pipe.ingest.discovery.patterns import GZIPPED, PACKED
+from domino_pipe.ingest.formats.openfoam import case_folder
 from domino_pipe.ingest.formats.vtk.ensight import check_ensight, data_files
 from domino_pipe.ingest.formats.vtk.segments import JoinedFile
 from domino_pipe.ingest.formats.vtk.xml_damage import check_closed, check_expansion
 
+ENSIGHT_SUFFIXES, SERIES_SUFFIXES = (".case", ".encas"), (".pvd", ".series")
+# VTK's XML files that list other files, and those that hold data.
+LINKING_SUFFIXES = (".pvtp", ".pvtu", ".pvts", ".pvtr", ".pvti", ".vtm", ".vtmb", ".vtpc", ".vtpd")
+XML_SUFFIXES = (".vtp", ".vtu", ".vts", ".vtr", ".vti")
+
 _HEADER_BYTES = 1 << 20
 _COUNT = re.compile(rb"""NumberOf(?:Cells|Polys|Points)=["']\s*([0-9]+)""")
-_OWNER_BYTES_PER_CELL, _ENSIGHT_BYTES_PER_CELL, _FILE_BYTES_PER_CELL = 12, 44, 60  # of binary hexahedra
+_ENSIGHT_BYTES_PER_CELL, _FILE_BYTES_PER_CELL = 44, 60  # of binary hexahedra
 
 
 def check_is_mesh(path: Path) -> None:
-    """Names what stands in the place of a mesh after a download that was not finished."""
+    """Refuses what an unfinished download leaves in place of a mesh: an empty file, an LFS pointer or an archive."""
     if case_folder(path):
         return
     with path.open("rb") as file:
@@ -88,18 +85,9 @@ def linked_files(path: Path) -> list[Path]:
     return [path.parent / html.unescape(name) for name in names if path.parent / name != path]
 
 
-def estimate_cells(files: list[Path]) -> int:
+def estimate_cells(files: Sequence[Path]) -> int:
     """The larger of the cell and point counts: from an XML header, or else guessed from the size on disk."""
-    if not files:
-        return 0
     first = files[0]
-    if is_mesh_folder(first):
-        return pmsh.largest_count(first)
-    if folder := case_folder(first):
-        home = latest_solution(folder).parent
-        homes = home.parent.glob("processor[0-9]*") if home.name == "processor0" else [home]
-        owners = [path for home in homes for path in home.glob("constant/polyMesh/owner*")]
-        return _total_bytes(owners) // _OWNER_BYTES_PER_CELL
     if first.suffix.lower() in ENSIGHT_SUFFIXES:
         geometry = [files[-1] for kind, files in data_files(first) if kind == "model" and files]
         return _total_bytes(geometry) // _ENSIGHT_BYTES_PER_CELL
@@ -114,21 +102,5 @@ def estimate_cells(files: list[Path]) -> int:
     return count
 
 
-def _total_bytes(files: list[Path]) -> int:
+def _total_bytes(files: Sequence[Path]) -> int:
     return sum(path.stat().st_size for path in files)
-
-
-def array_widths(path: Path) -> dict[str, int]:
-    """The fields of an XML file too large to read, with their components, found by a scan for their tags."""
-    widths: dict[str, int] = {}
-    with path.open("rb") as file:
-        carried = b""
-        while fresh := file.read(1 << 24):
-            text, carried = carried + fresh, fresh[-512:]
-            for tag in re.findall(rb"<DataArray[^>]{0,400}Float[^>]{0,400}>", text):
-                name, width = (re.search(rb"%s=[\"']([^\"']+)" % key, tag) for key in (b"Name", b"NumberOfComponents"))
-                if name and name[1] not in (b"Points", b"TimeValue"):
-                    widths[name[1].decode(errors="replace")] = int(width[1]) if width else 1
-            if b"<AppendedData" in text:
-                break
-    return widths

@@ -27,9 +27,9 @@ def unmarked(marks: Mapping[str, np.ndarray], flags: int) -> np.ndarray | None:
 def volume_arrays(
     request: Request, on_cells: Collection[str], on_points: Collection[str], is_solid: bool
 ) -> tuple[list[str], list[str], bool]:
-    """The names to take from the cells, those to take from the points, and whether the rows are cells.
+    """The names to take from the cells, the names to take from the points, and whether the rows are cells.
 
-    They are the mesh's points if every array lies on those.
+    The rows are the mesh's points if every requested array lies on the points.
     """
     names = [name for name in request.arrays["volume"] if name in on_cells or name in on_points]
     points_win = on_points if request.location == "points" else ()

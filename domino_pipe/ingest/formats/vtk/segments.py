@@ -18,15 +18,12 @@ class JoinedFile:
 
     def read(self, start: int, length: int) -> bytes:
         """Fewer bytes, where the file ends."""
-        pieces = []
+        chunks = []
         for path, first, end in zip(self._paths, self._firsts, [*self._firsts[1:], self.size], strict=True):
             low, high = max(start, first), min(start + length, end)
             if low < high:
-                descriptor = os.open(path, os.O_RDONLY)
-                try:
-                    pieces.append(os.pread(descriptor, high - low, low - first))
-                finally:
-                    os.close(descriptor)
-                if len(pieces[-1]) < high - low:
+                with path.open("rb", buffering=0) as file:
+                    chunks.append(os.pread(file.fileno(), high - low, low - first))
+                if len(chunks[-1]) < high - low:
                     raise DataError(f"{path}: it changed while it was read. Wait until it is written, and run again.")
-        return b"".join(pieces)
+        return b"".join(chunks)

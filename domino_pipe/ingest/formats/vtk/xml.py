@@ -3,7 +3,6 @@
 It gives what VTK's reader gives, and raises NotStreamable for a file that it leaves to that one.
 """
 
-import functools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -79,11 +78,11 @@ class _Mesh:
         if types.dtype.kind not in "iu" or len(types.shape) > 1:
             raise NotStreamable
         found: set[int] = set()
-        for piece in pieces_of(types):
-            low, high = int(piece.min()), int(piece.max())
+        for chunk in pieces_of(types):
+            low, high = int(chunk.min()), int(chunk.max())
             if low < 0 or high > _POLYHEDRON:
                 raise NotStreamable
-            found.update([low] if low == high else np.flatnonzero(np.bincount(piece.astype(np.uint8))).tolist())
+            found.update([low] if low == high else np.flatnonzero(np.bincount(chunk.astype(np.uint8))).tolist())
         for dimension, known in _TYPES_BY_DIMENSION.items():
             if found <= known:
                 return dimension
@@ -91,35 +90,30 @@ class _Mesh:
 
     def surface(self, names: Sequence[str]) -> Block:
         block = self._block("surface")
-        on_cells = {name: self._cell_array(name) for name in names if name in self._on_cells}
-        on_points = {name: self._point_array(name) for name in names if name in self._on_points}
         block.polygons = self._cells(self._whole(self._points), 0, self._count)
-        block.arrays = {name: self._whole(array) for name, array in on_cells.items()}
-        block.point_arrays = {name: self._whole(array) for name, array in on_points.items()}
+        block.arrays = {name: self._whole(self._cell_array(name)) for name in names if name in self._on_cells}
+        block.point_arrays = {name: self._whole(self._point_array(name)) for name in names if name in self._on_points}
         return block
 
     def volume(self, request: Request, is_solid: bool) -> Block:
         from_cells, from_points, rows_are_cells = volume_arrays(request, self._on_cells, self._on_points, is_solid)
         block = self._block("volume")
+        at_rows = self._means if rows_are_cells else lambda array: array
         block.arrays = {name: self._cell_array(name) for name in from_cells}
-        on_points = {name: self._point_array(name) for name in from_points}
-        if rows_are_cells:
-            block.centers = self._means(self._points)
-            block.arrays |= {name: self._means(array) for name, array in on_points.items()}
-        else:
-            block.centers, block.valid, block.rows_are_points = self._points, None, True
-            block.arrays |= on_points
+        block.arrays |= {name: at_rows(self._point_array(name)) for name in from_points}
+        block.centers, block.rows_are_points = at_rows(self._points), not rows_are_cells
+        block.valid = block.valid if rows_are_cells else None
         block.mesh = self._piece if request.keeps_meshes else None
         return block
 
     def _block(self, part: str) -> Block:
         marks = {name: self._cell_array(name) for name in MARKS if name in self._on_cells}
-        block = Block(part, unread=[*self._on_cells, *self._on_points])
+        block = Block(part, widths=self._on_points | self._on_cells)
         if any(len(array.shape) > 1 for array in marks.values()):
             raise NotStreamable
 
-        def valid(*pieces: np.ndarray) -> np.ndarray:
-            return np.asarray(unmarked(dict(zip(marks, pieces, strict=True)), GHOST_CELL))
+        def valid(*chunks: np.ndarray) -> np.ndarray:
+            return np.asarray(unmarked(dict(zip(marks, chunks, strict=True)), GHOST_CELL))
 
         if marks:
             block.valid = np.concatenate(list(pieces_of(mapped(valid, *marks.values()))))
@@ -146,14 +140,15 @@ class _Mesh:
         return checked_cells(Polygons(points, offsets - first, corners), self._origin)
 
     def _means(self, array: XmlArray) -> Rows:
-        """Of point values over each cell. Cells name any points, so those are held in memory."""
+        """Point values (P, C) averaged over each cell. A cell may name any point, so all are held in memory."""
         values = self._whole(array).reshape(len(array), -1)
         values = values if values.dtype == np.float32 else values.astype(np.float64, copy=False)
-        return LazyRows(self._count, functools.partial(self._read_means, values))
 
-    def _read_means(self, values: np.ndarray, start: int, stop: int) -> np.ndarray:
-        means = np.empty((stop - start, values.shape[1]), values.dtype)
-        for first in range(start, stop, _CELLS_AT_ONCE):
-            end = min(first + _CELLS_AT_ONCE, stop)
-            means[first - start : end - start] = self._cells(values, first, end).means(values)
-        return means
+        def read(start: int, stop: int) -> np.ndarray:
+            means = np.empty((stop - start, values.shape[1]), values.dtype)
+            for first in range(start, stop, _CELLS_AT_ONCE):
+                end = min(first + _CELLS_AT_ONCE, stop)
+                means[first - start : end - start] = self._cells(values, first, end).means(values)
+            return means
+
+        return LazyRows(self._count, read)

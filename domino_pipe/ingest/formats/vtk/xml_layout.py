@@ -43,9 +43,10 @@ class XmlPiece:
         """Of "Points", "Cells", "Polys" and the like."""
         return _whole_number(self._piece.get(f"NumberOf{what}", "0"))
 
-    def names(self, section: str) -> list[str]:
-        """Of the arrays in "CellData", "PointData", "Cells" and the like."""
-        return [element.get("Name", "") for element in self._piece.findall(f"{section}/*")]
+    def names(self, section: str) -> dict[str, int]:
+        """The arrays in "CellData", "PointData", "Cells" and the like, each with its number of components."""
+        elements = self._piece.findall(f"{section}/*")
+        return {own.get("Name", ""): _whole_number(own.get("NumberOfComponents", "1")) for own in elements}
 
     def array(self, section: str, name: str | None = None, rows: int | None = None) -> XmlArray:
         """The section's only array, or its only one of that name. It must have so many `rows`."""
