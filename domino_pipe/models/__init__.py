@@ -1,1 +1,1 @@
-"""The model contract, the built-in network, and adapters for PhysicsNeMo's."""
+"""The model contract, the registry of built-in networks, and a folder for each of them."""

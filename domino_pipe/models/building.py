@@ -22,7 +22,7 @@ GivenModel = str | Factory | torch.nn.Module | None  # "module:name", a class or
 
 
 def name_of(model: GivenModel) -> str | None:
-    """What `model.factory` records of it."""
+    """The "module:name" that `model.factory` records for the model."""
     if model is None or isinstance(model, str):
         return model
     named: Any = model if hasattr(model, "__qualname__") else type(model)
@@ -34,7 +34,7 @@ def build_network(
 ) -> Network:
     """`given` is the model as the user named it. One that only a checkpoint names is never imported.
 
-    `weights` names those that will be loaded, if any.
+    `weights` holds the names of the weights that will be loaded, if any.
     """
     spec, members = checked_spec(config.model), config.model.members
     factory = _factory(config.model, spec, given)

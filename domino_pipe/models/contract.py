@@ -19,7 +19,7 @@ from domino_pipe.models.repeating import without_padding
 # Scaled (volume, surface). Each is (B, N, C); or (members, B, N, C) from an ensemble; or None for an absent part.
 Outputs = tuple[Tensor | None, Tensor | None]
 _PER_POINT = POINT_KEYS["surface"].keys() | POINT_KEYS["volume"].keys()
-_HIDDEN = {"surface_fields", "volume_fields", "case_index"}  # a new shape has none of them
+_HIDDEN = {"surface_fields", "volume_fields", "case_index"}  # from the model, since a new shape has none of them
 
 
 class Model(Protocol):
@@ -217,12 +217,12 @@ class Network(torch.nn.Module):
         return output if output.ndim == 4 else output[None]
 
     def _offered(self, name: str) -> Any:
-        """Without `batch_keys`, a method of such a name is the model's own business."""
+        """Without `batch_keys`, a method of such a name is no part of the contract, and is not called."""
         return None if self.batch_keys is None else getattr(self.module, name, None)
 
 
 def seed_generators(device: torch.device, seed: int) -> None:
-    """Those that a model on this device may draw from, as for dropout."""
+    """Seeds the random generators that a model on this device may draw from, as for dropout."""
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":
         with torch.cuda.device(device):

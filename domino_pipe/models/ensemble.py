@@ -12,7 +12,7 @@ from domino_pipe.models.contract import Network, Outputs
 
 
 class Ensemble(Network):
-    """The members see the same samples, and differ by their first weights."""
+    """The members see the same samples, and differ by their initial weights."""
 
     def __init__(self, members: Sequence[Network]) -> None:
         super().__init__(torch.nn.ModuleList(member.module for member in members))

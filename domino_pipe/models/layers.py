@@ -8,7 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from domino_pipe.data.batch import Sample
 from domino_pipe.data.normalization import Normalization
+from domino_pipe.models.contract import Outputs
 
 
 class MemberLinear(nn.Module):
@@ -34,6 +36,14 @@ def _first(parameter: Tensor, members: int) -> Tensor:
     return parameter if len(parameter) == members else parameter[:members]  # a slice's gradient would be a copy
 
 
+def split_by_part(fields: Tensor, points: Sample, surface_channels: int) -> Outputs:
+    """Of one head's fields (..., Ns + Nv, Cs + Cv), whose rows and columns both have the surface's first."""
+    surface, volume = points.get("surface_mesh_centers"), points.get("volume_mesh_centers")
+    rows = 0 if surface is None else surface.shape[1]
+    volume_fields = None if volume is None else fields[..., rows:, surface_channels:]
+    return volume_fields, None if surface is None else fields[..., :rows, :surface_channels]
+
+
 def full_precision(values: Tensor) -> AbstractContextManager[Any]:
     """For the first and last layers: bfloat16 would round positions along a car to steps of 12 mm."""
     kind = values.device.type
@@ -49,7 +59,7 @@ def minor_conditions(normalization: Normalization) -> list[bool]:
     ]
 
 
-def sent(values: np.ndarray, device: torch.device) -> Tensor:
-    """Without waiting for the device."""
+def to_device(values: np.ndarray, device: torch.device) -> Tensor:
+    """Copies without waiting for the device."""
     tensor = torch.from_numpy(values)
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)

@@ -13,7 +13,7 @@ _REMEDY = "If the store has such cases, name them in split.test of a fine-tuned 
 
 
 def whole_lineage(run: Path, state: Checkpoint, descendants: tuple[Path, ...] = ()) -> Lineage:
-    """With what its config held out in vain, and with what its parents held out, as far as those can be read."""
+    """Adds the held-out cases that the run's store lacked, and those that its parents held out, if they can be read."""
     lineage = state["lineage"]
     if state["format_version"] >= 4:
         return lineage

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 import xxhash
+from torch.utils._pytree import tree_map_only
 
 from domino_pipe.errors import DataError, warn
 from domino_pipe.runs.description import FORMAT, FORMAT_VERSION, Checkpoint, check_format, upgraded
@@ -60,7 +61,7 @@ def load_checkpoint(path: str | os.PathLike[str], device: Device = "cpu") -> Che
     """
     target, path = resolve_device(device), local_path(path, "a run")
     state = _newest_whole(path) if path.is_dir() else _read(path)
-    return state if target.type == "cpu" else _moved(state, target)
+    return state if target.type == "cpu" else tree_map_only(torch.Tensor, lambda tensor: tensor.to(target), state)
 
 
 def has_checkpoint(run: Path) -> bool:
@@ -152,11 +153,3 @@ def _checksum(state: Mapping[str, Any]) -> str:
 
     add(state)
     return found.hexdigest()
-
-
-def _moved(value: Any, device: torch.device) -> Any:
-    if isinstance(value, dict):
-        return {key: _moved(item, device) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return type(value)(_moved(item, device) for item in value)
-    return value.to(device) if isinstance(value, torch.Tensor) else value

@@ -64,7 +64,7 @@ def joined(lineage: Lineage, parents: Lineage) -> Lineage:
 
 
 def _with_roles(roles: dict[str, str], further: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """What was once a test case stays one."""
+    """`roles` with `further` added. A case that was once a test case stays one."""
     roles = dict(roles)
     for key, role in further:
         roles[key] = "test" if roles.get(key) == "test" else role
@@ -72,7 +72,10 @@ def _with_roles(roles: dict[str, str], further: Iterable[tuple[str, str]]) -> di
 
 
 def _held_out_by_name(named: NamedSplit, cases: CaseCollection) -> dict[str, str]:
-    """The names hold in any store but one whose cases with the names of the training cases are all other shapes."""
+    """The role of each held-out name that `cases` has.
+
+    A store is skipped if it has cases with the training cases' names and all of those are other shapes.
+    """
     present, learnt = set(cases.names), set(named["learnt"])
     roles: dict[str, str] = {}
     for prefix in {"", *(name[: name.rfind("/") + 1] for name in present)}:

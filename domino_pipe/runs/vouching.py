@@ -13,7 +13,7 @@ from domino_pipe.store.stores import Addresses
 
 
 def inherited_accept(state: Checkpoint, stores: Addresses, config: DataConfig) -> tuple[FindingName, ...]:
-    """The run's own if each store holds one of its training cases, and otherwise nothing."""
+    """The run's `data.accept` if every store holds one of the run's training cases, and otherwise nothing."""
     accepted = tuple(state["config"]["data"]["accept"])
     if not accepted:
         return ()
@@ -28,7 +28,7 @@ def inherited_accept(state: Checkpoint, stores: Addresses, config: DataConfig) -
 
 
 def _is_among(fingerprints: Collection[str], cases: CaseCollection, name: str) -> bool:
-    """What is wrong with a case is said when it is used."""
+    """Stays silent about a faulty case, since its fault is reported when the case is used."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return cases[name].fingerprint in fingerprints

@@ -1,9 +1,6 @@
 """`cache`: fills a store's cache with what `train`, or a loop of the user's own, would ask for under one config."""
 
-import dataclasses
-
 from domino_pipe.config.loading import load_config
-from domino_pipe.config.schema import DataConfig
 from domino_pipe.data.cases.physics_checks import vet_cases
 from domino_pipe.data.dataset import DoMINODataset
 from domino_pipe.data.normalization import Normalization
@@ -21,25 +18,18 @@ def fill_for_training(store: Addresses, request: Request) -> None:
     given, plan = load_config(request.source, request.overrides), resolve(store, request)
     config, cases = plan.config, plan.cases
     vet_cases(cases, config.forces)
-
-    def settled(settings: DataConfig) -> tuple[DataConfig, Normalization]:
-        if None in (settings.surface_box, settings.volume_box):  # they follow from the training cases
-            boxes = Normalization.of_cases(plan.training_cases, settings)
-            settings = dataclasses.replace(settings, surface_box=boxes.surface_box, volume_box=boxes.volume_box)
-        return settings, Normalization.of_cases(list(cases), settings)
-
-    settings, normalization = settled(config.data)
+    normalization = Normalization.of_cases(plan.training_cases, config.data)
     fills_every_key = not (given.model.factory or given.model.name)
     try:
-        keys = build_network(config, normalization, config.model.factory).sampling(settings, normalization)[1]
+        _, keys = build_network(config, normalization, config.model.factory).sampling(config.data, normalization)
     except ConfigError as error:
         if not (config.model.factory or isinstance(error.__cause__, ImportError)):
             raise
         log.info(f"Every key is filled, since the model cannot be asked which it reads ({error})")
         fills_every_key = True
     else:
-        DoMINODataset(cases, settings, normalization=normalization, keys=keys).fill_cache()
+        DoMINODataset(cases, config.data, normalization=normalization, keys=keys).fill_cache()
     if fills_every_key:
-        settings, normalization = settled(given.data)
-        DoMINODataset(cases.as_stored(), settings, normalization=normalization).fill_cache()
+        normalization = Normalization.of_cases(plan.training_cases, given.data)
+        DoMINODataset(cases.as_stored(), given.data, normalization=normalization).fill_cache()
     log.info(f"The cache is in {listing(dict.fromkeys(cache.folder for cache in cases.caches))}.")

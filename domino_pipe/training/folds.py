@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 
 from domino_pipe.cases.case import Case
-from domino_pipe.data.batch import Sample
 from domino_pipe.inference.uncertainty.intervals import FEWEST_MEMBERS, FEWEST_SHAPES
-from domino_pipe.models.layers import sent
 
-LEARNERS = "learners"  # a training sample's key, (members,): each member's weight in the loss, or 0
+MEMBER_WEIGHTS = "member_weights"  # the key of a training sample that holds its case's row of `member_weights`
 
 
 def dealt_folds(cases: Sequence[Case], members: int, learnt: set[str], inherited: dict[str, int]) -> dict[str, int]:
-    """By geometry, the member that leaves it out. A parent's members have `learnt` all that they did not leave out."""
+    """By geometry, the member that leaves it out.
+
+    `learnt` holds the geometries of a parent run, and `inherited` holds its folds. Only new geometries get new folds.
+    """
     geometries = {case.info.geometry["digest"] for case in cases}
     new = sorted(geometries - learnt)  # digests are as good as shuffled
     if members < FEWEST_MEMBERS or len(new) + len(geometries & inherited.keys()) < FEWEST_SHAPES:
@@ -22,18 +22,8 @@ def dealt_folds(cases: Sequence[Case], members: int, learnt: set[str], inherited
     return inherited | {geometry: place % members for place, geometry in enumerate(new, len(inherited))}
 
 
-class Learners:
-    """Which members learn from each of a dataset's cases."""
-
-    def __init__(self, cases: Sequence[Case], folds: dict[str, int], members: int) -> None:
-        leavers = np.array([folds.get(case.info.geometry["digest"], -1) for case in cases])
-        learns = leavers[:, None] != np.arange(members)
-        self._weights = (learns / learns.mean(1, keepdims=True)).astype(np.float32)  # (cases, members)
-        self._on_device: dict[torch.device, torch.Tensor] = {}
-
-    def added_to(self, sample: Sample) -> Sample:
-        index = sample["case_index"]
-        assert index is not None
-        if index.device not in self._on_device:
-            self._on_device[index.device] = sent(self._weights, index.device)
-        return sample | {LEARNERS: self._on_device[index.device].index_select(0, index[None])[0]}
+def member_weights(cases: Sequence[Case], folds: dict[str, int], members: int) -> torch.Tensor:
+    """(cases, members): 0 where the member leaves the case out. The other weights of a row make its mean 1."""
+    left_out_by = torch.tensor([folds.get(case.info.geometry["digest"], -1) for case in cases])
+    learns = (left_out_by[:, None] != torch.arange(members)).double()
+    return (learns / learns.mean(1, keepdim=True)).float()

@@ -34,12 +34,11 @@ from domino_pipe.runtime.progress import Progress
 from domino_pipe.runtime.threads import thread_count
 from domino_pipe.store.stores import Addresses
 from domino_pipe.training.calibration import calibrate_intervals
-from domino_pipe.training.divergence import diverged, has_diverged
 from domino_pipe.training.optimizer import learning_rate
 from domino_pipe.training.settings import Request
 from domino_pipe.training.setup import Setup, set_up
 from domino_pipe.training.stepper import Stepper
-from domino_pipe.training.stopping import SIGNALS, StopRequests
+from domino_pipe.training.stopping import SIGNALS, StopRequests, check_loss
 
 Callback = Callable[[dict[str, Any]], object]
 _RECORDS, _SECONDS_BETWEEN_RECORDS = 200, 15.0
@@ -85,7 +84,7 @@ class _Position:
 
 
 @dataclass
-class _Stretch:
+class _Window:
     """The steps since the last record."""
 
     began: float  # in the run's seconds
@@ -95,7 +94,9 @@ class _Stretch:
     clock: float = field(default_factory=lambda: time.monotonic())
 
 
-class _Meeting(NamedTuple):
+class _SyncedBatch(NamedTuple):
+    """A batch, with what all ranks have agreed on before the step."""
+
     batch: Sample  # this rank's share
     cases_with: dict[str, float]  # by part, over all ranks
     signal: int  # 0 unless some rank was told to stop
@@ -126,7 +127,7 @@ class _Trainer:
             log.info(f"Resuming {run} from step {self._at.step}.")
         self._zero = time.monotonic() - self._at.seconds
         self._saved_at = self._at.seconds
-        self._stretch = self._new_stretch()
+        self._window = self._new_window()
         self._shown: dict[str, float] = {}
 
     def run(self) -> None:
@@ -141,26 +142,26 @@ class _Trainer:
 
     def _step(self, bar: Progress) -> None:
         at, config, before = self._at, self._config, self._progress()
-        meeting, rate = self._meet(), learning_rate(config, before)
+        synced, rate = self._next_batch(), learning_rate(config, before)
         seed = random_key(self._setup.config.data.seed, at.step, self._manager.rank) >> 1
-        shares = self._stepper.step(meeting.batch, meeting.cases_with, rate, seed)
+        shares = self._stepper.step(synced.batch, synced.cases_with, rate, seed)
         is_finite = shares.isfinite().all()  # under fp16, a step that overflows is skipped
-        self._stretch.losses += torch.cat([torch.where(is_finite, shares, 0.0), is_finite[None]])
-        self._stretch.steps += 1
+        self._window.losses += torch.cat([torch.where(is_finite, shares, 0.0), is_finite[None]])
+        self._window.steps += 1
         at.step += 1
 
         progress = self._progress()
         validates = self._validations_due() > at.validations or progress >= 1
-        saves = validates or meeting.signal > 0 or at.seconds - self._saved_at >= config.checkpoint_seconds
+        saves = validates or synced.signal > 0 or at.seconds - self._saved_at >= config.checkpoint_seconds
         is_due = int(progress * _RECORDS) > int(before * _RECORDS)
-        is_overdue = at.seconds - self._stretch.began > _SECONDS_BETWEEN_RECORDS
+        is_overdue = at.seconds - self._window.began > _SECONDS_BETWEEN_RECORDS
         if saves or is_due or is_overdue or at.first_loss is None:
-            self._take_stock(meeting, rate, validates, saves)
+            self._log_and_save(synced, rate, validates, saves)
             bar.update(progress, ", ".join([f"step {at.step}", *(f"{k} {v:.4f}" for k, v in self._shown.items())]))
-        if meeting.signal and progress < 1:
-            name = signal.Signals(meeting.signal).name
+        if synced.signal and progress < 1:
+            name = signal.Signals(synced.signal).name
             raise Stopped(
-                f"{name}: saved step {at.step} in {self._run}. Run the same command to carry on.", meeting.signal
+                f"{name}: saved step {at.step} in {self._run}. Run the same command to carry on.", synced.signal
             )
 
     def _progress(self) -> float:
@@ -170,41 +171,37 @@ class _Trainer:
     def _validations_due(self) -> int:
         return int(self._progress() * self._config.validations)
 
-    def _new_stretch(self) -> _Stretch:
-        return _Stretch(self._at.seconds, torch.zeros(len(PARTS) + 1, device=self._device))
+    def _new_window(self) -> _Window:
+        return _Window(self._at.seconds, torch.zeros(len(PARTS) + 1, device=self._device))
 
-    def _meet(self) -> _Meeting:
+    def _next_batch(self) -> _SyncedBatch:
         """Takes the next batch, then agrees with the other ranks on the clock, on any fault, and on any signal."""
         data, error, asked = self._setup.training, None, time.monotonic()
-        batch: Sample = {}
-        indices: tuple[int, ...] = ()
         try:
             share, batch = self._loader.next_batch()
-            indices = share.cases
+            counts = [sum(f"{part}_fields" in data.case(index).arrays for index in share.cases) for part in PARTS]
         except (DataError, ConfigError) as fault:
-            error = fault
-        self._stretch.waited += time.monotonic() - asked
-        counts = [sum(f"{part}_fields" in data.case(index).arrays for index in indices) for part in PARTS]
+            error, counts = fault, [0, 0]
+        self._window.waited += time.monotonic() - asked
         clock = time.monotonic() - self._zero if self._manager.rank == 0 else 0.0
         mine = [clock, error is not None, *counts, *self._stop_requests.seen()]
         self._at.seconds, faults, surfaces, volumes, *signals = sum_over_ranks(list(map(float, mine)))
         if faults:
             raise_on_all_ranks(error)
         received = [number for number, seen in zip(SIGNALS, signals, strict=True) if seen]
-        return _Meeting(batch, {"surface": surfaces, "volume": volumes}, received[0] if received else 0)
+        return _SyncedBatch(batch, {"surface": surfaces, "volume": volumes}, received[0] if received else 0)
 
-    def _take_stock(self, meeting: _Meeting, rate: float, validates: bool, saves: bool) -> None:
-        """The only place where the host waits for the device."""
-        at, stretch, losses = self._at, self._stretch, self._mean_losses()
+    def _log_and_save(self, synced: _SyncedBatch, rate: float, validates: bool, saves: bool) -> None:
+        """Writes a record, and perhaps validates and saves. Only here does the host wait for the device."""
+        at, window, losses = self._at, self._window, self._mean_losses()
         record = {"step": at.step, "seconds": round(at.seconds, 2), "learning_rate": rate, "loss": sum(losses.values())}
         record |= {f"{part}_loss": losses[part] for part in self._setup.training.config.parts}
-        record["data_wait"] = round(stretch.waited / (time.monotonic() - stretch.clock), 4)
+        record["data_wait"] = round(window.waited / (time.monotonic() - window.clock), 4)
         if at.first_loss is None:
             at.first_loss = record["loss"]
-        if has_diverged(record["loss"], at.first_loss):
-            raise diverged(self._run, at.step, f"the loss is {record['loss']:.3g}")
+        check_loss(record["loss"], at.first_loss, self._run, at.step, "the loss is")
         if saves:
-            self._check_weights(meeting, max(at.first_loss, record["loss"]))
+            self._check_weights(synced, max(at.first_loss, record["loss"]))
         is_best = validates and self._validate(record)
         self._shown |= {name: record[name] for name in ("loss", "val_loss") if name in record}
         with failing_together():
@@ -215,23 +212,22 @@ class _Trainer:
                     save_checkpoint(self._state(), self._run / name)
             for callback in self._callbacks:
                 callback(dict(record))
-        self._stretch = self._new_stretch()
+        self._window = self._new_window()
         self._saved_at = at.seconds if saves else self._saved_at
 
     def _mean_losses(self) -> dict[str, float]:
-        """By part, over the stretch and all ranks. NaN unless most steps were finite."""
-        sums, finite_steps = self._stretch.losses[:-1], self._stretch.losses[-1]
-        means = torch.where(2 * finite_steps > self._stretch.steps, sums / finite_steps, math.nan)
+        """By part, over the window and all ranks. NaN unless most steps were finite."""
+        sums, finite_steps = self._window.losses[:-1], self._window.losses[-1]
+        means = torch.where(2 * finite_steps > self._window.steps, sums / finite_steps, math.nan)
         return dict(zip(PARTS, sum_over_ranks(means.tolist()), strict=True))
 
-    def _check_weights(self, meeting: _Meeting, usual_loss: float) -> None:
+    def _check_weights(self, synced: _SyncedBatch, usual_loss: float) -> None:
         """No loss has yet shown what the last step did, so its batch is tried again before the weights are saved."""
         is_finite = all(bool(tensor.isfinite().all()) for tensor in self._setup.network.parameters())
         with failing_together():
-            share = self._stepper.loss_of(meeting.batch, meeting.cases_with) if is_finite else math.nan
+            share = self._stepper.loss_of(synced.batch, synced.cases_with) if is_finite else math.nan
         (loss,) = sum_over_ranks([share])
-        if has_diverged(loss, usual_loss):
-            raise diverged(self._run, self._at.step, f"its weights give a loss of {loss:.3g}")
+        check_loss(loss, usual_loss, self._run, self._at.step, "its weights give a loss of")
 
     def _validate(self, record: dict[str, Any]) -> bool:
         """Adds the loss on a fixed sample of each validation case to the record. True if that is the best so far."""

@@ -1,4 +1,11 @@
-"""The masked loss."""
+"""The pseudo-Huber loss of one case and one part, over its N real rows and its C columns:
+
+    e[n, c] = (predicted[n, c] - true[n, c]) / sigma[c]
+    loss    = (1 / N) sum_n sum_c w[c] (sqrt(e[n, c]^2 + delta^2) - delta)
+
+sigma is the column's standard deviation in the training cases, so the batch's scaling does not matter. The weights w
+sum to 1, and the columns of a vector share their field's weight.
+"""
 
 import numpy as np
 import torch
@@ -6,16 +13,14 @@ import torch
 from domino_pipe.data.batch import Sample
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.errors import ConfigError
-from domino_pipe.training.folds import LEARNERS
+from domino_pipe.training.folds import MEMBER_WEIGHTS
 
-# Errors count as squares below this many standard deviations and in proportion above it, so that the mesh's noise
-# at sharp edges does not steer the fit.
-_KNEE = 0.3
+# The loss is quadratic below this many standard deviations and linear above it, so that the mesh's noise at sharp
+# edges does not steer the fit.
+_DELTA = 0.3
 
 
 class Loss:
-    """Errors are measured in standard deviations, whatever the batch's scaling."""
-
     def __init__(self, normalization: Normalization, device: torch.device) -> None:
         self._terms = {}
         for part in normalization.parts:
@@ -32,22 +37,22 @@ class Loss:
         for part, predicted in predictions.items():
             target, mask = batch.get(f"{part}_fields"), batch[f"{part}_mask"]
             if target is not None and mask is not None:
-                units, weights = self._terms[part]
-                squares = (torch.where(mask[..., None], predicted - target, 0.0) * units).square()  # (B, N, C)
-                penalties = squares / ((squares + _KNEE**2).sqrt() + _KNEE)
+                inverse_sigma, weights = self._terms[part]
+                squares = (torch.where(mask[..., None], predicted - target, 0.0) * inverse_sigma).square()  # (B, N, C)
+                penalties = squares / ((squares + _DELTA**2).sqrt() + _DELTA)  # the same, without cancellation
                 sums = (penalties.sum(-2) @ weights).reshape(-1, len(mask))  # (members, B)
                 is_training = predicted.ndim == 4 or predicted.requires_grad  # otherwise the members are averaged
-                if (learners := batch.get(LEARNERS)) is not None and is_training:
-                    sums = _of_learners(sums, learners)
+                if (by_member := batch.get(MEMBER_WEIGHTS)) is not None and is_training:
+                    sums = _weighted(sums, by_member)
                 losses[part] = sums.mean(0) / mask.sum(1).clamp_min(1)
         return losses
 
 
-def _of_learners(sums: torch.Tensor, learners: torch.Tensor) -> torch.Tensor:
-    """(members, B), weighted by `learners` (B, members), so that a member does not learn the shapes it leaves out."""
-    if len(sums) != learners.shape[1]:
+def _weighted(sums: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+    """(members, B), weighted by `weights` (B, members), so that a member does not learn the shapes it leaves out."""
+    if len(sums) != weights.shape[1]:
         raise ConfigError(
-            f"model.members: it is {learners.shape[1]}, but the model, which sets leaves_out_folds, gives the outputs "
+            f"model.members: it is {weights.shape[1]}, but the model, which sets leaves_out_folds, gives the outputs "
             f"of {len(sums)} member(s). Return (members, B, N, C), with run_config.model.members members."
         )
-    return sums * learners.T
+    return sums * weights.T

@@ -9,7 +9,7 @@ from domino_pipe.cases.case import Case
 from domino_pipe.config.coercion import differences, plain
 from domino_pipe.config.loading import ConfigSource, load_config, presets
 from domino_pipe.config.schema import Config
-from domino_pipe.config.syntax import Overrides, parse_overrides, read_yaml
+from domino_pipe.config.syntax import Overrides, parse_overrides
 from domino_pipe.errors import ConfigError, listing, log, warn
 from domino_pipe.models.building import GivenModel, name_of
 from domino_pipe.models.registry import DEFAULT_NETWORK, built_in_specs
@@ -32,8 +32,8 @@ _FREE_KEYS = (
     "train.checkpoint_seconds",
 )
 _SPLIT_LISTS = ("split.train", "split.val", "split.test", "split.optional")
-# A setting, and the batch keys that it shapes.
-_KEYS_SHAPED_BY = {
+# A setting of `data`, and the batch keys that depend on it.
+_KEYS_OF_SETTING = {
     "grid": {"surf_grid", "sdf_surf_grid", "grid", "sdf_grid"},
     "body_grid": {"sdf_body_grid"},
     "flow_resolution": {"ideal_flow"},
@@ -46,7 +46,7 @@ _KEYS_SHAPED_BY = {
 
 @dataclass(frozen=True)
 class Request:
-    """What the user asked for."""
+    """What the user asked for: a preset or a file, overrides, and perhaps a model of their own."""
 
     source: ConfigSource = None
     overrides: Overrides | None = ()
@@ -61,7 +61,10 @@ class Request:
     def config(
         self, earlier: Checkpoint | None = None, resumes: bool = False, defaults: Mapping[str, Any] | None = None
     ) -> Config:
-        """With no source, a resumed run keeps its own settings, and a fine-tuned one takes its parent's."""
+        """The request's settings for the chosen network, over `defaults`.
+
+        `earlier` holds the weights that the run starts from. With no source, its settings are the source.
+        """
         source = self.source
         if source is None and earlier is not None:
             saved = earlier["config"]
@@ -70,38 +73,28 @@ class Request:
         stated = load_config(source, self.overrides).model
         network = name_of(self.model) or stated.factory or stated.name or saved_model.get("name") or DEFAULT_NETWORK
         config = load_config(source, self.overrides, network, defaults, built_in_specs())
-        model = config.model if self.model is not None or stated.factory else replace(config.model, name=network)
-        if self.model is not None:
+        if self.model is None:
+            model = config.model if stated.factory else replace(config.model, name=network)
+        elif stated.name:
+            raise ConfigError(f"model.name: '{stated.name}' and model={network} are two models. Give one of them.")
+        else:
             # A class may go by another name than before, as one of `__main__` does in a later script.
             name = network if isinstance(self.model, str) else saved_model.get("factory") or network
-            own = self._own_model_keys()
-            if model.name and "name" in own:
-                raise ConfigError(f"model.name: '{model.name}' and model={name} are two models. Give one of them.")
-            members = model.members if model.factory is not None or "members" in own else 1
-            options = {} if model.name and own <= {"members", "factory"} else model.options
-            model = replace(model, name=None, factory=name, members=members, options=options)
+            model = replace(config.model, factory=name)
         if model.factory and saved_model.get("members") == 1 < model.members:
             warn(f"model.members={model.members} has no effect: the weights that the run starts from are one model's.")
             model = replace(model, members=1)
         return replace(config, model=model)
 
     def trusted_model(self) -> GivenModel:
-        """The model as the user named it, and not as only a checkpoint does."""
+        """The model that the user named. One that only a checkpoint names is not trusted, since an import runs code."""
         return load_config(self.source, self.overrides).model.factory if self.model is None else self.model
 
     def warn_of_unread_settings(self, keys: Sequence[str]) -> None:
         given = parse_overrides(self.overrides).get("data") or {}
-        unread = [
-            f"data.{name}" for name, shaped in _KEYS_SHAPED_BY.items() if name in given and shaped.isdisjoint(keys)
-        ]
+        unread = [f"data.{name}" for name, own in _KEYS_OF_SETTING.items() if name in given and own.isdisjoint(keys)]
         if unread:
-            warn(f"{listing(unread)}: no effect, since this model does not read what that shapes.")
-
-    def _own_model_keys(self) -> set[str]:
-        """The keys of `model` that the user wrote, as against those of a preset."""
-        own = set(parse_overrides(self.overrides).get("model") or ())
-        written = read_yaml(self.file) if self.file else self.source
-        return own.union(written.get("model") or ()) if isinstance(written, Mapping) else own
+            warn(f"{listing(unread)}: no effect, since this model reads none of the batch keys that it changes.")
 
 
 def check_resumable(run: Path, saved: Checkpoint, config: Config) -> None:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,7 +23,6 @@ from domino_pipe.kernels.sampling import random_key
 from domino_pipe.models.building import build_network
 from domino_pipe.models.contract import Network
 from domino_pipe.models.footprint import check_training_fits
-from domino_pipe.models.spec import ModelSpec
 from domino_pipe.runs.ancestors import whole_lineage
 from domino_pipe.runs.checkpoint import has_checkpoint, load_checkpoint
 from domino_pipe.runs.description import Checkpoint, Facts
@@ -33,7 +33,7 @@ from domino_pipe.runtime.distributed.manager import DistributedManager
 from domino_pipe.runtime.files import local_path
 from domino_pipe.store.stores import Addresses
 from domino_pipe.training.augmentation import Mirror
-from domino_pipe.training.folds import Learners, dealt_folds
+from domino_pipe.training.folds import MEMBER_WEIGHTS, dealt_folds, member_weights
 from domino_pipe.training.plan import Plan, resolve
 from domino_pipe.training.settings import Request, check_resumable, warn_of_settings_that_prepare_fixed
 from domino_pipe.training.training_set import CELL_KEYS, describe_training_set, remembered_cells, remembered_shapes
@@ -60,19 +60,21 @@ def set_up(store: Addresses, run: Path, request: Request) -> Setup:
     earlier = resumed or parent
     plan = resolve(store, request, earlier, run if resumed else None)
     config, spec, _, cases, past, split, training_cases = plan
+    device = resolve_device(config.data.device)
     if not earlier:
-        _announce(plan)
+        _announce(plan, device)
     used = cases.only([*split["train"], *split["val"]])
-    if not resumed:  # earlier releases began runs without
+    if not resumed:  # earlier releases began runs without this check
         require_known_units(used)
     vet_cases(used, config.forces)
     warn_of_settings_that_prepare_fixed(config, training_cases)
     normalization = _normalization(cases.store, training_cases, config, earlier, is_fine_tuned=parent is not None)
 
-    _check_memory(config, spec, normalization, len(training_cases))
+    if device.type == "cpu":  # a GPU that runs out of memory says so, but the system may just kill the process
+        check_training_fits(spec.footprint(config), config, normalization.parts, len(training_cases))
     torch.manual_seed(random_key(config.data.seed, "weights") >> 1)
     network = build_network(config, normalization, request.trusted_model(), earlier["model"] if earlier else None)
-    network.to(resolve_device(config.data.device))
+    network.to(device)
     data_config, keys = network.sampling(config.data, normalization)
     request.warn_of_unread_settings(keys)
     if len(data_config.parts) < len(config.data.parts):
@@ -94,11 +96,12 @@ def set_up(store: Addresses, run: Path, request: Request) -> Setup:
     folds = earlier["folds"] if earlier else {}
     if network.leaves_out_folds and not resumed:
         folds = dealt_folds(training_cases, config.model.members, set(past.learnt), folds)
-    learners = Learners(training_cases, folds, config.model.members)
+    weights = member_weights(training_cases, folds, config.model.members).to(device)
 
-    def augmented(sample: Sample, generator: np.random.Generator) -> Sample:
+    def augmented(sample: Any, generator: np.random.Generator) -> Sample:
         sample = network.augment(mirror(sample, generator) if mirror else sample, generator)
-        return learners.added_to(sample) if folds else sample
+        # Plain indexing would wait for a GPU to give the index.
+        return sample | {MEMBER_WEIGHTS: weights.index_select(0, sample["case_index"][None])[0]} if folds else sample
 
     remembers_cells = network.couples_points and "volume" in data_config.parts and not resumed
     cells = remembered_cells(dataset(split["train"], keys=CELL_KEYS)) if remembers_cells else None
@@ -118,7 +121,7 @@ def set_up(store: Addresses, run: Path, request: Request) -> Setup:
 
 
 def _parent(path: Path, store: Addresses, request: Request) -> Checkpoint:
-    """As a run on this store inherits it."""
+    """The checkpoint that a fine-tuned run starts from. Its `data.accept` holds only for its own stores."""
     parent = load_checkpoint(path)
     parent["lineage"] = whole_lineage(path, parent)
     if request.source is None:
@@ -126,15 +129,15 @@ def _parent(path: Path, store: Addresses, request: Request) -> Checkpoint:
     return parent
 
 
-def _announce(plan: Plan) -> None:
+def _announce(plan: Plan, device: torch.device) -> None:
     """Says which settings were chosen for a new run, and how long it should take."""
-    train, cases, device = plan.config.train, len(plan.training_cases), resolve_device(plan.config.data.device).type
+    train, cases = plan.config.train, len(plan.training_cases)
     if words := [f"{key}={value}" for key, value in plan.chosen.items()]:
-        log.info("\n  ".join([f"For {cases} cases on {device}, these settings were chosen:", *words]))
+        log.info("\n  ".join([f"For {cases} cases on {device.type}, these settings were chosen:", *words]))
     if plan.spec.seconds_per_case:
         minutes = math.ceil(cases * plan.spec.seconds_per_case(plan.config) / 60)
         budget = f"{train.steps} steps" if train.steps else f"{train.minutes:g} minutes (train.minutes)"
-        log.info(f"It should take {budget}, and up to {minutes} more minute(s) to study the shapes.")
+        log.info(f"It should take {budget}, and up to {minutes} more minute(s) to preprocess the shapes.")
 
 
 def _normalization(
@@ -162,15 +165,6 @@ def _normalization(
     return replace(normalization, ranges=ranges)
 
 
-def _check_memory(config: Config, spec: ModelSpec, normalization: Normalization, cases: int) -> None:
-    """A GPU that runs out says so at once, but the system may kill a process that takes too much of the host's."""
-    if resolve_device(config.data.device).type == "cpu":
-        parts = set(normalization.parts).intersection(config.data.parts)
-        points = sum(getattr(config.data, f"{part}_points") or 0 for part in parts)
-        own_cases = math.ceil(min(config.train.batch_size, cases) / DistributedManager().world_size)
-        check_training_fits(spec.footprint(config), config, points, own_cases)
-
-
 def _mirror(
     config: Config, normalization: Normalization, cases: list[Case], resumes: bool
 ) -> Callable[[Sample, np.random.Generator], Sample] | None:
@@ -179,16 +173,16 @@ def _mirror(
     try:
         mirror = Mirror(config.train.mirror, normalization, config.data.accept)
         mirror.check_inflow(cases, config.forces)
-    except (ConfigError, DataError) as doubt:
+    except (ConfigError, DataError) as refusal:
         if not resumes:
             raise
         mirror = Mirror(config.train.mirror, normalization, ["mirrored_fields"])
-        warn(f"The run goes on with mirror images, as it began, but a new run would be refused: {doubt}")
+        warn(f"The run goes on with mirror images, as it began, but a new run would be refused: {refusal}")
     return mirror.half_the_time
 
 
 def _some_batches(data: DoMINODataset) -> Iterator[Sample]:
-    """Each rank first builds its own share into the cache, and then finds the others' work there."""
+    """Batches of one case, for `calibrate`. Each rank first caches its own share, and then reads the others' work."""
     indices, manager = range(0, len(data), -(-len(data) // _CALIBRATION_CASES)), DistributedManager()
     for index in indices[manager.rank :: manager.world_size] if manager.world_size > 1 else ():
         data.sample(index)

@@ -1,13 +1,27 @@
-"""Notes requests to stop, so that training can finish its step and save first."""
+"""The two reasons to stop early: a signal, after which training finishes its step and saves, and divergence."""
 
+import math
 import os
 import signal
 import threading
+from pathlib import Path
 from typing import Any, Self
 
+from domino_pipe.errors import ConfigError
 from domino_pipe.runtime.distributed.manager import DistributedManager
 
 SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
+# Losses are in standard deviations of the fields, so that an untrained model has about 1 for each part.
+_UNTRAINED_LOSS, _TOLERATED_FACTOR = 2.0, 10.0
+
+
+def check_loss(loss: float, usual_loss: float, run: Path, step: int, symptom: str) -> None:
+    """Refuses a loss that is NaN or far above the usual one. `symptom` holds the words that lead up to its value."""
+    if not loss <= _TOLERATED_FACTOR * max(usual_loss if math.isfinite(usual_loss) else 0.0, _UNTRAINED_LOSS):
+        raise ConfigError(
+            f"{run}: training has diverged at step {step}: {symptom} {loss:.3g}. Lower train.learning_rate, or with "
+            "fp16 use bf16, and train into a new folder. The saved checkpoints are from before that, and intact."
+        )
 
 
 class StopRequests:

@@ -1,4 +1,16 @@
-"""Turns a case's `ideal_flow` into features of points, and into probes that stand for its surface."""
+"""Turns a case's potential flow (the batch key `ideal_flow`) into features of points, and into probes on its surface.
+
+Lengths are in the grid's unit. Take a point x at a distance d from the body, and the unit normal n of its closest wall
+point. Let f(x) be the spline interpolant of the flow's channels and of `_VIEWS`, their blurred and shifted copies.
+The features are:
+
+    x - the grid's centre                                       3
+    m = n exp(-d / 0.15)                                        3
+    1 on the surface, 0 in the volume                           1
+    exp(-d / s)                                                 for each s of `_BODY_SCALES`
+    the sum over the tunnel's walls of exp(-gap / s)            for each s of `_WALL_SCALES`
+    f, grad f and m . grad f                                    1 + 3 + 1 for each channel and view
+"""
 
 from typing import NamedTuple
 
@@ -11,23 +23,23 @@ from domino_pipe.potential_flow.grid import FlowGrid
 from domino_pipe.potential_flow.splines import SplineReader
 from domino_pipe.potential_flow.surroundings import Surroundings, View
 
-_SOLID, _PRESSURE = range(2)
+_FRACTION, _PRESSURE = range(2)
 _VIEWS = (
-    *(View(_SOLID, blur) for blur in (0.0, 0.08, 0.2)),
-    *(View(_SOLID, axis=axis, reach=reach) for axis in range(3) for reach in (0.25, -0.25)),
+    *(View(_FRACTION, blur) for blur in (0.0, 0.08, 0.2)),
+    *(View(_FRACTION, axis=axis, reach=reach) for axis in range(3) for reach in (0.25, -0.25)),
     View(_PRESSURE, 0.1),
 )
 # In the grid's units: how near the body, and how near a wall such as the ground.
 _BODY_SCALES, _WALL_SCALES, _NORMAL_SCALE = (0.001, 0.008, 0.03, 0.1, 0.3), (0.015, 0.05, 0.15), 0.15
-_FAINT_SLOPE = 0.04  # of the solid, by place; a cell with less is no probe
-_LAYER_CELLS = 1.5  # over which the solid falls from 1 to 0
+_FAINT_SLOPE = 0.04  # of the volume fraction, per cell; a cell with a smaller slope gives no probe
+_LAYER_CELLS = 1.5  # over which the volume fraction falls from 1 to 0
 FEATURES = 7 + len(_BODY_SCALES) + len(_WALL_SCALES) + 5 * (len(CHANNELS) + len(_VIEWS))
 
 
 class Grids(NamedTuple):
     fine: Tensor  # (B, nx, ny, nz, CHANNELS)
     coarse: Tensor  # (B, mx, my, mz, views)
-    solid: Tensor  # (B, nx, ny, nz)
+    fraction: Tensor  # (B, nx, ny, nz) the share of each cell that lies inside the body
 
 
 class Points(NamedTuple):
@@ -47,7 +59,7 @@ class Points(NamedTuple):
 
 
 class FlowReader(nn.Module):
-    """It learns nothing. Every feature is a smooth function of the grid and of the point."""
+    """It has no weights. Every feature is a smooth function of the grid and of the point."""
 
     middle: Tensor
     body_rates: Tensor
@@ -70,10 +82,10 @@ class FlowReader(nn.Module):
         self.register_buffer("probed_cells", torch.tensor(np.flatnonzero((i == j) & (j == k))), persistent=False)
 
     def grids(self, flow: Tensor) -> Grids:
-        solid = flow[..., CHANNELS.index("solid")].contiguous()
+        fraction = flow[..., CHANNELS.index("solid")].contiguous()
         pressure = flow[..., CHANNELS.index("wake_pressure")]
-        sources = [self.surroundings.halved(own) for own in (solid, pressure.addcmul(pressure, solid, value=-1))]
-        return Grids(flow, self.surroundings(torch.stack(sources, 1)), solid)
+        sources = [self.surroundings.halved(own) for own in (fraction, pressure.addcmul(pressure, fraction, value=-1))]
+        return Grids(flow, self.surroundings(torch.stack(sources, 1)), fraction)
 
     def forward(self, grids: Grids, points: Points) -> Tensor:
         """(B, N, FEATURES)."""
@@ -83,12 +95,12 @@ class FlowReader(nn.Module):
         readings = torch.cat([self.read(fields, shares) for fields in (grids.fine, grids.coarse)], -1)
         slopes = readings[:, :, 1:] * (rates * unit)[..., None]
         # Far from the body, the direction from its nearest point jumps, so it must not count there.
-        normals = points.normals * _fading(points.distances * (-1 / _NORMAL_SCALE / unit))
+        normals = points.normals * _decay(points.distances * (-1 / _NORMAL_SCALE / unit))
         features = [
             (points.positions - self.middle) / unit,
             normals,
             points.on_surface,
-            _fading(points.distances * self.body_rates),
+            _decay(points.distances * self.body_rates),
             self._nearness_to_walls(points.positions),
             readings[:, :, 0],
             slopes.flatten(2),
@@ -98,24 +110,24 @@ class FlowReader(nn.Module):
 
     def drawn_probes(self, grids: Grids, draws: Tensor) -> Points:
         """A probe for each of `draws` (B, P), which are shares of the surface's area."""
-        totals = _surface_weights(grids.solid).flatten(1).cumsum(1)
+        totals = _surface_weights(grids.fraction).flatten(1).cumsum(1)
         cells = torch.searchsorted(totals, draws * totals[:, -1:]).clamp_max(totals.shape[1] - 1)
-        return self._probes_of(grids.solid, cells)
+        return self._probes_of(grids.fraction, cells)
 
     def all_probes(self, grids: Grids) -> tuple[Points, Tensor]:
         """Probes in the cells that the surface passes through, and their weights (B, P), which follow its area."""
-        weights = _surface_weights(grids.solid).flatten(1).index_select(1, self.probed_cells)
+        weights = _surface_weights(grids.fraction).flatten(1).index_select(1, self.probed_cells)
         count = max(int((weights > 0).sum(1).max()), 1)
         chosen = (weights <= 0).to(torch.uint8).argsort(dim=1, stable=True)[:, :count]
-        return self._probes_of(grids.solid, self.probed_cells[chosen]), weights.gather(1, chosen)
+        return self._probes_of(grids.fraction, self.probed_cells[chosen]), weights.gather(1, chosen)
 
-    def _probes_of(self, solid: Tensor, cells: Tensor) -> Points:
-        """The centres of cells (B, P), moved onto the surface."""
-        ny, nz = solid.shape[2:]
+    def _probes_of(self, fraction: Tensor, cells: Tensor) -> Points:
+        """The centres of cells (B, P), moved along the normal to where the volume fraction is 1/2."""
+        ny, nz = fraction.shape[2:]
         numbers = cells // (ny * nz), cells // nz % ny, cells % nz
         centers = torch.stack([self.get_buffer(f"centers_{at}")[own] for at, own in enumerate(numbers)], -1)
-        shares = self._grid.shares(torch.stack(numbers, -1).to(solid.dtype) + 0.5)
-        readings = self.read(solid[..., None], shares)[..., 0]
+        shares = self._grid.shares(torch.stack(numbers, -1).to(fraction.dtype) + 0.5)
+        readings = self.read(fraction[..., None], shares)[..., 0]
         values, slopes = readings[..., :1], readings[..., 1:]
         normals = -slopes * (slopes.square().sum(-1, keepdim=True) + 1e-4).rsqrt()
         positions = centers + normals * (values - 0.5) * (_LAYER_CELLS * self._grid.axes[0].step)
@@ -124,20 +136,24 @@ class FlowReader(nn.Module):
     def _nearness_to_walls(self, positions: Tensor) -> Tensor:
         nearness = positions.new_zeros(*positions.shape[:-1], len(_WALL_SCALES))
         for gaps in self._grid.gaps_to_walls(positions):
-            nearness = nearness + _fading(gaps.clamp_min(0)[..., None] * self.wall_rates)
+            nearness = nearness + _decay(gaps.clamp_min(0)[..., None] * self.wall_rates)
         return nearness
 
 
-def _surface_weights(solid: Tensor) -> Tensor:
-    """(B, nx, ny, nz): the solid's slope, whose sum across a surface is the same wherever that lies among the cells."""
-    squares = torch.full_like(solid, 1e-12)
+def _surface_weights(fraction: Tensor) -> Tensor:
+    """(B, nx, ny, nz): about the surface's area in each cell, from the gradient of the volume fraction f.
+
+    weight = e^2 / (e + e0), where e = max(|grad f| - e0, 0) and e0 is `_FAINT_SLOPE`. The sum of |grad f| across a
+    surface is the same wherever the surface lies among the cells.
+    """
+    squares = torch.full_like(fraction, 1e-12)
     for axis in (1, 2, 3):
-        inner = solid.shape[axis] - 2
-        steps = solid.narrow(axis, 2, inner) - solid.narrow(axis, 0, inner)
+        inner = fraction.shape[axis] - 2
+        steps = fraction.narrow(axis, 2, inner) - fraction.narrow(axis, 0, inner)
         squares.narrow(axis, 1, inner).addcmul_(steps, steps, value=0.25)
     excess = (squares.sqrt() - _FAINT_SLOPE).relu_()
     return excess * excess / (excess + _FAINT_SLOPE)
 
 
-def _fading(exponents: Tensor) -> Tensor:
-    return exponents.clamp_min(-30).exp()  # or products would be subnormal numbers, which are slow
+def _decay(exponents: Tensor) -> Tensor:
+    return exponents.clamp_min(-30).exp()  # without the clamp, products would be subnormal numbers, which are slow

@@ -1,6 +1,19 @@
 """The network `potential`: points read potential flow around the shape, and attend to tokens that sum up its surface.
 
-Tokens come from the geometry alone, and points never see each other. Every parameter has a leading axis of members.
+Tokens come from the geometry alone, and points never see each other. With LN for a layer norm without parameters:
+
+    embed(x)  = Linear(z / (1 + z^2 / 8)^(1/4), conditions),  z = the standardised features of the point x
+    Block(h)  = h + Linear(silu(Linear(LN(h))))
+
+    encode, for probes p on the surface, each of which stands for an area a[p]:
+    (s, v)[p] = Linear(LN(Block_0(embed(p))))                 a score for each token, and a value
+    token[t]  = sum_p softmax_p(2 s[p, t] + log a[p]) v[p] + a learnt vector of token t
+
+    decode, for a point x: h = embed(x) passes through the blocks, with `Attention` after every other one
+    fields    = Linear(h)
+
+Every parameter has a leading axis of members. The sizes in shapes are M members, B cases, N points, P probes, T tokens,
+G conditions, the trunk's width W and the tokens' width A. Layers' names are keys of checkpoints, and cannot change.
 """
 
 import copy
@@ -20,7 +33,7 @@ from domino_pipe.data.cache.potential_flow import flow_grid_of
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.errors import ConfigError
 from domino_pipe.models.contract import Outputs
-from domino_pipe.models.layers import MemberLinear, full_precision, minor_conditions, sent
+from domino_pipe.models.layers import MemberLinear, full_precision, minor_conditions, split_by_part, to_device
 from domino_pipe.models.potential import kernel
 from domino_pipe.models.potential.features import FEATURES, FlowReader, Grids, Points
 from domino_pipe.potential_flow.products import is_plain
@@ -28,7 +41,7 @@ from domino_pipe.runtime.memory import require_memory
 
 _ROWS_IN_CACHE = 2048  # over all members. A CPU predicts in blocks that stay in its cache.
 _BYTES_OF_A_CELL = 160  # at least: the flow's channels, and what is worked out from them
-_MINOR_CONDITION = 0.1  # with few shapes, a full-sized speed would serve as each case's name
+_MINOR_CONDITION = 0.1  # with few shapes, a full-sized speed would let the network memorise each case by it
 
 
 @dataclass(frozen=True)
@@ -48,12 +61,12 @@ class Options(Section):
 
 
 class EncodedShape(NamedTuple):
-    """What is known of each case before any point is asked for."""
+    """What `encode` computes for each case, before any point is decoded."""
 
     grids: Grids
     conditions: Tensor  # (B, 1, G)
     tokens: list[Tensor]  # for each layer of attention, its keys and values (M, B, T, 2A)
-    stack: kernel.Stack | None = None  # where the kernel serves
+    stack: kernel.Stack | None = None  # the packed weights, if the CPU kernel is used
 
 
 class Block(nn.Module):
@@ -67,7 +80,13 @@ class Block(nn.Module):
 
 
 class Attention(nn.Module):
-    """The tokens attend to each other, and then the points to them."""
+    """The tokens u attend to each other, and then the points h attend to the tokens.
+
+    attend(q, k, v) = softmax(q k^T / sqrt(A / heads)) v, for each head
+    u      <- u + mixed(attend(mixing(LN(u))))            `mixing` gives the queries, keys and values
+    (k, v) =  offering(LN(u))
+    h      <- h + answer(attend(asking(LN(h)), k, v))
+    """
 
     def __init__(self, members: int, sizes: Options) -> None:
         super().__init__()
@@ -78,15 +97,15 @@ class Attention(nn.Module):
         self.answer = MemberLinear(members, narrow, sizes.width, bias=False)
 
     def among_tokens(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """Of tokens (M, B, T, A): the next ones, and the keys and values (M, B, T, 2A) that they offer."""
+        """Of tokens (M, B, T, A): the next ones, and their keys and values (M, B, T, 2A) for the points."""
         flat, cases = tokens.flatten(1, 2), tokens.shape[1]
         flat = flat + self.mixed(self._attended(*self.mixing(_normed(flat)).unflatten(1, (cases, -1)).chunk(3, -1)))
         return flat.view_as(tokens), self.offering(_normed(flat)).unflatten(1, (cases, -1))
 
-    def forward(self, hidden: Tensor, offered: Tensor) -> Tensor:
+    def forward(self, hidden: Tensor, keys_and_values: Tensor) -> Tensor:
         """(M, B * N, W)."""
-        queries = self.asking(_normed(hidden)).unflatten(1, (offered.shape[1], -1))
-        return self.answer.added_to(hidden, self._attended(queries, *offered.chunk(2, -1)))
+        queries = self.asking(_normed(hidden)).unflatten(1, (keys_and_values.shape[1], -1))
+        return self.answer.added_to(hidden, self._attended(queries, *keys_and_values.chunk(2, -1)))
 
     def _attended(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         """(M, B * N, A), of queries (M, B, N, A)."""
@@ -163,7 +182,7 @@ class Potential(nn.Module):
     def augment(self, sample: dict[str, Any], generator: np.random.Generator) -> dict[str, Any]:
         """Training sees a shape through a few probes, which is quick and keeps it from memorising the shape."""
         draws = (np.arange(self._probes) + generator.random(self._probes)) / self._probes
-        return sample | {"probe_draws": sent(draws.astype(np.float32), sample["ideal_flow"].device)}
+        return sample | {"probe_draws": to_device(draws.astype(np.float32), sample["ideal_flow"].device)}
 
     def encode(self, batch: dict[str, Any]) -> EncodedShape:
         conditions = (batch["global_params_values"].mT - self.condition_terms[0]) * self.condition_terms[1]
@@ -177,31 +196,27 @@ class Potential(nn.Module):
         uses_kernel = self._uses_kernel(conditions)
         stack = kernel.stack_of(self.embedding, [self.blocks[0]], [], [], self.gathering) if uses_kernel else None
         gathered = self._applied(self._gathered, shape._replace(stack=stack), probes)
-        claims, values = gathered.tensor_split([self.token_names.shape[2]], -1)
-        shares = (2 * claims.mT + (weights + 1e-12).log()[:, None]).softmax(-1)  # (M, B, T, P)
+        scores, values = gathered.tensor_split([self.token_names.shape[2]], -1)
+        shares = (2 * scores.mT + (weights + 1e-12).log()[:, None]).softmax(-1)  # (M, B, T, P)
         tokens = shares @ values + self.token_names
         for attention in self.attentions:
-            tokens, offered = attention.among_tokens(tokens)  # type: ignore[operator]
-            shape.tokens.append(offered)
+            tokens, keys_and_values = attention.among_tokens(tokens)  # type: ignore[operator]
+            shape.tokens.append(keys_and_values)
         if not uses_kernel:
             return shape
         layers = list(self.blocks), list(self.attentions)
         return shape._replace(stack=kernel.stack_of(self.embedding, *layers, shape.tokens, self.head))
 
     def first_member_of(self, shape: EncodedShape) -> EncodedShape | None:
-        """With this, `decode` gives that member's fields alone. None if there is no other."""
+        """A state for which `decode` gives only the first member's fields. None if there is only one member."""
         return shape._replace(tokens=[own[:1] for own in shape.tokens]) if len(self.token_names) > 1 else None
 
     def decode(self, shape: EncodedShape, points: dict[str, Any]) -> Outputs:
         """Each member's scaled fields: volume (M, B, Nv, Cv) and surface (M, B, Ns, Cs)."""
-        surface, volume = points.get("surface_mesh_centers"), points.get("volume_mesh_centers")
-        if surface is None and volume is None:
+        if points.get("surface_mesh_centers") is None and points.get("volume_mesh_centers") is None:
             return None, None
         fields = self._applied(functools.partial(self._fields, shape), shape, self._points(points))
-        rows, split = 0 if surface is None else surface.shape[1], self._surface_channels
-        volume_fields = None if volume is None else fields[..., rows:, split:]
-        surface_fields = None if surface is None else fields[..., :rows, :split]
-        return volume_fields, surface_fields
+        return split_by_part(fields, points, self._surface_channels)
 
     def _uses_kernel(self, conditions: Tensor) -> bool:
         is_inference = not (self.training or torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
@@ -229,7 +244,7 @@ class Potential(nn.Module):
         return torch.cat(results, 2)
 
     def _gathered(self, hidden: Tensor) -> Tensor:
-        """(M, B * P, T + A): each token's claim on each probe, and what the probe gives."""
+        """(M, B * P, T + A): each probe's score for each token, and its value."""
         return self.gathering(_normed(self.blocks[0](hidden)))
 
     def _fields(self, shape: EncodedShape, hidden: Tensor) -> Tensor:
@@ -262,7 +277,7 @@ def _normed(values: Tensor) -> Tensor:
 
 
 def _condition_terms(normalization: Normalization) -> Tensor:
-    """They take each condition's training range to -1 and 1. One that never varied is 0, but may vary later."""
+    """(2, G): the shift and the scale that map each condition's training range to [-1, 1]. A constant one maps to 0."""
     low, high = np.array(normalization.condition_ranges()).reshape(-1, 2).T
     scale = 2 / np.where(high > low, high - low, np.maximum(np.abs(low), 1))
     scale *= np.where(minor_conditions(normalization), _MINOR_CONDITION, 1)

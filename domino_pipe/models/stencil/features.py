@@ -66,8 +66,8 @@ class ShapeCode(nn.Module):
     def calibrate(self, codes: Tensor) -> None:
         """Standardises by the training cases' codes (cases, width).
 
-        Gaps share one scale, and sizes another, so that a gap that hardly varies is not blown up into a name for
-        its case.
+        Gaps share one scale, and sizes another, so that a gap that hardly varies is not scaled up until the
+        network can memorise its case by it.
         """
         variance, gaps = codes.var(0, correction=0), len(self.lattice)
         self.mean.copy_(codes.mean(0))

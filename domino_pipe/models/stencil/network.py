@@ -16,7 +16,7 @@ from domino_pipe.config.coercion import Section
 from domino_pipe.config.schema import Config, Count, Nodes, NonNegative, Positive
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.models.contract import Outputs
-from domino_pipe.models.layers import MemberLinear, full_precision, minor_conditions, sent
+from domino_pipe.models.layers import MemberLinear, full_precision, minor_conditions, split_by_part, to_device
 from domino_pipe.models.stencil.features import LocalStencil, ShapeCode
 
 # In units of the surface box's mean side.
@@ -38,7 +38,7 @@ class Options(Section):
 
 
 class EncodedShape(NamedTuple):
-    """What is known of each case before any point is asked for."""
+    """What `encode` computes for each case, before any point is decoded."""
 
     grid: Tensor  # (B, nx, ny, nz)
     middle: Tensor  # (B, 1, 3), of the body's bounding box
@@ -104,7 +104,7 @@ class Stencil(nn.Module):
         """Noise on what measures the shape, against memorising a few."""
         device = sample["body_min_max"].device
         for key, shape in (("shape_noise", (self.members, self.code.width)), ("stretch", (3,))):
-            sample[key] = sent(getattr(self._options, key) * generator.standard_normal(shape, np.float32), device)
+            sample[key] = to_device(getattr(self._options, key) * generator.standard_normal(shape, np.float32), device)
         return sample
 
     def encode(self, batch: dict[str, Any]) -> EncodedShape:
@@ -119,8 +119,7 @@ class Stencil(nn.Module):
 
     def decode(self, shape: EncodedShape, points: dict[str, Any]) -> Outputs:
         """Each member's scaled fields: volume (M, B, Nv, Cv) and surface (M, B, Ns, Cs)."""
-        surface, volume = points["surface_mesh_centers"], points["volume_mesh_centers"]
-        if surface is None and volume is None:
+        if points.get("surface_mesh_centers") is None and points.get("volume_mesh_centers") is None:
             return None, None
         cases = len(shape.grid)
 
@@ -136,10 +135,7 @@ class Stencil(nn.Module):
             hidden = hidden + outer(activated(inner(hidden), context))
         with full_precision(hidden):
             fields = self.head(hidden.float()).unflatten(1, (cases, -1))  # (M, B, Ns + Nv, Cs + Cv)
-        rows, split = 0 if surface is None else surface.shape[1], self._surface_channels
-        volume_fields = None if volume is None else fields[..., rows:, split:]
-        surface_fields = None if surface is None else fields[..., :rows, :split]
-        return volume_fields, surface_fields
+        return split_by_part(fields, points, self._surface_channels)
 
     def _body(self, batch: dict[str, Any]) -> tuple[Tensor, Tensor]:
         """The centre and the half sides of the body's bounding box, each (B, 1, 3)."""
