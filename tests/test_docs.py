@@ -167,7 +167,8 @@ def test_the_blocks_of_a_page_run_in_order(page, desk, trained, monkeypatch):
     text, names = page.read_text(), {}
     if page.name in ("README.md", "batches.md"):
         copy_runs(Path("raw"), WITHOUT_A_SURFACE)
-    if "domino-pipe prepare raw/ cases/" not in text and "dp.prepare(" not in text:
+    runnable = "".join(code for language, _, code in BLOCK.findall(text) if language in ("sh", "python"))
+    if "domino-pipe prepare raw/ cases/" not in runnable and "dp.prepare(" not in runnable:
         dp.prepare("raw", "cases", "demo")
     if "--out run/" not in text:
         shutil.copytree(trained, "run")
