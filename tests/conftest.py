@@ -5,11 +5,12 @@ import types
 
 import pytest
 import torch
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 import domino_pipe as dp
 from tests.cuda_stand_in.installing import pretend_four_gpus
-from tests.helpers import DEMO_DATA, SMALL_POTENTIAL, TINY, command
+from tests.helpers import DEMO_DATA, SMALL_POTENTIAL, TINY, TINY_DATA, TINY_STENCIL, command
 from tests.shapes import curated_case, egg_case, write_cases
 
 settings.register_profile(
@@ -29,35 +30,65 @@ def pytest_addoption(parser):
 
 
 @pytest.fixture(scope="session")
-def store(tmp_path_factory):
-    """The demo's real cases, prepared. Tests must not change it."""
-    folder = tmp_path_factory.mktemp("real") / "cases"
-    command("prepare", DEMO_DATA, folder, "--config", "demo")
-    return folder
+def shared(tmp_path_factory):
+    """Gives a folder that `fill` has written. Only the first worker that asks fills it, so tests must not change it."""
+    root = tmp_path_factory.getbasetemp()
+    root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+
+    def folder_of(name, fill):
+        folder, marker = root / name, root / f"{name}.filled"
+        with FileLock(root / f"{name}.lock"):
+            if not marker.exists():
+                fill(folder)
+                marker.touch()
+        return folder
+
+    return folder_of
 
 
 @pytest.fixture(scope="session")
-def trained(store):
-    """A briefly trained run of the network `stencil`. Tests must not change it."""
-    settings = "model.name=stencil", "train.steps=250", "data.device=cpu"
-    command("train", store, "--out", store.parent / "run", "--config", "demo", *settings)
-    return store.parent / "run"
+def store(shared):
+    """The demo's real cases, prepared."""
+    return shared("cases", lambda folder: command("prepare", DEMO_DATA, folder, "--config", "demo"))
 
 
 @pytest.fixture(scope="session")
-def eggs(tmp_path_factory):
-    return write_cases(tmp_path_factory.mktemp("eggs") / "cases", **{f"run_{n}": egg_case(n) for n in range(33)})
+def trained(shared, store):
+    """A brief run of the default network on `store`. Its grid is fine and it has members to pool, as users' runs do."""
+    sizes = "data.flow_resolution=38", "model.members=2", "train.steps=100", "train.validations=2", "data.device=cpu"
+    return shared("run", lambda folder: command("train", store, "--out", folder, "--config", "demo", *sizes))
 
 
 @pytest.fixture(scope="session")
-def egg_run(eggs):
-    """A run of the network `potential`, on just enough shapes for intervals. Tests must not change it."""
+def scores(shared, trained, store):
+    """What `evaluate` writes for `trained` on every case, with the exported fields."""
+    words = "evaluate", trained, store, "--split", "all", "--export"
+    return shared("scores", lambda folder: command(*words, "--out", folder))
+
+
+@pytest.fixture(scope="session")
+def stencil_run(shared, store):
+    """A brief run of the network `stencil` on `store`."""
+    sizes = "data.body_grid=[37,19,19]", "model.members=1", "train.steps=150", "train.validations=1", "data.device=cpu"
+    words = "train", store, "--config", "demo", "model.name=stencil", *sizes
+    return shared("stencil_run", lambda folder: command(*words, "--out", folder))
+
+
+@pytest.fixture(scope="session")
+def eggs(shared):
+    return shared("eggs", lambda folder: write_cases(folder, **{f"run_{n}": egg_case(n) for n in range(33)}))
+
+
+@pytest.fixture(scope="session")
+def egg_run(shared, eggs):
+    """A run of the default network on a coarse grid, on just enough shapes for intervals."""
     config = {
         "split": {"train": "run_{0..20}", "val": "run_{21..32}"},
         "data": {"curated": {}},
         "forces": {"area": 0.4},
     }
-    return dp.train(eggs, eggs.parent / "run", config, overrides=SMALL_POTENTIAL | {"train.steps": 150})
+    settings = SMALL_POTENTIAL | {"train.steps": 150}
+    return shared("egg_run", lambda folder: dp.train(eggs, folder, config, overrides=settings))
 
 
 @pytest.fixture
@@ -75,11 +106,11 @@ def mixed(tmp_path):
 
 @pytest.fixture
 def train(mixed, tmp_path):
-    """Trains a tiny `stencil`, or the model that the overrides name, on the mixed cases."""
+    """Trains a tiny default network, or the model that the overrides name, on the mixed cases."""
 
     def go(name, *overrides, status=0):
-        is_other = any(re.match(r"model\.(name|factory)=(?!stencil|null)", str(word)) for word in overrides)
-        tiny = [word for word in TINY if not (is_other and word.startswith("model."))]
+        is_other = any(re.match(r"model\.(name|factory)=(?!potential|null)", str(word)) for word in overrides)
+        tiny = TINY_STENCIL if "model.name=stencil" in overrides else TINY_DATA if is_other else TINY
         return command("train", mixed, "--out", tmp_path / name, *tiny, *overrides, status=status)
 
     return go
@@ -106,10 +137,3 @@ def gpu(request, monkeypatch):
     opened = request.getfixturevalue("four_gpus")
     monkeypatch.setitem(sys.modules, "cupy", strict_cupy)
     yield types.SimpleNamespace(cupy=strict_cupy, name="cuda:2", is_real=False, opened=opened)
-
-
-@pytest.fixture(scope="session")
-def scores(trained, store, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("scores")
-    command("evaluate", trained, store, "--out", folder, "--split", "all", "--export")
-    return folder

@@ -12,28 +12,33 @@ import sys
 from pathlib import Path
 
 import torch
+import yaml
 
 import domino_pipe as dp
 from domino_pipe.cli import main
-from domino_pipe.config.syntax import parse_overrides
 from tests.shapes import BOXES
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests/fixtures"
 DEMO_DATA = Path(dp.__file__).with_name("demo_data")
-TINY = [
-    "model.name=stencil",
-    "data.body_grid=[13,7,7]",
+TINY_DATA = [
     "data.surface_points=64",
     "data.volume_points=64",
-    "model.width=16",
-    "model.depth=2",
     "data.device=cpu",
     "data.accept=[undeclared_scaling]",  # the made-up curated cases are in the store's units
 ]
-TINY_OVERRIDES = {
-    f"{section}.{key}": value for section, keys in parse_overrides(TINY).items() for key, value in keys.items()
-}
+TINY = [  # of the default network
+    *TINY_DATA,
+    "data.flow_resolution=8",
+    "model.members=2",
+    "model.options.width=16",
+    "model.options.depth=2",
+    "model.options.tokens=4",
+    "model.options.token_width=8",
+    "model.options.probes=16",
+]
+TINY_STENCIL = [*TINY_DATA, "model.name=stencil", "data.body_grid=[13,7,7]", "model.width=16", "model.depth=2"]
+TINY_OVERRIDES = {key: yaml.safe_load(value) for key, _, value in (word.partition("=") for word in TINY)}
 SMALL_POTENTIAL = {
     "data.flow_resolution": 8,
     "data.surface_points": 64,
@@ -45,6 +50,11 @@ SMALL_POTENTIAL = {
     "train.validations": 1,
 }
 MODULE = [sys.executable, "-m", "domino_pipe"]
+
+
+def examples(in_ci):
+    """How many random examples a test tries. DOMINO_PIPE_EXAMPLES asks for a longer search."""
+    return int(os.environ.get("DOMINO_PIPE_EXAMPLES", in_ci))
 
 
 def small_config(**changes):
@@ -71,6 +81,11 @@ def command(*words, status=0):
         found = main([str(word) for word in words])
     assert found == status, output.getvalue()
     return output.getvalue()
+
+
+def warnings_in(output):
+    """A command's warnings, without the one that every run on a few shapes draws."""
+    return [line for line in output.splitlines() if "Warning" in line and "have no intervals" not in line]
 
 
 def environment(**variables):

@@ -111,11 +111,11 @@ def test_the_command_writes_the_derivative_and_a_sensitivity_that_sums_to_it(egg
     assert totals[0] == pytest.approx(totals[1], rel=0.02)
 
 
-def test_a_model_that_cannot_be_differentiated_is_refused(trained, egg_run, tmp_path):
+def test_a_model_that_cannot_be_differentiated_is_refused(stencil_run, egg_run, tmp_path):
     with pytest.raises(dp.ConfigError, match=r"cannot be differentiated.*sdf_body_grid"):
-        dp.Predictor(trained, "cpu").gradient(VERTICES, FACES)
+        dp.Predictor(stencil_run, "cpu").gradient(VERTICES, FACES)
     assert "model.name=potential" in command(
-        "predict", trained, "a.stl", "--out", tmp_path, "--gradient", "cd", status=1
+        "predict", stencil_run, "a.stl", "--out", tmp_path, "--gradient", "cd", status=1
     )
     with pytest.raises(dp.ConfigError, match="Did you mean 'cd'"):
         dp.Predictor(egg_run, "cpu").gradient(VERTICES, FACES, of="Cd")

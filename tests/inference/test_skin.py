@@ -106,8 +106,8 @@ def test_a_half_gets_the_fields_of_its_own_side_and_a_buried_face_none(predictor
     assert np.isnan(whole[len(body[1]) :]).all() and np.isfinite(whole[: len(body[1])]).all()
 
 
-def test_a_network_that_reads_distances_sees_the_skin_alone_too(trained):
-    predictor, body = dp.Predictor(trained, "cpu"), read_mesh(DEMO_DATA / "run_1/ahmed_1.stl")
+def test_a_network_that_reads_distances_sees_the_skin_alone_too(stencil_run):
+    predictor, body = dp.Predictor(stencil_run, "cpu"), read_mesh(DEMO_DATA / "run_1/ahmed_1.stl")
     expected = predictor.forces(*body, [40])["cd"]
     for overlap in (0, 0.1):
         cut = joined(*cut_in_two(body, (1, 0, 0), -0.3, overlap))

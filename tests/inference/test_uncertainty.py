@@ -106,7 +106,7 @@ def test_what_lies_in_the_ground_adds_no_force_unless_solved_surfaces_reached_th
     assert result["cl"] == pytest.approx(above if is_ground else lifts.sum(), abs=1e-3)
 
 
-def test_a_model_that_cannot_know_says_nothing(trained):
+def test_a_model_that_cannot_know_says_nothing(stencil_run):
     with warnings.catch_warnings(action="ignore"):
-        result = dp.Predictor(trained, "cpu")(VERTICES / 2, FACES, parts="surface")
+        result = dp.Predictor(stencil_run, "cpu")(VERTICES / 2, FACES, parts="surface")
     assert [result[key] for key in ("cd_interval", "cl_interval", "novelty", "similar")] == [None, None, None, []]

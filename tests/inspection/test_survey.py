@@ -14,7 +14,7 @@ def test_inspect_reads_raw_files_a_store_and_a_run(store, trained, tmp_path):
     for path in (DEMO_DATA, store):
         output = command("inspect", path, "--config", "demo")
         assert re.search(r"run_1 +4,320 +7,108 +3,000 +37.18 +0.4712 +0.4712", output) and "Warning" not in output
-    assert "step 250" in command("inspect", trained)
+    assert "step 100" in command("inspect", trained)
     raw = Run(tmp_path).save()
     (tmp_path / "starter.yaml").write_text(command("inspect", raw.root))
     assert raw.prepare(config=load_config(tmp_path / "starter.yaml")).info.conditions == {"inlet_velocity": [SPEED]}

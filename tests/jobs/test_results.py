@@ -13,7 +13,7 @@ from tests.helpers import TINY, command, copy_runs, table_of
 from tests.jobs.racing import finish, race, seeds
 from tests.shapes import egg
 
-QUICK = ["--config", "demo", *TINY, "model.name=stencil", "split.train=[run_1]", "split.val=[run_2]", "split.test=null"]
+QUICK = ["--config", "demo", *TINY, "split.train=[run_1]", "split.val=[run_2]", "split.test=null"]
 
 
 def assert_in_turn_or_refused(spared, killed):

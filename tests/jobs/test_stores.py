@@ -91,7 +91,7 @@ def test_prepare_in_a_bucket(in_a_bucket, proxy, seed):
 @pytest.fixture(scope="module")
 def filled_alone(tmp_path_factory):
     cases = write_cases(tmp_path_factory.mktemp("cache") / "cases", a=curated_case(0), b=curated_case(1))
-    words, cache = ["cache", cases, *TINY, "model.name=stencil"], cases.with_suffix(".cache")
+    words, cache = ["cache", cases, *TINY], cases.with_suffix(".cache")
     command(*words)
     shutil.rmtree(cache)
     seconds = finish(words)

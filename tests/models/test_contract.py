@@ -84,4 +84,4 @@ def test_a_model_that_breaks_the_contract_is_told_how(mixed, tmp_path, model, me
 
 @pytest.mark.parametrize("setting", ["model.width=3000000", "model.shape_lattice=[9000,9000,9000]"])
 def test_a_network_that_cannot_fit_is_refused_at_once(train, setting):
-    assert "over the limit" in train("run", setting, status=1)
+    assert "over the limit" in train("run", "model.name=stencil", setting, status=1)

@@ -114,7 +114,7 @@ def test_names_that_cannot_be_had_are_refused_and_the_default_has_one(mixed, tmp
     monkeypatch.setitem(sys.modules, "physicsnemo.models.transolver", None)
     assert "domino-pipe[physicsnemo]" in train("run", "model.name=transolver", status=1)
     with pytest.raises(dp.ConfigError, match="two models"):
-        dp.train(mixed, tmp_path / "run", overrides=TINY_OVERRIDES | {"model.name": "stencil"}, model=SliceAttention)
+        dp.train(mixed, tmp_path / "run", overrides=TINY_OVERRIDES | {"model.name": "potential"}, model=SliceAttention)
     train("run", "train.steps=1")
-    train("run", "train.steps=2", "model.name=stencil")
+    train("run", "train.steps=2", "model.name=potential")
     assert dp.load_checkpoint(tmp_path / "run")["step"] == 2

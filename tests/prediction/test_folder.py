@@ -11,7 +11,7 @@ import pyvista as pv
 import domino_pipe as dp
 from domino_pipe.cli import main
 from domino_pipe.inference.export import fields as export
-from tests.helpers import DEMO_DATA, command, files_in, table_of
+from tests.helpers import DEMO_DATA, command, files_in, table_of, warnings_in
 from tests.shapes import egg
 from tests.truth import forces_on
 
@@ -44,7 +44,7 @@ def test_a_result_is_replaced_only_by_its_successor_and_no_row_disagrees_with_it
     shutil.copy(STL, "=other.stl")
     command("predict", trained, "car.stl", "./=other.stl", "--out", "out", "inlet_velocity=36")
     before, files = table_of(here / "out/forces.csv"), files_in(here / "out")
-    assert "Warning" not in command("predict", trained, "car.stl", "--out", "out", "--forces-only", "inlet_velocity=40")
+    assert not warnings_in(command("predict", trained, "car.stl", "--out", "out", "--forces-only", "inlet_velocity=40"))
     *earlier, new = table_of(here / "out/forces.csv")
     assert earlier == before and earlier[1]["case"] == "'=other"
     assert (new["case"], new["inlet_velocity"]) == ("car_inlet_velocity_40_air_density_1", "40")
@@ -144,7 +144,7 @@ def test_a_folder_of_shapes_and_a_shape_of_several_patches_are_predicted(trained
 
 
 @pytest.mark.parametrize("density", [1.225, 1000])
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore:.*have no intervals")
 def test_a_density_that_never_varied_scales_the_forces_and_nothing_else(trained, density):
     mesh, predictor = pv.read(STL), dp.Predictor(trained, "cpu")
     plain, dense = (predictor(mesh.points, mesh.regular_faces, [40, rho], parts="surface") for rho in (1, density))

@@ -7,7 +7,7 @@ import pytest
 import pyvista as pv
 
 import domino_pipe as dp
-from tests.helpers import DEMO_DATA, TINY, command, metrics_of, table_of
+from tests.helpers import DEMO_DATA, TINY, command, metrics_of, table_of, warnings_in
 from tests.raw_files import AREA, SPEED
 from tests.shapes import joined, sphere
 from tests.truth import forces_on
@@ -15,15 +15,19 @@ from tests.truth import forces_on
 STL = DEMO_DATA / "run_1/ahmed_1.stl"
 
 
+def drag_by(run):
+    predictor = dp.Predictor(run, "cpu")
+    return lambda mesh: predictor(mesh.points, mesh.regular_faces, {"inlet_velocity": SPEED}, parts="surface")["cd"]
+
+
 @pytest.fixture(scope="module")
 def drag(trained):
-    predictor = dp.Predictor(trained, "cpu")
-    return lambda mesh: predictor(mesh.points, mesh.regular_faces, {"inlet_velocity": SPEED}, parts="surface")["cd"]
+    return drag_by(trained)
 
 
 def test_predict_gives_physical_fields_and_their_forces(trained, scores, tmp_path, drag):
     output = command("predict", trained, STL, "--out", tmp_path, f"inlet_velocity={SPEED}")
-    assert "Warning" not in output
+    assert not warnings_in(output)
     (row,), surface, volume = (
         table_of(tmp_path / "forces.csv"),
         pv.read(tmp_path / "ahmed_1_surface.vtp"),
@@ -90,8 +94,16 @@ def test_drag_depends_on_the_shape_not_on_its_mesh(trained, drag):
     assert np.isnan(chunked["volume"]["pMean"]).tolist() == [False, True, True]
 
 
-def test_drag_changes_smoothly_as_a_shape_is_morphed(drag):
-    widths = np.linspace(0.8, 0.95, 9)
+@pytest.mark.parametrize(
+    ("run", "widths"),
+    [
+        ("stencil_run", np.linspace(0.8, 0.95, 9)),
+        # Cd ripples as a flat side crosses the cells of the flow's grid, so the sides move by a fifth of a cell.
+        ("trained", np.linspace(0.87, 0.89, 6)),
+    ],
+)
+def test_drag_changes_smoothly_as_a_shape_is_morphed(request, run, widths):
+    drag = drag_by(request.getfixturevalue(run))
     values = np.array([drag(pv.read(STL).scale((1, width, 1))) for width in widths])
     assert (np.diff(values) > 0).all()
     assert np.abs(values - np.polyval(np.polyfit(widths, values, 2), widths)).max() < 0.002 * values.mean()
@@ -142,7 +154,8 @@ def test_bad_requests_are_refused_and_good_files_still_served(trained, tmp_path)
     [("surface", "volume", ["ahmed_1_surface.vtp", "forces.csv"]), ("volume", "surface", ["ahmed_1_volume.vtu"])],
 )
 def test_a_model_of_one_part_gives_that_part(store, tmp_path, mode, other, files):
-    command("train", store, "--out", tmp_path / "run", "--config", "demo", *TINY, "train.steps=2", f"data.mode={mode}")
+    settings = f"data.mode={mode}", "split.train=[run_1]", "split.val=[run_41,run_42]"
+    command("train", store, "--out", tmp_path / "run", "--config", "demo", *TINY, "train.steps=2", *settings)
     command("predict", tmp_path / "run", STL, "--out", tmp_path / "out")
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == files
     assert f"gives only: {mode}" in command(

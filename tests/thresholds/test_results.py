@@ -43,7 +43,7 @@ def assert_same_numbers(found, expected):
 
 
 @pytest.fixture(scope="module")
-def jobs(tmp_path_factory, trained, store, egg_run, eggs):
+def jobs(tmp_path_factory, trained, stencil_run, store, egg_run, eggs):
     """By name: a command, and the rows of the smallest part that it works on."""
     folder = tmp_path_factory.mktemp("inputs")
     shutil.copytree(store / "run_41.zarr", folder / "car/run_41.zarr")
@@ -62,13 +62,17 @@ def jobs(tmp_path_factory, trained, store, egg_run, eggs):
     )
     car = DEMO_DATA / "run_41"
     return {
-        "evaluate potential": (["evaluate", egg_run, folder / "egg", *scoring], 150),
-        "evaluate stencil": (["evaluate", trained, folder / "car", *scoring, "--submission", "fluidsbench"], 1500),
+        "evaluate": (["evaluate", egg_run, folder / "egg", *scoring], 150),
+        "evaluate on a fine grid": (
+            ["evaluate", trained, folder / "car", *scoring, "--submission", "fluidsbench"],
+            1500,
+        ),
         "evaluate from geometry": (["evaluate", egg_run, folder / "egg", *scoring, "--from-geometry"], 360),
         "predict on a volume": (["predict", egg_run, folder / "air.vtu", "--geometry", shape, speed], 1100),
         "predict a gradient": (["predict", egg_run, shape, speed, "--only", "surface", "--gradient", "cd"], 4000),
         "predict a folder": (["predict", egg_run, folder / "shapes", speed, "--forces-only"], 4000),
-        "predict stencil": (["predict", trained, car / "boundary_41.vtp", "inlet_velocity=40"], 4000),
+        "predict on a fine grid": (["predict", trained, car / "boundary_41.vtp", "inlet_velocity=40"], 4000),
+        "predict with stencil": (["predict", stencil_run, car / "boundary_41.vtp", "inlet_velocity=40"], 4000),
     }
 
 
@@ -84,7 +88,7 @@ def in_one(jobs, tmp_path_factory):
     return result
 
 
-@pytest.mark.parametrize("seed", seeds(7))
+@pytest.mark.parametrize("seed", seeds(8))
 def test_evaluate_and_predict(jobs, in_one, tmp_path, seed):
     chance, name = random.Random(seed), list(jobs)[seed % len(jobs)]
     (words, rows), expected = jobs[name], in_one(name)

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
+from domino_pipe.training.defaults import chosen_settings
 
 import domino_pipe as dp
 from domino_pipe.config.coercion import plain
 from domino_pipe.data.cases.collection import CaseCollection
 from domino_pipe.models.building import check_settings
 from domino_pipe.potential_flow.grid import FlowGrid
-from domino_pipe.training.defaults import chosen_settings
 from domino_pipe.training.settings import Request
 from tests.helpers import FIXTURES, command
 

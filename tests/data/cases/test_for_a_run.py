@@ -7,7 +7,7 @@ import torch
 import domino_pipe as dp
 from domino_pipe.cases.forces import UNKNOWN, Reference
 from domino_pipe.runs.description import upgraded
-from tests.helpers import FIXTURES, SMALL_POTENTIAL, TINY_OVERRIDES
+from tests.helpers import FIXTURES, TINY, TINY_OVERRIDES, TINY_STENCIL
 from tests.raw_files import SPEED, Run
 from tests.shapes import egg, egg_case, joined, write_cases
 from tests.solids import cut_in_two
@@ -16,12 +16,12 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 BRIEF = {"train.steps": 3, "split.val_share": 0, "forces.area": 0.4, "data.mode": "surface"}
 
 
-@pytest.mark.parametrize("network", [SMALL_POTENTIAL, TINY_OVERRIDES], ids=["potential", "stencil"])
+@pytest.mark.parametrize("network", [TINY, TINY_STENCIL], ids=["potential", "stencil"])
 def test_a_body_of_several_solids_is_scored_and_measured_as_its_skin(tmp_path, network):
     cut = egg_case(0)
     cut["stl_coordinates"], cut["stl_faces"] = joined(*cut_in_two(egg(0), (1, 0, 0), 0.1, 0.4))
     cases, whole = write_cases(tmp_path / "cut", run_0=cut), write_cases(tmp_path / "whole", run_0=egg_case(0))
-    run = dp.train(cases, tmp_path / "run", overrides=network | BRIEF)
+    run = dp.train(cases, tmp_path / "run", overrides=[*network, *(f"{key}={value}" for key, value in BRIEF.items())])
     vouched = {"data.accept": ["undeclared_scaling"]}
     found, expected = (
         dp.evaluate(run, own, split="all", overrides=vouched)["cases"]["run_0"]["cd"] for own in (cases, whole)

@@ -12,10 +12,10 @@ RUNS = ("run_1", "run_2", "run_3", "run_41")
 CONFIG = {
     "base": "demo",
     "raw": {"extra_surface_fields": ["T", "flux", "stress"], "extra_volume_fields": ["gaps", "T", "p"]},
-    "data": {"extra_targets": ["T", "flux", "p"], "body_grid": [13, 7, 7], "device": "cpu"},
+    "data": {"extra_targets": ["T", "flux", "p"], "flow_resolution": 12, "device": "cpu"},
     "split": {"val": ["run_41"]},
-    "model": {"name": "stencil", "members": 1, "width": 32, "depth": 2},
-    "train": {"steps": 200, "validations": 1, "stretch": 0},
+    "model": {"members": 1, "options": {"width": 32, "depth": 2, "tokens": 4, "token_width": 8, "probes": 16}},
+    "train": {"steps": 120, "validations": 1},
 }
 
 

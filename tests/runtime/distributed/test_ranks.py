@@ -85,6 +85,7 @@ def test_every_launcher_gives_what_one_process_gives(tmp_path, launcher):
             "demo",
             *SETTINGS,
             "train.steps=6",
+            "train.validations=6",
             "split.val=[run_2,run_3,run_41]",
         )
         start("evaluate", out / "run", store, "--out", out, "--no-report")

@@ -73,7 +73,7 @@ def test_a_sample_takes_a_few_requests_and_what_is_kept_is_bounded(twins, proxy,
 
 
 def test_commands_give_the_same_and_keep_no_secret(twins, proxy, tmp_path):
-    printed, settings = "", ["--config", "demo", *TINY, "model.name=stencil", "train.steps=4"]
+    printed, settings = "", ["--config", "demo", *TINY, "train.steps=4"]
     for name, store in zip("ab", twins, strict=True):
         printed += command("cache", store, *settings) + command("train", store, "--out", tmp_path / name, *settings)
         printed += command("evaluate", tmp_path / name, store, "--out", tmp_path / name / "scores", "--no-report")
