@@ -57,6 +57,10 @@ def examples(in_ci):
     return int(os.environ.get("DOMINO_PIPE_EXAMPLES", in_ci))
 
 
+def seeds(in_ci=1):
+    return range(examples(in_ci))
+
+
 def small_config(**changes):
     settings = {
         "grid": (8, 6, 5),
@@ -157,6 +161,13 @@ def assert_same(first, second, **tolerance):
 
 def weights_of(run_folder):
     return dp.load_checkpoint(run_folder)["model"]
+
+
+def weights_with_effect(run_folder):
+    """For runs that sum in another order. A softmax ignores a bias that all its entries share, so the gradient of
+    such a bias is rounding error, which Adam scales up to a whole step."""
+    before_a_softmax = ("gathering.bias", "mixing.bias", "offering.bias")
+    return {name: weights for name, weights in weights_of(run_folder).items() if not name.endswith(before_a_softmax)}
 
 
 def table_of(path):

@@ -4,7 +4,6 @@ import copy
 import functools
 import itertools
 import json
-import os
 import pickle
 import warnings
 
@@ -15,10 +14,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import domino_pipe as dp
-from tests.helpers import assert_same, small_config
+from tests.helpers import assert_same, examples, small_config
 from tests.shapes import curated_case, write_cases
 
-EXAMPLES = int(os.environ.get("DOMINO_PIPE_EXAMPLES", 25))
+EXAMPLES = examples(25)
 NAMES = [f"run_{number}" for number in range(7)]
 pytestmark = pytest.mark.filterwarnings("ignore:batch_size")
 

@@ -2,7 +2,6 @@
 
 import errno
 import itertools
-import os
 import random
 import shutil
 from pathlib import Path
@@ -11,10 +10,10 @@ import pytest
 
 import domino_pipe as dp
 from domino_pipe.runtime.lock import locked
-from tests.helpers import TINY_OVERRIDES, command
+from tests.helpers import TINY_OVERRIDES, command, examples
 from tests.shapes import curated_case, write_cases
 
-EXAMPLES = int(os.environ.get("DOMINO_PIPE_EXAMPLES", 6))
+EXAMPLES = examples(6)
 NOTICE = "EVALUATE_WAS_INTERRUPTED.txt"
 
 

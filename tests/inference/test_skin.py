@@ -1,6 +1,5 @@
 """Forces, intervals, warnings and the gradient depend on the wetted skin alone, however a body is written."""
 
-import os
 import re
 
 import numpy as np
@@ -10,13 +9,13 @@ import domino_pipe as dp
 from domino_pipe.geometry import quadrature
 from domino_pipe.geometry.halves import mirrored
 from domino_pipe.geometry.welding import weld
-from tests.helpers import DEMO_DATA, command, small_config, table_of
+from tests.helpers import DEMO_DATA, command, examples, small_config, table_of
 from tests.raw_files import ascii_stl
 from tests.shapes import curated_case, egg, joined, sphere, write_cases
 from tests.solids import as_slivers, box, cut_in_two, part_of, read_mesh, rewritten, with_mixed_winding
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-EXAMPLES = int(os.environ.get("DOMINO_PIPE_EXAMPLES", 8))
+EXAMPLES = examples(8)
 SAME = {"rtol": 0, "atol": 0.003}
 
 

@@ -21,10 +21,6 @@ from domino_pipe.cli import main
 _LONGEST_JOB = 240  # seconds, after which a job is taken to hang
 
 
-def seeds(in_ci=1):
-    return range(int(os.environ.get("DOMINO_PIPE_EXAMPLES", in_ci)))
-
-
 class Ending(NamedTuple):
     words: list
     status: int

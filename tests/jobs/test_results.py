@@ -9,8 +9,8 @@ import pyvista as pv
 import domino_pipe as dp
 from benchmarks.kills import files, training_state
 from domino_pipe import demo
-from tests.helpers import TINY, command, copy_runs, table_of
-from tests.jobs.racing import finish, race, seeds
+from tests.helpers import TINY, command, copy_runs, seeds, table_of
+from tests.jobs.racing import finish, race
 from tests.shapes import egg
 
 QUICK = ["--config", "demo", *TINY, "split.train=[run_1]", "split.val=[run_2]", "split.test=null"]

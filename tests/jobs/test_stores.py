@@ -10,8 +10,8 @@ from benchmarks.bucket_kills import objects
 from benchmarks.kills import files
 from domino_pipe.store.groups import verify
 from domino_pipe.store.stores import store_at
-from tests.helpers import TINY, command, copy_runs
-from tests.jobs.racing import Job, finish, race, seeds
+from tests.helpers import TINY, command, copy_runs, seeds
+from tests.jobs.racing import Job, finish, race
 from tests.shapes import curated_case, write_cases
 
 # Each job's raw.seed; whether they overwrite; whether the store holds the cases already, with seed 0.

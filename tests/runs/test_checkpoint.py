@@ -1,7 +1,6 @@
 """Checkpoints that are torn, foreign or newer."""
 
 import errno
-import os
 import pathlib
 import random
 import re
@@ -12,9 +11,9 @@ import torch
 
 import domino_pipe as dp
 from domino_pipe.runs.checkpoint import save_checkpoint
-from tests.helpers import FIXTURES, assert_same, weights_of
+from tests.helpers import FIXTURES, assert_same, examples, weights_of
 
-EXAMPLES = int(os.environ.get("DOMINO_PIPE_EXAMPLES", 15))
+EXAMPLES = examples(15)
 
 
 @pytest.mark.parametrize("fault", ["torn", "flipped", "missing"])

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import importlib
-import os
 import random
 import sys
 import time
@@ -38,10 +37,6 @@ _SIZES = {  # that may have any value. Each counts rows, or if its name says so,
 }
 _COUNTS = {"store.remote.file": ["_BLOCKS_A_REQUEST", "_MOST_EXPECTED"], "store.local": ["_BUFFERS_PER_CALL"]}
 _OWN_GRAINS = ("runtime.threads", "store.shuffling", "kernels.cpu.search.ordering")  # whose work needs its own grain
-
-
-def seeds(in_ci):
-    return range(int(os.environ.get("DOMINO_PIPE_EXAMPLES", in_ci)))
 
 
 def _module(name):

@@ -11,11 +11,11 @@ import zarr
 import domino_pipe as dp
 from domino_pipe.data.sampling import systematic as sweeps
 from domino_pipe.store.groups import point_arrays, verify
-from tests.helpers import assert_same, small_config
+from tests.helpers import assert_same, seeds, small_config
 from tests.ingest.formats.test_vtk_xml import CODECS, FORMS, air, case_folder, save, stored
 from tests.raw_files import in_source_order
 from tests.shapes import curated_case, write_cases
-from tests.thresholds.lowering import in_one_piece, in_pieces, seeds
+from tests.thresholds.lowering import in_one_piece, in_pieces
 
 SETTINGS = [{}, {"volume_share": 0.6}, {"extra_volume_fields": ["unread"]}, {"drop_invalid_rows": True}]
 

@@ -9,9 +9,9 @@ import pytest
 import pyvista as pv
 
 from tests.evaluation.test_submission import submitted
-from tests.helpers import DEMO_DATA, command, metrics_of, table_of
+from tests.helpers import DEMO_DATA, command, metrics_of, seeds, table_of
 from tests.shapes import egg
-from tests.thresholds.lowering import in_one_piece, in_pieces, seeds
+from tests.thresholds.lowering import in_one_piece, in_pieces
 
 
 def numbers_in(folder):

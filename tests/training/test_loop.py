@@ -12,7 +12,7 @@ from domino_pipe.runs.journal import read_journal
 from domino_pipe.training import loop
 from domino_pipe.training.augmentation import Mirror
 from domino_pipe.training.stepper import Stepper
-from tests.helpers import assert_same, command, metrics_of, small_config, weights_of
+from tests.helpers import assert_same, command, metrics_of, small_config, weights_of, weights_with_effect
 from tests.shapes import curated_case, write_cases
 
 OWN_MODEL = "tests.own_model:Pointwise"
@@ -120,7 +120,7 @@ def test_precision_and_accumulation_give_the_same_losses_and_weights(train, tmp_
     assert other == pytest.approx(plain, rel=1e-5 if "micro" in setting else 0.002)
     # Losses hardly move in six steps, so only the weights show whether the steps were taken.
     start, plain, other = (
-        torch.cat([weights.ravel() for weights in weights_of(tmp_path / name).values()])
+        torch.cat([weights.ravel() for weights in weights_with_effect(tmp_path / name).values()])
         for name in ("start", "plain", "other")
     )
     assert (other - plain).norm() < (1e-3 if "micro" in setting else 0.15) * (plain - start).norm()

@@ -1,7 +1,6 @@
 """A held-out case is never trained on, and a trained-on shape is never scored by default."""
 
 import json
-import os
 import random
 import shutil
 
@@ -9,10 +8,10 @@ import pytest
 import torch
 
 import domino_pipe as dp
-from tests.helpers import FIXTURES
+from tests.helpers import FIXTURES, examples
 from tests.shapes import curated_case, egg_case, write_cases
 
-EXAMPLES = int(os.environ.get("DOMINO_PIPE_EXAMPLES", 8))
+EXAMPLES = examples(8)
 ROLES = ("train", "val", "test")
 QUICK = {"data.mode": "surface", "data.surface_points": 8, "data.device": "cpu", "data.curated": {}, "train.steps": 1}
 QUICK |= {"forces.area": 0.4}

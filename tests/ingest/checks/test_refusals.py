@@ -1,7 +1,6 @@
 """A solved case, spoilt at random, is refused under a name that `accept` lifts. Rewritten harmlessly, it passes."""
 
 import functools
-import os
 import re
 import warnings
 
@@ -19,11 +18,11 @@ from domino_pipe.geometry.repair import Triangles
 from domino_pipe.ingest.chain import Chain
 from domino_pipe.ingest.checks.physics import shape_warnings
 from domino_pipe.store.groups import open_stored_case
-from tests.helpers import DEMO_DATA, FIXTURES, small_config
+from tests.helpers import DEMO_DATA, FIXTURES, examples, small_config
 from tests.raw_files import coefficients
 from tests.shapes import curated_case, joined, sphere, write_cases
 
-EXAMPLES = int(os.environ.get("DOMINO_PIPE_EXAMPLES", "22"))
+EXAMPLES = examples(22)
 AREA = 0.112032
 
 

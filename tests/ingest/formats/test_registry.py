@@ -1,6 +1,5 @@
 """One entry in the table of formats is enough for every command."""
 
-
 import numpy as np
 import pytest
 import pyvista as pv

@@ -2,7 +2,6 @@
 
 import base64
 import gzip
-import os
 import zlib
 
 import numpy as np
@@ -15,10 +14,11 @@ from domino_pipe.ingest.formats.registry import read_source, readers_for
 from domino_pipe.ingest.formats.vtk import xml as vtk_xml
 from domino_pipe.ingest.parts import read_triangles
 from domino_pipe.ingest.source import Request
+from tests.helpers import examples
 from tests.ingest.formats.cubes import CD, cube, prepared, write_ensight
 from tests.raw_files import ascii_stl, coefficients
 
-EXAMPLES = int(os.environ.get("DOMINO_PIPE_EXAMPLES", "25"))
+EXAMPLES = examples(25)
 BOX = cube(0).triangulate()
 CORNERS = BOX.points[BOX.regular_faces]
 

@@ -1,7 +1,6 @@
 """Every lazy reader gives each row its own values, however many threads slice it, and in whatever order."""
 
 import contextlib
-import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,9 +14,10 @@ from domino_pipe.ingest.formats.physicsnemo.curated import open_curated
 from domino_pipe.ingest.formats.registry import read_source
 from domino_pipe.ingest.source import Request
 from domino_pipe.store.external_shuffle import PIECE_ROWS
+from tests.helpers import examples
 from tests.shapes import curated_case
 
-EXAMPLES = int(os.environ.get("DOMINO_PIPE_EXAMPLES", "3"))
+EXAMPLES = examples(3)
 
 
 def case_whose_fields_repeat_its_centres(rows):

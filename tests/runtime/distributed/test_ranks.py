@@ -23,7 +23,7 @@ from tests.helpers import (
     metrics_of,
     run,
     torchrun,
-    weights_of,
+    weights_with_effect,
 )
 
 SETTINGS = [*TINY, "train.batch_size=2", "split.val_share=0", "train.mirror=y"]
@@ -89,7 +89,7 @@ def test_every_launcher_gives_what_one_process_gives(tmp_path, launcher):
             "split.val=[run_2,run_3,run_41]",
         )
         start("evaluate", out / "run", store, "--out", out, "--no-report")
-    assert_same(weights_of(tmp_path / "two/run"), weights_of(tmp_path / "one/run"), atol=2e-5)
+    assert_same(weights_with_effect(tmp_path / "two/run"), weights_with_effect(tmp_path / "one/run"), atol=2e-5)
     for key in ("loss", "val_loss"):
         one, two = ([record[key] for record in read_journal(tmp_path / name / "run")] for name in ("one", "two"))
         assert two == pytest.approx(one, rel=1e-4)
@@ -107,7 +107,7 @@ def test_a_signal_to_one_rank_saves_and_one_rank_carries_on(train, mixed, tmp_pa
     assert [status for _, status in outcomes(tasks)] == [128 + signal.SIGUSR1] * 2
     assert "Resuming" in train("broken", *settings, "train.micro_batch_size=1")
     train("unbroken", *settings)
-    assert_same(weights_of(tmp_path / "broken"), weights_of(tmp_path / "unbroken"), atol=1e-4)
+    assert_same(weights_with_effect(tmp_path / "broken"), weights_with_effect(tmp_path / "unbroken"), atol=1e-4)
 
 
 def test_a_dead_rank_ends_the_other_with_the_cause(mixed, tmp_path):

@@ -31,8 +31,8 @@ from domino_pipe.store.remote import buckets, pacing
 from domino_pipe.store.remote.buckets import bucket_at
 from domino_pipe.store.remote.file import RemoteFile
 from domino_pipe.store.stores import store_at
-from tests.helpers import TINY, assert_same, command, copy_runs, metrics_of, small_config, weights_of
-from tests.thresholds.lowering import in_pieces, seeds
+from tests.helpers import TINY, assert_same, command, copy_runs, metrics_of, seeds, small_config, weights_of
+from tests.thresholds.lowering import in_pieces
 
 NAMES = ("run_1", "run_2")
 
