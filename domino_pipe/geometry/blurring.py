@@ -1,4 +1,7 @@
-"""Sums over scattered points, weighted by a Gaussian of a physical width, so that no mesh shows in them."""
+"""Gaussian sums over scattered points: f(x) = sum_n v_n exp(-|x - p_n|^2 / (2 width^2)), evaluated on a grid.
+
+The width is a physical length, so the mesh does not show in the result.
+"""
 
 import itertools
 

@@ -1,12 +1,13 @@
 """Repairs triangles on reading, and turns them into a case's geometry arrays."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import xxhash
 
 from domino_pipe.errors import DataError
 from domino_pipe.geometry.polygons import Polygons
+from domino_pipe.geometry.summary import GeometrySummary
 from domino_pipe.geometry.welding import number_rows, weld
 from domino_pipe.geometry.winding import outward_winding
 from domino_pipe.kernels.checks import checked_faces, checked_points
@@ -33,7 +34,7 @@ def checked_triangles(triangles: Triangles, origin: str) -> tuple[np.ndarray, np
 
 
 @profile
-def repaired_geometry(triangles: Triangles, origin: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+def repaired_geometry(triangles: Triangles, origin: str) -> tuple[dict[str, np.ndarray], GeometrySummary]:
     """The `stl_*` arrays and their summary: welded, with no doubled or collapsed triangle, wound outward, and with
     the vertices shuffled so that any run of them is a fair sample."""
     vertices, faces = checked_triangles(triangles, origin)
@@ -70,7 +71,7 @@ def repaired_geometry(triangles: Triangles, origin: str) -> tuple[dict[str, np.n
 
 def geometry_of(
     mesh: Polygons, centers: np.ndarray, vectors: np.ndarray, patch_ids: np.ndarray
-) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+) -> tuple[dict[str, np.ndarray], GeometrySummary]:
     """The `stl_*` arrays and the measures of triangles that are wound outward, given their `Polygons.measure`."""
     vertices, corners, areas = mesh.points, mesh.corners, np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
     is_used = np.zeros(len(vertices), bool)
@@ -91,7 +92,7 @@ def geometry_of(
     bits = vertices.view(np.uint32).astype(np.uint64)
     # A sum, so that the digest ignores the order in which a file lists its vertices.
     unordered = ((bits[:, 0] << 32 | bits[:, 1]) * np.uint64(0x9E3779B97F4A7C15) >> 7 ^ bits[:, 2]) ** 3
-    summary = {
+    summary: GeometrySummary = {
         "bounds": [[float(pick(vertices[:, axis])) for axis in range(3)] for pick in (np.min, np.max)],
         "centroid": centroid.tolist(),
         "area": float(areas.sum()),
@@ -102,5 +103,5 @@ def geometry_of(
     return arrays, summary
 
 
-def longest_side(summary: dict[str, Any]) -> float:
+def longest_side(summary: GeometrySummary) -> float:
     return float(np.ptp(summary["bounds"], axis=0).max())

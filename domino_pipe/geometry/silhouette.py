@@ -1,4 +1,4 @@
-"""How a body's frontal area changes with its vertices."""
+"""How a body's projected area A changes with its vertices: dA is the integral of n . dx along the outline."""
 
 import numpy as np
 

@@ -132,11 +132,11 @@ extern "C" __global__ void signed_distance(i64 count, const int* children, i64 n
             }
         }
     }
-    double winding = 0.0, doubt = 0.15;
+    double winding = 0.0, margin = 0.15;
     float opening = 4.0f;
-    for (int round = 0; round < 3 && best > 0; round++, opening *= 6, doubt /= 6) {
+    for (int round = 0; round < 3 && best > 0; round++, opening *= 6, margin /= 6) {
         winding = winding_number(children, nodes, dipoles, leaves, point, opening, stack);
-        if (fabs(winding - 0.5) > doubt) break;
+        if (fabs(winding - 0.5) > margin) break;
     }
     Doubles closest = widen(point) + offset;
     result[4 * i] = (float)(winding > 0.5 ? -sqrt(best) : sqrt(best));

@@ -1,4 +1,8 @@
-"""Whether a point is inside a mesh, by its generalised winding number. `distance.cu` mirrors this file."""
+"""Whether a point is inside a mesh, by its generalised winding number. `distance.cu` mirrors this file.
+
+The winding number is the sum of the triangles' solid angles, over 4 pi. With corners a, b and c relative to the point,
+tan(angle / 2) = a . (b x c) / (|a| |b| |c| + (a . b) |c| + (b . c) |a| + (c . a) |b|).
+"""
 
 from typing import Any
 
@@ -23,9 +27,9 @@ from domino_pipe.kernels.cpu.simd import (
 )
 from domino_pipe.kernels.cpu.triples import Triple, cross, dot, load_triple, minus
 
-# A patch counts as a dipole beyond sqrt(opening) radii. An answer within `doubt` of one half is worked out again
-# with 6 times the opening. The error falls in step with the opening, and `doubt` is twice the largest one measured.
-_FIRST_OPENING, _FIRST_DOUBT, _ROUNDS = 4.0, 0.15, 3
+# A patch counts as a dipole beyond sqrt(opening) radii. An answer within `margin` of one half is worked out again
+# with 6 times the opening. The error falls in step with the opening, and `margin` is twice the largest one measured.
+_FIRST_OPENING, _FIRST_MARGIN, _ROUNDS = 4.0, 0.15, 3
 
 
 @helper
@@ -82,10 +86,10 @@ def winding_number(children: Any, dipoles: Any, leaves: Any, point: Triple, open
 
 @helper
 def is_inside(children: Any, dipoles: Any, leaves: Any, point: Triple, stack: Any) -> bool:
-    opening, doubt, winding = _FIRST_OPENING, _FIRST_DOUBT, 0.0
+    opening, margin, winding = _FIRST_OPENING, _FIRST_MARGIN, 0.0
     for _ in range(_ROUNDS):
         winding = winding_number(children, dipoles, leaves, point, opening, stack)
-        if abs(winding - 0.5) > doubt:
+        if abs(winding - 0.5) > margin:
             break
-        opening, doubt = opening * 6, doubt / 6
+        opening, margin = opening * 6, margin / 6
     return winding > 0.5
