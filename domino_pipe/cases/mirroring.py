@@ -44,7 +44,7 @@ def known_signs(name: str, width: int, axis: int) -> Signs | None:
 
 
 def mirror_signs(name: str, width: int, axis: int, accepted: Collection[str], section: str, remedy: str) -> Signs:
-    """As `known_signs`, but an unknown quantity is refused unless the user vouches for it in `{section}.accept`.
+    """As `known_signs`, but an unknown quantity is refused unless `{section}.accept` lists `mirrored_fields`.
 
     Raises:
         DataError: With `remedy`, the caller's sentence on how to do without the mirror.
@@ -52,28 +52,29 @@ def mirror_signs(name: str, width: int, axis: int, accepted: Collection[str], se
     if (signs := known_signs(name, width, axis)) is not None:
         return signs
     if width == 3:
-        guess, doubt = "mirror as a velocity does", "an axial vector, such as the vorticity"
+        guess, exception = "mirror as a velocity does", "an axial vector, such as the vorticity"
     else:
-        guess, doubt = "keep its sign", "an angle of yaw, or a component of a vector or a tensor"
-    text = f"'{name}' would {guess} in the mirror image in {'xyz'[axis]}, which is wrong if it is {doubt}. {remedy}"
+        guess, exception = "keep its sign", "an angle of yaw, or a component of a vector or a tensor"
+    text = f"'{name}' would {guess} in the mirror image in {'xyz'[axis]}, which is wrong if it is {exception}. {remedy}"
     refuse_unless_accepted("mirrored_fields", accepted, text, section)
-    return _usual_signs(width, axis)
+    return polar_signs(width, axis)
 
 
 def field_signs(field: Field, axis: int, accepted: Collection[str], section: str, remedy: str) -> Signs:
     """As `mirror_signs`. A standard field is known, whatever its source calls it."""
     if field.raw_key is not None:
-        return _usual_signs(len(field.columns), axis)
+        return polar_signs(len(field.columns), axis)
     return mirror_signs(field.source_name or field.name, len(field.columns), axis, accepted, section, remedy)
 
 
-def _usual_signs(width: int, axis: int) -> Signs:
+def polar_signs(width: int, axis: int) -> Signs:
+    """The signs of a scalar, or of a polar vector such as a position."""
     return tuple(-1 if width == 3 and place == axis else 1 for place in range(width))
 
 
 def _vector_signs(word: str, axis: int) -> Signs | None:
     if _POLAR_VECTORS.fullmatch(word):
-        return _usual_signs(3, axis)
+        return polar_signs(3, axis)
     if _AXIAL_VECTORS.fullmatch(word):
-        return tuple(-sign for sign in _usual_signs(3, axis))
+        return tuple(-sign for sign in polar_signs(3, axis))
     return None

@@ -1,4 +1,9 @@
-"""Between a source's units and ours: pressure and shear over rho U^2, velocity over U, viscosity over U L."""
+"""Converts fields between the solver's units and the store's nondimensional form.
+
+    p* = (p - p_ref) / (rho U^2)     tau* = tau / (rho U^2)     u* = u / U     nut* = nut / (U L)
+
+U is the inlet speed, L is the longest side of the body's bounding box, and tau is the stress on the fluid.
+"""
 
 import functools
 from collections.abc import Sequence
@@ -69,7 +74,7 @@ def _field_terms(field: Field, info: CaseInfo) -> tuple[float, float]:
     return factors[field.scale], info.source_units["reference_pressure"] if has_gauge else 0.0
 
 
-def in_our_terms(fields: Sequence[Field], arrays: Sequence[np.ndarray], info: CaseInfo) -> np.ndarray:
+def in_our_terms(fields: Sequence[Field], info: CaseInfo, *arrays: np.ndarray) -> np.ndarray:
     """The source's arrays, each (N, K), side by side as nondimensional float32 values (N, C).
 
     The arithmetic is in float64, so that a large reference pressure does not swamp the rest.

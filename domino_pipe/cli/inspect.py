@@ -70,8 +70,8 @@ def _start(raw: Path, file: str | None, overrides: list[str]) -> int:
         write_config(target, draft)
         log.info(f"The config is in {target}.")
     found = survey(raw, config)
-    stand_ins = [key for key in draft.open_keys() if key.startswith(("raw.conditions.", "raw.reference_pressure"))]
-    print(textwrap.indent(survey_text(found, stand_ins), "# "))
+    placeholders = [key for key in draft.open_keys() if key.startswith(("raw.conditions.", "raw.reference_pressure"))]
+    print(textwrap.indent(survey_text(found, placeholders), "# "))
     if draft.open_keys():
         print(f"# Check the values that are marked SET: {', '.join(draft.open_keys())}.")
     return 1 if found.unusable() else 0

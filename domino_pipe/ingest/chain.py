@@ -1,8 +1,9 @@
-"""The one way from what was read to a case: halves, repair, orientation, units, invalid rows, place and loads.
+"""Turns what was read into a case: mirrors a half, repairs and orients the mesh, converts units and checks the rows.
 
-Raw files, curated files, the files of `predict` and the arrays of `Predictor` all take it.
+Raw files, curated files, the files of `predict` and the arrays of `Predictor` all go through it.
 """
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +19,7 @@ from domino_pipe.ingest import halves
 from domino_pipe.ingest.checks.arrays import check_same_place, checked_rows, valid_rows
 from domino_pipe.ingest.lazy_rows import chosen, mapped, numbers_where
 from domino_pipe.ingest.normals import normal_signs
-from domino_pipe.ingest.parts import FieldValues, Part
+from domino_pipe.ingest.parts import Part
 from domino_pipe.kernels.cpu.search.distance import closest_faces
 from domino_pipe.kernels.cpu.search.mesh_tree import build_mesh_tree
 from domino_pipe.kernels.sampling import random_key, sample_indices
@@ -37,7 +38,7 @@ class Chain:
         section: The config's section that holds `drop_invalid_rows`, if one does.
         volume_share: The share of the volume's rows to keep, drawn by `seed` and recorded.
         sink: Where the rows of parts without polygons go, shuffled. A volume is then never whole in memory.
-        accepted: The findings that the user vouches for.
+        accepted: The findings that the user has accepted.
     """
 
     case: Case
@@ -90,16 +91,16 @@ class Chain:
 
     def _add_whole(self, part: Part, anywhere: bool = False) -> None:
         case, centers = self.case, f"{part.name}_mesh_centers"
-        arrays = self._rows_that_count(part)
-        is_sunk = self.sink is not None and part.polygons is None
-        if part.name == "surface" or not is_sunk:
+        arrays = self._kept_rows(part)
+        is_streamed = self.sink is not None and part.polygons is None
+        if part.name == "surface" or not is_streamed:
             require_memory(64 * len(arrays[centers]), f"{part.origin}: its {part.name}", "Use a larger machine.")
             arrays = {name: array[:] for name, array in arrays.items()}
-            arrays |= normal_signs(case, arrays) if is_sunk else {}
+            arrays |= normal_signs(case, arrays) if is_streamed else {}
             case.arrays |= arrays
         if part.name == "surface":
             record_loads(case)
-        if self.sink is not None and is_sunk:
+        if self.sink is not None and is_streamed:
             write_shuffled(self.sink, part.name, arrays, case.info, self.seed)
             case.arrays |= {name: array for name, array in self.sink.arrays.items() if name.startswith("volume")}
             low, high = np.array(case.info.moments[centers]["min"]), np.array(case.info.moments[centers]["max"])
@@ -111,10 +112,10 @@ class Chain:
         if part.name == "surface" and (case.is_solved or not anywhere):
             self._name_patches(part)
 
-    def _rows_that_count(self, part: Part) -> dict[str, Any]:
+    def _kept_rows(self, part: Part) -> dict[str, Any]:
         """The part's arrays, lazy. Unless invalid rows may be dropped, the one pass that reads them checks them."""
         arrays, numbers = self._in_our_terms(part), f"{part.name}_source_rows"
-        for keep in (self._chosen_rows, self._sound_rows):
+        for keep in (self._chosen_rows, self._finite_rows):
             mask = keep(part, arrays)
             if mask is not None:
                 rows = numbers_where(mask)
@@ -127,14 +128,11 @@ class Chain:
             oriented = oriented_surface(part.polygons, part.winding or self.normals)
             self.case.arrays |= {name: oriented.pop(name) for name in list(oriented) if "polygon" in name}
             arrays = oriented | arrays
-        if part.fields:
-            fields = [field for field, _ in part.fields]
-            arrays[f"{part.name}_fields"] = mapped(lambda *own: in_our_terms(fields, own, info), *_values(part.fields))
-            info.columns[f"{part.name}_fields"] = _columns(part.fields)
-        if part.extras:
-            extras = mapped(lambda *own: np.concatenate(own, axis=1, dtype=np.float32), *_values(part.extras))
-            arrays[f"{part.name}_extra_fields"] = extras
-            info.columns[f"{part.name}_extra_fields"] = _columns(part.extras)
+        for key, values in ((f"{part.name}_fields", part.fields), (f"{part.name}_extra_fields", part.extras)):
+            if values:
+                fields, sources = [field for field, _ in values], [array for _, own in values for array in own]
+                arrays[key] = mapped(functools.partial(in_our_terms, fields, info), *sources)
+                info.columns[key] = [column for field in fields for column in field.columns]
         return arrays
 
     def _chosen_rows(self, part: Part, arrays: dict[str, Any]) -> np.ndarray | None:
@@ -150,7 +148,7 @@ class Chain:
         drawn[sample_indices(count, max(round(count * share), 1), random_key(self.seed, self.case.name))] = True
         return drawn if part.valid is None else part.valid & drawn
 
-    def _sound_rows(self, part: Part, arrays: dict[str, Any]) -> np.ndarray | None:
+    def _finite_rows(self, part: Part, arrays: dict[str, Any]) -> np.ndarray | None:
         """A mask (N,) of the rows without NaN or infinity, or None for all. Notes how many were dropped."""
         keep = valid_rows(arrays, part.origin) if self.drop_invalid_rows else None
         if keep is None:
@@ -168,11 +166,3 @@ class Chain:
             faces = closest_faces(build_mesh_tree(*self.case.triangles()), arrays["surface_mesh_centers"])
             arrays["surface_part_ids"] = arrays["stl_part_ids"][faces]
             info.surface_patches = info.geometry_patches
-
-
-def _values(fields: FieldValues) -> list[Any]:
-    return [array for _, arrays in fields for array in arrays]
-
-
-def _columns(fields: FieldValues) -> list[str]:
-    return [column for field, _ in fields for column in field.columns]

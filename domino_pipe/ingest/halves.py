@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from domino_pipe.cases.mirroring import field_signs
+from domino_pipe.cases.mirroring import field_signs, polar_signs
 from domino_pipe.geometry.halves import ON_THE_PLANE, mirrored
 from domino_pipe.geometry.polygons import Polygons, joined_polygons
 from domino_pipe.geometry.repair import Triangles, checked_triangles
@@ -34,27 +34,27 @@ def whole_part(part: Part, axis: int, accepted: Collection[str]) -> Part:
         rows: np.ndarray | None = keep
     else:
         centers, ends, off_plane = part.arrays["volume_mesh_centers"], [], []
-        for piece in pieces_of(centers):
-            ends += [np.fmin.reduce(piece[:, axis]), np.fmax.reduce(piece[:, axis])]
-            off_plane.append(piece[:, axis] != 0)  # a point in the plane is its own image
+        for chunk in pieces_of(centers):
+            ends += [np.fmin.reduce(chunk[:, axis]), np.fmax.reduce(chunk[:, axis])]
+            off_plane.append(chunk[:, axis] != 0)  # a point in the plane is its own image
         if not _is_half(np.array(ends)):
             return part
         valid = np.ones(len(centers), bool) if part.valid is None else part.valid
         valid = np.concatenate([valid, valid & np.concatenate(off_plane)])
-        whole, rows = (
-            replace(part, arrays={"volume_mesh_centers": _with_image(centers, _position_signs(axis))}, valid=valid),
-            None,
-        )
+        whole = replace(part, arrays={"volume_mesh_centers": _with_image(centers, polar_signs(3, axis))}, valid=valid)
+        rows = None
     fields, extras = (_doubled(own, rows, axis, accepted, part.origin) for own in (part.fields, part.extras))
     return replace(whole, fields=fields, extras=extras)
 
 
 def touches_plane(points: np.ndarray, axis: int) -> bool:
+    """Whether the nearest of the points (N, 3) is under 1% as far from the plane as the farthest."""
     distances = np.abs(points[:, axis])
     return bool(np.nanmin(distances) < 1e-2 * np.nanmax(distances))
 
 
 def _is_half(coordinates: np.ndarray) -> bool:
+    """Whether under 0.1% of the coordinates' range lies on one of the two sides of 0."""
     low, high = np.nanmin(coordinates), np.nanmax(coordinates)
     return bool(min(-low, high) < 1e-3 * (high - low))
 
@@ -81,10 +81,6 @@ def _doubled(
     return doubled
 
 
-def _position_signs(axis: int) -> list[int]:
-    return [-1 if place == axis else 1 for place in range(3)]
-
-
 def _whole_polygons(mesh: Polygons, axis: int) -> tuple[Polygons, np.ndarray]:
     """Both halves without the cap in the plane, and the mask of the polygons that were kept."""
     points = mesh.points.copy()
@@ -92,5 +88,5 @@ def _whole_polygons(mesh: Polygons, axis: int) -> tuple[Polygons, np.ndarray]:
     points[on_plane, axis] = 0  # so that the seam welds
     keep = ~np.logical_and.reduceat(on_plane[mesh.corners], mesh.offsets[:-1])
     half = mesh._replace(points=points).subset(keep)
-    image = half._replace(points=_image(points, _position_signs(axis))).reversed_where(np.ones(keep.sum(), bool))
+    image = half._replace(points=_image(points, polar_signs(3, axis))).reversed_where(np.ones(keep.sum(), bool))
     return joined_polygons([half, image]), keep

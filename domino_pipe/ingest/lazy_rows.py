@@ -60,7 +60,7 @@ def stacked(arrays: Sequence[Rows]) -> Rows:
 
 
 def chosen(array: Rows, numbers: np.ndarray) -> LazyRows:
-    """The rows with these rising numbers (K,). However sparse they are, a piece is read at a time."""
+    """The rows with these rising numbers (K,). However sparse they are, one chunk is read at a time."""
 
     def read(start: int, stop: int) -> np.ndarray:
         picks = numbers[start:stop]

@@ -9,7 +9,12 @@ from domino_pipe.kernels.cpu.search.mesh_tree import build_mesh_tree
 
 
 def normal_signs(case: Case, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Steps along the normals from the repaired geometry, and notes their sign. If they differ, returns each one's."""
+    """Records in `normal_sign` whether the normals face out of the body. If they differ, returns each one's sign.
+
+    The signed distance d to the geometry rises outward, so a normal n faces out if (d(x + h n) - d(x - h n)) / 2h > 0,
+    with h = 2e-4 times the body's length. If that is unclear for half the cells, the sign of the flux sum((x -
+    centroid) . n A) decides.
+    """
     centers, normals, areas = (arrays[f"surface_{name}"] for name in ("mesh_centers", "normals", "areas"))
     tree, size = build_mesh_tree(*case.triangles()), longest_side(case.info.geometry)
 

@@ -44,10 +44,10 @@ class Part:
         """The surface as the body's shape, without triangles that have an invalid corner."""
         assert self.polygons is not None
         faces, owners = self.polygons.triangulated()
-        is_sound = np.isfinite(self.polygons.points).all(axis=1)[faces].all(axis=1)
+        is_finite = np.isfinite(self.polygons.points).all(axis=1)[faces].all(axis=1)
         points = np.nan_to_num(self.polygons.points, posinf=0, neginf=0)
-        patch_ids = self.arrays["surface_part_ids"][owners[is_sound]]
-        return Triangles(points, faces[is_sound], patch_ids, self.patch_names, self.left_out)
+        patch_ids = self.arrays["surface_part_ids"][owners[is_finite]]
+        return Triangles(points, faces[is_finite], patch_ids, self.patch_names, self.left_out)
 
 
 def _named_fields(raw: RawConfig, part: str) -> dict[Field, list[str]]:

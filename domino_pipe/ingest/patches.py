@@ -75,7 +75,7 @@ def _not_of_the_body(chosen: Sequence[Block]) -> list[Block]:
 
 
 def _beyond(blocks: Sequence[Block], body: Sequence[Block]) -> list[Block]:
-    """The blocks that reach out of the body's bounds; all of them if there is no body."""
+    """The blocks that reach beyond the body's bounds by over 5% of a side; all of them if there is no body."""
     if not blocks or not body:
         return list(blocks)
     points = np.concatenate([block.polygons.points for block in body if block.polygons is not None])
@@ -122,7 +122,7 @@ def check_patches_took_effect(
 
 
 def tunnel_notes(blocks: Sequence[Block], patterns: Sequence[str]) -> list[str]:
-    """On patches that only a wildcard takes in, that are named like part of a tunnel, and that reach beyond the rest.
+    """Notes the patches that only a wildcard takes in, are named like a tunnel's, and reach beyond the rest.
 
     A car's own floor or inlet lies within its other patches' bounds.
     """

@@ -2,18 +2,19 @@
 
 import contextlib
 import os
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from domino_pipe.cases.case import Case
+from domino_pipe.cases.case import PARTS, Case
+from domino_pipe.config.findings import Finding
 from domino_pipe.config.loading import ConfigSource, load_config
 from domino_pipe.config.schema import Config
 from domino_pipe.errors import DataError, listing, log, warn
+from domino_pipe.ingest.checks.declared import with_accepted
 from domino_pipe.ingest.checks.diagnostics import diagnostics_of
-from domino_pipe.ingest.checks.physics import Finding, findings_of, grouped, reading_notes
+from domino_pipe.ingest.checks.physics import findings_of, grouped, reading_notes
 from domino_pipe.ingest.discovery.budget import MemoryBudget, check_disk, memory_needed
 from domino_pipe.ingest.discovery.layout import RawCase, find_raw_cases
 from domino_pipe.ingest.discovery.provenance import (
@@ -24,6 +25,7 @@ from domino_pipe.ingest.discovery.provenance import (
     provenance,
     settings_digest,
 )
+from domino_pipe.ingest.formats.registry import readers_for
 from domino_pipe.ingest.tables.conditions import check_conditions_are_declared
 from domino_pipe.runtime.distributed.manager import failing_together, gather_from_ranks, join_ranks
 from domino_pipe.runtime.files import local_path
@@ -35,6 +37,17 @@ from domino_pipe.store.claims import case_claim, job_claim, remove_dead_claims
 from domino_pipe.store.groups import CaseWriter
 from domino_pipe.store.gutted import GuttedCase
 from domino_pipe.store.stores import Store, store_at, whole_case_in
+
+
+class _Outcome(NamedTuple):
+    """What became of one case. It travels between ranks as JSON."""
+
+    findings: Sequence[Finding] = ()
+    error: str = ""
+    parts: Sequence[str] = ()  # that the store now holds of it; none if it was refused
+    was_skipped: bool = False
+    idle_patches: Sequence[str] = ()
+    has_other_forces: bool = False
 
 
 def prepare(raw: str | os.PathLike[str], store: str | os.PathLike[str], config: ConfigSource = None) -> list[str]:
@@ -74,45 +87,44 @@ def prepare(raw: str | os.PathLike[str], store: str | os.PathLike[str], config: 
             if unread and manager.rank == 0:
                 names = [source.name for source in unread]
                 claims.enter_context(job_claim(target, names, settings_digest(Path(raw), settings)))
-        outcomes = _prepare_all(mine, settings, target, len(unread))
-        outcomes = {name: outcome for share in gather_from_ranks(outcomes) for name, outcome in share.items()}
-    findings = {source.name: outcomes[source.name].get("findings", []) for source in sources}
+        shares = gather_from_ranks(_prepare_all(mine, settings, target, len(unread)))
+    gathered = {name: _Outcome(*values) for share in shares for name, values in share.items()}
+    outcomes = {source.name: gathered[source.name] for source in sources}
+    findings = {name: [Finding(*values) for values in outcome.findings] for name, outcome in outcomes.items()}
     for line in grouped(findings, is_refused=False) if manager.rank == 0 else ():
         warn(line)
-    failures = [outcomes[source.name]["error"] for source in sources if "error" in outcomes[source.name]]
-    failures += grouped(findings, is_refused=True)
-    counts: Counter[str] = Counter()
-    for outcome in outcomes.values():
-        counts.update(key for key, value in outcome.items() if value)
-    if counts["stored"]:
-        _note_idle_settings({name: outcome for name, outcome in outcomes.items() if "stored" in outcome}, target)
-        log.info(
-            f"{target}: {counts['stored']} cases, {counts['surface']} with a surface and {counts['volume']} "
-            f"with a volume; {counts['skipped']} were already done and skipped."
-        )
+    failures = [outcome.error for outcome in outcomes.values() if outcome.error] + grouped(findings, is_refused=True)
+    done = {name: outcome for name, outcome in outcomes.items() if outcome.parts}
+    if done:
+        _summarise(done, target)
     if failures:
         raise DataError(
-            f"{len(sources) - counts['stored']} of {len(sources)} cases could not be prepared:\n"
+            f"{len(sources) - len(done)} of {len(sources)} cases could not be prepared:\n"
             + "\n".join(f"- {text}" for text in failures)
         )
-    return [source.name for source in sources]
+    return list(outcomes)
 
 
-def _note_idle_settings(outcomes: dict[str, dict[str, Any]], store: Store) -> None:
-    idle = set.intersection(*(set(outcome["idle_patches"]) for outcome in outcomes.values()))
+def _summarise(outcomes: dict[str, _Outcome], store: Store) -> None:
+    """Of the cases that the store now holds."""
+    idle = set.intersection(*(set(outcome.idle_patches) for outcome in outcomes.values()))
     if idle:
         warn(f"raw.patches ({listing(sorted(idle))}) matches no patch of any case, and has no effect.")
-    stale = [name for name, outcome in outcomes.items() if outcome["other_forces"]]
+    stale = [name for name, outcome in outcomes.items() if outcome.has_other_forces]
     if stale:
         warn(
             f"{store}: forces.table now gives other coefficients than are stored for {listing(stale)}. "
             "Pass raw.overwrite=true to store them."
         )
+    surfaces, volumes = (sum(part in outcome.parts for outcome in outcomes.values()) for part in PARTS)
+    skipped = sum(outcome.was_skipped for outcome in outcomes.values())
+    log.info(
+        f"{store}: {len(outcomes)} cases, {surfaces} with a surface and {volumes} with a volume; "
+        f"{skipped} were already done and skipped."
+    )
 
 
-def _prepare_all(sources: list[RawCase], config: Config, store: Store, unread: int) -> dict[str, dict[str, Any]]:
-    from domino_pipe.ingest.formats.registry import readers_for
-
+def _prepare_all(sources: list[RawCase], config: Config, store: Store, unread: int) -> dict[str, _Outcome]:
     budget, outcomes, threads = MemoryBudget(), {}, config.raw.workers or thread_count()
     with readers_for(min(threads, unread, len(sources))), contextlib.ExitStack() as stack:
         pool = ThreadPoolExecutor(threads, "domino-prepare")
@@ -125,11 +137,11 @@ def _prepare_all(sources: list[RawCase], config: Config, store: Store, unread: i
                     with source.faults_named():
                         outcomes[source.name] = job.result()
                 except DataError as error:
-                    outcomes[source.name] = {"error": str(error)}
+                    outcomes[source.name] = _Outcome(error=str(error))
                 except Exception as error:  # a bug must not cost a night's work on the other cases
                     log.debug(f"{source.folder}: '{source.name}' met a bug.", exc_info=error)
                     cause = f"'{source.name}' met a bug in domino_pipe ({error!r}), and its files may be sound"
-                    outcomes[source.name] = {"error": f"{source.folder}: {cause}. --debug shows the traceback."}
+                    outcomes[source.name] = _Outcome(error=f"{source.folder}: {cause}. --debug shows the traceback.")
                 progress.update(len(outcomes) / len(jobs), f"{len(outcomes)}/{len(jobs)} cases")
     return outcomes
 
@@ -142,7 +154,7 @@ class _Overtaken(Exception):
     """Holds the case that another job has stored meanwhile."""
 
 
-def _prepare_one(source: RawCase, config: Config, store: Store, budget: MemoryBudget) -> dict[str, Any]:
+def _prepare_one(source: RawCase, config: Config, store: Store, budget: MemoryBudget) -> _Outcome:
     try:
         case = _finished_case(source, config, store)
     except (DataError, FileNotFoundError):  # it may have been seen in the middle of another job's replacement
@@ -157,20 +169,14 @@ def _prepare_one(source: RawCase, config: Config, store: Store, budget: MemoryBu
                 require_memory(size, f"{source.folder}: '{source.name}'", remedy)
                 case, findings = _stored_anew(source, config, store)
         except _Refused as refusal:
-            return {"findings": refusal.args[0]}
+            return _Outcome(findings=refusal.args[0])
         except _Overtaken as other:
             case, skipped = other.args[0], True
     if skipped:
-        findings = findings_of(case, config.forces, accepted=config.raw.accept, section="raw")
-    return {
-        "stored": True,
-        "skipped": skipped,
-        "findings": findings,
-        "surface": case.rows("surface"),
-        "volume": case.rows("volume"),
-        "idle_patches": case.info.provenance.get("idle_patches", []),
-        "other_forces": skipped and has_other_forces(case.info, source, config),
-    }
+        findings = findings_of(with_accepted(case, config.raw.accept), config.forces, section="raw")
+    parts, idle_patches = list(filter(case.rows, PARTS)), case.info.provenance.get("idle_patches", [])
+    is_stale = skipped and has_other_forces(case.info, source, config)
+    return _Outcome(findings, parts=parts, was_skipped=skipped, idle_patches=idle_patches, has_other_forces=is_stale)
 
 
 def _stored_anew(source: RawCase, config: Config, store: Store) -> tuple[Case, list[Finding]]:

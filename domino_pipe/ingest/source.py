@@ -1,7 +1,7 @@
 """The Source contract: what a reader is asked for, and what it gives back.
 
 A reader is a function `read(path, request) -> Source`. It gives the file's numbers as they are, and what the file
-states about them. It mends nothing and converts no units: that is the chain's work. It raises `DataError` for a file
+states about them. It repairs nothing and converts no units: that is the chain's work. It raises `DataError` for a file
 that it cannot read. It runs in a process of its own, so what it returns must pickle.
 """
 

@@ -11,7 +11,7 @@ from domino_pipe.cases.case import Case
 from domino_pipe.cases.forces import Reference
 from domino_pipe.config.schema import ForcesConfig
 from domino_pipe.errors import listing
-from domino_pipe.ingest.checks.physics import nearest_axis
+from domino_pipe.ingest.checks.flow import nearest_axis
 from domino_pipe.inspection.columns import DENSITY, SPEED
 from domino_pipe.inspection.draft import Draft
 
@@ -40,7 +40,7 @@ class _Forces:
         self.implied_areas = self.ours[:, 0] / self.theirs[:, 0]
 
     def agree_on(self, areas: np.ndarray | float) -> bool:
-        """Whether our coefficients on these areas are all that the table gives."""
+        """Whether our Cd and Cl on these areas are within 0.5% of the table's. Cl may be off by 0.002 more."""
         gaps = np.abs(self.ours / np.reshape(areas, (-1, 1)) - self.theirs)
         return not (gaps > [0, 0.002] + 0.005 * np.abs(self.theirs)).any()
 
@@ -74,9 +74,9 @@ def guess_area(draft: Draft, cases: Sequence[Case], tables: Sequence[Path]) -> N
         else:
             draft.ask("forces.area", area, f"{said} It is right only if raw.pressure_units is.")
     else:
-        doubt = f"it goes by {listing(scales)}" if area else "it takes several cases whose Cd and Cl all agree on it"
+        reason = f"it goes by {listing(scales)}" if area else "it takes several cases whose Cd and Cl all agree on it"
         said = f"the reference area, or a column. With null, each body's frontal area serves. {seen}"
-        draft.ask("forces.area", None, f"{said}. That is not taken, since {doubt}.")
+        draft.ask("forces.area", None, f"{said}. That is not taken, since {reason}.")
 
 
 def _along_the_tables_drag(draft: Draft, cases: Sequence[Case], has_area: bool) -> _Forces:

@@ -8,8 +8,8 @@ from domino_pipe.cases.case import Case
 from domino_pipe.cases.records import Diagnostics
 from domino_pipe.errors import listing
 from domino_pipe.geometry.repair import longest_side
-from domino_pipe.ingest.checks.diagnostics import diagnostics_of, sample_rows
-from domino_pipe.ingest.checks.physics import flow_direction, lean_of, nearest_axis
+from domino_pipe.ingest.checks.diagnostics import box_distances, diagnostics_of, sample_rows
+from domino_pipe.ingest.checks.flow import degrees_between, flow_direction, lean_of, nearest_axis
 from domino_pipe.inspection.draft import Draft
 from domino_pipe.inspection.patches import Planes
 
@@ -32,17 +32,13 @@ def _far_flow(case: Case) -> tuple[np.ndarray, np.ndarray]:
 
     A volume that is cropped close to a car shows a few degrees in a straight stream, but then its far cells disagree.
     """
-    rows, (low, high) = sample_rows(case, "volume"), case.info.geometry["bounds"]
-    points, velocities = case.arrays["volume_mesh_centers"][rows], case.arrays["volume_fields"][rows][:, :3]
-    distances = np.maximum(low - points, points - high).max(axis=1)
+    rows = sample_rows(case, "volume")
+    distances = box_distances(case, case.arrays["volume_mesh_centers"][rows])
+    velocities = case.arrays["volume_fields"][rows][:, :3]
     far = velocities[distances >= np.quantile(distances, 0.9)].astype(float)
     far /= np.maximum(np.linalg.norm(far, axis=1, keepdims=True), 1e-30)
     least, middle, most = np.quantile(far, [0.1, 0.5, 0.9], axis=0)
     return middle / max(np.linalg.norm(middle), 1e-30), 0.005 + 0.35 * (most - least)
-
-
-def _degrees_between(first: Sequence[float] | np.ndarray, second: Sequence[float] | np.ndarray) -> float:
-    return float(np.degrees(np.arctan2(np.linalg.norm(np.cross(first, second)), np.dot(first, second))))
 
 
 def guess_drag_direction(draft: Draft, case: Case, others: Iterable[Case], angles: Sequence[str]) -> None:
@@ -52,11 +48,11 @@ def guess_drag_direction(draft: Draft, case: Case, others: Iterable[Case], angle
     if source == "mean velocity":
         (flow, bends), source = _far_flow(case), "far flow"
         is_oblique = bool(((np.abs(flow) > bends) & np.equal(axis, 0)).any())
-    angle, seen = _degrees_between(flow, axis), f"the {source} runs along {(flow.round(3) + 0).tolist()}"
+    angle, seen = degrees_between(flow, axis), f"the {source} runs along {(flow.round(3) + 0).tolist()}"
     columns = "Put each case's three components into a table, and name those columns in raw.conditions.inlet_velocity."
     if is_oblique:
         flows = [flow, *(_far_flow(other)[0] for other in others if other.rows("volume"))]
-        spread = max(_degrees_between(flow, other) for other in flows)
+        spread = max(degrees_between(flow, other) for other in flows)
         if spread > _SAME_STREAM:
             draft.ask(
                 key, axis, f"{seen} in {case.name}, and {spread:.1f} degrees from that in another case. {columns}"
@@ -64,8 +60,8 @@ def guess_drag_direction(draft: Draft, case: Case, others: Iterable[Case], angle
         else:
             direction = np.mean(flows, axis=0)
             direction[(np.abs(direction) <= bends) & np.equal(axis, 0)] = 0
-            doubt = "A body bends the flow a little, which changes a wing's Cd: give the solver's own direction."
-            said = f"{seen}, {angle:.1f} degrees off the nearest axis. {doubt}"
+            caveat = "A body bends the flow a little, which changes a wing's Cd: give the solver's own direction."
+            said = f"{seen}, {angle:.1f} degrees off the nearest axis. {caveat}"
             draft.ask(key, (direction.round(5) + 0).tolist(), said)
     elif angles:
         draft.ask(
@@ -116,7 +112,8 @@ def guess_upright(draft: Draft, case: Case, planes: Planes, geometry_straddles: 
 def _cut_planes(case: Case, diagnostics: Diagnostics) -> np.ndarray:
     """(3,) whether the surface ends in each coordinate plane, with an opening like the body's own cross-section.
 
-    A wing's root is little of its area, but it is more than its mean section. A car's contact patches are far less.
+    The opening must exceed 8% of the area, or 40% of the mean section, which is the volume over the side. A wing's root
+    is little of its area, but more than its mean section. A car's contact patches are far less.
     """
     bounds, arrays = np.array(case.info.geometry["bounds"]), case.arrays
     vectors = case.outward_normals() * arrays["surface_areas"][:, None]

@@ -14,7 +14,7 @@ from domino_pipe.runtime.files import write_text
 from domino_pipe.runtime.lock import in_turn
 from domino_pipe.store.description import digest
 
-_LEGEND = "A starter config. Check each GUESS against its evidence. SET marks what the files cannot tell."
+_LEGEND = "A starter config. Check each GUESS against its reason. SET marks what the files cannot tell."
 
 
 class Draft:
@@ -26,11 +26,11 @@ class Draft:
         self._reasons = dict.fromkeys(self._given, "Given on the command line.")
         self.notes: list[str] = []
 
-    def guess(self, key: str, value: Any, evidence: str) -> None:
-        self._put(key, value, f"GUESS: {evidence}")
+    def guess(self, key: str, value: Any, reason: str) -> None:
+        self._put(key, value, f"GUESS: {reason}")
 
-    def ask(self, key: str, stand_in: Any, question: str) -> None:
-        self._put(key, stand_in, f"SET: {question}")
+    def ask(self, key: str, placeholder: Any, question: str) -> None:
+        self._put(key, placeholder, f"SET: {question}")
 
     def is_given(self, key: str) -> bool:
         return any(given == key or given.startswith(f"{key}.") for given in self._given)

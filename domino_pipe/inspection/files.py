@@ -30,7 +30,7 @@ from domino_pipe.inspection.draft import Draft
 from domino_pipe.inspection.field_names import find_field
 
 _OUTPUT_FOLDERS = ("VTK", "postProcessing", "EnSight")  # of one OpenFOAM case
-_SOUND = 3  # the merit of a file that ends the search for its part
+_BEST = 3  # the merit of a file that ends the search for its part
 _MOST_FOLDERS, _MOST_FILES = 8, 12  # that are looked into for the parts
 
 
@@ -192,7 +192,7 @@ def guess_meshes(draft: Draft, cases: Cases) -> dict[str, Held]:
     held: dict[str, Held] = {}
     merits, faults = dict.fromkeys(PARTS, 0), []
     for folder, path, parts in _files_to_try(draft, cases):
-        wanted = [part for part in parts if merits[part] < _SOUND]
+        wanted = [part for part in parts if merits[part] < _BEST]
         if not wanted:
             continue
         try:
@@ -234,7 +234,7 @@ def _merit(part: str, widths: dict[str, int], path: Path) -> int:
     if not (find_field(widths, "pressure") or find_field(widths, "cp")):
         return int(bool(widths))
     may_be_a_cut = part == "surface" and "postProcessing" in path.parts and not find_field(widths, "shear")
-    return _SOUND - may_be_a_cut
+    return _BEST - may_be_a_cut
 
 
 def _name_file(draft: Draft, cases: Cases, part: str, path: Path, folder: Path) -> None:
@@ -257,10 +257,10 @@ def _name_file(draft: Draft, cases: Cases, part: str, path: Path, folder: Path) 
         said += f" It is the latest output of {folder.name}, and each case's latest is read."
     alike = [own for own in _solutions(folder) if _form(own) == _form(path)] + cases.matches(pattern, folder)
     rivals = {os.path.relpath(own.with_name(joined_name(own.name)), folder) for own in alike}
-    doubt = cases.misses(pattern, takes_openfoam=True)
+    caveat = cases.misses(pattern, takes_openfoam=True)
     if len(rivals) > 1 and not solver_times(path, folder):
-        doubt += f" Choose among {listing(sorted(rivals, key=natural_key), 20)}: their numbers may not be times."
-    (draft.ask if doubt else draft.guess)(key, pattern, said + doubt)
+        caveat += f" Choose among {listing(sorted(rivals, key=natural_key), 20)}: their numbers may not be times."
+    (draft.ask if caveat else draft.guess)(key, pattern, said + caveat)
 
 
 def shape_patterns(cases: Cases, folder: Path) -> list[str]:

@@ -8,11 +8,12 @@ import numpy as np
 
 from domino_pipe.cases.case import PARTS, Case
 from domino_pipe.cases.forces import Reference
+from domino_pipe.config.findings import Finding
 from domino_pipe.config.schema import Box, Config
 from domino_pipe.data.normalization import measures
 from domino_pipe.ingest.checks.declared import has_known_units
-from domino_pipe.ingest.checks.diagnostics import sample_rows
-from domino_pipe.ingest.checks.physics import Finding, findings_of, reading_notes
+from domino_pipe.ingest.checks.diagnostics import diagnostics_of, sample_rows
+from domino_pipe.ingest.checks.physics import findings_of, has_thinned_surface, reading_notes
 
 _PROBE_ROWS = 1 << 14
 _UNDECLARED = (
@@ -27,7 +28,7 @@ class Examined(NamedTuple):
     coefficients: dict[str, float]
     probes: dict[str, np.ndarray]  # by part: a fair sample (N, 3) of its points
     findings: list[Finding]
-    fails_a_check: bool  # of physical sense, and the user has not vouched for that
+    fails_a_check: bool  # a physics check whose finding the user has not accepted
 
     def share_outside(self, part: str, box: Box) -> float:
         points = self.probes[part]
@@ -35,11 +36,12 @@ class Examined(NamedTuple):
 
 
 def examine(case: Case, config: Config) -> Examined:
-    checks = findings_of(case, config.forces)
+    diagnostics = diagnostics_of(case)
+    checks = findings_of(case, config.forces, diagnostics)
     if not has_known_units(case):
         checks.append(Finding(_UNDECLARED))
     findings = reading_notes(case) + checks + list(map(Finding, _remarks(case)))
-    has_forces = case.info.loads and has_known_units(case)
+    has_forces = case.info.loads and has_known_units(case) and not has_thinned_surface(case, config.forces, diagnostics)
     coefficients = Reference.of(case, config.forces).coefficients(case.info.loads) if has_forces else {}
     probes = {}
     for part in filter(case.rows, PARTS):
@@ -62,7 +64,10 @@ def _remarks(case: Case) -> list[str]:
 
 
 def mark_outliers(cases: list[Examined]) -> None:
-    """Adds a finding to those that lie far from the others, in units of the spread between quartiles."""
+    """Adds a finding to each case with |x - median| > 6 max(2 MAD, 0.1 |median|), among four cases or more.
+
+    MAD is the median absolute deviation. For Cl, whose median may be near 0, the maximum is at least 0.05.
+    """
     by_measure = defaultdict(list)
     for item in cases:
         for name, value in _measures(item).items():

@@ -58,7 +58,7 @@ def guess_patches(draft: Draft, first: Held, others: Sequence[Path]) -> Planes:
 
 
 def _bounds(path: Path) -> dict[str, np.ndarray]:
-    """(2, 3) for each patch, whose pieces may be several blocks."""
+    """(2, 3) for each patch, which may be split over several blocks."""
     ends: dict[str, list[np.ndarray]] = defaultdict(list)
     for block in read_source(path, Request({"surface": ()})).blocks:
         if block.polygons is not None:

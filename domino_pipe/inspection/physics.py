@@ -25,7 +25,7 @@ from domino_pipe.inspection.draft import Draft
 from domino_pipe.inspection.field_names import find_field
 from domino_pipe.inspection.patches import Planes
 
-_MOST_CASES = 4  # that are read to bear a guess out
+_MOST_CASES = 4  # that are read to confirm a guess
 _AIR, _WATER = 1.225, 998.0
 _SCALES = (1.0, 1e-3, 1e-2, 0.0254, 1e2, 1e3)
 
@@ -58,15 +58,12 @@ def guess_physics(draft: Draft, root: Path, clues: Clues) -> None:
             case = probe.read({"raw.geometry": None, "raw.extra_surface_fields": list(pressures.values())})
             diagnostics = diagnostics_of(case)
             probe.guess_directions(case, diagnostics, clues)
-            probe.guess_units(case, diagnostics, dict(zip(pressures, _extras(case), strict=True)))
+            columns = np.asarray(case.arrays.get("surface_extra_fields", ()), float).T
+            probe.guess_units(case, diagnostics, dict(zip(pressures, columns, strict=True)))
             probe.guess_geometry(case, shapes)
             probe.guess_area()
         except (DataError, ConfigError) as error:
             draft.notes.append(f"SET: units, signs and directions could not be checked against a case. {error}")
-
-
-def _extras(case: Case) -> np.ndarray:
-    return np.asarray(case.arrays.get("surface_extra_fields", np.empty((0, 0))), float).T
 
 
 def _rounded(value: float, digits: int = 4) -> float:
@@ -78,10 +75,7 @@ class _Probe:
         self._draft, self._root, self._scratch = draft, root, scratch
 
     def read(self, changes: Mapping[str, Any]) -> Case:
-        return read_raw_case(self._source(changes), self._draft.config(changes), self._scratch)
-
-    def _source(self, changes: Mapping[str, Any]) -> RawCase:
-        return self._sources(changes)[0]
+        return read_raw_case(self._sources(changes)[0], self._draft.config(changes), self._scratch)
 
     def _sources(self, changes: Mapping[str, Any]) -> list[RawCase]:
         """A few, spread from the first to the last, of the cases that lack the fewest of the draft's files."""
@@ -119,13 +113,13 @@ class _Probe:
 
     def _geometry_straddles(self, axis: int) -> bool:
         """Whether the STL reaches equally far to both sides of the plane, which is then no ground."""
-        for path in self._source({}).matches.get("geometry", [])[:1]:
+        for path in self._sources({})[0].matches.get("geometry", [])[:1]:
             reach = read_triangles(path, self._draft.config().raw).vertices[:, axis]
             return bool(abs(reach.min() + reach.max()) < 0.1 * np.ptp(reach))
         return False
 
     def guess_units(self, case: Case, diagnostics: Diagnostics, pressures: Mapping[str, np.ndarray]) -> None:
-        """The dynamic pressure q, against the speed, gives the density: 1 if the pressure is kinematic."""
+        """The dynamic pressure q and the speed U give rho = 2 q / U^2, which is 1 if the pressure is kinematic."""
         draft, speed = self._draft, flow_speed(case.info.conditions) or 1.0
         if not draft.is_settled(SPEED) and "free_speed" in diagnostics:
             speed = _rounded(diagnostics["free_speed"], 3)
@@ -136,14 +130,9 @@ class _Probe:
             return
         has_speed = draft.is_settled(SPEED) or "free_speed" in diagnostics
         far = None
-        if (
-            "far_cp" in diagnostics
-            and not draft.values.get("raw.volume_pressure_units")
-            and np.ptp(pressures["pressure"])
-        ):
-            to_the_files_units = np.polyfit(
-                2.0 * case.arrays["surface_fields"][:, 0].astype(float), pressures["pressure"], 1
-            )
+        on_wall = pressures["pressure"]
+        if "far_cp" in diagnostics and not draft.values.get("raw.volume_pressure_units") and np.ptp(on_wall):
+            to_the_files_units = np.polyfit(2.0 * case.arrays["surface_fields"][:, 0].astype(float), on_wall, 1)
             far = float(np.polyval(to_the_files_units, diagnostics["far_cp"]))
         q, seen = self._dynamic_pressure(pressures, speed if has_speed else None, far)
         # Only OpenFOAM's solvers divide by the density, and they call the result p.
@@ -164,8 +153,8 @@ class _Probe:
                 draft.guess(DENSITY, _rounded(density), f"{seen}.")
             else:
                 # One that was fitted to the peak would pass the check of the peak, whatever else is wrong.
-                fluid, stand_in = ("water", _WATER) if 0.7 < density / _WATER < 1.2 else ("air", _AIR)
-                draft.ask(DENSITY, stand_in, f"the density, which Cd goes by. This is that of {fluid}, beside {seen}.")
+                fluid, usual = ("water", _WATER) if 0.7 < density / _WATER < 1.2 else ("air", _AIR)
+                draft.ask(DENSITY, usual, f"the density, which Cd goes by. This is that of {fluid}, beside {seen}.")
 
     def _guess_kind(self, key: str, q: float, density: float, named_pascal: bool, seen: str) -> None:
         if 0.7 < q < 1.1 and not 0.7 < density < 1.5:
@@ -183,7 +172,7 @@ class _Probe:
     def _dynamic_pressure(
         self, pressures: Mapping[str, np.ndarray], speed: float | None, far: float | None
     ) -> tuple[float, str]:
-        """With the evidence for it. Also guesses the gauge; `far` is the pressure far from the body."""
+        """q, and a phrase that says where it came from. Also guesses the gauge. `far` is the far field's pressure."""
         draft, pressure, key = self._draft, pressures["pressure"], "raw.reference_pressure"
         low, peak = pressure.min(), np.quantile(pressure, 0.9999)
         if "cp" in pressures and np.ptp(pressures["cp"]):
@@ -212,7 +201,7 @@ class _Probe:
             length *= 0.001
         for pattern in [draft.values["raw.geometry"], *shapes[1:4]] if draft.values["raw.geometry"] else ():
             changes: dict[str, Any] = {"raw.geometry": pattern, "raw.volume": None, "raw.geometry_scale": 1.0}
-            for path in self._source(changes).files("geometry"):
+            for path in self._sources(changes)[0].files("geometry"):
                 changes |= self._solids_of_the_body(path, changes)
                 shape = read_triangles(path, draft.config(changes).raw)
                 own_length = np.ptp(shape.vertices[shape.faces.reshape(-1)], axis=0).max()

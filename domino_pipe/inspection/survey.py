@@ -1,14 +1,14 @@
 """Reads every case of raw files or of a store, and gathers what `inspect` reports."""
 
 import dataclasses
-import functools
 import tempfile
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from domino_pipe.cases.case import PARTS, Case
 from domino_pipe.cases.moments import moments_of
+from domino_pipe.config.findings import Finding
 from domino_pipe.config.schema import Config
 from domino_pipe.data.cache.entries import EntryWriter
 from domino_pipe.data.cache.folder import Cache
@@ -18,7 +18,6 @@ from domino_pipe.data.normalization import Normalization, shared_references, wit
 from domino_pipe.errors import DataError
 from domino_pipe.geometry.repair import longest_side
 from domino_pipe.ingest.checks.declared import with_accepted
-from domino_pipe.ingest.checks.physics import Finding
 from domino_pipe.ingest.discovery.layout import RawCase, find_raw_cases
 from domino_pipe.ingest.formats.registry import readers_for
 from domino_pipe.ingest.reading import read_raw_case
@@ -27,7 +26,7 @@ from domino_pipe.inspection.findings import Examined, examine, mark_outliers
 from domino_pipe.runtime.files import remove
 from domino_pipe.runtime.progress import Progress
 from domino_pipe.store.groups import open_stored_case, verify
-from domino_pipe.store.stores import Address, LocalStore, RemoteStore, store_at
+from domino_pipe.store.stores import Address, RemoteStore, store_at
 
 
 @dataclass
@@ -42,8 +41,8 @@ class Survey:
     def unusable(self) -> list[str]:
         return [name for name, found in self.findings.items() if any(finding.is_refused for finding in found)]
 
-    def doubtful(self) -> list[str]:
-        """The cases that nothing refuses, although they fail a check of physical sense."""
+    def suspect(self) -> list[str]:
+        """The cases that nothing refuses, although they fail a physics check."""
         unusable = set(self.unusable())
         return [name for name, item in self.cases.items() if item.fails_a_check and name not in unusable]
 
@@ -53,13 +52,14 @@ def survey(address: Address, config: Config) -> Survey:
     found, store = Survey(), store_at(address)
     with readers_for(1), tempfile.TemporaryDirectory() as scratch, Progress("inspect") as progress:
         if isinstance(store, RemoteStore) or holds_cases(store.scratch):
-            readers = _stored_cases(store, config, Path(scratch))
+            places: Mapping[str, Place | RawCase] = find_cases(store)
         else:
-            readers = _raw_cases(store.scratch, config, Path(scratch))
-        for done, (name, read) in enumerate(readers.items()):
-            progress.update(done / len(readers), f"{done}/{len(readers)} cases")
+            check_conditions_are_declared(config)
+            places = {source.name: source for source in find_raw_cases(store.scratch, config)}
+        for done, (name, place) in enumerate(places.items()):
+            progress.update(done / len(places), f"{done}/{len(places)} cases")
             try:
-                found.cases[name] = examine(read(), config)
+                found.cases[name] = examine(_read(place, config, Path(scratch, "case")), config)
                 found.findings[name] = found.cases[name].findings
             except DataError as error:
                 found.findings[name] = [Finding(str(error), is_refused=True)]
@@ -68,28 +68,19 @@ def survey(address: Address, config: Config) -> Survey:
     return found
 
 
-def _stored_cases(store: LocalStore | RemoteStore, config: Config, scratch: Path) -> dict[str, Callable[[], Case]]:
-    def read(path: Place) -> Case:
-        remove(scratch / "cache")
-        case = open_stored_case(path) if isinstance(path, Path) else path.case()
-        if case is None:
-            return open_case(path, Cache(scratch / "cache"), config.data)
-        verify(case)
-        return with_accepted(case, config.data.accept)
-
-    return {name: functools.partial(read, path) for name, path in find_cases(store).items()}
-
-
-def _raw_cases(root: Path, config: Config, scratch: Path) -> dict[str, Callable[[], Case]]:
-    def read(source: RawCase) -> Case:
-        remove(scratch / "volume")
-        case = read_raw_case(source, config, scratch, EntryWriter(scratch / "volume"))
+def _read(place: Place | RawCase, config: Config, scratch: Path) -> Case:
+    """Reads or verifies every byte. The case is valid until the next one is read into the folder `scratch`."""
+    remove(scratch)
+    if isinstance(place, RawCase):
+        case = read_raw_case(place, config, scratch.parent, EntryWriter(scratch))
         if "surface_fields" in case.arrays:
             case.info.moments["surface_fields"] = moments_of(case.arrays["surface_fields"])
         return case
-
-    check_conditions_are_declared(config)
-    return {source.name: functools.partial(read, source) for source in find_raw_cases(root, config)}
+    stored = open_stored_case(place) if isinstance(place, Path) else place.case()
+    if stored is None:
+        return open_case(place, Cache(scratch), config.data)
+    verify(stored)
+    return with_accepted(stored, config.data.accept)
 
 
 def _compare(found: Survey, config: Config) -> None:

@@ -16,10 +16,10 @@ from domino_pipe.reports.terminal import table_text
 _HEADER = ("case", "triangles", "surface", "volume", "speed", "Cd", "Cd, table", "Cl", "Cl, table")
 
 
-def survey_text(survey: Survey, stand_ins: Sequence[str] = ()) -> str:
+def survey_text(survey: Survey, placeholders: Sequence[str] = ()) -> str:
     """The cases, their totals, and the findings, one line for each kind.
 
-    `stand_ins` are keys that scale the fields and that nobody has confirmed, so that a check proves nothing by passing.
+    `placeholders` are the keys that scale the fields and that nobody has confirmed. With those, a pass proves nothing.
     """
     rows = [[name, *_cells(survey.cases.get(name))] for name in survey.findings]
     lines = [table_text(_HEADER, rows)]
@@ -31,21 +31,20 @@ def survey_text(survey: Survey, stand_ins: Sequence[str] = ()) -> str:
     remarks = [f"Warning: {line}" for line in grouped(survey.findings, is_refused=False)]
     remarks += [f"Unusable: {line}" for line in grouped(survey.findings, is_refused=True)]
     lines += ["", *(remarks or ["No mesh defects or outlying cases."]), ""]
-    return "\n".join([*lines, _verdict(survey, stand_ins)])
+    return "\n".join([*lines, _verdict(survey, placeholders)])
 
 
-def _verdict(survey: Survey, stand_ins: Sequence[str]) -> str:
-    unusable, doubtful = survey.unusable(), survey.doubtful()
+def _verdict(survey: Survey, placeholders: Sequence[str]) -> str:
+    unusable, suspect = survey.unusable(), survey.suspect()
     sentences = [f"{len(unusable)} unusable case(s)."] if unusable else []
-    if doubtful:
+    if suspect:
         sentences.append(
-            f"{len(doubtful)} of {len(survey.findings)} case(s) can be read, but fail a check of physical sense: "
-            f"{listing(doubtful)}. See the warnings above."
+            f"{len(suspect)} of {len(survey.findings)} case(s) can be read, but fail a physics check: "
+            f"{listing(suspect)}. See the warnings above."
         )
-    if stand_ins and not sentences:
-        return (
-            f"All {len(survey.cases)} case(s) can be read, but their numbers rest on stand-ins: {listing(stand_ins)}."
-        )
+    if placeholders and not sentences:
+        keys = listing(placeholders)
+        return f"All {len(survey.cases)} case(s) can be read, but their numbers rest on placeholders: {keys}."
     return " ".join(sentences) or f"All {len(survey.cases)} case(s) are usable."
 
 

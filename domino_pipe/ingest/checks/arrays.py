@@ -1,4 +1,4 @@
-"""The checks that every source goes through."""
+"""Checks that the arrays of any source are well formed, finite, and in one place with the geometry."""
 
 from typing import Any
 
@@ -45,7 +45,7 @@ def checked_columns(values: Any, count: int, name: str, origin: str) -> Any:
 
 
 def _invalid_rows(name: str, rows: np.ndarray) -> np.ndarray | None:
-    """A mask (N,) of the rows that hold NaN, infinity or an absurd value. None if all are sound."""
+    """A mask (N,) of the rows that hold NaN, infinity or an impossibly large value. None if all are valid."""
     limit = MAX_COORDINATE if name.endswith("centers") else _LARGEST_FIELD
     low = 0 if name.endswith("areas") else -limit
     if rows.dtype.kind != "f" or "extra" in name or (rows.min() >= low and rows.max() <= limit):
@@ -53,26 +53,16 @@ def _invalid_rows(name: str, rows: np.ndarray) -> np.ndarray | None:
     return np.logical_not(((rows >= low) & (rows <= limit)).reshape(len(rows), -1).all(axis=1))
 
 
-def _invalid_rows_error(origin: str, name: str, first: int, section: str | None) -> DataError:
-    option = f", or set {section}.drop_invalid_rows=true to drop and count such rows" if section else ""
-    return DataError(
-        f"{origin}: '{name}' holds NaN, infinity or an impossible value, first in row {first}. Mend the source{option}."
-    )
-
-
 def valid_rows(arrays: dict[str, Rows], origin: str) -> np.ndarray | None:
     """A mask (N,) of the rows without NaN or infinity, or None for all of them."""
-    keep = None
+    keep = np.ones(len(next(iter(arrays.values()))), bool)
     for name, array in arrays.items():
         for start in range(0, len(array), PIECE_ROWS):
-            invalid = _invalid_rows(name, array[start : start + PIECE_ROWS])
-            if invalid is None:
-                continue
-            keep = np.ones(len(array), bool) if keep is None else keep
-            keep[start : start + PIECE_ROWS] &= ~invalid
-    if keep is not None and not keep.any():
+            if (invalid := _invalid_rows(name, array[start : start + PIECE_ROWS])) is not None:
+                keep[start : start + PIECE_ROWS] &= ~invalid
+    if not keep.any():
         raise DataError(f"{origin}: every row holds NaN or infinity. Mend the source.")
-    return keep
+    return None if keep.all() else keep
 
 
 def checked_rows(array: Rows, name: str, origin: str, section: str | None) -> LazyRows:
@@ -82,14 +72,23 @@ def checked_rows(array: Rows, name: str, origin: str, section: str | None) -> La
         rows = array[start:stop]
         invalid = _invalid_rows(name, rows)
         if invalid is not None:
-            raise _invalid_rows_error(origin, name, start + int(invalid.argmax()), section)
+            option = f", or set {section}.drop_invalid_rows=true to drop and count such rows" if section else ""
+            raise DataError(
+                f"{origin}: '{name}' holds NaN, infinity or an impossible value, first in row "
+                f"{start + int(invalid.argmax())}. Mend the source{option}."
+            )
         return rows
 
     return LazyRows(len(array), read)
 
 
 def check_same_place(case: Case, part: str, low: np.ndarray, high: np.ndarray, whole: bool) -> None:
-    """Refuses a geometry in other units than its cells, or away from them. `whole`: the cells cover the body."""
+    """Refuses a geometry that is in other units than the cells, or in another place.
+
+    `low` and `high` (3,) bound the cells, and D is the diagonal of the geometry's bounding box. A surface may reach
+    0.05 D beyond that box if it is `whole` (it has polygons), and 0.25 D otherwise. A volume must come within D of it.
+    With 32 cells or more, their diagonal must be at least D / 8, and for a volume at most 900 D.
+    """
     body_low, body_high = np.array(case.info.geometry["bounds"])
     body, cells = np.linalg.norm(body_high - body_low), np.linalg.norm(high - low)
     if part == "surface":

@@ -1,4 +1,4 @@
-"""What the user has declared of a case, or vouched for. The case carries it, so that every check sees the same."""
+"""What the user has declared or accepted of a case. The case carries it, so that every check sees the same."""
 
 import dataclasses
 from collections.abc import Collection
@@ -23,5 +23,5 @@ def is_curated(case: Case) -> bool:
 
 
 def has_known_units(case: Case) -> bool:
-    """False for a curated file, until `data.curated` says how it was scaled or the user vouches that it is as ours."""
+    """False for a curated file, until `data.curated` says how it was scaled or `undeclared_scaling` is accepted."""
     return case.info.provenance.get("scaling") != "undeclared" or "undeclared_scaling" in accepted_for(case)

@@ -1,4 +1,8 @@
-"""Measures what the checks of physical sense need of a case's arrays: a few sums, and a few sampled searches."""
+"""Measures what the physics checks need of a case's arrays, by a few sums and a few sampled searches.
+
+A cell has the centre x, the outward unit normal n and the area A. L is the longest side of the body's bounding box. The
+results are listed in `cases/records.py`.
+"""
 
 import functools
 from collections.abc import Callable
@@ -21,7 +25,7 @@ _SKEW = np.array([0.5437, 0.2956, 0.1607], np.float32)  # a direction along whic
 
 
 def diagnostics_of(case: Case) -> Diagnostics:
-    """What the case records, or else what its arrays show."""
+    """The measurements that the case records, or else fresh ones from its arrays."""
     if "evidence" in case.info.provenance:
         return case.info.provenance["evidence"]
     tree = functools.cache(lambda: build_mesh_tree(*case.triangles()))
@@ -42,22 +46,39 @@ def sample_rows(case: Case, part: str, count: int = _SAMPLED_ROWS) -> Any:
     return np.random.default_rng(0).integers(case.rows(part), size=count)
 
 
+def _summed_rows(case: Case) -> slice:
+    """All of a surface in memory, or a fair sample of one on disk."""
+    return slice(None if isinstance(case.arrays["surface_areas"], np.ndarray) else SUMMED_ROWS)
+
+
+def box_distances(case: Case, points: np.ndarray) -> np.ndarray:
+    """(N,) how far points (N, 3) lie outside the body's bounding box along any one axis. It is negative inside."""
+    low, high = case.info.geometry["bounds"]
+    return functools.reduce(np.maximum, np.maximum(low - points, points - high).T)
+
+
 def _by_area(areas: np.ndarray) -> np.ndarray:
-    """Rows at even steps of the summed area."""
+    """(128,) rows at even steps of the summed area, so that each stands for the same share of the skin."""
     ends = np.cumsum(areas, dtype=float)
     return np.searchsorted(ends, (np.arange(_SEARCHED_ROWS) + 0.5) / _SEARCHED_ROWS * ends[-1])
 
 
 def _openings(net: np.ndarray, holes: Any = 0.0) -> list[list[float]]:
-    """The area vectors of a closed skin add up to nothing. Holes that face each other show only in `holes`."""
+    """(2, 3) the area that the skin lacks, facing down and up each axis.
+
+    `net` (3,) is sum(n A), which is 0 for a closed skin. Holes that face each other cancel in that sum, so their total
+    area along each axis is given as `holes` (3,).
+    """
     both_ways = np.maximum(np.abs(net), holes)
     return [((both_ways + net) / 2).tolist(), ((both_ways - net) / 2).tolist()]
 
 
 def _facing_holes(case: Case, centers: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    """(3,) the least area that holes at both ends of each axis have, by integrals alone, so that seams do not count.
+    """(3,) the least total area of holes at the two ends of each axis, from centres and area vectors (N, 3).
 
-    Over a closed skin, the sum of x n_x A is the volume, and so are those along y and z.
+    By the divergence theorem, V_i = sum((x_i - m_i) n_i A) is the volume of a closed skin for each axis i, where m is
+    the middle of its box. Holes lower V_i by at most their area times half the box's side s_i, so they have at least
+    the area 2 (median(V) - V_i) / s_i. Unlike a count of open edges, this ignores unwelded seams.
     """
     low, high = np.array(case.info.geometry["bounds"])
     volumes = np.einsum("ij,ij->j", centers, vectors, dtype=float)
@@ -66,6 +87,7 @@ def _facing_holes(case: Case, centers: np.ndarray, vectors: np.ndarray) -> np.nd
 
 
 def _of_geometry(case: Case) -> Diagnostics:
+    """For a case without a surface, whose skin is its triangles."""
     found = Diagnostics(area=case.info.geometry["area"], openings=_openings(np.zeros(3)))
     if case.info.geometry["defects"]["open_edges"]:
         centers, vectors = Polygons.of_faces(*case.triangles()).measure()
@@ -75,13 +97,13 @@ def _of_geometry(case: Case) -> Diagnostics:
 
 
 def _flat_ends(case: Case, points: np.ndarray) -> list[list[float]]:
-    """Of points (N, 3) that are spread evenly over the skin."""
+    """(2, 3) the share of the skin within 1e-4 L of each face of its box, from points (N, 3) spread evenly over it."""
     reach = 1e-4 * longest_side(case.info.geometry)
     return [(np.abs(points - end) < reach).mean(axis=0).tolist() for end in case.info.geometry["bounds"]]
 
 
 def _repeated_share(centers: np.ndarray, normals: np.ndarray, picks: np.ndarray, reach: float) -> float:
-    """The share of the picked cells that have a twin: another cell in the same place that faces the same way."""
+    """The share of the picked cells that have a twin: another cell within `reach` whose normal has n . n' > 0.9."""
     keys = np.einsum("ij,j->i", centers, _SKEW)
     picks = picks[np.argsort(keys[picks])]
     places = np.minimum(np.searchsorted(keys[picks], keys - reach), len(picks) - 1)
@@ -93,8 +115,12 @@ def _repeated_share(centers: np.ndarray, normals: np.ndarray, picks: np.ndarray,
 
 
 def _of_surface(case: Case, tree: MeshTree) -> Diagnostics:
-    in_memory = isinstance(case.arrays["surface_areas"], np.ndarray)
-    rows = slice(None if in_memory else SUMMED_ROWS)
+    """The surface's area, its openings, its distance from the geometry, and its orientation.
+
+    With S = sum(A), the flux F = sum((x - centroid) . n A) is three times the enclosed volume. The surface is a
+    two-sided sheet if |sum(n A)| < 1e-5 S and |F| < 1e-5 S^1.5, and it is inside out if F < -1e-3 S^1.5.
+    """
+    rows = _summed_rows(case)
     centers, areas = case.arrays["surface_mesh_centers"][rows], case.arrays["surface_areas"][rows]
     normals, weights = case.outward_normals(rows), areas.astype(float)
     scale, area = case.rows("surface") / len(areas), weights.sum()
@@ -120,7 +146,11 @@ def _of_surface(case: Case, tree: MeshTree) -> Diagnostics:
 
 
 def _doubled_share(case: Case, tree: MeshTree) -> float:
-    """A short step off a lone skin, to either side, is still nearest to the triangle that it left."""
+    """The share of the geometry's area that has a second skin right beside it.
+
+    A step of 2e-4 L off a lone skin, to either side, is still nearest to the triangle that it left or to a neighbour.
+    The skin counts as doubled where it is nearest to some other triangle with n . n' > 0.9.
+    """
     vertices, faces = case.triangles()
 
     def unit(vectors: np.ndarray) -> np.ndarray:
@@ -140,8 +170,8 @@ def _doubled_share(case: Case, tree: MeshTree) -> float:
 
 
 def _of_pressure(case: Case) -> Diagnostics:
-    in_memory = isinstance(case.arrays["surface_fields"], np.ndarray)
-    rows = slice(None if in_memory else SUMMED_ROWS)
+    """The highest values of Cp = 2 p*, and the mean outward normal of the cells that have them."""
+    rows = _summed_rows(case)
     pressure = case.arrays["surface_fields"][rows][:, 0]
     # A few cells may lie far above stagnation, as where a wheel meets the road.
     rank = len(pressure) - 1 - len(pressure) // 300
@@ -153,10 +183,10 @@ def _of_pressure(case: Case) -> Diagnostics:
 
 
 def _of_volume(case: Case, tree: Callable[[], MeshTree]) -> Diagnostics:
+    """From 2,048 sampled cells. One is inside the body if it lies more than 0.01 L below the skin."""
     rows, geometry = sample_rows(case, "volume"), case.info.geometry
     points, fields = case.arrays["volume_mesh_centers"][rows], case.arrays["volume_fields"][rows]
-    low, high = geometry["bounds"]
-    beyond = functools.reduce(np.maximum, np.maximum(low - points, points - high).T)
+    beyond = box_distances(case, points)
     candidates = points[beyond < 0]
     searched = candidates[:: len(candidates) // _SEARCHED_ROWS + 1]
     depths = -query_mesh(tree(), np.ascontiguousarray(searched))[:, 0]
@@ -177,7 +207,7 @@ def _of_volume(case: Case, tree: Callable[[], MeshTree]) -> Diagnostics:
 
 
 def _of_upstream(case: Case, points: np.ndarray, velocities: np.ndarray, distances: np.ndarray) -> Diagnostics:
-    """Of points (N, 3) that no wake reaches, with their velocities (N, 3) and distances (N,) from the box."""
+    """Of the cells ahead of the body: their points (N, 3), velocities (N, 3), and distances (N,) from its box."""
     rows = np.argsort(distances)[-_UPSTREAM_ROWS:]
     if len(rows) < _UPSTREAM_ROWS or distances[rows[0]] <= 0:
         return {}

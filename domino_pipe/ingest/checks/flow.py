@@ -1,4 +1,8 @@
-"""Judges whether a solved case's fields fit the directions, units and references that were declared for them."""
+"""Checks that a solved case's fields fit the directions, units and references that were declared for them.
+
+U is the declared inlet speed, Cp = 2 (p - p_ref) / (rho U^2), and L is the longest side of the body's bounding box. The
+far field is the tenth of the volume's cells that lie farthest from that box.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -19,7 +23,11 @@ _CLEAR_OF_THE_BODY = 0.1  # over its length
 
 
 def flow_direction(case: Case, diagnostics: Diagnostics) -> np.ndarray | None:
-    """A unit vector: along the mean velocity, or else along the friction, if that leads from the stagnation point."""
+    """The unit vector (3,) along which the fields say the flow runs, or None if they do not tell.
+
+    It is the mean velocity, if that exceeds a fifth of the far field's speed. Otherwise it is the line of the friction
+    force, pointing away from the stagnation point, if it lies within 60 degrees of the normal there.
+    """
     flow = np.array(diagnostics.get("mean_velocity", (0, 0, 0)))
     if np.linalg.norm(flow) > 0.2 * diagnostics.get("free_speed", 0):
         return _unit(flow)
@@ -31,12 +39,13 @@ def flow_direction(case: Case, diagnostics: Diagnostics) -> np.ndarray | None:
 
 
 def lean_of(case: Case) -> np.ndarray:
-    """(3,) from the middle of the body's box to its centroid, over the box's sides: 0 across a plane of symmetry."""
+    """(3,) the centroid's offset from the middle of the box, over the box's sides. It is 0 across a symmetry plane."""
     low, high = np.array(case.info.geometry["bounds"])
     return (case.info.geometry["centroid"] - (low + high) / 2) / np.maximum(high - low, 1e-30)
 
 
 def nearest_axis(vector: np.ndarray) -> list[int]:
+    """The signed coordinate axis nearest to a vector, such as [-1, 0, 0]."""
     return [int(np.sign(value)) * int(place == np.abs(vector).argmax()) for place, value in enumerate(vector)]
 
 
@@ -44,8 +53,9 @@ def _unit(vector: Sequence[float] | np.ndarray) -> np.ndarray:
     return np.array(vector, float) / np.linalg.norm(vector)
 
 
-def _degrees_between(first: np.ndarray, second: np.ndarray) -> float:
-    return float(np.degrees(np.arccos(np.clip(first @ second, -1, 1))))
+def degrees_between(first: Sequence[float] | np.ndarray, second: Sequence[float] | np.ndarray) -> float:
+    """atan2(|a x b|, a . b), for vectors of any length."""
+    return float(np.degrees(np.arctan2(np.linalg.norm(np.cross(first, second)), np.dot(first, second))))
 
 
 def _shown(vector: np.ndarray) -> list[float]:
@@ -70,6 +80,7 @@ class FlowChecks:
         self._has_units = has_known_units(case)  # fields that claim no units cannot contradict them
 
     def volume(self) -> Iterator[Finding]:
+        """Refuses a volume with more than 0.5% of its cells inside the body. Over half of them means internal flow."""
         inside, sampled = self._diagnostics.get("inside", (0, 1))
         if inside > sampled / 2:
             text = (
@@ -85,7 +96,15 @@ class FlowChecks:
             yield refusal("cells_inside", text, inside / sampled)
 
     def directions(self, is_whole: bool, gives_drag: bool) -> Iterator[Finding]:
-        """`is_whole`: the surface is the whole body, once. `gives_drag`: its sum has at least the drag's sign."""
+        """Checks the normals, the direction of the stream, the sign of the shear, and the sign of the drag.
+
+        The shear is refused if the friction force F_f has F_f . stream < 0. The drag is refused if the whole force F
+        has F . stream < -0.02 |F|, and draws a warning if it is not positive.
+
+        Args:
+            is_whole: Whether the surface is the whole body, once.
+            gives_drag: Whether the sum over the surface has at least the drag's sign.
+        """
         pressure, friction, _ = np.array(self._case.info.loads or np.zeros((3, 3)))
         diagnostics = self._diagnostics.copy()
         # Each fault is undone once it is found, so that it neither hides the next one nor is taken for it.
@@ -119,6 +138,7 @@ class FlowChecks:
             yield from self._upright(force)
 
     def _turned_normals(self, pressure: np.ndarray, gives_drag: bool) -> Finding | None:
+        """Refuses normals that enclose a negative volume, or a sheet whose pressure drag is below -1e-3 |F_p|."""
         if self._diagnostics.get("is_sheet") and gives_drag and pressure @ self.drag < -1e-3 * np.linalg.norm(pressure):
             return refusal(
                 "inward_normals",
@@ -131,9 +151,14 @@ class FlowChecks:
         return None
 
     def _wrong_axis(self, flow: np.ndarray, is_rough: bool) -> Finding | None:
+        """Refuses a flow (3,) that is 35 degrees or more off the declared stream or the drag.
+
+        A flow that `is_rough` was judged by the stagnation point alone, so its limit is 84 degrees. It is then refused
+        only beyond 120 degrees or on a blunt body, and otherwise draws a warning.
+        """
         if np.linalg.norm(flow) <= 0.5:
             return None
-        angle = max(_degrees_between(_unit(flow), declared) for declared in (self.drag, self._stream))
+        angle = max(degrees_between(flow, declared) for declared in (self.drag, self._stream))
         if angle < (84 if is_rough else 35):
             return None
         text = (
@@ -145,12 +170,16 @@ class FlowChecks:
         return refusal("flow_direction", text, angle, is_sure=not is_rough or angle > 120 or self._is_blunt(flow))
 
     def _is_blunt(self, flow: np.ndarray) -> bool:
-        """Whether its outline along this flow is not much larger than along the declared one, as a wing's plan is."""
+        """Whether its outline along this flow is at most 1.5 times that along the declared one, unlike a wing's."""
         outlines = np.array(self._case.info.geometry["projected_areas"])
         return bool(outlines @ np.abs(flow) <= 1.5 * outlines @ np.abs(self._stream))
 
     def _wrong_angle(self) -> Finding | None:
-        """Only the flow that has yet to reach the body shows a few degrees."""
+        """Refuses an upstream flow that is over 1 degree further off the stream than the body can bend it.
+
+        It warns from 0.5 degrees. Each component may be off by `_bends` plus 0.7 times its interquartile range. The
+        upstream cells are judged only if their speed is within 15% of U.
+        """
         if "upstream_velocities" not in self._diagnostics:
             return None
         velocities = np.array(self._diagnostics["upstream_velocities"])
@@ -160,10 +189,10 @@ class FlowChecks:
         low, flow, high = velocities / speed
         # The body turns some of those points, but only another stream turns them all.
         bends = self._bends() + 0.7 * (high - low)  # points that disagree are no free stream
-        excess = _degrees_between(_unit(np.clip(self._stream, low - bends, high + bends)), self._stream)
+        excess = degrees_between(np.clip(self._stream, low - bends, high + bends), self._stream)
         if excess < 0.5:
             return None
-        angle = _degrees_between(flow, self._stream)
+        angle = degrees_between(flow, self._stream)
         text = (
             f"ahead of the body, the flow runs along {_shown(flow)}, {angle:.1f} degrees off {_shown(self._stream)}. "
             f"{_GIVE_THE_DIRECTION}"
@@ -171,9 +200,13 @@ class FlowChecks:
         return refusal("flow_direction", text, angle, is_sure=excess > 1)
 
     def _bends(self) -> np.ndarray:
-        """(3,) how far the body itself may turn all the upstream points one way, in radians, after potential flow.
+        """(3,) how far the body itself may turn all the upstream cells one way, in radians, by potential flow.
 
-        Its lift draws the flow up. Its bulk parts the flow, which looks like a turn from one side, as over the ground.
+            bend = (A + F / 4) / (4 pi r^2)
+
+        A is the frontal area, F is the force across the stream over rho U^2, and r is the cells' distance from the box
+        plus sqrt(A) / 2. The lift draws the flow up. The body's bulk parts the flow, which looks like a turn from one
+        side only, as over the ground, so A is left out along an axis on which the cells surround the body.
         """
         outlines = np.array(self._case.info.geometry["projected_areas"])
         frontal, lift = outlines[np.abs(self._stream).argmax()], outlines.max() / 2
@@ -184,7 +217,11 @@ class FlowChecks:
         return (bulk + lift / 4) / (4 * np.pi * distance**2)
 
     def _turned_from_the_table(self) -> Finding | None:
-        """Our force is as large as the table's, but is split otherwise into drag and lift."""
+        """Refuses a force that is as large as the table's, but is split otherwise into drag and lift.
+
+        With C = (Cd, Cl), that is so if our Cd is at least 3% off, while our |C| is off by less than 0.3%, less than a
+        quarter of the error in Cd, and less than half the error in Cl.
+        """
         table, (ours, _) = self._case.info.solver_coefficients, self._coefficients()
         if not (ours and "cd" in table and "cl" in table and any(self._case.info.loads[1])):
             return None
@@ -202,11 +239,15 @@ class FlowChecks:
             f"{_GIVE_THE_DIRECTION}"
         )
         # Beside an oblique stream, a table may rightly give its forces along the body's own axes.
-        is_in_body_axes = _degrees_between(drag, np.array(nearest_axis(drag))) < 0.1 * abs(np.degrees(turn))
+        is_in_body_axes = degrees_between(drag, nearest_axis(drag)) < 0.1 * abs(np.degrees(turn))
         return refusal("flow_direction", text, abs(np.degrees(turn)), is_sure=not is_in_body_axes)
 
     def _upright(self, force: np.ndarray) -> Iterator[Finding]:
-        """Vehicles are symmetric from left to right, and not from top to bottom."""
+        """Warns if the body seems to lie on its side. Vehicles are symmetric from left to right, not top to bottom.
+
+        That is so if its `lean_of` is under 0.001 along the lift and over that sideways, and both its lean and its
+        force are over three times as large sideways.
+        """
         side, lean = np.cross(self.up, self.drag), lean_of(self._case)
         is_on_its_side = abs(lean @ self.up) < min(1e-3, abs(lean @ side) / 3) and abs(lean @ side) > 1e-3
         if is_on_its_side and abs(force @ self.up) < abs(force @ side) / 3:
@@ -217,6 +258,10 @@ class FlowChecks:
             )
 
     def sizes(self) -> Iterator[Finding]:
+        """Checks the gauge, the peak pressure, the speed and the area, and then compares with the solver's table.
+
+        It warns if our Cd is over 1% off the table's, or else if our Cl is off by more than 0.02 + 0.05 |Cl|.
+        """
         table, ours, area = self._case.info.solver_coefficients, *self._coefficients()
         ratio = ours["cd"] / table["cd"] if ours and table.get("cd") else 1.0
         beside = f", and our Cd is {ours['cd']:.4g} beside the table's {table['cd']:.4g}" if ratio != 1 else ""
@@ -244,6 +289,10 @@ class FlowChecks:
         return 2 * moments["mean"][3] if moments and has_pressure else 0.0
 
     def _gauge(self) -> Finding | None:
+        """Refuses a far field with |Cp| >= max(0.3, 0.2 |peak Cp|), where the free stream has 0.
+
+        The limit of 0.3 becomes 1 if the far field lies within 0.1 L of the body's box.
+        """
         diagnostics, cp = self._diagnostics, self._far_cp()
         limit = 0.3 if diagnostics.get("far_distance", 0) >= _CLEAR_OF_THE_BODY else 1.0
         _, peak = diagnostics.get("peak_cp", (1, 1))
@@ -256,7 +305,12 @@ class FlowChecks:
         return refusal("far_pressure", text, abs(cp), is_sure=self._has_units)
 
     def _peak(self, ratio: float, beside: str, gauge: float = 0.0) -> Finding | None:
-        """`ratio` is our Cd over the table's. A coarse or sharp nose has a low peak, so that needs a second sign."""
+        """Checks that the highest Cp, less `gauge`, is near the stagnation value of 1.
+
+        `ratio` is our Cd over the table's. It is refused if Cp > 1.15 on 1 cell in 300, or if the peak is over 1.1 and
+        within 15% of a `ratio` over 1.15. A coarse or sharp nose has a low peak, so one under 0.6 only warns. That is
+        refused if it is under 0.3, if `ratio` is under 0.7, or if the far field's speed is under 0.8 U.
+        """
         usual_peak, peak = np.subtract(self._diagnostics.get("peak_cp", (1, 1)), gauge)
         is_high = usual_peak > 1.15 or (peak > 1.1 and ratio > 1.15 and abs(peak / ratio - 1) < 0.15)
         if not is_high and peak >= 0.6:
@@ -269,11 +323,12 @@ class FlowChecks:
         return refusal("peak_pressure", text, size, is_sure=self._has_units and is_wrong)
 
     def _is_edge_on(self) -> bool:
-        """Whether it is a plate along the stream, which has no stagnation point."""
+        """Whether it is a plate along the stream, with no stagnation point: its outline is under 0.1% of its area."""
         geometry = self._case.info.geometry
         return bool(np.abs(self._stream) @ geometry["projected_areas"] < 1e-3 * geometry["area"])
 
     def _speed(self) -> Finding | None:
+        """Refuses a speed in the far field outside 0.5 U to 1.3 U. It warns outside 0.7 U to 1.2 U."""
         speed = self._diagnostics.get("free_speed", 1)
         if 0.7 < speed < 1.2:
             return None
@@ -282,6 +337,7 @@ class FlowChecks:
         return refusal("far_speed", text, abs(speed - 1), is_sure=self._has_units and not 0.5 < speed < 1.3)
 
     def _area(self) -> Finding | None:
+        """Refuses a reference area outside 1e-4 to 1e3 times the body's area, as one in other units would be."""
         given, wetted = self._references["area"], self._case.info.geometry["area"]
         if not isinstance(given, float) or 1e-4 < given / wetted < 1e3:
             return None
@@ -289,7 +345,7 @@ class FlowChecks:
         return refusal("reference_area", text)
 
     def _coefficients(self) -> tuple[dict[str, float], float]:
-        """Ours and their area, if there is a table to set them beside."""
+        """Our coefficients and their reference area, if there is a table to compare them with."""
         if not (self._case.info.loads and self._case.info.solver_coefficients):
             return {}, 1.0
         try:

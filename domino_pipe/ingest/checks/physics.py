@@ -1,4 +1,4 @@
-"""Refuses what we know to be wrong, for every command. docs/checks.md gives the rules and their reasons."""
+"""Runs the physics checks on a case, and reports their findings. Every command uses the same checks."""
 
 import re
 from collections import defaultdict
@@ -9,23 +9,10 @@ from domino_pipe.cases.records import Diagnostics
 from domino_pipe.config.findings import Finding, FindingName, how_to_accept, refusal
 from domino_pipe.config.schema import ForcesConfig
 from domino_pipe.errors import DataError, listing, warn
-from domino_pipe.ingest.checks.declared import accepted_for
+from domino_pipe.ingest.checks.declared import accepted_for, is_curated, with_accepted
 from domino_pipe.ingest.checks.diagnostics import diagnostics_of
-from domino_pipe.ingest.checks.flow import FlowChecks, flow_direction, lean_of, nearest_axis
+from domino_pipe.ingest.checks.flow import FlowChecks
 from domino_pipe.ingest.checks.skin import SkinChecks, rounding_findings
-
-__all__ = [
-    "Finding",
-    "announce",
-    "findings_of",
-    "flow_direction",
-    "grouped",
-    "lean_of",
-    "nearest_axis",
-    "reading_faults",
-    "reading_notes",
-    "shape_warnings",
-]
 
 _NUMBER = re.compile(r"[-+]?\d[\d.,]*(e[-+]?\d+)?")
 # Stores of every release keep what arose in reading as text, so the notes that refuse are known by their words.
@@ -37,24 +24,27 @@ _REFUSING_NOTES: dict[str, FindingName] = {
 
 
 def findings_of(
-    case: Case,
-    forces: ForcesConfig,
-    diagnostics: Diagnostics | None = None,
-    accepted: Collection[str] = (),
-    section: str | None = None,
+    case: Case, forces: ForcesConfig, diagnostics: Diagnostics | None = None, section: str | None = None
 ) -> list[Finding]:
-    """All that is wrong or unusual about a case. A refusal that the user vouches for becomes a warning.
+    """All that is wrong or unusual about a case. A refusal that the user has accepted becomes a warning.
 
     Args:
-        case: It carries what was accepted when it was prepared or opened.
+        case: It carries the findings that were accepted when it was prepared or opened.
         forces: Serves a case that records no references of its own.
-        evidence: What was measured of it, if that is at hand.
-        accepted: Further findings that the user vouches for.
+        diagnostics: The case's measurements, if they are at hand.
         section: Whose `accept` key a refusal names. By default "data" for a stored case, and "raw" for any other.
     """
     section = section or ("data" if case.fingerprint else "raw")
     found = [*reading_faults(case), *_measured_findings(case, forces, diagnostics or diagnostics_of(case))]
-    return [_settled(finding, {*accepted, *accepted_for(case)}, section) for finding in found]
+    return [_with_acceptance(finding, accepted_for(case), section) for finding in found]
+
+
+def has_thinned_surface(case: Case, forces: ForcesConfig, diagnostics: Diagnostics) -> bool:
+    """Whether it is a curated case that lacks surface cells, so that its rows are right but add up to no force."""
+    if not is_curated(case) or not case.info.loads or "partial_surface" in accepted_for(case):
+        return False
+    flow = FlowChecks(case, forces, diagnostics)
+    return SkinChecks(case, diagnostics, flow.drag, flow.up).is_thinned()
 
 
 def _measured_findings(case: Case, forces: ForcesConfig, diagnostics: Diagnostics) -> Iterator[Finding]:
@@ -73,7 +63,8 @@ def _measured_findings(case: Case, forces: ForcesConfig, diagnostics: Diagnostic
         yield from flow.sizes()
 
 
-def _settled(finding: Finding, accepted: Collection[str], section: str) -> Finding:
+def _with_acceptance(finding: Finding, accepted: Collection[str], section: str) -> Finding:
+    """An accepted refusal becomes a warning, and any other says how to accept it."""
     if finding.name is None:
         return finding
     if finding.name in accepted:
@@ -89,13 +80,13 @@ def reading_faults(case: Case) -> list[Finding]:
 
 
 def reading_notes(case: Case) -> list[Finding]:
-    """The mere doubts that arose while its files were read."""
+    """The warnings that arose while its files were read, other than `reading_faults`."""
     texts, faults = [*case.info.warnings, case.info.provenance.get("force_table_fault")], reading_faults(case)
     return [Finding(text) for text in texts if text and all(text != fault.text for fault in faults)]
 
 
 def grouped(findings: Mapping[str, Sequence[Finding]], is_refused: bool) -> list[str]:
-    """Of findings by case, one line for each kind: those that differ only in their numbers. It quotes the worst."""
+    """One line for each kind of finding, which lists the cases and quotes the worst. A kind differs only in numbers."""
     kinds: dict[str, dict[str, Finding]] = defaultdict(dict)
     for name, found in findings.items():
         for finding in (finding for finding in found if finding.is_refused == is_refused):
@@ -126,8 +117,8 @@ def announce(findings: Mapping[str, Sequence[Finding]], origin: object, warns: b
 
 
 def shape_warnings(case: Case, accepted: Collection[str] = ()) -> list[str]:
-    """Of a shape to predict on, beside those that it holds already. Raises DataError for what is surely wrong."""
-    found = findings_of(case, ForcesConfig(), accepted=accepted, section="raw")
+    """The warnings on a shape to predict on that it does not hold yet. Raises DataError for what is surely wrong."""
+    found = findings_of(with_accepted(case, accepted), ForcesConfig(), section="raw")
     if refused := [f"{case.origin}: {finding.text}" for finding in found if finding.is_refused]:
         raise DataError("\n".join(refused))
     return [finding.text for finding in found if not any(text in finding.text for text in case.info.warnings)]

@@ -1,4 +1,11 @@
-"""Judges whether a case's skin is the whole body, once. The skin is its surface, or its geometry if it has none."""
+"""Checks that a case's skin is the whole body, once. The skin is its surface, or its geometry if it has none.
+
+L           the longest side of the body's bounding box
+S           the skin's area
+cover       S over the geometry's area
+lacking_i   the area of the skin's openings along axis i, not counting an open underside
+outline_i   the body's projected area along axis i
+"""
 
 from collections.abc import Iterator
 
@@ -12,6 +19,11 @@ from domino_pipe.ingest.checks.diagnostics import SUMMED_ROWS
 
 
 def rounding_findings(case: Case) -> Iterator[Finding]:
+    """Checks that float32 can resolve the body where it lies.
+
+    The step between neighbouring float32 values at its farthest coordinate is refused above 1e-3 L. It draws a warning
+    above 5% of a triangle's side, which is taken as sqrt(area / triangles).
+    """
     geometry = case.info.geometry
     reach = np.abs(geometry["bounds"]).max()
     step = float(np.spacing(np.float32(reach)))
@@ -32,7 +44,7 @@ _SMALL_HOLES, _LARGE_HOLES = 0.005, 0.02  # of the body's outline
 
 
 class SkinChecks:
-    """`drag` and `up` are unit vectors."""
+    """The checks of one case. `drag` and `up` are unit vectors (3,)."""
 
     def __init__(self, case: Case, diagnostics: Diagnostics, drag: np.ndarray, up: np.ndarray) -> None:
         self._case, self._diagnostics, self._geometry, self._drag = case, diagnostics, case.info.geometry, drag
@@ -53,7 +65,10 @@ class SkinChecks:
         self._lacking = np.maximum(self._unclosed - deviations * np.array(diagnostics.get("scatter", 0.0)), 0)
 
     def fit(self) -> Iterator[Finding]:
-        """Whether the geometry is the shape that was solved."""
+        """Checks that the geometry is the shape that was solved, by the distance d from the surface to the geometry.
+
+        It is refused if d > 0.01 L on 20% of the area, or d > 0.025 L on 5%. It draws a warning if d > 0.005 L on 5%.
+        """
         wide_gap, local_gap = self._diagnostics.get("gaps", (0, 0))
         if local_gap > 0.005:
             text = (
@@ -64,7 +79,10 @@ class SkinChecks:
             yield refusal("other_geometry", text, local_gap, is_sure=wide_gap > 0.01 or local_gap > 0.025)
 
     def wholeness(self) -> Iterator[Finding]:
-        """Every cause that spoils sums over the skin. One hides only what it explains, since it may be accepted."""
+        """Every cause that spoils sums over the skin.
+
+        A finding may be accepted, so it hides only the later findings that it explains.
+        """
         flatness, ground = self._flatness(), self._ground()
         yield from filter(None, [self._doubling(), flatness or ground])
         if flatness:
@@ -84,7 +102,11 @@ class SkinChecks:
         return not (is_sample or is_open or self._flatness())
 
     def is_thinned(self) -> bool:
-        """Whether cells are missing from a curated surface, so that its rows are right but their sum is no force."""
+        """Whether cells are missing from a curated surface, so that its rows are right but their sum is no force.
+
+        That is so if its cover is under 97% and it does not close, or under 85% of a single closed geometry (40% of any
+        other). At a higher cover, it is so if chance explains openings of over 2% of an outline.
+        """
         cover, share = self._cover_with_underside, self._opening_share(self._unclosed)
         if cover >= _FULL_COVER:  # holes that chance does not explain are a finding of their own
             return share > _LARGE_HOLES >= self._opening_share(self._lacking)
@@ -96,7 +118,11 @@ class SkinChecks:
         return not closes or cover < (_LEAST_COVER if self._is_one_shell else 0.4)
 
     def _doubling(self) -> Finding | None:
-        """Of the solver's surface. Faces of a geometry that are buried or doubled are not wetted, and do no harm."""
+        """Refuses a solver's surface of which 2% or more lies in cells that it holds twice.
+
+        A cover above 1.6 on a closed geometry gives the share 2 - 2 / cover. Faces of the geometry itself that are
+        buried or doubled are not wetted, and do no harm.
+        """
         if not self._case.rows("surface"):
             return None
         share = self._diagnostics.get("repeated_share", 0)
@@ -113,6 +139,7 @@ class SkinChecks:
         return refusal("doubled_surface", text, share)
 
     def _flatness(self) -> Finding | None:
+        """Refuses a one-sided skin whose shortest side is under 1e-6 L. A solved plate along the flow only warns."""
         sides = np.ptp(self._geometry["bounds"], axis=0)
         if sides.min() >= 1e-6 * sides.max() or self._diagnostics.get("is_sheet"):
             return None
@@ -121,7 +148,10 @@ class SkinChecks:
         return refusal("open_surface", text, is_sure=not is_plate)
 
     def _ground(self) -> Finding | None:
-        """A flat underside closes a body, and a missing one leaves no cells there. Only the ground does neither."""
+        """Refuses a skin of which 20% or more lies in the floor of its box and leaves it open, as the ground does.
+
+        A flat underside closes the body, and a missing underside leaves no cells there, so neither counts.
+        """
         flat = np.array(self._diagnostics.get("flat_ends", np.zeros((2, 3))))[self._underside]
         axis, sides = self._underside[1], np.ptp(self._geometry["bounds"], axis=0)
         filled = np.delete(self._geometry["projected_areas"] * sides, axis).min() / max(sides.prod(), 1e-300)
@@ -136,6 +166,10 @@ class SkinChecks:
         return refusal("tunnel_patches", text, share)
 
     def _half(self, lacking: np.ndarray) -> Finding | None:
+        """Refuses a skin that is open to one side: lacking_i > min(0.08 S, 0.2 outline_i), and over 1e-3 S.
+
+        An axis within about 45 degrees of the drag is no plane of symmetry, and is left to `_holes`.
+        """
         axis = int(lacking.argmax())
         # A wing's root is small beside its skin, but even with sweep it is much of the wing's outline along the span.
         least = min(0.08 * self._area, 0.2 * self._geometry["projected_areas"][axis])
@@ -149,6 +183,10 @@ class SkinChecks:
         return refusal("undeclared_half", text)
 
     def _thinning(self) -> Finding | None:
+        """Finds a surface whose cover is under 85% of a single closed geometry, or under 40% of any other and open.
+
+        It is refused if it is open or its cover is under 60%. A curated surface that was thinned evenly only warns.
+        """
         cover, is_curated = self._cover_with_underside, "scatter" in self._diagnostics
         is_open = self._opening_share(self._lacking) > _SMALL_HOLES
         if is_curated:
@@ -165,6 +203,7 @@ class SkinChecks:
         return refusal("partial_surface", text, 1 - cover, is_sure=not is_sample and (is_open or cover < 0.6))
 
     def _holes(self, lacking: np.ndarray) -> Finding | None:
+        """Refuses holes of over 2% of an outline, in a skin that forces are summed over. It warns above 0.5%."""
         share, size = self._opening_share(lacking), float(np.linalg.norm(lacking))
         if share <= _SMALL_HOLES:
             return None
@@ -176,5 +215,5 @@ class SkinChecks:
         return refusal("open_surface", text, share, is_sure=share > _LARGE_HOLES and carries_forces)
 
     def _opening_share(self, lacking: np.ndarray) -> float:
-        """The largest share of the body's outline, along any axis, that is open."""
+        """The largest open share of an outline: max(lacking_i / (outline_i + 0.002 S))."""
         return float((lacking / (np.array(self._geometry["projected_areas"]) + 2e-3 * self._area)).max())

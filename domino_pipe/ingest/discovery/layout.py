@@ -19,13 +19,9 @@ from domino_pipe.ingest.discovery.patterns import (
     FileFinder,
     at_latest_time,
     joined_name,
-    joined_suffix,
     last_number,
-    matching,
 )
 from domino_pipe.ingest.formats.openfoam import is_openfoam_case
-
-__all__ = ["NOT_CASES", "ROLES", "RawCase", "find_raw_cases", "joined_name", "joined_suffix", "matching"]
 
 ROLES = ("geometry", "surface", "shear_file", "volume")
 _KEYS_OF_A_ROLE = {
@@ -35,6 +31,7 @@ _KEYS_OF_A_ROLE = {
     "volume": ("extra_volume_fields", "volume_share"),
 }
 NOT_CASES = {"slices", "images", "splits", "__MACOSX", "__pycache__"}
+_COMPRESSED = "compressed, so no pattern matches. Unpack each, or end the pattern in .gz"
 
 
 @dataclass
@@ -77,7 +74,7 @@ class RawCase:
 
     @contextlib.contextmanager
     def faults_named(self) -> Iterator[None]:
-        """What the system raises while its files are read is no bug of ours."""
+        """Turns the system's errors while the case's files are read into a DataError."""
         try:
             yield
         except OSError as error:
@@ -119,12 +116,12 @@ def find_raw_cases(root: Path, config: Config) -> list[RawCase]:
     if count > 1:
         raise DataError(f"{root}: several folders are named '{name}'. Rename them, or narrow raw.folders.")
     cases.sort(key=lambda case: natural_key(case.name))
-    _introduce(cases)
+    _mark_namesakes(cases)
     for case in cases:
         search.add_tables(case)
     for line in search.remarks():
         warn(f"{root}: {line}")
-    _note_idle_settings(cases, config, search.fruitful_tables)
+    _note_idle_settings(cases, config, search.matched_tables)
     return cases
 
 
@@ -134,17 +131,18 @@ class _Search:
     def __init__(self, root: Path, config: Config) -> None:
         self._root, self._config, self._raw = root, config, config.raw
         self._finder = FileFinder()
-        self.fruitful_tables: set[str] = set()
+        self.matched_tables: set[str] = set()
         self._passed_over: dict[str, list[str]] = defaultdict(list)
 
     def remarks(self) -> list[str]:
         """One line for each cause."""
         for path, cause in self._finder.unreadable.items():
-            self._pass_over(path, f"cannot be read ({cause})")
+            self._pass_over(f"cannot be read ({cause})", path)
         return [f"left out {listing(dict.fromkeys(names))}: {cause}." for cause, names in self._passed_over.items()]
 
-    def _pass_over(self, path: Path, cause: str) -> None:
-        self._passed_over[cause].append(os.path.relpath(path, self._root))
+    def _pass_over(self, cause: str, *paths: Path) -> None:
+        for path in paths:
+            self._passed_over[cause].append(os.path.relpath(path, self._root))
 
     def by_folder(self) -> list[RawCase]:
         """A case is a folder in which a pattern matches. With no such folder, it may be the root itself."""
@@ -157,9 +155,8 @@ class _Search:
             names = {case.folder.name for case in cases}
             forms = set(map(left_out.name_form, names))
             for entry in (entry for entry, case in found.items() if case is None):
-                cause = left_out.why_left_out(entry, self._finder, names, forms)
-                if cause:
-                    self._pass_over(entry, cause)
+                if cause := left_out.why_left_out(entry, self._finder, names, forms):
+                    self._pass_over(cause, entry)
         return cases
 
     def _case_in(self, folder: Path) -> RawCase | None:
@@ -182,10 +179,9 @@ class _Search:
             return None
         for role in ROLES:
             if not found[role]:
-                for path in left_out.packed_matches(folder, patterns[role], name, self._finder):
-                    self._pass_over(path, "compressed, so no pattern matches. Unpack each, or end the pattern in .gz")
-            for path in left_out.passed_over(folder, patterns[role], name, self._finder):
-                self._pass_over(path, f"of the list in raw.{role}, only the first pattern that matches is read")
+                self._pass_over(_COMPRESSED, *left_out.packed_matches(folder, patterns[role], name, self._finder))
+            shadowed = left_out.passed_over(folder, patterns[role], name, self._finder)
+            self._pass_over(f"of the list in raw.{role}, only the first pattern that matches is read", *shadowed)
         matches = {role: at_latest_time(paths, folder) for role, paths in found.items()}
         matches["geometry"] = joined or matches["geometry"]
         return RawCase(name, folder, matches, joins_geometry=bool(joined))
@@ -226,11 +222,8 @@ class _Search:
                     name = joined_name(path.name)[len(before) : -len(rest[0])].removeprefix(self._raw.name_prefix)
                     case = cases.setdefault(name, RawCase(name, self._root))
                     case.matches.setdefault(role, []).append(path)
-                for path in left_out.packed_matches(self._root, (pattern,), "*", self._finder):
-                    if not path.with_suffix("").exists():
-                        self._pass_over(
-                            path, "compressed, so no pattern matches. Unpack each, or end the pattern in .gz"
-                        )
+                packed = left_out.packed_matches(self._root, (pattern,), "*", self._finder)
+                self._pass_over(_COMPRESSED, *(path for path in packed if not path.with_suffix("").exists()))
         # Such trees often hold more shapes than solutions.
         unsolved = [name for name, case in cases.items() if not case.matches.keys() & {"surface", "volume"}]
         if unsolved:
@@ -246,7 +239,7 @@ class _Search:
                 found = at_latest_time(own, case.folder) if ".." not in pattern else own
                 found = found or self._in_top_folder(pattern, case)
                 case.matches[role] += found
-                self.fruitful_tables.update([pattern] if found else [])
+                self.matched_tables.update([pattern] if found else [])
                 if not _names_one_case(pattern, case):
                     case.shared_tables += [path for path in found if not (own and _lies_in(path, case.folder))]
 
@@ -265,8 +258,8 @@ def _names_one_case(pattern: str, case: RawCase) -> bool:
     return "{case}" in pattern or ("{n}" in pattern and has_one_number and case.namesake is None)
 
 
-def _introduce(cases: list[RawCase]) -> None:
-    """Tells each case of the others, which a table might mistake it for."""
+def _mark_namesakes(cases: list[RawCase]) -> None:
+    """Gives each case the names of the others, so that a table's row for one is not taken for another's."""
     all_names = frozenset(case.name.casefold() for case in cases)
     first_with_number: dict[int, RawCase] = {}
     for case in cases:
@@ -277,8 +270,8 @@ def _introduce(cases: list[RawCase]) -> None:
             first.namesake, case.namesake = case.name, first.name
 
 
-def _note_idle_settings(cases: list[RawCase], config: Config, fruitful_tables: set[str]) -> None:
-    """No warning, since a preset names files that a download may well lack."""
+def _note_idle_settings(cases: list[RawCase], config: Config, matched_tables: set[str]) -> None:
+    """Logs the settings that have no effect. It is no warning, since a preset names files that a download may lack."""
     raw, defaults = config.raw, RawConfig()
     for role, keys in _KEYS_OF_A_ROLE.items():
         if any(case.matches.get(role) for case in cases):
@@ -289,7 +282,7 @@ def _note_idle_settings(cases: list[RawCase], config: Config, fruitful_tables: s
             if getattr(raw, key) != getattr(defaults, key):
                 log.warning(f"raw.{key} has no effect on these cases: none has a {role} file.")
     for key, patterns in (("raw.tables", raw.tables), ("forces.table", config.forces.table)):
-        idle = [pattern for pattern in as_tuple(patterns) if pattern not in fruitful_tables]
+        idle = [pattern for pattern in as_tuple(patterns) if pattern not in matched_tables]
         if idle:
             log.warning(f"{key} ({listing(idle)}) matches no file of any case.")
     if raw.shear_file and not raw.wall_shear:
@@ -300,6 +293,11 @@ def _note_idle_settings(cases: list[RawCase], config: Config, fruitful_tables: s
     columns += [size for size in (config.forces.area, config.forces.length) if isinstance(size, str)]
     if raw.tables and not columns:
         log.warning("raw.tables has no effect: no condition, area or length names a column.")
+
+
+def matching(folder: Path, patterns: str | tuple[str, ...] | None, name: str = "*") -> list[Path]:
+    """What the first pattern that matches anything finds."""
+    return FileFinder().first(folder, patterns, name)
 
 
 def segments_of(path: Path) -> list[Path]:

@@ -64,7 +64,7 @@ class FileFinder:
         return self._entries[folder]
 
     def find(self, folder: Path, pattern: str, name: str = "*") -> list[Path]:
-        """What one pattern finds for the case `name`, in natural order."""
+        """What one pattern finds, in natural order. `{case}` stands for `name`, and `{n}` for the number ending it."""
         found = [folder]
         for step in Path(pattern).parts:
             if step in ("/", ".."):
@@ -74,9 +74,9 @@ class FileFinder:
         return sorted(found, key=lambda path: natural_key(str(path)))
 
     def first(self, folder: Path, patterns: Any, name: str = "*") -> list[Path]:
-        """What the first fruitful pattern finds."""
-        findings = (self.find(folder, pattern, name) for pattern in as_tuple(patterns))
-        return next(filter(None, findings), [])
+        """What the first pattern that matches anything finds."""
+        matches = (self.find(folder, pattern, name) for pattern in as_tuple(patterns))
+        return next(filter(None, matches), [])
 
     def _step(self, folder: Path, step: str, name: str) -> list[str]:
         candidates, number = self._by_number(folder, step), last_number(name)
@@ -100,11 +100,6 @@ class FileFinder:
                         index[number].append(entry)
             self._candidates[folder, step] = index
         return self._candidates[folder, step]
-
-
-def matching(folder: Path, patterns: Any, name: str = "*") -> list[Path]:
-    """What the first fruitful pattern finds. `{case}` stands for `name`, and `{n}` for the number that ends it."""
-    return FileFinder().first(folder, patterns, name)
 
 
 def solver_times(path: Path, folder: Path) -> dict[int, re.Match[str]]:
