@@ -7,7 +7,7 @@ import numpy as np
 from domino_pipe.config.loading import load_config
 from tests.helpers import DEMO_DATA, command
 from tests.raw_files import SPEED, Run
-from tests.shapes import curated_case, write_cases
+from tests.shapes import curated_case, egg_case, write_cases
 
 
 def test_inspect_reads_raw_files_a_store_and_a_run(store, trained, tmp_path):
@@ -29,9 +29,9 @@ def test_inspect_finds_outliers_and_unusable_cases(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["cases"]
 
 
-def test_curated_files_have_no_drag_until_their_scaling_is_declared_or_vouched_for(tmp_path):
-    np.savez(tmp_path / "a.npz", **curated_case())
-    drag = r"(?m)^a +[\d,]+ +600 +900 +30 +-?\d"
+def test_curated_files_have_no_drag_until_their_scaling_is_declared_or_accepted(tmp_path):
+    np.savez(tmp_path / "a.npz", **egg_case(0))
+    drag = r"(?m)^a +360 +360 +200 +30 +-?\d"
     output = command("inspect", tmp_path)
     assert "Declare data.curated" in output and "usable" not in output and not re.search(drag, output)
     output = command("inspect", tmp_path, "data.accept=[undeclared_scaling]")
