@@ -113,6 +113,7 @@ def upgraded(state: Any) -> Checkpoint:
     elif "named_split" in state["lineage"]:  # version 4 at first had one at most
         only = state["lineage"].pop("named_split")
         state["lineage"]["named_splits"] = [only] if only else []
+    state["position"].pop("validations", None)  # it follows from the step or the clock
     state["as_stored"] = [state["config"], state["normalization"], state["training_set"]]
     state["config"] = plain(load_config(state["config"]))  # which calls `upgraded_settings`, and fills in newer keys
     state["training_set"] = _UNRECORDED | state["training_set"]

@@ -15,10 +15,10 @@ from domino_pipe.training.settings import Request
 @within_memory("Filling the cache", "Lower data.flow_resolution, data.grid or data.body_grid.")
 def fill_for_training(store: Addresses, request: Request) -> None:
     """Only a model that the config names narrows the keys: without one, the cache may be meant for any loop."""
-    given, plan = load_config(request.source, request.overrides), resolve(store, request)
-    config, cases = plan.config, plan.cases
+    given = load_config(request.source, request.overrides)
+    config, cases, _, _, training_cases = resolve(store, request)
     vet_cases(cases, config.forces)
-    normalization = Normalization.of_cases(plan.training_cases, config.data)
+    normalization = Normalization.of_cases(training_cases, config.data)
     fills_every_key = not (given.model.factory or given.model.name)
     try:
         _, keys = build_network(config, normalization, config.model.factory).sampling(config.data, normalization)
@@ -30,6 +30,6 @@ def fill_for_training(store: Addresses, request: Request) -> None:
     else:
         DoMINODataset(cases, config.data, normalization=normalization, keys=keys).fill_cache()
     if fills_every_key:
-        normalization = Normalization.of_cases(plan.training_cases, given.data)
+        normalization = Normalization.of_cases(training_cases, given.data)
         DoMINODataset(cases.as_stored(), given.data, normalization=normalization).fill_cache()
     log.info(f"The cache is in {listing(dict.fromkeys(cache.folder for cache in cases.caches))}.")

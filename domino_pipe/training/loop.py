@@ -78,7 +78,6 @@ class _Position:
 
     step: int = 0
     seconds: float = 0.0
-    validations: int = 0
     best_loss: float = math.inf
     first_loss: float | None = None
 
@@ -121,7 +120,6 @@ class _Trainer:
         self._at = _Position()
         if setup.resumed:
             self._at = _Position(setup.resumed["step"], **setup.resumed["position"])
-            self._at.validations = self._validations_due()
             self._loader.load_state_dict(setup.resumed["loader"])
             self._stepper.load_state(setup.resumed)
             log.info(f"Resuming {run} from step {self._at.step}.")
@@ -151,7 +149,7 @@ class _Trainer:
         at.step += 1
 
         progress = self._progress()
-        validates = self._validations_due() > at.validations or progress >= 1
+        validates = int(progress * config.validations) > int(before * config.validations) or progress >= 1
         saves = validates or synced.signal > 0 or at.seconds - self._saved_at >= config.checkpoint_seconds
         is_due = int(progress * _RECORDS) > int(before * _RECORDS)
         is_overdue = at.seconds - self._window.began > _SECONDS_BETWEEN_RECORDS
@@ -167,9 +165,6 @@ class _Trainer:
     def _progress(self) -> float:
         config, at = self._config, self._at
         return min(at.step / config.steps if config.steps else at.seconds / (60 * config.minutes), 1.0)
-
-    def _validations_due(self) -> int:
-        return int(self._progress() * self._config.validations)
 
     def _new_window(self) -> _Window:
         return _Window(self._at.seconds, torch.zeros(len(PARTS) + 1, device=self._device))
@@ -231,7 +226,6 @@ class _Trainer:
 
     def _validate(self, record: dict[str, Any]) -> bool:
         """Adds the loss on a fixed sample of each validation case to the record. True if that is the best so far."""
-        self._at.validations = self._validations_due()
         data, sums, counts = self._setup.validation, dict.fromkeys(PARTS, 0.0), dict.fromkeys(PARTS, 0.0)
         if data is None:
             return True

@@ -2,15 +2,14 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from domino_pipe.cases.case import Case
 from domino_pipe.config.coercion import differences, plain
 from domino_pipe.config.schema import Config
 from domino_pipe.data.cases.collection import CaseCollection
 from domino_pipe.data.splits import NO_PAST, Past, Split, geometry_key, named_as_held_out, split_cases
-from domino_pipe.errors import ConfigError, DataError, listing, warn
-from domino_pipe.models.building import checked_spec
+from domino_pipe.errors import ConfigError, DataError, listing, log, warn
 from domino_pipe.models.registry import spec_of
 from domino_pipe.models.spec import ModelSpec, Sections
 from domino_pipe.runs.description import Checkpoint, references_of_run
@@ -22,8 +21,6 @@ from domino_pipe.training.settings import Request
 
 class Plan(NamedTuple):
     config: Config
-    spec: ModelSpec
-    chosen: dict[str, Any]  # by dotted key, the settings that the request left open and that were filled in
     cases: CaseCollection
     past: Past
     split: Split
@@ -40,12 +37,14 @@ def resolve(store: Addresses, request: Request, earlier: Checkpoint | None = Non
     forces = references_of_run(earlier, given.forces) if earlier and resumed else given.forces
     cases = CaseCollection(store, given.data).for_a_run(forces)
     past = past_of(earlier["lineage"], cases) if earlier else NO_PAST
-    split = (
-        _resumed_split(resumed, earlier, cases, given, past) if earlier and resumed else _new_split(cases, given, past)
-    )
+    if earlier and resumed:
+        split = _resumed_split(resumed, earlier, cases, given, past)
+    else:
+        split = _new_split(cases, given, past)
     training_cases = list(cases.only(split["train"]))
 
-    defaults = spec.defaults(training_cases, resolve_device(given.data.device).type == "cuda")
+    device = resolve_device(given.data.device).type
+    defaults = spec.defaults(training_cases, device == "cuda")
     config = request.config(earlier, resumed is not None, _inherited(earlier, spec, defaults) if earlier else defaults)
     if earlier and resumed:
         parent = earlier["config"]["train"]["init_from"]
@@ -55,8 +54,10 @@ def resolve(store: Addresses, request: Request, earlier: Checkpoint | None = Non
                 "another --out."
             )
         config = replace(config, train=replace(config.train, init_from=parent))
-    chosen = {key: value for key, (_, value) in differences(plain(given), plain(config)).items()}
-    return Plan(config, checked_spec(config.model), chosen, cases, past, split, training_cases)
+    chosen = [f"{key}={value}" for key, (_, value) in differences(plain(given), plain(config)).items()]
+    if chosen and not earlier:
+        log.info("\n  ".join([f"For {len(training_cases)} cases on {device}, these settings were chosen:", *chosen]))
+    return Plan(config, cases, past, split, training_cases)
 
 
 def _inherited(earlier: Checkpoint, spec: ModelSpec, defaults: Sections) -> Sections:

@@ -20,7 +20,7 @@ from domino_pipe.data.dataset import DoMINODataset
 from domino_pipe.data.normalization import Normalization, ranges_of, with_conditions_like
 from domino_pipe.errors import ConfigError, DataError, log, warn
 from domino_pipe.kernels.sampling import random_key
-from domino_pipe.models.building import build_network
+from domino_pipe.models.building import build_network, checked_spec
 from domino_pipe.models.contract import Network
 from domino_pipe.models.footprint import check_training_fits
 from domino_pipe.runs.ancestors import whole_lineage
@@ -34,7 +34,7 @@ from domino_pipe.runtime.files import local_path
 from domino_pipe.store.stores import Addresses
 from domino_pipe.training.augmentation import Mirror
 from domino_pipe.training.folds import MEMBER_WEIGHTS, dealt_folds, member_weights
-from domino_pipe.training.plan import Plan, resolve
+from domino_pipe.training.plan import resolve
 from domino_pipe.training.settings import Request, check_resumable, warn_of_settings_that_prepare_fixed
 from domino_pipe.training.training_set import CELL_KEYS, describe_training_set, remembered_cells, remembered_shapes
 
@@ -58,11 +58,12 @@ def set_up(store: Addresses, run: Path, request: Request) -> Setup:
     if resumed:
         resumed["lineage"] = whole_lineage(run, resumed)
     earlier = resumed or parent
-    plan = resolve(store, request, earlier, run if resumed else None)
-    config, spec, _, cases, past, split, training_cases = plan
-    device = resolve_device(config.data.device)
-    if not earlier:
-        _announce(plan, device)
+    config, cases, past, split, training_cases = resolve(store, request, earlier, run if resumed else None)
+    spec, device, train = checked_spec(config.model), resolve_device(config.data.device), config.train
+    if spec.seconds_per_case and not earlier:
+        minutes = math.ceil(len(training_cases) * spec.seconds_per_case(config) / 60)
+        budget = f"{train.steps} steps" if train.steps else f"{train.minutes:g} minutes (train.minutes)"
+        log.info(f"It should take {budget}, and up to {minutes} more minute(s) to preprocess the shapes.")
     used = cases.only([*split["train"], *split["val"]])
     if not resumed:  # earlier releases began runs without this check
         require_known_units(used)
@@ -127,17 +128,6 @@ def _parent(path: Path, store: Addresses, request: Request) -> Checkpoint:
     if request.source is None:
         parent["config"]["data"]["accept"] = list(inherited_accept(parent, store, request.config(parent).data))
     return parent
-
-
-def _announce(plan: Plan, device: torch.device) -> None:
-    """Says which settings were chosen for a new run, and how long it should take."""
-    train, cases = plan.config.train, len(plan.training_cases)
-    if words := [f"{key}={value}" for key, value in plan.chosen.items()]:
-        log.info("\n  ".join([f"For {cases} cases on {device.type}, these settings were chosen:", *words]))
-    if plan.spec.seconds_per_case:
-        minutes = math.ceil(cases * plan.spec.seconds_per_case(plan.config) / 60)
-        budget = f"{train.steps} steps" if train.steps else f"{train.minutes:g} minutes (train.minutes)"
-        log.info(f"It should take {budget}, and up to {minutes} more minute(s) to preprocess the shapes.")
 
 
 def _normalization(
