@@ -10,7 +10,7 @@ from domino_pipe.inference.uncertainty.intervals import FEWEST_MEMBERS, FEWEST_S
 MEMBER_WEIGHTS = "member_weights"  # the key of a training sample that holds its case's row of `member_weights`
 
 
-def dealt_folds(cases: Sequence[Case], members: int, learnt: set[str], inherited: dict[str, int]) -> dict[str, int]:
+def assigned_folds(cases: Sequence[Case], members: int, learnt: set[str], inherited: dict[str, int]) -> dict[str, int]:
     """By geometry, the member that leaves it out.
 
     `learnt` holds the geometries of a parent run, and `inherited` holds its folds. Only new geometries get new folds.

@@ -33,7 +33,7 @@ from domino_pipe.runtime.distributed.manager import DistributedManager
 from domino_pipe.runtime.files import local_path
 from domino_pipe.store.stores import Addresses
 from domino_pipe.training.augmentation import Mirror
-from domino_pipe.training.folds import MEMBER_WEIGHTS, dealt_folds, member_weights
+from domino_pipe.training.folds import MEMBER_WEIGHTS, assigned_folds, member_weights
 from domino_pipe.training.plan import resolve
 from domino_pipe.training.settings import Request, check_resumable, warn_of_settings_that_prepare_fixed
 from domino_pipe.training.training_set import CELL_KEYS, describe_training_set, remembered_cells, remembered_shapes
@@ -96,7 +96,7 @@ def set_up(store: Addresses, run: Path, request: Request) -> Setup:
     _load_kernels(dataset(split["train"]))
     folds = earlier["folds"] if earlier else {}
     if network.leaves_out_folds and not resumed:
-        folds = dealt_folds(training_cases, config.model.members, set(past.learnt), folds)
+        folds = assigned_folds(training_cases, config.model.members, set(past.learnt), folds)
     weights = member_weights(training_cases, folds, config.model.members).to(device)
 
     def augmented(sample: Any, generator: np.random.Generator) -> Sample:

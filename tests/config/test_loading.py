@@ -71,9 +71,10 @@ def test_overrides_may_be_a_mapping_of_python_values():
 
 
 def test_a_factory_does_not_inherit_the_presets_ensemble():
-    assert load_config("ahmed_rans").model.members > 1
-    assert load_config("ahmed_rans", ["model.factory=null"]).model.members > 1
-    assert load_config("ahmed_rans", ["model.factory=mine:make"]).model.members == 1
+    preset = load_config("ahmed_rans", network="potential")
+    assert preset.model.members == load_config(preset, ["model.factory=null"]).model.members > 1
+    assert load_config(preset, ["model.factory=mine:make"]).model.members == 1
+    assert load_config("ahmed_rans", ["model.factory=mine:make"], "mine:make").model.members == 1
     assert load_config({"base": "ahmed_rans", "model": {"factory": "mine:make", "members": 3}}).model.members == 3
 
 

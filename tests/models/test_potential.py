@@ -1,5 +1,6 @@
 """The network `potential`."""
 
+import copy
 import dataclasses
 
 import numpy as np
@@ -12,6 +13,7 @@ from domino_pipe.data.batch import POINT_KEYS
 from domino_pipe.models.building import build_network
 from domino_pipe.models.potential.network import Potential
 from domino_pipe.training.augmentation import Mirror
+from domino_pipe.training.loss import Loss
 from domino_pipe.training.stepper import Stepper
 from tests.helpers import SMALL_POTENTIAL, assert_same, small_config
 from tests.shapes import curated_case, write_cases
@@ -55,7 +57,7 @@ def test_many_drawn_probes_stand_for_the_whole_surface(data, network):
     assert (network(batch | {"probe_draws": torch.zeros(1, 1)})["surface"] - drawn["surface"]).abs().max() > 1e-3
 
 
-def test_a_mirrored_sample_has_the_ideal_flow_of_the_mirrored_case(tmp_path):
+def test_a_mirrored_sample_has_the_potential_flow_of_the_mirrored_case(tmp_path):
     case = curated_case(surface=0)
     case["stl_coordinates"] += np.float32([0, 0.15, 0.1])
     image = case | {"stl_coordinates": case["stl_coordinates"] * np.float32([1, -1, 1])}
@@ -86,24 +88,48 @@ def test_it_compiles_and_keeps_its_answers_under_bf16(data, network):
     assert_same(torch.compile(network, backend="eager", fullgraph=True)(batch), exact, atol=1e-5)
 
 
+def first_steps_direction(gradient, is_matrix):
+    """AdamW's first step follows the gradient's signs. Muon's applies its polynomial to the singular values."""
+    if not is_matrix:
+        return gradient / (gradient.abs() + 1e-8)
+    left, values, right = torch.linalg.svd(gradient.double(), full_matrices=False)
+    values = values / values.norm(dim=-1, keepdim=True)
+    for _ in range(4):
+        values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
+    return (0.2 * max(gradient.shape[1:]) ** 0.5 * left * values[:, None] @ right).float()
+
+
+def test_a_step_moves_each_weight_as_its_optimiser_should(mixed, data, network):
+    data = dp.DoMINODataset(mixed, data.config, keys=network.sampling(data.config, data.normalization)[1])
+    batch, cpu = dp.collate([data.sample(0), data.sample(4)]), torch.device("cpu")
+    before = copy.deepcopy(network.train())
+    loss = sum(own.mean() for own in Loss(data.normalization, cpu)(before(batch), batch).values())
+    loss.backward()
+    torch.nn.utils.clip_grad_norm_(before.parameters(), 1.0)
+
+    shares = Stepper(network, CONFIG.train, data.normalization, cpu).step(batch, {"surface": 2, "volume": 2}, 0.01)
+    torch.testing.assert_close(shares.sum(), loss.detach())
+    for (name, old), new in zip(before.named_parameters(), network.parameters(), strict=True):
+        direction = first_steps_direction(old.grad, name.endswith(".weight") and ".head." not in name)
+        is_clear = (old.grad.abs() > 1e-6) | name.endswith(".weight")  # the sign of a rounding error is chance
+        expected = -0.01 * (direction + CONFIG.train.weight_decay * old)
+        torch.testing.assert_close((new - old)[is_clear], expected[is_clear], atol=2e-5, rtol=0, msg=name)
+
+
 @pytest.mark.parametrize("preset", ["drivaerml", "drivaernet", "ahmedml", "windsorml"])
 def test_a_dataset_presets_network_has_the_published_size_and_takes_a_step(mixed, data, preset):
-    config = load_config(
-        preset, ["train.precision=fp32", "data.flow_resolution=8", "model.options.probes=8"], "potential"
-    )
+    settings = ["train.precision=fp32", "data.flow_resolution=8", "model.options.probes=8"]
+    config = load_config(preset, settings, "potential")
     model = build_network(config, data.normalization, None)
     assert 5e6 < sum(parameter.numel() for parameter in model.parameters()) < 2e7
     if preset == "drivaerml":
-        settings = dataclasses.replace(data.config, surface_points=8, volume_points=8)
-        data = dp.DoMINODataset(mixed, settings, keys=model.sampling(settings, data.normalization)[1])
-        batch, before = (
-            dp.collate([model.augment(data.sample(0), np.random.default_rng(0))]),
-            model.module.head.weight.clone(),
-        )
-        loss = Stepper(model, config.train, data.normalization, torch.device("cpu")).step(
-            batch, {"surface": 1, "volume": 1}, 1e-3
-        )
-        assert loss.isfinite().all() and not torch.equal(before, model.module.head.weight)
+        few_points = dataclasses.replace(data.config, surface_points=8, volume_points=8)
+        data = dp.DoMINODataset(mixed, few_points, keys=model.sampling(few_points, data.normalization)[1])
+        batch = dp.collate([model.augment(data.sample(0), np.random.default_rng(0))])
+        stepper, head = Stepper(model, config.train, data.normalization, torch.device("cpu")), model.module.head.weight
+        decayed = head.detach() * (1 - 1e-3 * config.train.weight_decay)
+        assert stepper.step(batch, {"surface": 1, "volume": 1}, 1e-3).isfinite().all() and head.grad.all()
+        torch.testing.assert_close(head, decayed - 1e-3 * first_steps_direction(head.grad, False), atol=1e-7, rtol=0)
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ import torch
 
 import domino_pipe as dp
 from domino_pipe.runs.checkpoint import save_checkpoint
+from domino_pipe.runs.description import Checkpoint, TrainingSet
 from tests.helpers import FIXTURES, assert_same, examples, weights_of
 
 EXAMPLES = examples(15)
@@ -43,7 +44,7 @@ def test_a_full_disk_loses_no_checkpoint(train, tmp_path, monkeypatch):
 def test_foreign_and_newer_checkpoints_are_refused(train, tmp_path):
     train("run", "train.steps=1")
     state, path = dp.load_checkpoint(tmp_path / "run"), tmp_path / "run/latest.pt"
-    for change, message in (({"format_version": 5}, "version is 5"), ({"extra": pathlib.Path()}, "not run")):
+    for change, message in (({"format_version": 6}, "version is 6"), ({"extra": pathlib.Path()}, "not run")):
         torch.save(state | change, path)
         with pytest.raises(dp.DataError, match=message):
             dp.load_checkpoint(tmp_path / "run")
@@ -100,3 +101,13 @@ def test_the_latest_checkpoint_is_there_at_every_moment_of_a_save(tmp_path, monk
     monkeypatch.setattr(pathlib.Path, "replace", watched)
     save_checkpoint(state | {"step": 2}, tmp_path / "latest.pt")
     assert steps == [1, 2] and dp.load_checkpoint(tmp_path / "previous.pt")["step"] == 1
+
+
+@pytest.mark.parametrize("version", [1, 4])
+def test_an_old_checkpoint_gets_every_fact_and_keeps_what_identifies_it(version):
+    stored = torch.load(FIXTURES / f"format_{version}/run/latest.pt", weights_only=True)
+    state = dp.load_checkpoint(FIXTURES / f"format_{version}/run")
+    assert (
+        state.keys() >= Checkpoint.__required_keys__ and state["training_set"].keys() == TrainingSet.__required_keys__
+    )
+    assert state["as_stored"] == [stored["config"], stored["normalization"], stored["training_set"]]

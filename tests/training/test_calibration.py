@@ -10,7 +10,7 @@ import domino_pipe as dp
 from domino_pipe.data.cases.collection import CaseCollection
 from domino_pipe.inference.uncertainty.intervals import intervals
 from domino_pipe.runs.checkpoint import save_checkpoint
-from domino_pipe.training.folds import dealt_folds
+from domino_pipe.training.folds import assigned_folds
 from domino_pipe.training.loss import Loss
 from domino_pipe.training.settings import Request
 from domino_pipe.training.setup import set_up
@@ -33,11 +33,11 @@ def test_a_member_learns_nothing_from_the_shapes_that_it_leaves_out(eggs, egg_ru
 def test_fine_tuning_calibrates_on_no_shape_that_a_parents_member_has_learnt(eggs):
     cases = list(CaseCollection(eggs, dp.DataConfig()))
     digests = [case.info.geometry["digest"] for case in cases]
-    first = dealt_folds(cases[:21], 3, set(), {})
-    assert dealt_folds(cases, 3, set(digests[:21]), first).items() > first.items()
-    assert dealt_folds(cases[:10], 3, set(), {}) == dealt_folds(cases, 2, set(), {}) == {}
-    assert dealt_folds(cases, 3, set(digests[:10]), {}).keys() == set(digests[10:])
-    assert dealt_folds(cases[:2], 3, set(digests[:21]), first).keys() == set(digests[2:21])
+    first = assigned_folds(cases[:21], 3, set(), {})
+    assert assigned_folds(cases, 3, set(digests[:21]), first).items() > first.items()
+    assert assigned_folds(cases[:10], 3, set(), {}) == assigned_folds(cases, 2, set(), {}) == {}
+    assert assigned_folds(cases, 3, set(digests[:10]), {}).keys() == set(digests[10:])
+    assert assigned_folds(cases[:2], 3, set(digests[:21]), first).keys() == set(digests[2:21])
 
 
 @pytest.mark.parametrize("count", [20, 80])

@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
-from domino_pipe.training.defaults import chosen_settings
 
 import domino_pipe as dp
 from domino_pipe.config.coercion import plain
 from domino_pipe.data.cases.collection import CaseCollection
-from domino_pipe.models.building import check_settings
+from domino_pipe.models.building import checked_spec
+from domino_pipe.models.potential import defaults
+from domino_pipe.models.potential.defaults import chosen_settings
 from domino_pipe.potential_flow.grid import FlowGrid
 from domino_pipe.training.settings import Request
 from tests.helpers import FIXTURES, command
@@ -22,14 +23,14 @@ from tests.helpers import FIXTURES, command
         ("ahmed_rans", ["model.name=stencil"], "stencil", 6),
         ("ahmed_rans", ["model.width=64"], "potential", 5),
         ("ahmed_rans", ["data.body_grid=[7,7,7]"], "potential", 5),
-        ({"base": "ahmed_rans", "train": {"stretch": 0}}, ["model.name=stencil"], "stencil", 6),
+        ({"base": "ahmed_rans", "model": {"stretch": 0}}, ["model.name=stencil"], "stencil", 6),
         ({"base": "ahmed_rans", "model": {"members": 3, "width": 8}}, ["model.name=stencil"], "stencil", 3),
         ("ahmed_rans", ["model.factory=mine:Net"], "mine:Net", 1),
     ],
 )
 def test_only_the_name_chooses_the_network(source, overrides, network, members):
     config = Request(source, overrides).config()
-    assert (config.model.network, config.model.members) == (network, members)
+    assert (config.model.factory or config.model.name, config.model.members) == (network, members)
     if network != "potential":
         assert (config.data.surface_points, config.train.steps, config.train.learning_rate) == (128, 2600, 6e-3)
 
@@ -47,19 +48,20 @@ def test_only_the_name_chooses_the_network(source, overrides, network, members):
         (plain(Request("cars_rans").config()), [], 96),
         (plain(Request("cars_rans").config()), ["model.width=64"], 64),
         (None, ["model.factory=mine:Net", "model.width=64"], 64),
+        ("drivaerml", ["model.name=stencil", "model.width=24"], 24),
     ],
 )
 def test_a_size_is_an_option_of_the_chosen_network(source, overrides, width):
     config = Request(source, overrides).config()
     assert config.model.options["width"] == width
-    check_settings(config)
+    checked_spec(config.model)
 
 
 @pytest.mark.parametrize(
     "settings",
     [
         ["model.shape_features=16"],
-        ["train.stretch=0"],
+        ["model.stretch=0"],
         ["model.name=potential", "model.stencil_radii=[0.1]"],
         ["model.name=transolver", "model.width=64"],
         ["model.name=stencil", "model.options.tokens=3"],
@@ -72,10 +74,20 @@ def test_a_key_that_the_chosen_network_lacks_is_refused(mixed, tmp_path, setting
     assert not (tmp_path / "run").exists()
 
 
+def test_a_misspelt_key_of_the_model_is_not_taken_for_an_option():
+    with pytest.raises(dp.ConfigError, match=r"model\.memebrs: no such key\. Did you mean 'members'"):
+        Request(None, ["model.factory=mine:Net", "model.memebrs=3"]).config()
+
+
+def test_a_named_network_and_a_given_model_are_refused_together():
+    with pytest.raises(dp.ConfigError, match="two models"):
+        Request({"base": "demo", "model": {"name": "stencil"}}, model="mine:Net").config()
+
+
 def test_old_weights_keep_their_network_under_a_preset():
     earlier = dp.load_checkpoint(FIXTURES / "dddf4b0/half_run")
-    assert Request("drivaerml").config(earlier, resumes=True).model.width == 512
-    assert Request("drivaerml").config(earlier).model.network == "stencil"
+    assert Request("drivaerml").config(earlier, resumes=True).model.options["width"] == 512
+    assert Request("drivaerml").config(earlier).model.name == "stencil"
 
 
 @pytest.mark.parametrize(
@@ -106,6 +118,8 @@ def test_a_bare_run_says_what_it_chose_and_keeps_that_when_resumed(mixed, tmp_pa
     output = command(*words, "train.steps=1")
     assert "model.members=5" in output and "data.surface_box=" in output and "It should take" in output
     assert "flow_resolution" not in output and "too few cases to calibrate" in output
-    monkeypatch.setattr("domino_pipe.training.setup.chosen_settings", None)
-    assert "from step 1" in command(*words, "train.steps=2")
+    monkeypatch.setitem(defaults._ON_A_CPU["model"], "members", 4)
+    output = command(*words, "train.steps=2")
+    assert "from step 1" in output and "were chosen" not in output
+    assert dp.load_checkpoint(tmp_path / "run")["config"]["model"]["members"] == 5
     assert dp.load_checkpoint(tmp_path / "run")["config"]["model"]["name"] == "potential"

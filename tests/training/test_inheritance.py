@@ -90,20 +90,20 @@ def test_a_kept_result_is_not_reused_once_a_thinned_surface_is_vouched_for(tmp_p
         assert (scores["cases"]["b"].get("cd_true") is not None) == bool(accepted)
 
 
-def test_an_old_run_whose_model_ignored_model_width_resumes_with_its_own_command(project, tmp_path):
+def test_an_old_run_resumes_without_the_sizes_that_its_model_ignored_and_with_its_presets_grid(project, tmp_path):
     store = project.store("cases", numbered([0]))
     run = dp.train(store, tmp_path / "run", overrides=QUICK, model=Wide)
-    as_version_3(run, model={"width": 32})
-    for steps in (2, 3):
-        state = dp.load_checkpoint(
-            dp.train(store, run, overrides=QUICK | {"model.width": 32, "train.steps": steps}, model=Wide)
-        )
+    sizes = {"width": 32, "depth": 3, "stencil_radii": [0.05], "shape_lattice": [9, 3, 3], "shape_features": 16}
+    as_version_3(run, model=sizes, train={"shape_noise": 0.2, "stretch": 0.05}, data={"body_grid": [73, 37, 37]})
+    with pytest.raises(dp.ConfigError, match=r"model\.options\.width was None, now 32"):
+        dp.train(store, run, overrides=QUICK | {"model.width": 32}, model=Wide)
+    for steps, source in ((2, {}), (3, None)):
+        state = dp.load_checkpoint(dp.train(store, run, source, overrides=QUICK | {"train.steps": steps}, model=Wide))
         assert (state["step"], state["config"]["model"]["options"]) == (steps, {})
-    with pytest.raises(dp.ConfigError):
-        dp.train(store, run, overrides=QUICK | {"model.width": 4}, model=Wide)
+        assert state["config"]["data"]["body_grid"] == [73, 37, 37]
 
 
-def test_a_run_that_began_with_a_doubtful_mirror_resumes_with_a_warning(project, tmp_path):
+def test_a_run_that_began_with_a_refused_mirror_resumes_with_a_warning(project, tmp_path):
     store = project.store("cases", numbered([0]))
     settings = QUICK | {"forces.drag_direction": [0.96, 0.28, 0]}
     with pytest.raises(dp.ConfigError, match=r"train\.mirror"):
