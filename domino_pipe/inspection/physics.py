@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -30,18 +30,19 @@ _AIR, _WATER = 1.225, 998.0
 _SCALES = (1.0, 1e-3, 1e-2, 0.0254, 1e2, 1e3)
 
 
-class Clues(NamedTuple):
-    """What the files showed before any case was read."""
+def guess_physics(
+    draft: Draft, root: Path, contents: Contents, shapes: Sequence[str], planes: Planes, angles: Sequence[str]
+) -> None:
+    """Reads a few cases under a draft that names their files, fields and tables, and completes the draft.
 
-    contents: Contents  # of the surface's file
-    shapes: Sequence[str]  # patterns of the files that may be the geometry, the likeliest first
-    planes: Planes
-    angles: Sequence[str]  # the columns that are named like a flow angle
-
-
-def guess_physics(draft: Draft, root: Path, clues: Clues) -> None:
-    """Reads a few cases under a draft that names their files, fields and tables, and completes the draft."""
-    contents, shapes = clues.contents, clues.shapes
+    Args:
+        draft: It gets the geometry, the units, the directions and the area.
+        root: The folder of raw cases.
+        contents: Of the surface's file.
+        shapes: Patterns of the files that may be the geometry, the likeliest first.
+        planes: The symmetry planes and grounds among the surface's patches.
+        angles: The tables' columns that are named like a flow angle.
+    """
     draft.guess("raw.geometry", shapes[0] if shapes else None, "by its suffix. With null, the surface is the shape.")
     stated = contents.units.get(draft.values.get("raw.pressure", ""))
     if stated in ("kinematic", "pascal", "coefficient"):
@@ -57,7 +58,14 @@ def guess_physics(draft: Draft, root: Path, clues: Clues) -> None:
         try:
             case = probe.read({"raw.geometry": None, "raw.extra_surface_fields": list(pressures.values())})
             diagnostics = diagnostics_of(case)
-            probe.guess_directions(case, diagnostics, clues)
+            states_direction = contents.inflow or len(case.info.conditions["inlet_velocity"]) == 3
+            if not states_direction and not draft.is_given("forces.drag_direction"):
+                others = (other for _, other in probe.readable({"raw.geometry": None}, first=1))
+                guess_drag_direction(draft, case, others, angles)
+            if friction := np.array(case.info.loads[1]) @ stream_of(case, diagnostics)[0]:
+                side = "fluid" if friction > 0 else "wall"
+                draft.guess("raw.shear_on", side, "only so is the friction drag positive.")
+            guess_upright(draft, case, planes, probe.geometry_straddles)
             columns = np.asarray(case.arrays.get("surface_extra_fields", ()), float).T
             probe.guess_units(case, diagnostics, dict(zip(pressures, columns, strict=True)))
             probe.guess_geometry(case, shapes)
@@ -71,6 +79,8 @@ def _rounded(value: float, digits: int = 4) -> float:
 
 
 class _Probe:
+    """Reads cases under the draft, with some of its keys changed."""
+
     def __init__(self, draft: Draft, root: Path, scratch: Path) -> None:
         self._draft, self._root, self._scratch = draft, root, scratch
 
@@ -92,7 +102,7 @@ class _Probe:
             sources[place] for place in np.unique(np.linspace(0, len(sources) - 1, _MOST_CASES).round().astype(int))
         ]
 
-    def _readable(self, changes: Mapping[str, Any], first: int = 0) -> Iterator[tuple[RawCase, Case]]:
+    def readable(self, changes: Mapping[str, Any], first: int = 0) -> Iterator[tuple[RawCase, Case]]:
         for source in self._sources(changes)[first:]:
             try:
                 case = read_raw_case(source, self._draft.config(changes), self._scratch)
@@ -100,18 +110,7 @@ class _Probe:
                 continue
             yield source, case
 
-    def guess_directions(self, case: Case, diagnostics: Diagnostics, clues: Clues) -> None:
-        draft, (flow, _) = self._draft, stream_of(case, diagnostics)
-        states_direction = clues.contents.inflow or len(case.info.conditions["inlet_velocity"]) == 3
-        if not states_direction and not draft.is_given("forces.drag_direction"):
-            others = (other for _, other in self._readable({"raw.geometry": None}, first=1))
-            guess_drag_direction(draft, case, others, clues.angles)
-        friction = np.array(case.info.loads[1]) @ flow
-        if friction:
-            draft.guess("raw.shear_on", "fluid" if friction > 0 else "wall", "only so is the friction drag positive.")
-        guess_upright(draft, case, clues.planes, self._geometry_straddles)
-
-    def _geometry_straddles(self, axis: int) -> bool:
+    def geometry_straddles(self, axis: int) -> bool:
         """Whether the STL reaches equally far to both sides of the plane, which is then no ground."""
         for path in self._sources({})[0].matches.get("geometry", [])[:1]:
             reach = read_triangles(path, self._draft.config().raw).vertices[:, axis]
@@ -238,6 +237,6 @@ class _Probe:
     def guess_area(self) -> None:
         if not self._draft.values.get("forces.table"):
             return
-        found = [pair for pair in self._readable({"raw.volume": None}) if pair[1].info.solver_coefficients.get("cd")]
+        found = [pair for pair in self.readable({"raw.volume": None}) if pair[1].info.solver_coefficients.get("cd")]
         if found:
             guess_area(self._draft, [case for _, case in found], [source.matches["forces"][0] for source, _ in found])

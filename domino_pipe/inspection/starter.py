@@ -16,7 +16,7 @@ from domino_pipe.inspection.draft import Draft
 from domino_pipe.inspection.field_names import guess_surface_fields, guess_volume_fields
 from domino_pipe.inspection.files import Cases, Held, contents_of, guess_meshes, shape_patterns
 from domino_pipe.inspection.patches import guess_patches
-from domino_pipe.inspection.physics import Clues, guess_physics
+from domino_pipe.inspection.physics import guess_physics
 
 
 def starter_config(root: Path, overrides: Sequence[str]) -> Draft:
@@ -41,7 +41,7 @@ def starter_config(root: Path, overrides: Sequence[str]) -> Draft:
         if "volume" in held:
             guess_volume_fields(draft, held["volume"].contents.arrays.get("volume", {}))
         angles = guess_columns(draft, root, cases, folder)
-        guess_physics(draft, root, Clues(next(iter(held.values())).contents, shapes, planes, angles))
+        guess_physics(draft, root, next(iter(held.values())).contents, shapes, planes, angles)
         _name_cases_that_lack_files(draft, root)
     return draft
 

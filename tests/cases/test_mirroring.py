@@ -28,9 +28,9 @@ def test_known_signs_are_those_of_the_mirrored_flow(axis):
 
 
 @pytest.mark.parametrize(
-    ("name", "vouched"), [("yaw", (1,)), ("v", (1,)), ("vorticity", (1,)), ("omega", (1, -1, 1)), ("R", (1,) * 6)]
+    ("name", "assumed"), [("yaw", (1,)), ("v", (1,)), ("vorticity", (1,)), ("omega", (1, -1, 1)), ("R", (1,) * 6)]
 )
-def test_an_unknown_quantity_is_refused_until_the_user_vouches(name, vouched):
+def test_an_unknown_quantity_is_refused_until_it_is_accepted(name, assumed):
     with pytest.raises(dp.DataError, match=rf"'{name}'.*Do without\..*raw\.accept=\[mirrored_fields\]"):
-        mirror_signs(name, len(vouched), 1, (), "raw", "Do without.")
-    assert mirror_signs(name, len(vouched), 1, ["mirrored_fields"], "raw", "") == vouched
+        mirror_signs(name, len(assumed), 1, (), "raw", "Do without.")
+    assert mirror_signs(name, len(assumed), 1, ["mirrored_fields"], "raw", "") == assumed

@@ -179,7 +179,7 @@ def test_an_unusual_gauge_is_read_far_from_the_body(raw):
     assert values["raw.tables"] == ["setup.csv"]
 
 
-def test_inspect_accepts_what_the_user_vouches_for_and_the_starter_never_does(raw):
+def test_inspect_honours_raw_accept_and_the_starter_never_writes_it(raw):
     wall = body()
     wall["wallShearStress"][:, 0] = 0.01
     put(raw, "car/wall.vtp", wall)

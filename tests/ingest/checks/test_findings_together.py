@@ -51,7 +51,7 @@ def test_a_table_that_a_turn_explains_proves_the_direction_wrong(tmp_path, degre
     assert ("along [0.9998, 0.0, 0.0175], 1.0 degrees" in output) == bool(status)
 
 
-def test_a_doubt_about_the_direction_does_not_excuse_a_negative_drag(tmp_path):
+def test_a_warning_about_the_direction_does_not_excuse_a_negative_drag(tmp_path):
     wall = plank(drag=-0.1)
     wall["p"] = wall["p"] * 0.4 + 0.5 * (wall.cell_centers().points[:, 2] < -0.0499)  # it stagnates underneath
     output = prepared(tmp_path, {"wall.vtp": wall}, "raw.wall_shear=null", status=1)

@@ -1,4 +1,4 @@
-"""Physical sense, as each command checks it."""
+"""The physics checks, as each command makes them."""
 
 import re
 import shutil
@@ -31,7 +31,7 @@ def prepared(folder, files, *words, status=0):
     )
 
 
-def test_wrong_units_are_refused_in_one_line_and_stay_accepted_once_vouched_for(tmp_path):
+def test_wrong_units_are_refused_in_one_line_and_an_acceptance_is_remembered(tmp_path):
     raw, store = copy_runs(tmp_path / "raw", "run_1", "run_2"), tmp_path / "cases"
     words = ("prepare", raw, store, "--config", "demo", "raw.pressure_units=coefficient")
     (line,) = (line for line in command(*words, status=1).splitlines() if "highest Cp" in line)
@@ -59,7 +59,7 @@ def test_a_grouped_warning_quotes_the_worst_case(tmp_path):
     assert "run_1, run_2, run_3 (the worst is run_2): our Cd is +152.0% off" in output
 
 
-def test_a_store_that_records_no_evidence_is_measured(tmp_path, monkeypatch):
+def test_a_store_that_records_no_diagnostics_is_measured(tmp_path, monkeypatch):
     raw = copy_runs(tmp_path / "raw", "run_41")
     shutil.copy(DEMO_DATA / "run_42/ahmed_42.stl", raw / "run_41/ahmed_41.stl")
     words = ("prepare", raw, tmp_path / "cases", "--config", "demo")

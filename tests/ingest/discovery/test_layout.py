@@ -113,7 +113,7 @@ def test_an_ambiguous_pattern_shows_the_folders(tmp_path):
         find(tmp_path, "raw.surface=*/car.vtp")["run_1"].files("surface")
 
 
-def test_pieces_stand_in_for_an_empty_whole(tmp_path):
+def test_segments_replace_an_empty_whole(tmp_path):
     write(tmp_path, "run_1/a.vtu", "run_1/a.vtu.00.part", "run_1/a.vtu.01.part")
     assert [path.name for path in find(tmp_path)["run_1"].files("volume")] == ["a.vtu"]
     write(tmp_path, "run_1/a.vtu", text="")

@@ -211,7 +211,7 @@ def test_an_array_that_lost_its_metadata_is_not_taken_for_absent(tmp_path, write
         first_sample(tmp_path)
 
 
-def test_a_missing_chunk_that_may_be_all_zeros_is_refused_until_it_is_vouched_for(tmp_path):
+def test_a_missing_chunk_that_may_be_all_zeros_is_refused_until_it_is_accepted(tmp_path):
     arrays = curated_case()
     arrays["volume_fields"][:256] = 0
     WRITERS["zarr 2"](tmp_path, arrays)

@@ -72,7 +72,7 @@ def test_a_flipped_bit_is_found_although_the_rows_are_read_out_of_order(tmp_path
         open_curated(tmp_path / "a.npz", files).blocks_of("volume")[0].arrays["volume_fields"][20_000:]
 
 
-def test_an_npz_of_several_pieces_keeps_each_rows_fields(tmp_path, monkeypatch):
+def test_an_npz_of_several_chunks_keeps_each_rows_fields(tmp_path, monkeypatch):
     monkeypatch.setenv("DOMINO_PIPE_THREADS", "3")
     (tmp_path / "raw").mkdir()
     np.savez(tmp_path / "raw/a.npz", **case_whose_fields_repeat_its_centres(2 * PIECE_ROWS + 1))

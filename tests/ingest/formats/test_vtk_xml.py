@@ -100,7 +100,7 @@ def test_both_readers_give_one_store(tmp_path_factory, form, codec, block, choic
 
 
 @pytest.mark.parametrize(("form", "codec"), [("inline", "None"), ("appended raw", "LZ4")])
-def test_a_volume_of_several_pieces_in_segments_keeps_every_row(tmp_path, form, codec):
+def test_a_volume_of_several_chunks_in_segments_keeps_every_row(tmp_path, form, codec):
     folder, mesh = case_folder(tmp_path), air((90, 80, 75))
     assert mesh.n_cells > PIECE_ROWS
     content = save(mesh, tmp_path / "whole.vtu", form, codec).read_bytes()
