@@ -1,4 +1,4 @@
-"""Has pydantic check a dataclass's fields, and words its findings as one message that names the key."""
+"""Checks the fields of the config's dataclasses with pydantic. An error names the key, the cause and the remedy."""
 
 import dataclasses
 import functools
@@ -13,17 +13,17 @@ from pydantic_core import CoreSchema, ErrorDetails, PydanticKnownError, core_sch
 
 from domino_pipe.errors import ConfigError, suggest
 
-NULL_WORDS = ("None", "none")
-_RULES = ConfigDict(strict=True, allow_inf_nan=False)  # strictly, a bool is no number and a set is no list
+_RULES = ConfigDict(strict=True, allow_inf_nan=False)  # in strict mode, a bool is no number and a set is no list
 
-# By pydantic's type of error: what is wrong with a value of the right kind, and what another should have been.
-_FAULTS = {
+# By pydantic's type of error: the message for a value that has the right type but is out of range.
+_OUT_OF_RANGE = {
     "greater_than": "{input} is too small. Give more than {gt:g}.",
     "greater_than_equal": "{input} is too small. Give at least {ge:g}.",
     "less_than_equal": "{input} is over the limit of {le:,}. Give a smaller value.",
     "too_long": "{input!r} does not fit. Give a list of {max_length}.",
 }
-_KINDS = {
+# Likewise, what a value of the wrong type should have been.
+_EXPECTED = {
     "int_type": "a whole number",
     "float_type": "a number (with a decimal point, no unit)",
     "finite_number": "a finite number",
@@ -67,8 +67,8 @@ class Section:
     """Base of the frozen config dataclasses: each field is checked, and converted to its declared type."""
 
     def __post_init__(self) -> None:
-        for name, hint in _hints(type(self)).items():
-            object.__setattr__(self, name, coerce(getattr(self, name), hint, name))
+        for name, hint in _types(self).items():
+            object.__setattr__(self, name, _validated(getattr(self, name), hint, name))
         self.check()
 
     def check(self) -> None:
@@ -82,8 +82,8 @@ class Section:
         if not isinstance(values, Mapping):
             raise PydanticKnownError("dict_type")
         for name in values:
-            if name not in _hints(cls):
-                raise ConfigError(f"{name}: no such key. {suggest(name, _hints(cls))}")
+            if name not in _types(cls):
+                raise ConfigError(f"{name}: no such key. {suggest(name, _types(cls))}")
         return cls(**values)
 
     @classmethod
@@ -91,7 +91,7 @@ class Section:
         return core_schema.no_info_plain_validator_function(cls.of)
 
 
-def _hints(section: Any) -> dict[str, Any]:
+def _types(section: Any) -> dict[str, Any]:
     return {field.name: field.type for field in dataclasses.fields(section)}
 
 
@@ -101,10 +101,10 @@ def _adapter(hint: Any) -> TypeAdapter[Any]:
     return TypeAdapter(BuiltIn[hint], config=None if dataclasses.is_dataclass(hint) else _RULES)
 
 
-def coerce(value: Any, hint: Any, key: str) -> Any:
+def _validated(value: Any, hint: Any, key: str) -> Any:
     """`value` as the type `hint`, or a ConfigError that names `key`."""
-    if isinstance(value, str) and value in NULL_WORDS and type(None) in get_args(hint):
-        return None
+    if isinstance(value, str) and value in ("None", "none") and type(None) in get_args(hint):
+        raise ConfigError(f"{key}: '{value}' would be taken for a name. To give no value, write null.")
     try:
         return _adapter(hint).validate_python(value)
     except ValidationError as failure:
@@ -116,27 +116,27 @@ def coerce(value: Any, hint: Any, key: str) -> Any:
 
 
 def _explain(errors: list[ErrorDetails]) -> str:
-    """What follows the key. Each member of a union has an error, and the most particular one is told."""
+    """The rest of the message, after the key. A union gives an error for each member; the most specific is shown."""
     for error in errors:
         kind, value, context = error["type"], error["input"], error.get("ctx", {})
-        if kind == "value_error":  # from a section within
+        if kind == "value_error":  # a nested section's own ConfigError
             return f".{context['error']}"
         if kind == "literal_error":
             choices = re.findall(r"'(\w+)'", context["expected"])
             return f": {value!r} is not a known value. {suggest(value, choices)}"
         if kind == "missing":
             return f": {value!r} does not fit. Give a list of {errors[-1]['loc'][-1] + 1}."  # type: ignore[operator]
-        if kind in _FAULTS:
-            return ": " + _FAULTS[kind].format(input=value, **context)
+        if kind in _OUT_OF_RANGE:
+            return ": " + _OUT_OF_RANGE[kind].format(input=value, **context)
     value = max(errors, key=lambda error: len(error["loc"]))["input"]
-    wanted = [_KINDS.get(error["type"], error["msg"]) for error in errors if error["input"] is value]
+    wanted = [_EXPECTED.get(error["type"], error["msg"]) for error in errors if error["input"] is value]
     return f": {value!r} does not fit. Give {' or '.join(dict.fromkeys(wanted))}."
 
 
 def plain(value: Any) -> Any:
     """A section as nested dicts and lists, fit for JSON, YAML or a checkpoint."""
     if dataclasses.is_dataclass(value):
-        return {field.name: plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        return {name: plain(getattr(value, name)) for name in _types(value)}
     if isinstance(value, Mapping):
         return {name: plain(item) for name, item in value.items()}
     if is_list(value):

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from domino_pipe.config.coercion import NULL_WORDS, plain
+from domino_pipe.config.coercion import plain
 from domino_pipe.config.schema import Config, ModelConfig
 from domino_pipe.config.syntax import Overrides, parse_overrides, read_yaml
 from domino_pipe.config.upgrade import upgraded_settings
@@ -45,7 +45,7 @@ def load_config(
     Raises:
         ConfigError: The source cannot be read, or a key or value is wrong.
     """
-    values = _values(source, (), network, networks, plain(defaults or {}))
+    values = _with_bases(source, (), network, networks, plain(defaults or {}))
     config = _checked(values, str(source) if isinstance(source, str | os.PathLike) else "config")
     changes = _with_model_options(parse_overrides(overrides))
     origin = "overrides" if isinstance(overrides, Mapping) else "command line"
@@ -60,20 +60,26 @@ def _checked(values: dict[str, Any], origin: str) -> Config:
         raise ConfigError(f"{origin}: {error}") from None
 
 
-def _values(
+def _with_bases(
     source: ConfigSource, seen: tuple[Path, ...], network: str | None, networks: Collection[str], defaults: Any
 ) -> Any:
+    """The source's sections, laid over those of its `base`, and so on down to the defaults."""
     if source is None:
         return defaults
-    if not isinstance(source, Config | Mapping):
+    if isinstance(source, Config | Mapping):
+        values, folder, file = plain(source), Path(), None
+    else:
         path = _find(source)
         if path in seen:
             raise ConfigError(f"{path}: `base` leads back to this file. Remove the loop.")
+        values, folder, file = read_yaml(path), path.parent, source
         seen = (*seen, path)
-    values, base = _layer(source)
-    by_network = _by_network(values.pop("for_model", None), source, networks)
-    values = _with_model_options(upgraded_settings(values, None if isinstance(source, Config | Mapping) else source))
-    inherited = _values(base, seen, network, networks, defaults)
+    base = values.pop("base", None)
+    if base is not None and str(base) not in presets():
+        base = folder / str(base)
+    by_network = _by_network(values.pop("for_model", None), f"{file or 'config'}: for_model", networks)
+    values = _with_model_options(upgraded_settings(values, file))
+    inherited = _with_bases(base, seen, network, networks, defaults)
     merged = _merged(inherited, values) if inherited else values
     if network not in by_network:
         return merged
@@ -95,22 +101,8 @@ def _with_model_options(values: dict[str, Any]) -> dict[str, Any]:
     return values | {"model": own | {"options": options | short}}
 
 
-def _layer(source: Any) -> tuple[dict[str, Any], ConfigSource]:
-    """A source's own sections, and its `base`."""
-    if isinstance(source, Config | Mapping):
-        values, folder = plain(source), Path()
-    else:
-        path = _find(source)
-        values, folder = read_yaml(path), path.parent
-    base = values.pop("base", None)
-    if base is None:
-        return values, None
-    return values, str(base) if str(base) in presets() else folder / str(base)
-
-
-def _by_network(section: Any, source: ConfigSource, networks: Collection[str]) -> dict[str | None, dict[str, Any]]:
+def _by_network(section: Any, origin: str, networks: Collection[str]) -> dict[str | None, dict[str, Any]]:
     """A `for_model` section, checked whether or not it applies."""
-    origin = f"{source if isinstance(source, str | os.PathLike) else 'config'}: for_model"
     if not isinstance(section, dict | None) or not all(isinstance(own, dict) for own in (section or {}).values()):
         raise ConfigError(f"{origin}: it does not fit. Give sections under a network's name.")
     for name, own in (section or {}).items():
@@ -129,6 +121,7 @@ def _find(source: str | os.PathLike[str]) -> Path:
 
 
 def _merged(base: dict[str, Any], top: dict[str, Any], key: str = "") -> dict[str, Any]:
+    """`top` laid over `base`, both of which stand at `key`. An empty section in `top` changes nothing."""
     if key == "split":
         base = _inherited_split(base, top)
     if key == "train" and "minutes" in top:  # or inherited steps would silently win
@@ -146,7 +139,7 @@ def _merged(base: dict[str, Any], top: dict[str, Any], key: str = "") -> dict[st
 
 def _inherited_split(base: dict[str, Any], top: dict[str, Any]) -> dict[str, Any]:
     """A user's lists or manifest replace a preset's split whole, and are never optional unless they say so."""
-    is_own = any(name in top for name in _SPLIT_LISTS) or top.get("manifest") not in (None, *NULL_WORDS)
+    is_own = any(name in top for name in _SPLIT_LISTS) or top.get("manifest") is not None
     if is_own and base.get("optional"):
         return {name: value for name, value in base.items() if name not in (*_SPLIT_LISTS, "optional")}
     return base

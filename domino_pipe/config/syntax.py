@@ -14,7 +14,7 @@ from domino_pipe.errors import ConfigError
 Overrides = Iterable[str] | Mapping[str, Any]
 _TAG = "tag:yaml.org,2002:"
 _YAML_ERRORS = (yaml.YAMLError, RecursionError, ValueError, KeyError)
-_MAX_NODES, _MAX_CHARACTERS = 200_000, 20_000_000  # a few aliases can stand for billions
+_MAX_NODES, _MAX_CHARACTERS = 200_000, 20_000_000  # a few aliases can expand to billions of values
 
 # Keys whose values are names, however much they look like numbers.
 _CASE_LISTS = ("split.train", "split.val", "split.test")
@@ -51,7 +51,10 @@ _Loader.add_constructor(f"{_TAG}int", lambda loader, node: int(node.value, 16 if
 
 
 def _load(text: str, key: str = "") -> Any:
-    """The value of a YAML text that stands at the dotted `key` of a config."""
+    """The value of a YAML text that stands at the dotted `key` of a config.
+
+    One walk over its nodes limits its size, refuses duplicate keys, and marks names as text.
+    """
     root = yaml.compose(text, _Loader)
     if root is None:
         return None
@@ -75,9 +78,11 @@ def _load(text: str, key: str = "") -> Any:
 
 
 def _is_name(node: yaml.Node, key: str, is_listed: bool) -> bool:
+    """Whether a scalar is a name, which must stay text as it was written: `010` is not the case `10`."""
     kind = node.tag.removeprefix(_TAG)
     if key in _CASE_LISTS and is_listed:
-        return not re.fullmatch(r"0|[1-9][0-9]*", node.value)  # these read back as written, and runs hold them as ints
+        # A plain whole number prints as it was written, and stored runs hold such names as numbers.
+        return not re.fullmatch(r"0|[1-9][0-9]*", node.value)
     if key in _CASE_LISTS:
         return kind != "null"
     return key in _NAMES and kind in ("int", "float")
@@ -114,7 +119,9 @@ def parse_overrides(overrides: Overrides | None) -> dict[str, Any]:
     settings = overrides.items() if isinstance(overrides, Mapping) else map(_setting, overrides or ())
     layer: dict[str, Any] = {}
     for key, value in settings:
-        for name in reversed(re.findall(r"[^.\[\]]+", str(key)) or [key]):
+        if "[" in str(key):
+            raise ConfigError(f"{key}: a key cannot hold brackets. Join its parts with dots, and give a list whole.")
+        for name in reversed(str(key).split(".")):
             value = {name: value}
         layer = _combined(layer, plain(value))
     return layer

@@ -14,7 +14,7 @@ def read_text(path: Path) -> str:
     Raises:
         OSError: The file cannot be read, or is in none of those encodings.
     """
-    # Tables of symbols and numbers do not read like prose, so no reading is dropped or ranked for that.
+    # The library's own ranking prefers what reads like prose, which tables do not. So the first valid encoding wins.
     readings = from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
     if not readings:
         raise OSError("it is not text in UTF-8, UTF-16, UTF-32 or Windows-1252")
