@@ -40,7 +40,7 @@ def read_case_info(case: RawCase, config: Config) -> CaseInfo:
     """The case's conditions, force references and the solver's own coefficients.
 
     Raises:
-        DataError: A table lacks a value, or the value is in doubt.
+        DataError: A table lacks a value, or the value is ambiguous.
     """
     info, tables = CaseInfo(source_units=source_units(config.raw)), case.matches.get("tables", [])
     for name, condition in config.raw.full_conditions().items():
@@ -54,20 +54,20 @@ def read_case_info(case: RawCase, config: Config) -> CaseInfo:
     check_conditions(info.conditions, listing(tables) or str(case.folder))
 
     info.force_reference = force_reference(config.forces)
-    for name in ("area", "length"):
-        column = info.force_reference[name]
+    for size in ("area", "length"):
+        column = info.force_reference[size]
         if not isinstance(column, str):
             continue
-        is_a_measure = name == "area" and column in MEASURED_AREAS
-        if is_a_measure and not any(load_table(path).components(column) for path in tables):
+        is_measured = size == "area" and column in MEASURED_AREAS
+        if is_measured and not _has_column(tables, column):
             continue
-        sizes = _look_up(case, tables, column, config, f"forces.{name}", name)
-        if len(sizes) > 1 or not 0 < sizes[0] < math.inf:
+        found = _look_up(case, tables, column, config, f"forces.{size}", size)
+        if len(found) > 1 or not 0 < found[0] < math.inf:
             raise DataError(
-                f"{listing(tables)}: '{column}' of '{case.name}' is {listing(sizes)}. "
-                f"Give one reference {name} above zero."
+                f"{listing(tables)}: '{column}' of '{case.name}' is {listing(found)}. "
+                f"Give one reference {size} above zero."
             )
-        info.force_reference[name] = sizes[0]
+        info.force_reference[size] = found[0]
     _add_solver_coefficients(info, case, config)
     return info
 
@@ -98,7 +98,7 @@ def _add_solver_coefficients(info: CaseInfo, case: RawCase, config: Config) -> N
     for name, column in (("cd", config.forces.cd_column), ("cl", config.forces.cl_column)):
         try:
             is_optional = name == "cl" and column == ForcesConfig.cl_column  # some datasets give drag alone
-            if is_optional and not any(load_table(path).components(column) for path in tables):
+            if is_optional and not _has_column(tables, column):
                 continue
             value = _look_up(case, tables, column, config, f"forces.{name}_column", "coefficient")[-1]
         except DataError as error:
@@ -106,6 +106,10 @@ def _add_solver_coefficients(info: CaseInfo, case: RawCase, config: Config) -> N
             continue
         if math.isfinite(value):
             info.solver_coefficients[name] = value
+
+
+def _has_column(tables: list[Path], column: str) -> bool:
+    return any(load_table(path).components(column) for path in tables)
 
 
 def _look_up(

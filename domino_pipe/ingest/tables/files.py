@@ -14,7 +14,7 @@ from domino_pipe.errors import DataError
 from domino_pipe.ingest.tables.units import is_unit
 
 NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
-_COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")  # a spreadsheet's #DIV/0! is none
+_COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")  # a spreadsheet's #DIV/0! is no comment
 
 
 class Row(NamedTuple):
@@ -61,17 +61,26 @@ def count_filled(cells: list[str]) -> int:
 
 
 def _from_csv(text: str) -> Sheet:
-    """The delimiter is the one that gives the widest row of names."""
+    """The delimiter is the one that gives the widest row of names.
+
+    `csv.Sniffer` cannot choose it: a title, a solver's comments or a decimal comma mislead it.
+    """
     text = re.sub(r"\A\"?sep=.\"?\n", "\n", text)
     marks = [mark for mark in ";\t|," if mark in text or mark == ";"]
     sheets = [_sheet(text, mark) for mark in marks]
-    best = max(sheets, key=lambda sheet: count_filled(sheet.header))
+    best = max(sheets, key=_width)
     if count_filled(best.header) > 1:
         return best
     # Names may hold spaces, so spaces separate only where that makes a full grid.
     spaced = _sheet(re.sub(r"(?m)^ *# +| +$", lambda found: found[0].strip(), text), " ")
     is_grid = len(spaced.header) > 1 and all(len(row.cells) == len(spaced.header) for row in spaced.rows)
     return spaced if is_grid else best
+
+
+def _width(sheet: Sheet) -> int:
+    """Commas can also split `speed, m/s;length, m` over `37,5;1,5`. A cell such as `5;1` shows that they should not."""
+    is_split_wrongly = any(re.fullmatch(r"\d+[;\t|] *[+-]?\d+", cell) for row in sheet.rows[:1] for cell in row.cells)
+    return min(count_filled(sheet.header), 2) if is_split_wrongly else count_filled(sheet.header)
 
 
 def _sheet(text: str, delimiter: str) -> Sheet:

@@ -62,7 +62,7 @@ class Table:
             accepted: The findings that the user vouches for.
 
         Raises:
-            DataError: The row, the number or its unit is in doubt.
+            DataError: The row, the number or its unit is ambiguous.
         """
         named_place = None if case.column is None else self.place(case.column)
         row = self._finder.row_of(case, named_place)

@@ -1,4 +1,4 @@
-"""The units that a table states, and the factor to SI where there can be no doubt of it."""
+"""The units that a table states, and the factor to SI where that is certain."""
 
 import math
 import re
@@ -9,36 +9,34 @@ _ROAD_SPEEDS = {
     **dict.fromkeys(("mph", "mih", "mihr", "milesh"), 0.44704),
     **dict.fromkeys(("kn", "kt", "kts", "knot", "knots"), 1852 / 3600),
 }
-_DOUBTFUL = math.nan  # a unit in which a solver may work too, or one that needs more than a factor
+_REFUSED = math.nan  # for a unit in which a solver may work too, or one that needs more than a factor
 
 # By quantity, then by the unit's letters and digits: `km/h`, `km_h` and `KMH` are all "kmh".
 _FACTORS = {
     "speed": {
         **dict.fromkeys(("ms", "ms1", "mps"), 1.0),
-        **dict.fromkeys(("fts", "fps", "cms", "mms", "kms", "ins", "mmin", "ftmin", "fpm", "mach"), _DOUBTFUL),
+        **dict.fromkeys(("fts", "fps", "cms", "mms", "kms", "ins", "mmin", "ftmin", "fpm", "mach"), _REFUSED),
         **_ROAD_SPEEDS,
     },
     "density": {
         **dict.fromkeys(("kgm3", "gl"), 1.0),
-        **dict.fromkeys(("gcm3", "gcc", "gml", "gm3", "kgl", "kgmm3", "tmm3", "lbft3", "lbmft3", "slugft3"), _DOUBTFUL),
+        **dict.fromkeys(("gcm3", "gcc", "gml", "gm3", "kgl", "kgmm3", "tmm3", "lbft3", "lbmft3", "slugft3"), _REFUSED),
     },
     "length": _LENGTHS,
     "area": {spelling.format(name): size**2 for name, size in _LENGTHS.items() for spelling in ("{}2", "sq{}")},
-    "coefficient": dict.fromkeys(("counts", "cts", "percent"), _DOUBTFUL),
+    "coefficient": dict.fromkeys(("counts", "cts", "percent"), _REFUSED),
 }
 SI_UNITS = {"speed": "m/s", "density": "kg/m3", "length": "m", "area": "m2", "coefficient": "plain numbers"}
 _OTHER_UNITS = ("s", "deg", "rad", "pa", "kg", "percent")
 _SYNONYMS = {
-    "per": "",
-    "sec": "s",
-    "second": "s",
+    **dict.fromkeys(("meter", "metre", "meters", "metres"), "m"),
+    **dict.fromkeys(("kilometers", "kilometres"), "km"),
+    **dict.fromkeys(("sec", "second"), "s"),
     "hour": "h",
-    "meter": "m",
-    "metre": "m",
-    "meters": "m",
-    "metres": "m",
+    "feet": "ft",
+    "inches": "in",
+    "per": "",
 }
-_SYNONYMS |= {"kilometers": "km", "kilometres": "km", "feet": "ft", "inches": "in"}
 _RATIO = re.compile(r"(?<![\w/])(?!n/a\b)[^\W\d_]{1,10} ?/ ?[^\W\d_]{1,10}\^?\d?(?![\w/.])", re.IGNORECASE)
 _BRACKETS = re.compile(r"(.*?)\s*([\[({])([^\[({]*)[\])}]")
 
@@ -65,7 +63,7 @@ def without_unit(name: str) -> str:
 
 
 def stated_factor(label: str, quantity: str, *, is_name: bool = False) -> float | None:
-    """The factor to SI of the unit in a column's name or in a cell; NaN if it is doubtful, None if there is none."""
+    """The factor to SI of the unit in a column's name or in a cell; NaN if it is ambiguous, None if there is none."""
     bracketed = re.findall(r"[\[({]([^\])}]*)", label)
     for text in (*bracketed, label):
         words = _words(text)
@@ -77,7 +75,7 @@ def stated_factor(label: str, quantity: str, *, is_name: bool = False) -> float 
     if quantity == "coefficient":
         return None
     is_foreign = any(map(is_unit, bracketed)) or any(map(_RATIO.search, bracketed))
-    return _DOUBTFUL if is_foreign or (not is_name and label not in ("", "-", "[-]", "1")) else None
+    return _REFUSED if is_foreign or (not is_name and label not in ("", "-", "[-]", "1")) else None
 
 
 def is_certain(factor: float, quantity: str, mesh_scale: float) -> bool:

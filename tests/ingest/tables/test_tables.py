@@ -58,6 +58,14 @@ def test_doubtful_tables_are_refused(tmp_path, content, message):
         speed_in(tmp_path, content)
 
 
+def test_commas_in_names_and_numbers_do_not_separate_a_table_of_semicolons(tmp_path):
+    (tmp_path / "t.csv").write_text("speed, m/s;length, m\n37,25;1,5\n")
+    found = Table(tmp_path / "t.csv")
+    assert found.place("speed") is None  # its value would be 37
+    assert found.number("speed, m/s", Subject("run_7"), "speed") == 37.25
+    assert speed_in(tmp_path, "length,wheels,inlet_velocity\n1,2;3,40\n") == 40
+
+
 @given(st.text(alphabet='0123.,;\t"\n\r e-#\0', max_size=30), st.booleans())
 def test_fuzzed_tables_are_read_or_refused(tmp_path_factory, text, shared):
     try:
