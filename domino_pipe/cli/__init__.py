@@ -22,7 +22,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status: 1 for bad input, 128 plus the signal's number after a stop."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a case's name may hold letters that the terminal lacks
         sys.stdout.reconfigure(errors="backslashreplace")
-    atexit.register(gc.freeze)  # spares a last, slow search for cycles among the objects of torch and Numba
+    atexit.register(gc.freeze)  # skips a slow, last garbage collection among the objects of torch and Numba
     parser = make_parser()
     args, words = parser.parse_known_args(arguments)
     for word in words:

@@ -1,4 +1,4 @@
-"""Writes that appear whole or not at all."""
+"""Writes that appear whole or not at all, and the removal of the temporary files that killed writers leave."""
 
 import contextlib
 import errno
@@ -19,14 +19,15 @@ import xxhash
 
 from domino_pipe.errors import DataError
 
-ABANDONED_SECONDS = 24 * 3600  # what another host has left untouched for so long is taken for a dead writer's
-_MOST_NAME_BYTES = 160  # of a temporary name's own part, since a whole name may have 255
+ABANDONED_SECONDS = 24 * 3600  # another host's temporary file is stale once it has not changed for this long
+_MOST_NAME_BYTES = 160  # of a file's name within its temporary name, which may have 255 in all
 
 
 def _host() -> str:
-    """Names the processes that can see each other by their numbers.
+    """An identifier that two processes share only if each can look the other up by its process ID.
 
-    Containers and cloned machines may share a host name, and a cluster may hide other users' processes.
+    The host name is not enough: containers and cloned machines may share one, and a cluster may hide other users'
+    processes.
     """
     marks = [socket.gethostname(), str(os.getuid())]
     with contextlib.suppress(OSError):
@@ -66,7 +67,7 @@ def temporary_name(path: Path) -> Path:
 
 
 def set_aside_name(path: Path) -> Path:
-    """Where a folder waits while its successor is renamed into its place."""
+    """The name that a folder has while its replacement is renamed into its place."""
     return path.with_name(f".{path.name}{_writers_mark()}.old")
 
 
@@ -75,15 +76,14 @@ def _writers_mark() -> str:
 
 
 @contextlib.contextmanager
-def atomic_path(path: Path, *, durable: bool = True, remedy: str = "Choose another folder.") -> Iterator[Path]:
+def atomic_path(path: Path, *, remedy: str = "Choose another folder.") -> Iterator[Path]:
     """Yields a temporary name, and renames that file to `path` if the block succeeds."""
     temporary = temporary_name(path)
     try:
         with writing(path, remedy):
             path.parent.mkdir(parents=True, exist_ok=True)
             yield temporary
-            if durable:
-                flush_to_disk(temporary)
+            flush_to_disk(temporary)
             temporary.replace(path)
     finally:
         remove(temporary)
@@ -142,16 +142,17 @@ def is_running(pid: int) -> bool:
 
 
 def abandoned(folder: Path) -> list[Path]:
-    """What dead writers left. Whether a writer on another host is dead shows only by its long silence."""
-    found = []
-    for path in folder.glob(".*.partial-*"):
-        if writer := re.fullmatch(r".*\.partial-(\w*)-(\d+)-.*", path.name, re.DOTALL):
-            is_dead = not is_running(int(writer[2])) if writer[1] == HOST else _is_long_untouched(path)
-            found += [path] if is_dead else []
-    return found
+    """The stale temporary files and folders in a folder: those whose writer has died."""
+    return list(filter(_is_stale, folder.glob(".*.partial-*")))
 
 
-def _is_long_untouched(path: Path) -> bool:
+def _is_stale(path: Path) -> bool:
+    """A writer on another host cannot be looked up, so it counts as dead once its files have long been unchanged."""
+    writer = re.fullmatch(r".*\.partial-(\w*)-(\d+)-.*", path.name, re.DOTALL)
+    if not writer:
+        return False
+    if writer[1] == HOST:
+        return not is_running(int(writer[2]))
     try:
         return all(time.time() - item.lstat().st_ctime > ABANDONED_SECONDS for item in (path, *path.rglob("*")))
     except OSError:
@@ -165,12 +166,12 @@ def place_of(set_aside: Path) -> Path:
 
 def put_back(set_aside: Path) -> None:
     """Undoes a replacement that ended between its two renames."""
-    with contextlib.suppress(OSError):  # its successor has arrived, or it is back already
+    with contextlib.suppress(OSError):  # its replacement has arrived, or it is back already
         set_aside.rename(place_of(set_aside))
 
 
 def sweep(folder: Path) -> None:
-    """Removes what dead writers left, but puts back a folder whose successor never arrived."""
+    """Removes stale temporary files. A folder that was set aside is restored if its replacement never arrived."""
     for path in abandoned(folder):
         if path.suffix == ".old" and path.is_dir():
             put_back(path)

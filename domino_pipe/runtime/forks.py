@@ -13,14 +13,14 @@ _FORKED_WITHOUT_EXEC = 0x40  # among the flags of /proc/PID/stat
 
 @functools.cache
 def _is_forked(pid: int) -> bool:
-    """Linux also knows of a fork from before this module was imported."""
+    """Linux's flag also shows a fork that happened before this module was imported."""
     stat = Path("/proc/self/stat")
     flags = int(stat.read_bytes().rpartition(b")")[2].split()[6]) if stat.exists() else 0
     return pid != _FIRST_PID or bool(flags & _FORKED_WITHOUT_EXEC)
 
 
 def one_torch_thread_if_forked() -> None:
-    """For good, as work on several threads of our own needs."""
+    """Like `torch_safe_after_fork`, but lasting. Use it where several threads of ours will call torch."""
     if _is_forked(os.getpid()):
         sys.modules["torch"].set_num_threads(1)
 

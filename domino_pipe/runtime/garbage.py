@@ -1,4 +1,4 @@
-"""Spares Python its searches for cycles among many objects that are all there to stay."""
+"""Pauses Python's garbage collector while many long-lived objects are made, since it would find nothing to free."""
 
 import contextlib
 import gc
@@ -10,7 +10,7 @@ _NEVER = 1 << 30
 
 @contextlib.contextmanager
 def heavy_imports() -> Iterator[None]:
-    """Around a command's imports of torch and Numba, where the searches would take half a second."""
+    """Around a command's imports of torch and Numba, where collections would take half a second."""
     if "torch" in sys.modules or not gc.isenabled():  # a program of the user's called the command
         yield
         return
@@ -24,7 +24,7 @@ def heavy_imports() -> Iterator[None]:
 
 @contextlib.contextmanager
 def no_full_collections() -> Iterator[None]:
-    """Short-lived cycles are still freed."""
+    """Suspends collections of the oldest generation. Short-lived cycles are still freed."""
     young, middle, old = gc.get_threshold()
     gc.set_threshold(young, middle, _NEVER)
     try:

@@ -1,7 +1,7 @@
 """Locks between jobs, on any file system: they need neither `flock` nor hard links, which clusters often lack.
 
-A lock is a file that its owner touches every second. It is taken over at once if the owner was a process on this host
-that has died, and after a long silence if the owner ran on another host.
+A lock is filelock's lease: a file that its owner touches every second. It is taken over at once if the owner was a
+process on this host that has died, and after 90 seconds without a touch if the owner ran on another host.
 """
 
 import contextlib
@@ -34,11 +34,12 @@ def in_turn(path: Path) -> contextlib.AbstractContextManager[None]:
 
 @contextlib.contextmanager
 def _held(path: Path, waits: bool) -> Iterator[None]:
+    """filelock cannot tell whether an owner on another host is alive without waiting, so its heartbeat is watched."""
     lease = SoftFileLease(path.absolute(), lease_duration=SILENCE_SECONDS, heartbeat_interval=HEARTBEAT_SECONDS)
     last_beat, silent_since = None, time.monotonic()
     with writing(path.parent):
         path.parent.mkdir(parents=True, exist_ok=True)
-        while not lease.is_locked:
+        while True:
             with contextlib.suppress(Timeout):
                 lease.acquire(timeout=HEARTBEAT_SECONDS / 4, poll_interval=0.01)
                 break

@@ -36,7 +36,7 @@ def require_memory(size: int, what: str, remedy: str, error: type[Exception] = D
 
 @contextlib.contextmanager
 def within_memory(what: str, remedy: str) -> Iterator[None]:
-    """Puts a failed allocation into words, on the CPU or on a GPU. No estimate can foresee what any model takes."""
+    """Turns a failed allocation, on the CPU or on a GPU, into a ConfigError. A model's needs cannot be foreseen."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def private_folder(name: str) -> str:
-    """A temporary folder that later runs find again. What it holds is loaded as code, so it is this user's alone."""
+    """A temporary folder that later runs find again. Only this user may open it, since it may hold code."""
     folder = Path(tempfile.gettempdir()) / f"domino_pipe-{name}-{os.getuid()}"
     folder.mkdir(mode=0o700, exist_ok=True)
     status = folder.lstat()

@@ -2,7 +2,7 @@
 
 import functools
 import os
-import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -47,17 +47,12 @@ def _container_cores() -> int:
 
 
 def parallel_ranges(work: Callable[[int, int], object], count: int, grain: int, most: int = 1 << 16) -> None:
-    """Calls `work(start, stop)` on pieces of `range(count)`, each `grain` long, and on at `most` so many at once."""
+    """Calls `work(start, stop)` on chunks of `range(count)`, each `grain` long, on at most `most` threads at once."""
     global _pool
-    starts = iter(range(0, count, grain))
-    lock, held = threading.Lock(), [work]
+    starts, held = iter(range(0, count, grain)), [work]
 
     def drain() -> None:
-        while True:
-            with lock:
-                start = next(starts, None)
-            if start is None:
-                return
+        for start in starts:  # under the GIL, each start goes to exactly one thread
             held[0](start, min(start + grain, count))
 
     helper_count = min(thread_count(), most, -(-count // grain)) - 1 if count > grain else 0
@@ -69,8 +64,7 @@ def parallel_ranges(work: Callable[[int, int], object], count: int, grain: int, 
     try:
         drain()
     finally:
-        with lock:
-            starts = iter(())
+        deque(starts, maxlen=0)  # after an error, the remaining chunks are dropped
         # The caller works too and cancels helpers that never started, so nested calls cannot deadlock.
         for helper in helpers:
             if not helper.cancel():

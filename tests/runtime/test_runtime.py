@@ -1,13 +1,16 @@
 import sys
 import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 import domino_pipe as dp
-from domino_pipe.runtime import threads
+from domino_pipe.runtime import progress, threads
+from domino_pipe.runtime.waiting import announced_if_long
 from tests.helpers import run
 
 
@@ -56,3 +59,29 @@ def test_nested_work_lets_go_of_its_arrays(monkeypatch):
 
     threads.parallel_ranges(outer, 16, 1)
     assert len(alive) == 16 and not any(alive)
+
+
+def test_only_a_long_wait_is_announced_and_only_once(caplog):
+    def wait_long(_):
+        with announced_if_long("long", 0.3):
+            while not caplog.messages:
+                time.sleep(0.05)
+            time.sleep(0.7)
+
+    with announced_if_long("short", 0.3):
+        pass
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(wait_long, range(3)))
+    assert caplog.messages == ["long"]
+
+
+def test_a_log_file_gets_occasional_plain_lines_with_the_time_that_is_left(monkeypatch, capsys):
+    now = [0.0]
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr("rich.console.monotonic", lambda: now[0])
+    with progress.Progress("train") as bar:
+        for step in range(4, 9):  # a resumed run
+            now[0] += 10
+            bar.update(step / 8, f"step {step}")
+    lines = ["train  62% step 5, 0:00:30 left", "train  88% step 7, 0:00:10 left", "train 100% step 8"]
+    assert capsys.readouterr().err.splitlines() == lines

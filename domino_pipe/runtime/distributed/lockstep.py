@@ -1,7 +1,7 @@
 """Compares a value between ranks without making any of them wait.
 
-Each rank leaves a note in the process group's store, and reads its neighbour's if that is there already. Of two ranks
-that pass the same point of a program, the later one thus sees the earlier one's value.
+Each rank writes its value to the process group's store, and reads its neighbour's if that is there already. Of two
+ranks that pass the same point of a program, the later one thus sees the earlier one's value.
 """
 
 import contextlib
@@ -13,13 +13,16 @@ from typing import Any
 
 import torch.distributed as dist
 
-_STARTED = time.time()  # torchrun's store outlives a restart, and with it the notes of dead ranks
-_moments: dict[str, list[int]] = {}  # by topic: the clock at its last note, and how many it had before at that clock
+_STARTED = time.time()  # torchrun's store outlives a restart, and with it the values of dead ranks
+_moments: dict[str, list[int]] = {}  # by topic: the clock at its last value, and how many came before at that clock
 _group_is_inherited = False
 
 
 def collectives_so_far(rank: int, world_size: int) -> int | None:
-    """A clock that all ranks share. None unless this is that rank of a group of that size, and can be compared."""
+    """The number of collectives so far, which serves as a clock that all ranks share.
+
+    It is None unless this is the main thread of that rank, in a process group of that size.
+    """
     is_main = threading.current_thread() is threading.main_thread()  # other threads keep no step with the collectives
     if world_size == 1 or _group_is_inherited or not is_main or not _has_group():
         return None

@@ -17,14 +17,15 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from domino_pipe.errors import ConfigError, DataError, RankFailure
 from domino_pipe.runtime.distributed.launchers import detect_launch
-from domino_pipe.runtime.distributed.waiting import announced_if_long
+from domino_pipe.runtime.waiting import announced_if_long
 
 if TYPE_CHECKING:
     import torch
 
-# Ranks meet on gloo before every NCCL call. A slow rank may take this long; a dead one breaks its connections.
-_PATIENCE = timedelta(days=7)
-_PATIENCE_AT_EXIT = timedelta(seconds=5)
+# Ranks synchronise on gloo before every NCCL call. A slow rank may take this long; a dead one breaks its connections.
+_TIMEOUT = timedelta(days=7)
+_TIMEOUT_AT_EXIT = timedelta(seconds=5)
+_SILENT_SECONDS = 10.0  # before a rank says that it is waiting
 
 
 class DistributedManager:
@@ -114,7 +115,7 @@ class DistributedManager:
         import torch
         import torch.distributed as dist
 
-        from domino_pipe.runtime.distributed.rendezvous import meeting_store, probing_new_connections
+        from domino_pipe.runtime.distributed.rendezvous import probing_new_connections, rendezvous_store
 
         if torch.utils.data.get_worker_info() is not None:
             raise ConfigError("A DataLoader worker cannot join the process group. Call this from the main process.")
@@ -124,28 +125,29 @@ class DistributedManager:
                 torch.cuda.set_device(gpu)
             launch = detect_launch()
             with self._waiting(f" to start. If {launch.launcher} started no others, unset its variables"):
-                store = meeting_store(launch)
+                store = rendezvous_store(launch)
                 with probing_new_connections():
                     backend = "nccl" if gpu else "gloo"
                     dist.init_process_group(backend, store=store, rank=launch.rank, world_size=launch.world_size)
             atexit.register(self._leave, os.getpid())
         if self._world is not dist.group.WORLD:
             with self._waiting(), probing_new_connections():
-                self._world, self._control = dist.group.WORLD, dist.new_group(backend="gloo", timeout=_PATIENCE)
+                self._world, self._control = dist.group.WORLD, dist.new_group(backend="gloo", timeout=_TIMEOUT)
         if gpu:
             _refuse_shared_gpus(gpu)
 
     def _waiting(self, detail: str = "") -> AbstractContextManager[None]:
-        return announced_if_long(f"Rank {self.rank} of {self.world_size} is waiting for the other ranks{detail}.")
+        message = f"Rank {self.rank} of {self.world_size} is waiting for the other ranks{detail}."
+        return announced_if_long(message, _SILENT_SECONDS)
 
     def _exchange(self, collective: Any, *tensors: Any) -> None:
         with self._waiting(), peers_alive():
-            # Kept, or gloo's thread frees it and waits for the GIL, which older torch holds while it ends the group.
+            # Otherwise gloo's thread frees it and needs the GIL, which older torch holds while it ends the group.
             self._last_work = collective(*tensors, group=self._control, async_op=True)
             self._last_work.wait()
 
     def _leave(self, owner: int) -> None:
-        """At exit. Destroying an NCCL group waits for the node's other ranks, so only an agreed end does it."""
+        """At exit. Destroying an NCCL group waits for the node's other ranks, so it is done only if all ranks exit."""
         from domino_pipe.runtime.distributed.rendezvous import all_are_leaving
 
         group = _formed_group()
@@ -153,7 +155,7 @@ class DistributedManager:
             return
         if hasattr(sys, "last_value") and not hasattr(sys, "ps1"):  # an uncaught error, which Python has printed
             _exit_at_once()
-        agreed = self._control is not None and all_are_leaving(self._control, _PATIENCE_AT_EXIT)
+        agreed = self._control is not None and all_are_leaving(self._control, _TIMEOUT_AT_EXIT)
         self._world = self._control = None
         if agreed:
             group.destroy_process_group()
@@ -168,7 +170,7 @@ def _exit_at_once() -> None:
 
 
 def _refuse_shared_gpus(device: torch.device) -> None:
-    """No rank can tell alone: under `srun --gpus-per-task`, each rightly has a cuda:0."""
+    """The ranks compare their GPUs' UUIDs, not their numbers: under `srun --gpus-per-task`, each has a cuda:0."""
     import torch
 
     gpus = gather_from_ranks([socket.gethostname(), str(torch.cuda.get_device_properties(device).uuid)])
@@ -187,7 +189,7 @@ def _formed_group() -> Any:
 
 
 def join_ranks(device: torch.device | None = None) -> DistributedManager:
-    """Forms the group now, before work of uneven length makes one rank late for it."""
+    """Forms the group now, before uneven work can make one rank late for the rendezvous."""
     manager = DistributedManager()
     manager._form(device)
     return manager
@@ -222,7 +224,7 @@ def gather_from_ranks(value: Any) -> list[Any]:
 
 
 def raise_on_all_ranks(error: DataError | ConfigError | None) -> None:
-    """A meeting point: if any rank brings an error, every rank raises it."""
+    """A barrier at which, if any rank brings an error, every rank raises it."""
     reports = gather_from_ranks(None if error is None else [isinstance(error, ConfigError), str(error)])
     if error is not None:
         raise error

@@ -1,4 +1,4 @@
-"""How ranks find each other, how they part, and how they notice that a machine has vanished."""
+"""How ranks find each other, how they exit together, and how they notice that a machine has vanished."""
 
 import contextlib
 import itertools
@@ -17,17 +17,17 @@ from domino_pipe.errors import RankFailure
 from domino_pipe.runtime.distributed.launchers import Launch, rendezvous_address
 from domino_pipe.runtime.files import open_sockets
 
-_PATIENCE = timedelta(minutes=30)
+_TIMEOUT = timedelta(minutes=30)
 _PROBES = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 9, "TCP_USER_TIMEOUT": 60_000}  # a minute in all
 
 
-def meeting_store(launch: Launch) -> Any:
-    """A store that these ranks share, with nothing in it from an earlier attempt."""
+def rendezvous_store(launch: Launch) -> Any:
+    """The key-value store that these ranks share, with nothing in it from an earlier attempt."""
     host, port = rendezvous_address(launch)
     agent_serves = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
     try:
         serves = launch.rank == 0 and not agent_serves
-        store = dist.TCPStore(host, port, launch.world_size, serves, _PATIENCE, multi_tenant=True)
+        store = dist.TCPStore(host, port, launch.world_size, serves, _TIMEOUT, multi_tenant=True)
         attempt = attempt_name(store, launch) if agent_serves else ""
         return dist.PrefixStore(f"domino/{attempt}", store)
     except RuntimeError as error:  # a DistError in newer torch
@@ -50,7 +50,7 @@ def attempt_name(store: Any, launch: Launch) -> str:
         store.add(f"domino/agreed/{name}", 1)
         return name
     answered: set[bytes] = set()
-    deadline = time.monotonic() + _PATIENCE.total_seconds()
+    deadline = time.monotonic() + _TIMEOUT.total_seconds()
     while store.add(f"domino/agreed/{token}", 0) < launch.world_size - 1:
         tokens = store.multi_get([f"domino/token/{rank}" for rank in range(1, launch.world_size)])
         for other in set(tokens) - answered:
@@ -62,7 +62,7 @@ def attempt_name(store: Any, launch: Launch) -> str:
     return token
 
 
-def all_are_leaving(group: Any, patience: timedelta) -> bool:
+def all_are_leaving(group: Any, timeout: timedelta) -> bool:
     """Whether every rank of this gloo group calls this in time. If not, its connections close, which ends their waits.
 
     Ranks report to rank 0, which answers once all have. A collective could pair up with one that another rank is in.
@@ -76,7 +76,7 @@ def all_are_leaving(group: Any, patience: timedelta) -> bool:
     try:
         for call, peer in itertools.product(calls, peers):
             work: Any = call(token, peer, group)
-            work.wait(patience)
+            work.wait(timeout)
     except RuntimeError:
         return False
     return True
@@ -84,7 +84,7 @@ def all_are_leaving(group: Any, patience: timedelta) -> bool:
 
 @contextlib.contextmanager
 def probing_new_connections() -> Iterator[None]:
-    """Has the kernel probe the TCP connections that the block opens.
+    """Turns on TCP keep-alive probes for the connections that the block opens.
 
     A machine that loses power closes no socket, so gloo would wait out its whole timeout. Probes are answered by the
     other kernel, however slow or suspended its rank is.

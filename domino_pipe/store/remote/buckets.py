@@ -6,14 +6,14 @@ import os
 import re
 import sys
 import threading
-import time
 from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from domino_pipe.errors import ConfigError, DataError
-from domino_pipe.store.remote.pacing import PartsInFlight, SlowRequests
+from domino_pipe.runtime.waiting import announced_if_long
+from domino_pipe.store.remote.pacing import PartsInFlight
 
 SCHEMES = ("s3", "gs", "az")
 _TAG = "checksum"  # an attribute of an object
@@ -23,6 +23,7 @@ _RETRIES: Any = {
     "retry_timeout": timedelta(minutes=3),
     "backoff": {"init_backoff": timedelta(milliseconds=50), "max_backoff": timedelta(seconds=5), "base": 3},
 }
+_SILENT_SECONDS = 20.0  # before a line says that a request is slow
 _TIMEOUTS = {"timeout": "15m", "read_timeout": "60s"}
 # obstore's read_timeout also runs while a body is being sent, so a large upload has none. In this time a part gets
 # through at 1 kB/s, which leaves the limit to a server that keeps the connection open and never answers.
@@ -77,11 +78,18 @@ class Bucket:
     def __init__(self, address: str) -> None:
         try:
             import obstore
+            import tenacity
         except ImportError:
             raise ConfigError(
                 f"{address}: an object store needs the extra `s3`. Run `pip install '.[s3]'` in a clone."
             ) from None
-        self._address, self._library, self._slow = address, obstore, SlowRequests(address)
+        self._address, self._library = address, obstore
+        self._retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(_broke_off),
+            stop=tenacity.stop_after_attempt(_ATTEMPTS) | tenacity.stop_after_delay(_RETRIES["retry_timeout"]),
+            wait=tenacity.wait_exponential(0.1),
+            reraise=True,
+        )
         looks_up_keys = os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() != "true"
         if address.startswith("s3") and not looks_up_keys and not any(map(os.environ.get, _KEY_VARIABLES)):
             raise ConfigError(f"{address}: no keys are set. {_KEYS}")
@@ -89,20 +97,20 @@ class Bucket:
 
         def connect(timeouts: dict[str, str]) -> Any:
             settings: Any = options | timeouts
-            return self._asked(lambda: obstore.store.from_url(address, client_options=settings, retry_config=_RETRIES))
+            return self._send(lambda: obstore.store.from_url(address, client_options=settings, retry_config=_RETRIES))
 
         self._store = connect(_TIMEOUTS)
         self._upload_store = functools.cache(lambda: connect(_UPLOAD_TIMEOUTS))
 
     def listing(self, folder: str = "") -> tuple[list[str], list[str]]:
         """The names of the folders and of the objects in a folder."""
-        found = self._asked(lambda: self._library.list_with_delimiter(self._store, folder or None))
+        found = self._send(lambda: self._library.list_with_delimiter(self._store, folder or None))
         paths = found["common_prefixes"], [entry["path"] for entry in found["objects"]]
         folders, objects = ([path.rstrip("/").rpartition("/")[2] for path in own] for own in paths)
         return folders, objects
 
     def sizes(self, folder: str) -> dict[str, int]:
-        """Of all objects below a folder, by their keys within it."""
+        """The size of each object below a folder, by its key within the folder."""
         return {key: entry["size"] for key, entry in self._below(folder).items()}
 
     def times(self, folder: str) -> dict[str, float]:
@@ -128,7 +136,7 @@ class Bucket:
             tags = [value for name, value in attributes.items() if name.lower() == _TAG]
             return Reply(content, facts["size"], facts["e_tag"] or str(facts["last_modified"]), next(iter(tags), None))
 
-        return self._asked(get)
+        return self._send(get)
 
     def put(self, key: str, file: Path, tag: str | None = None) -> None:
         size, attributes = file.stat().st_size, {_TAG: tag} if tag else None
@@ -139,36 +147,37 @@ class Bucket:
             self._library.put, attributes=attributes, chunk_size=part_bytes, max_concurrency=at_once
         )
         with contextlib.nullcontext() if size <= _SMALL_BYTES else _parts.reserved(at_once):
-            self._asked(lambda: put(store, key, file))
+            self._send(lambda: put(store, key, file))
 
     def put_bytes(self, key: str, content: bytes) -> None:
         """For a small object, which must not wait behind the large ones."""
-        self._asked(lambda: self._library.put(self._store, key, content))
+        self._send(lambda: self._library.put(self._store, key, content))
 
     def delete(self, key: str) -> None:
         def delete() -> None:
             with contextlib.suppress(FileNotFoundError):
                 self._library.delete(self._store, key)
 
-        self._asked(delete)
+        self._send(delete)
 
     def _below(self, folder: str) -> dict[str, Any]:
-        found = self._asked(lambda: self._library.list(self._store, folder).collect())
+        found = self._send(lambda: self._library.list(self._store, folder).collect())
         return {entry["path"][len(folder) + 1 :]: entry for entry in found}
 
-    def _asked(self, request: Callable[[], Result]) -> Result:
-        deadline = time.monotonic() + _RETRIES["retry_timeout"].total_seconds()
-        with self._slow.watched():
-            for attempt in range(_ATTEMPTS):
-                try:
-                    return request()
-                except (self._library.exceptions.BaseError, OSError, ValueError) as error:
-                    text = _without_names(str(error))
-                if not re.search(_BROKEN_OFF, text) or "status code" in text or time.monotonic() > deadline:
-                    break
-                time.sleep(0.1 * 2**attempt)
+    def _send(self, request: Callable[[], Result]) -> Result:
+        slow = f"{self._address}: still waiting for a request. The network is slow, or the server does not answer."
+        try:
+            with announced_if_long(slow, _SILENT_SECONDS):
+                return self._retrying(request)
+        except (self._library.exceptions.BaseError, OSError, ValueError) as error:
+            text = _without_names(str(error))
         # The library's text may quote a signature or a token, so it is neither shown nor chained.
         raise DataError(f"{self._address}: {_cause(text)}")
+
+
+def _broke_off(error: BaseException) -> bool:
+    text = _without_names(str(error))
+    return bool(re.search(_BROKEN_OFF, text)) and "status code" not in text
 
 
 def _connection_options() -> dict[str, str | bytes]:
@@ -188,7 +197,7 @@ def _connection_options() -> dict[str, str | bytes]:
 
 
 def _without_names(text: str) -> str:
-    """An error's text without the user's own words, so that a folder called `ahmed_body` is not taken for a cause."""
+    """An error's text without addresses and paths, so that a folder called `redirect` is not taken for a cause."""
     text = re.sub(r"https?://[^/\s]+/latest/api/token", "credentials", text)  # the machine's own role was asked for
     return re.sub(r'https?://\S+|(?<=location ).*?(?= not found| already exists|: )|(?<=path )\S+|path: ".*"', "", text)
 
@@ -220,7 +229,7 @@ _parts = PartsInFlight(_PARTS_IN_FLIGHT)
 
 
 def bucket_at(address: str) -> Bucket:
-    """This process's own. The settings are read once, and again by `forget_buckets`."""
+    """This process's connection to the address. Its settings are read once, and again after `forget_buckets`."""
     with _lock:
         if address not in _buckets:
             from domino_pipe.store.remote.relay import relayed

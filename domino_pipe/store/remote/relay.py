@@ -1,4 +1,8 @@
-"""Keeps an object in a fresh process, for a forked one in which its library cannot work."""
+"""Serves an object from a new Python process, for a forked process in which the object's library cannot work.
+
+A pool cannot do this. Its forked workers would inherit the broken library, and spawned ones would run the user's script
+again.
+"""
 
 import os
 import pkgutil
@@ -17,7 +21,7 @@ class _Manager(BaseManager):
 
 
 def relayed(maker: Callable[..., Any], *arguments: Any) -> Any:
-    """A stand-in for `maker(*arguments)`, whose public methods any thread may call."""
+    """A proxy for `maker(*arguments)`, whose public methods any thread may call."""
     name, key = f"{maker.__module__}:{maker.__qualname__}", os.urandom(32)
     variables = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     relay = subprocess.Popen(
@@ -26,7 +30,7 @@ def relayed(maker: Callable[..., Any], *arguments: Any) -> Any:
         stdout=subprocess.PIPE,
         bufsize=0,
         env=variables,
-        start_new_session=True,  # Ctrl-C is for its user to handle
+        start_new_session=True,  # Ctrl-C is for this process to handle
     )
     assert relay.stdin and relay.stdout
     _relays.append(relay)

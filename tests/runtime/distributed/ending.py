@@ -7,7 +7,8 @@ from pathlib import Path
 
 import torch
 
-from domino_pipe.runtime.distributed import manager, waiting
+from domino_pipe.errors import log
+from domino_pipe.runtime.distributed import manager
 
 ending, folder = sys.argv[1], Path(sys.argv[2])
 rank = manager.DistributedManager().rank
@@ -30,8 +31,8 @@ def announce(message):
 
 
 torch.distributed.destroy_process_group = destroy
-waiting.SECONDS_OF_SILENCE, waiting.log.warning = 0, announce
-manager._PATIENCE_AT_EXIT = timedelta(seconds=100 if ending == "agreed" else 0.5)
+manager._SILENT_SECONDS, log.warning = 0, announce
+manager._TIMEOUT_AT_EXIT = timedelta(seconds=100 if ending == "agreed" else 0.5)
 if rank == 1:
     await_file("announced by 0")
 manager.join_ranks()

@@ -11,10 +11,10 @@ import torch
 
 import domino_pipe as dp
 from domino_pipe.errors import RankFailure
-from domino_pipe.runtime.distributed import launchers, waiting
+from domino_pipe.runtime.distributed import launchers
 from domino_pipe.runtime.distributed import manager as managing
 from domino_pipe.runtime.distributed.launchers import Launch, detect_launch, rendezvous_address
-from domino_pipe.runtime.distributed.rendezvous import attempt_name, meeting_store, probing_new_connections
+from domino_pipe.runtime.distributed.rendezvous import attempt_name, probing_new_connections, rendezvous_store
 from domino_pipe.runtime.threads import thread_count
 
 TORCHRUN = {"RANK": "6", "WORLD_SIZE": "8", "LOCAL_RANK": "2", "LOCAL_WORLD_SIZE": "4"}
@@ -113,7 +113,7 @@ def test_a_port_in_use_is_a_clear_error():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(taken.getsockname()[1])}
         with mock.patch.dict(os.environ, address), pytest.raises(RankFailure, match="MASTER_PORT to a free port"):
-            meeting_store(Launch("srun", 0, 2))
+            rendezvous_store(Launch("srun", 0, 2))
 
 
 @pytest.mark.parametrize(("device", "backend", "ids"), [("cuda:2", "nccl", [2]), ("cpu", "gloo", None)])
@@ -193,14 +193,3 @@ def test_an_nccl_error_keeps_its_cause_and_blames_no_dead_rank():
     with pytest.raises(RankFailure, match="Last error: No space left in /dev/shm") as caught, managing.peers_alive():
         raise RuntimeError(text)
     assert "died" not in str(caught.value)
-
-
-def test_only_a_long_wait_is_announced_and_only_once(monkeypatch, caplog):
-    monkeypatch.setattr(waiting, "SECONDS_OF_SILENCE", 0.3)
-    with waiting.announced_if_long("short"):
-        pass
-    with waiting.announced_if_long("long"):
-        while not caplog.messages:
-            time.sleep(0.05)
-        time.sleep(0.7)
-    assert caplog.messages == ["long"]

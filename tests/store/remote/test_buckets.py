@@ -27,7 +27,7 @@ from benchmarks.kills import files
 from benchmarks.loopback import KEY, SECRET
 from domino_pipe.store.bytes import ChangedFile
 from domino_pipe.store.groups import verify
-from domino_pipe.store.remote import buckets, pacing
+from domino_pipe.store.remote import buckets
 from domino_pipe.store.remote.buckets import bucket_at
 from domino_pipe.store.remote.file import RemoteFile
 from domino_pipe.store.stores import store_at
@@ -209,9 +209,9 @@ def test_parts_in_flight_are_capped_for_the_process(proxy, tmp_path, monkeypatch
 
 @pytest.mark.parametrize("folder", ["ahmed_body", "redirect/credentials/EOF"])
 def test_a_silent_server_is_named_while_it_is_waited_for(proxy, monkeypatch, caplog, folder):
-    monkeypatch.setitem(buckets._TIMEOUTS, "read_timeout", "300ms")
+    monkeypatch.setitem(buckets._TIMEOUTS, "read_timeout", "900ms")
     monkeypatch.setitem(buckets._RETRIES, "max_retries", 0)
-    monkeypatch.setattr(pacing, "_PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(buckets, "_SILENT_SECONDS", 0.05)
     proxy.requests.clear()
     proxy.fault = lambda _: "stall"
     with pytest.raises(dp.DataError, match="does not answer in time"):
