@@ -27,13 +27,13 @@ def add_stores(parser: argparse.ArgumentParser) -> None:
 
 
 def paths_and_settings(words: Sequence[str]) -> tuple[list[str], list[str]]:
-    """argparse cannot tell `key=value` from a path."""
+    """Separates paths from `key=value` words, which argparse cannot do."""
     settings = [word for word in words if re.match(r"[^/:]*=", word) and not os.path.lexists(word)]
     return [word for word in words if word not in settings], settings
 
 
 def stores_and_overrides(args: argparse.Namespace, words: list[str]) -> tuple[list[str], list[str]]:
-    """After an option, only what exists is a store, so that a setting without its `=` is reported as such."""
+    """After an option, a word is a store only if it exists. A setting that lacks its `=` then gets the right error."""
     stores, overrides = paths_and_settings(args.stores[1:])
     later = [word for word in paths_and_settings(words)[0] if "://" in word or os.path.lexists(word)]
     return [args.stores[0], *stores, *later], [*overrides, *(word for word in words if word not in later)]

@@ -45,7 +45,7 @@ class Finding(NamedTuple):
 
 
 def refusal(name: FindingName, text: str, size: float = 0.0, is_sure: bool = True) -> Finding:
-    """It is only a warning where sound data could give the same."""
+    """A finding that refuses the case. If sound data could give it too (not `is_sure`), it is only a warning."""
     return Finding(text, bool(is_sure), name if is_sure else None, float(size))
 
 

@@ -1,4 +1,4 @@
-"""Sizes beyond which input is refused at once. docs/data.md states them."""
+"""Sizes beyond which input is refused at once. docs/formats.md states them."""
 
 MAX_CELLS = 2_000_000_000  # row numbers are 32-bit
 MAX_TRIANGLES = 200_000_000

@@ -14,7 +14,7 @@ from domino_pipe.errors import ConfigError, DataError, listing, suggest
 from domino_pipe.ingest.discovery.layout import RawCase
 from domino_pipe.ingest.formats.openfoam import inflow_velocity, is_openfoam_case
 from domino_pipe.ingest.tables.numbers import load_table
-from domino_pipe.ingest.tables.rows import Subject
+from domino_pipe.ingest.tables.rows import WantedCase
 
 # Numbers that our own formulas use, and so must be in known units. Any other condition is taken as written.
 _QUANTITIES = {"inlet_velocity": "speed", "air_density": "density"}
@@ -73,8 +73,8 @@ def read_case_info(case: RawCase, config: Config) -> CaseInfo:
 
 
 def _in_stated_direction(speed: float, folder: Path, forces: ForcesConfig) -> list[float]:
-    """A bare speed means a stream along the drag. It becomes a vector if the OpenFOAM case states another direction."""
-    with contextlib.suppress(DataError):  # it states none
+    """A single speed means a free stream along the drag axis, unless the OpenFOAM case states another direction."""
+    with contextlib.suppress(DataError):  # the case states no inflow
         stated, drag = inflow_velocity(folder), forces.drag_direction or (1, 0, 0)
         direction = np.divide(stated, math.hypot(*stated))
         is_the_stream = math.isclose(speed, math.hypot(*stated), rel_tol=0.2)  # and not, say, an exhaust
@@ -91,7 +91,7 @@ def _references(condition: Condition, components: int) -> list[float]:
 
 
 def _add_solver_coefficients(info: CaseInfo, case: RawCase, config: Config) -> None:
-    """They only serve as a check, so a fault in them does not cost the case."""
+    """The solver's Cd and Cl only serve as a check, so a fault in their table does not refuse the case."""
     tables = case.matches.get("forces", [])
     if not tables:
         return
@@ -127,9 +127,9 @@ def _look_up(
     found = {}
     for path in tables:
         table, shared = load_table(path), path in case.shared_tables
-        subject = Subject(case.name, raw.case_column, shared, raw.name_prefix, case.all_names, case.namesake)
+        wanted = WantedCase(case.name, raw.case_column, shared, raw.name_prefix, case.all_names, case.namesake)
         columns = table.components(column)
-        values = tuple(table.number(item, subject, quantity, raw.mesh_scale, raw.accept) for item in columns)
+        values = tuple(table.number(item, wanted, quantity, raw.mesh_scale, raw.accept) for item in columns)
         if values:
             found[path] = values
     if not found:

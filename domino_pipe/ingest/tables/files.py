@@ -107,7 +107,7 @@ def _is_note(cells: list[str], header: list[str]) -> bool:
 
 
 def _holds_units(cells: list[str]) -> bool:
-    """A row of units may write 1 for a number that has none, but then holds units alone."""
+    """A row of units may write 1 for a dimensionless column. All of its other cells must then be units."""
     words = [cell for cell in cells if cell not in ("", "-", "1")]
     if "1" in cells:
         return len(words) > 0 and all(map(is_unit, words))

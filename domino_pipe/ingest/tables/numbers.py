@@ -9,7 +9,7 @@ from pathlib import Path
 from domino_pipe.config.findings import refuse_unless_accepted
 from domino_pipe.errors import DataError, listing
 from domino_pipe.ingest.tables.files import NUMBER, Row, count_filled, read_sheet
-from domino_pipe.ingest.tables.rows import RowFinder, Subject, column_key
+from domino_pipe.ingest.tables.rows import RowFinder, WantedCase, column_key
 from domino_pipe.ingest.tables.units import SI_UNITS, is_certain, is_unit, road_speed_in, stated_factor, without_unit
 
 _SMALL_FILE = 1 << 16
@@ -47,7 +47,7 @@ class Table:
     def number(
         self,
         column: str,
-        case: Subject,
+        case: WantedCase,
         quantity: str | None = None,
         mesh_scale: float = 1.0,
         accepted: Collection[str] = (),
@@ -88,7 +88,7 @@ class Table:
 
     @functools.cached_property
     def _names(self) -> list[list[set[str]]]:
-        """What each column answers to: in full, then without its unit, then by the end of a nested JSON key."""
+        """The names that find each column: in full, then without its unit, then by the end of a nested JSON key."""
         bare = [without_unit(name) for name in self.header]
         names = [[{column_key(name)} for name in header] for header in (self.header, bare)]
         if not self._sheet.delimiter:

@@ -17,7 +17,7 @@ _COUNTER = re.compile(r"(inner|outer|time)?iter(ation)?|(physical|flow|cur)?time
 
 
 @dataclass(frozen=True)
-class Subject:
+class WantedCase:
     """The case whose row is wanted.
 
     Attributes:
@@ -53,12 +53,12 @@ def _spelling(name: str) -> tuple[str | int, ...]:
 
 
 def _form(spelling: tuple[str | int, ...]) -> tuple[str, ...]:
-    """What `run_1` and `run_2` have in common."""
+    """The spelling without its numbers, which `run_1` and `run_2` have in common."""
     return tuple("#" if isinstance(word, int) else word for word in spelling)
 
 
 class _Column:
-    """The places of a column's rows, by what they hold."""
+    """An index of one column: the numbers of its rows, by their text, their spelling and their last number."""
 
     def __init__(self, sheet: Sheet, place: int) -> None:
         self.name = sheet.header[place]
@@ -70,7 +70,7 @@ class _Column:
         for row, cell in enumerate(self.cells):
             self.by_text[cell.casefold()].append(row)
         for text, rows in self.by_text.items():
-            if _FRACTION.fullmatch(text):  # the bulk of a long history, and no name in another spelling
+            if _FRACTION.fullmatch(text):  # a fraction is no case's number, and a long history has very many
                 continue
             spelling = _spelling(text)
             self.by_spelling[spelling] += rows
@@ -79,7 +79,10 @@ class _Column:
         self.forms = {_form(spelling) for spelling in self.by_spelling}
 
     def rank(self, word: str) -> int:
-        """How surely the header says that it names cases called `word`_N: from 3, surely, to 0, not at all."""
+        """How surely this column names cases such as `run_7`, whose `word` is "run".
+
+        It is 3 for a header such as `run` or `run_id`, 2 for `case` or `design`, 1 for `id` or `name`, and else 0.
+        """
         if word and re.fullmatch(re.escape(word) + _LABEL, self.key):
             return 3
         if _CASE_HEADER.fullmatch(self.key):
@@ -94,20 +97,20 @@ class RowFinder:
         self._path, self._sheet = path, sheet
         self._columns = [_Column(sheet, place) for place in range(len(sheet.header))]
 
-    def row_of(self, case: Subject, named_place: int | None) -> Row:
+    def row_of(self, case: WantedCase, named_place: int | None) -> Row:
         """The case's row. `named_place` is the place of `case.column`, if the table has that column."""
         rows = self._sheet.rows
         if named_place is not None:
             columns = [self._columns[named_place]]
         else:
             columns = [column for column in self._columns if not _ANOTHER_CASES.search(column.key)]
-        is_told = named_place is not None
-        found = self._by_name(case, columns, is_told) or self._by_number(case, columns, is_told)
+        is_configured = named_place is not None
+        found = self._by_name(case, columns, is_configured) or self._by_number(case, columns, is_configured)
         if not found and not case.shared:
-            self._refuse_another_cases(case, columns, is_told)
+            self._refuse_another_cases(case, columns, is_configured)
             if len(rows) == 1 or self._is_history(list(range(len(rows)))):
                 return rows[-1]
-        if case.column is not None and not is_told:
+        if case.column is not None and not is_configured:
             raise DataError(
                 f"{self._path}: it has no column '{case.column}', only: {listing(self._sheet.header, 30)}. "
                 "Correct raw.case_column."
@@ -119,10 +122,10 @@ class RowFinder:
                 return rows[places[-1]]
         raise self._no_certain_row(case, columns, found)
 
-    def _by_name(self, case: Subject, columns: list[_Column], is_told: bool) -> dict[str, list[int]]:
+    def _by_name(self, case: WantedCase, columns: list[_Column], is_configured: bool) -> dict[str, list[int]]:
         """The rows that hold the name, by column."""
         names = [visible(name).casefold() for name in (case.name, case.prefix + case.name)]
-        if NUMBER.fullmatch(case.name) and not is_told:  # any column of numbers could hold this name by chance
+        if NUMBER.fullmatch(case.name) and not is_configured:  # any column of numbers could hold this name by chance
             best = max((column.rank("") for column in columns), default=0)
             numbered = [column for column in columns if best and column.rank("") == best]
             prefixed = self._holding(names[1:], columns) if case.prefix else {}
@@ -147,13 +150,13 @@ class RowFinder:
                     alike[column.name] = rows
         return exact or alike
 
-    def _by_number(self, case: Subject, columns: list[_Column], is_told: bool) -> dict[str, list[int]]:
-        """The rows that hold the number that ends the name, in the columns best named as the case's."""
+    def _by_number(self, case: WantedCase, columns: list[_Column], is_configured: bool) -> dict[str, list[int]]:
+        """The rows that hold the number that ends the name, in the columns of the highest `rank`."""
         spelling, word = _spelling(case.name), _word_before_number(case.name)
         numbers = [item for item in spelling if isinstance(item, int)]
         if len(spelling) < 2 or not isinstance(spelling[-1], int):
             return {}
-        if is_told:
+        if is_configured:
             rank = columns[0].rank(word)
             if rank < 3 and any((number,) in columns[0].by_spelling for number in numbers[:-1]):
                 return {}
@@ -166,7 +169,7 @@ class RowFinder:
                 return {}
             columns = [column for column in numeric if column.rank(word) == rank]
         found = {column.name: column.by_spelling.get((numbers[-1],), []) for column in columns}
-        if rank == 1 and not is_told and any(found.values()):
+        if rank == 1 and not is_configured and any(found.values()):
             found |= self._numbered_names(numbers[-1])  # an `id` may only count the rows
         return found if any(found.values()) else {}
 
@@ -180,17 +183,19 @@ class RowFinder:
             and number in column.by_last_number
         }
 
-    def _refuse_another_cases(self, case: Subject, columns: list[_Column], is_told: bool) -> None:
+    def _refuse_another_cases(self, case: WantedCase, columns: list[_Column], is_configured: bool) -> None:
         """A table in the case's own folder need not name it, but must not name another."""
         spelling, word = _spelling(case.name), _word_before_number(case.name)
         numbers = {(item,) for item in spelling if isinstance(item, int)}
         for column in columns:
             cell = column.cells[-1]
             if NUMBER.fullmatch(cell):
-                counts_cases = is_told or column.rank(word) == 3 or re.fullmatch(f"(run|case){_LABEL}", column.key)
+                counts_cases = (
+                    is_configured or column.rank(word) == 3 or re.fullmatch(f"(run|case){_LABEL}", column.key)
+                )
                 is_another = bool(counts_cases and numbers and column.by_spelling.keys() - numbers)
             else:
-                is_known = cell.casefold() in case.others and (is_told or column.rank(word) > 0)
+                is_known = cell.casefold() in case.others and (is_configured or column.rank(word) > 0)
                 is_another = is_known or (bool(numbers) and _form(_spelling(cell)) == _form(spelling))
             if is_another and len(column.cells) > 1:
                 raise self._no_certain_row(case, [column], {})
@@ -211,7 +216,7 @@ class RowFinder:
                 return True
         return False
 
-    def _no_certain_row(self, case: Subject, columns: list[_Column], found: dict[str, list[int]]) -> DataError:
+    def _no_certain_row(self, case: WantedCase, columns: list[_Column], found: dict[str, list[int]]) -> DataError:
         places = {place for rows in found.values() for place in rows}
         if found:
             lines = {name: listing(self._sheet.rows[place].line for place in rows) for name, rows in found.items()}

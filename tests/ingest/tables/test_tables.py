@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import domino_pipe as dp
 from domino_pipe.ingest.tables.numbers import Table
-from domino_pipe.ingest.tables.rows import Subject
+from domino_pipe.ingest.tables.rows import WantedCase
 
 
 def speed_in(tmp_path, content, shared=False, name="run_7", file="t.csv", **about):
@@ -14,7 +14,7 @@ def speed_in(tmp_path, content, shared=False, name="run_7", file="t.csv", **abou
     table = Table(tmp_path / file)
     if table.place("inlet_velocity") is None:
         return None
-    return table.number("inlet_velocity", Subject(name, shared=shared, **about), "speed")
+    return table.number("inlet_velocity", WantedCase(name, shared=shared, **about), "speed")
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_commas_in_names_and_numbers_do_not_separate_a_table_of_semicolons(tmp_p
     (tmp_path / "t.csv").write_text("speed, m/s;length, m\n37,25;1,5\n")
     found = Table(tmp_path / "t.csv")
     assert found.place("speed") is None  # its value would be 37
-    assert found.number("speed, m/s", Subject("run_7"), "speed") == 37.25
+    assert found.number("speed, m/s", WantedCase("run_7"), "speed") == 37.25
     assert speed_in(tmp_path, "length,wheels,inlet_velocity\n1,2;3,40\n") == 40
 
 
@@ -180,7 +180,7 @@ def test_a_doubtful_unit_is_refused(tmp_path, content):
 
 def test_units_in_a_name_or_a_title(tmp_path):
     (tmp_path / "t.csv").write_text("# Speeds in km/h\nspeed_kmh,U_in,Area (mm²),yaw [deg]\n144,40,2e6,5\n", "utf-8")
-    found, case = Table(tmp_path / "t.csv"), Subject("run_7")
+    found, case = Table(tmp_path / "t.csv"), WantedCase("run_7")
     assert found.number("speed_kmh", case, "speed") == pytest.approx(40)
     assert found.number("yaw", case) == 5
     assert found.number("Area (mm²)", case, "area", mesh_scale=0.001) == pytest.approx(2)
