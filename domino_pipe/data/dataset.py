@@ -25,13 +25,13 @@ from domino_pipe.runtime.devices import resolve_device
 from domino_pipe.runtime.distributed.manager import DistributedManager
 from domino_pipe.runtime.profiling import profile
 from domino_pipe.runtime.progress import Progress
-from domino_pipe.store.bytes import ChangedFile, DamagedFile
+from domino_pipe.store.bytes import ChangedFile
 from domino_pipe.store.description import digest
 from domino_pipe.store.stores import Addresses
 
 Result = TypeVar("Result")
 Transform = Callable[[Sample, np.random.Generator], Sample]
-_MOST_REPAIRS = 16  # more than a case has files in the cache
+_MOST_REOPENINGS = 16  # a program that touches a case's files does so one at a time
 _EPOCH, _SERVED, _SETTLED = range(3)  # the counters that a dataset shares with torch's workers
 
 _HARMLESS_FIRST_PASSES = 2
@@ -96,11 +96,11 @@ class DoMINODataset(torch.utils.data.Dataset[Sample]):
         self.epoch_choice = EpochChoice(0, 0)
         self._first_passes: Counter[int] = Counter()  # by rank
         self._counters = _shared(torch.zeros(3, dtype=torch.int64, device="cpu"))
-        self._geometries_digest: str | None = None
+        self.geometries_digest: str | None = None  # known only if all cases are opened now, for their statistics
         if normalization is None:
             opened = list(self._cases)
             normalization = Normalization.of_cases(opened, self.config)
-            self._geometries_digest = digest(list(map(geometry_key, opened)))
+            self.geometries_digest = digest(list(map(geometry_key, opened)))
         elif isinstance(normalization, Mapping):
             normalization = Normalization.from_dict(plain(normalization))
         self.normalization = normalization.agreeing_with(self.config)
@@ -175,15 +175,10 @@ class DoMINODataset(torch.utils.data.Dataset[Sample]):
         """Internal: the opened case."""
         return self._cases[self.names[index]]
 
-    def expect(self, index: int, epoch: int) -> None:
-        """Internal: sends for what that sample will read from an object store."""
+    def prefetch(self, index: int, epoch: int) -> None:
+        """Internal: starts to fetch what that sample will read from a bucket."""
         if self.case(index).is_remote:
-            self.with_view(index, lambda sampler, view: sampler.expect(view, self._random_key(index, epoch)))
-
-    @property
-    def geometries_digest(self) -> str | None:
-        """Internal: None if the statistics were given, since the cases are then opened only as they are needed."""
-        return self._geometries_digest
+            self.with_view(index, lambda sampler, view: sampler.prefetch(view, self._random_key(index, epoch)))
 
     @property
     def has_transform(self) -> bool:
@@ -212,24 +207,22 @@ class DoMINODataset(torch.utils.data.Dataset[Sample]):
             )
 
     def with_view(self, index: int, work: Callable[[Sampler, CaseView], Result]) -> Result:
-        """Internal: runs `work` on a case, again if a torn cache entry had to be rebuilt or a file was touched."""
+        """Internal: runs `work` on a case, and again if one of its files was touched or lost meanwhile."""
         name = self.names[index]
         if self._process != os.getpid():  # locks and device memory do not survive a fork
             device = torch.device("cpu") if _in_worker() else self.device
             self._sampler = Sampler(self.config, self.normalization, self._keys, device)
             self._views: dict[str, CaseView] = {}
             self._process = os.getpid()
-        repairs, cache = 0, self._cases.member(name).cache
+        reopenings, cache = 0, self._cases.member(name).cache
         while True:
             try:
-                view = self._views.get(name) or self._views.setdefault(
-                    name, self._sampler.view(self.case(index), cache)
-                )
+                if (view := self._views.get(name)) is None:
+                    view = self._views.setdefault(name, self._sampler.view(self.case(index), cache))
                 return work(self._sampler, view)
-            except DamagedFile as error:
-                repairs += 1
-                is_curable = cache.discard(error.path) or isinstance(error, ChangedFile)
-                if repairs > _MOST_REPAIRS or not is_curable:
+            except ChangedFile:
+                reopenings += 1
+                if reopenings > _MOST_REOPENINGS:
                     raise
                 self._views.pop(name, None)
                 self._cases.reopen(name)

@@ -63,5 +63,5 @@ def _build(data: DoMINODataset, share: Share) -> Sample:
         if not share.cases:
             return with_false_masks(collate([data.sample(share.stand_in, share.epoch)]))
         for index in share.cases:
-            data.expect(index, share.epoch)
+            data.prefetch(index, share.epoch)
         return collate([data.sample(index, share.epoch) for index in share.cases])

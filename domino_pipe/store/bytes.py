@@ -1,42 +1,44 @@
-"""The contract for where bytes lie: ranged reads, and the folder of a case."""
+"""The Bytes contract: ranged reads from a file, wherever it lies, and the one check of the chunks that they give."""
 
-import ctypes
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
-from pathlib import Path
-from typing import Any, Protocol
+from collections.abc import Iterable, Sequence
+from typing import Protocol
 
 import numpy as np
 
 from domino_pipe.errors import DataError
+from domino_pipe.kernels.cpu.checksums import chunk_checksums
 
-# Fills the buffers, one after another, from an offset on. Gives the number of bytes that there were.
-RangedRead = Callable[[int, Sequence[Any]], int]
+CRC_BYTES = 4
+Read = tuple[int, Sequence[memoryview]]  # an offset, and the byte buffers to fill from there on, one after another
 
 
-class Buffers(Sequence[Any]):
-    """Pieces of arrays, as the system's vectored calls take them. A view of each would hold the GIL for long.
+class ByteFile(Protocol):
+    """One file, on a disk or in a bucket.
 
-    Attributes:
-        table: (N, 2) uintp: each piece's address and length.
+    It holds nothing open between calls. So threads may share it, it works in a forked child, and it can be pickled.
     """
 
-    def __init__(self, table: np.ndarray, owners: Sequence[np.ndarray]) -> None:
-        self.table, self._owners = table, owners
+    @property
+    def path(self) -> str:
+        """Its address, for messages."""
 
-    @classmethod
-    def of(cls, buffers: Sequence[Any]) -> "Buffers":
-        if isinstance(buffers, cls):
-            return buffers
-        arrays = [np.frombuffer(buffer, np.uint8) for buffer in buffers]
-        return cls(np.array([(array.ctypes.data, len(array)) for array in arrays], np.uintp), arrays)
+    def read(self, reads: Sequence[Read]) -> None:
+        """Fills the buffers. Those that lie beyond the end of the file stay as they were.
 
-    def __len__(self) -> int:
-        return len(self.table)
+        Raises:
+            OSError: The system cannot read the file.
+            DataError: The file is no longer the one that was opened (ChangedFile), or a server has failed.
+        """
 
-    def __getitem__(self, place: Any) -> Any:
-        address, length = self.table[place].tolist()
-        return (ctypes.c_ubyte * length).from_address(address)
+    def prefetch(self, ranges: Iterable[tuple[int, int]]) -> None:
+        """A hint that the bytes of each (start, stop) will soon be read. It does not wait for them."""
+
+    def write(self, offset: int, buffers: Sequence[bytes | memoryview]) -> None:
+        """Writes the byte buffers one after another. Threads may write different ranges at once.
+
+        Raises:
+            OSError: The disk is full, or the file is read-only, as it is in a bucket.
+        """
 
 
 class DamagedFile(DataError):
@@ -46,7 +48,7 @@ class DamagedFile(DataError):
 
 
 class ChangedFile(DamagedFile):
-    """A file is no longer the one that was opened."""
+    """A file is no longer the one that was opened. Opening its case again may cure that."""
 
 
 def damaged(path: object, cause: str, kind: type[DamagedFile] = DamagedFile) -> DamagedFile:
@@ -55,48 +57,6 @@ def damaged(path: object, cause: str, kind: type[DamagedFile] = DamagedFile) -> 
     return error
 
 
-class ByteFile(Protocol):
-    """One file. Its methods raise OSError where the system does."""
-
-    @property
-    def path(self) -> str:
-        """Its address, for messages."""
-
-    @property
-    def is_remote(self) -> bool:
-        """Whether a read takes so long that it pays to `expect` it."""
-
-    def size(self) -> int: ...
-
-    def expect(self, ranges: Iterable[tuple[int, int]]) -> None:
-        """Says that the bytes of each (start, stop) will soon be read."""
-
-    def pinned(self) -> "ByteFile":
-        """The file as it is now. Once it has been replaced or changed, reading raises ChangedFile."""
-
-    def opened(self) -> AbstractContextManager[RangedRead]: ...
-
-    def write(self, offset: int, buffers: Sequence[Any]) -> None:
-        """Writes the buffers one after another, and makes the file if it is absent."""
-
-
-class ByteFolder(Protocol):
-    """The files of one case."""
-
-    @property
-    def scratch(self) -> Path:
-        """A local folder with room for a copy of the case."""
-
-    def file(self, name: str) -> ByteFile: ...
-
-    def seal(self, files: Iterable[ByteFile], checksum: str) -> None:
-        """Marks the files as finished, in a way that any later write undoes."""
-
-    def is_sealed(self, files: Iterable[ByteFile], checksum: str) -> bool: ...
-
-
-def read_whole(file: ByteFile) -> bytes:
-    content = bytearray(file.size())
-    with file.opened() as read:
-        length = read(0, [content])
-    return bytes(content[:length])
+def broken_chunks(chunks: np.ndarray, checksums: np.ndarray) -> list[int]:
+    """The rows of `chunks` (N, B) whose CRC32C is not their row of `checksums` (N, 4). Both are uint8."""
+    return np.flatnonzero(chunk_checksums(chunks) != checksums.view("<u4")[:, 0]).tolist()

@@ -4,10 +4,9 @@ That is the body of a Zarr v3 shard with the `bytes` and `crc32c` codecs, so the
 reader. Offsets follow from the shape: a run of rows costs one read, and no file stays open.
 """
 
-import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,12 +14,10 @@ import google_crc32c
 import numpy as np
 
 from domino_pipe.kernels.cpu.checksums import chunk_checksums
-from domino_pipe.kernels.cpu.jit import kernel
 from domino_pipe.runtime.profiling import profile
-from domino_pipe.store.bytes import Buffers, ByteFile, ChangedFile, RangedRead, damaged
+from domino_pipe.store.bytes import CRC_BYTES, ByteFile, ChangedFile, broken_chunks, damaged
 
 CHUNK_ROWS = 2048
-CRC_BYTES = 4
 
 Span = tuple[int, int]
 Repair = Callable[[list[int]], np.ndarray]  # makes the chunks of these numbers
@@ -32,6 +29,8 @@ def crc_bytes(data: Any) -> bytes:
 
 @dataclass(frozen=True)
 class ChunkedArray:
+    """Every read checks its chunks. Like its file, it is safe under threads, forks and pickling."""
+
     file: ByteFile
     shape: tuple[int, ...]
     dtype: np.dtype
@@ -57,31 +56,20 @@ class ChunkedArray:
     def __getitem__(self, rows: slice) -> np.ndarray:
         return self.read([rows.indices(len(self))[:2]])[0]
 
-    def expect(self, spans: Sequence[Span]) -> None:
-        if self.file.is_remote:
-            size = self.chunk_rows
-            self.file.expect((self._place(start // size), self._place(-(-stop // size))) for start, stop in spans)
+    def prefetch(self, spans: Sequence[Span]) -> None:
+        size = self.chunk_rows
+        self.file.prefetch((self._place(start // size), self._place(-(-stop // size))) for start, stop in spans)
 
     @profile
     def read(self, spans: Sequence[Span], repair: Repair | None = None) -> list[np.ndarray]:
-        """The rows of each (start, stop). Chunks that are not whole are refused, unless `repair` makes them."""
-        size, pieces, broken = self.chunk_rows, [], []
-        self.expect(spans)
-        with self._opened(required=repair is None) as read:
-            for start, stop in spans:
-                first, end = start // size, -(-stop // size)
-                chunks = np.empty((end - first, size, *self.shape[1:]), self.dtype)
-                broken += [(first + place, chunks[place]) for place in self._fill(read, first, [chunks])]
-                rows = chunks.reshape(len(chunks) * size, *self.shape[1:])
-                pieces.append(rows[start - first * size : stop - first * size])
-        if not broken:
-            return pieces
-        if repair is None:
-            raise self._broken(broken[0][0])
-        numbers = sorted({number for number, _ in broken})
-        made = dict(zip(numbers, repair(numbers), strict=True))
-        for number, target in broken:
-            target[...] = made[number]
+        """The rows of each (start, stop). Broken or absent chunks are refused, unless `repair` makes them."""
+        size, runs, pieces = self.chunk_rows, [], []
+        for start, stop in spans:
+            first, end = start // size, -(-stop // size)
+            rows = np.empty(((end - first) * size, *self.shape[1:]), self.dtype)
+            runs.append((first, [rows]))
+            pieces.append(rows[start - first * size : stop - first * size])
+        self._fill(runs, repair)
         return pieces
 
     @profile
@@ -92,86 +80,75 @@ class ChunkedArray:
         head = min(-start % size, len(target))
         whole, tail = divmod(len(target) - head, size)
         edges = np.empty((2, size, *self.shape[1:]), self.dtype)
-        groups = [edges[: int(head > 0)], target[head : head + whole * size], edges[1 : 1 + int(tail > 0)]]
-        with self._opened(required=True) as read:
-            broken = self._fill(read, first, groups)
-        if broken:
-            raise self._broken(first + broken[0])
+        self._fill(
+            [(first, [edges[: int(head > 0)], target[head : head + whole * size], edges[1 : 1 + int(tail > 0)]])]
+        )
         target[:head] = edges[0, skipped : skipped + head]
         target[len(target) - tail :] = edges[1, :tail]
+
+    def checked_checksums(self, first: int, count: int) -> bytes:
+        """Reads and checks `count` chunks from number `first` on, and gives their checksums."""
+        return self._fill([(first, [np.empty((count, self.chunk_rows, *self.shape[1:]), self.dtype)])])[0].tobytes()
 
     def write(self, first_row: int, rows: np.ndarray) -> bytes:
         """Writes rows that start on a chunk's edge, and gives their checksums. Zeros fill a short last chunk."""
         size = self.chunk_rows
         rows = np.ascontiguousarray(rows, self.dtype)
         whole, tail = np.split(rows, [len(rows) - len(rows) % size])
-        groups = [whole, np.pad(tail, [(0, -len(tail) % size)] + [(0, 0)] * (rows.ndim - 1))]
-        checksums = self._checksums(groups)
-        self.file.write(self._place(first_row // size), self._buffers(groups, checksums))
-        return checksums.tobytes()
+        padded = np.pad(tail, [(0, -len(tail) % size)] + [(0, 0)] * (rows.ndim - 1))
+        buffers = []
+        for chunks in self._as_chunks([whole, padded]):
+            buffers += _interleaved(chunks, chunk_checksums(chunks))
+        self.file.write(self._place(first_row // size), buffers)
+        return b"".join(buffers[1::2])
 
     def _place(self, chunk: int) -> int:
         return self.offset + chunk * (self.chunk_bytes + CRC_BYTES)
 
-    @contextlib.contextmanager
-    def _opened(self, required: bool) -> Iterator[RangedRead]:
-        """A file that is absent and not required reads as empty."""
+    def _as_chunks(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
+        """uint8 views (chunks, chunk_bytes) of the arrays that are not empty."""
+        if not all(array.flags.c_contiguous and array.dtype == self.dtype for array in arrays):
+            raise ValueError(f"{self.file.path}: its chunks need a contiguous array of {self.dtype}")
+        return [array.reshape(-1).view(np.uint8).reshape(-1, self.chunk_bytes) for array in arrays if array.size]
+
+    def _fill(self, runs: list[tuple[int, list[np.ndarray]]], repair: Repair | None = None) -> list[np.ndarray]:
+        """Each run is one read, from the chunk of that number on, into arrays of whole chunks. Gives the checksums."""
+        reads, groups = [], []
+        for first, arrays in runs:
+            offset, buffers = self._place(first), []
+            for chunks in self._as_chunks(arrays):
+                checksums = np.zeros((len(chunks), CRC_BYTES), np.uint8)  # so a chunk that is not read fails the check
+                buffers += _interleaved(chunks, checksums)
+                groups.append((first, chunks, checksums))
+                first += len(chunks)
+            reads += [(offset, buffers)] if buffers else []
         try:
-            with contextlib.ExitStack() as stack:
-                try:
-                    read = stack.enter_context(self.file.opened())
-                except OSError:
-                    if required:
-                        raise
-                    read = _read_nothing
-                yield read
+            self.file.read(reads)
         except OSError as error:
-            raise damaged(self.file.path, f"the file cannot be read ({error.strerror})", ChangedFile) from None
-
-    def _fill(self, read: RangedRead, first: int, groups: list[np.ndarray]) -> list[int]:
-        """Reads consecutive chunks into arrays of whole chunks, and gives the places of those that are not whole."""
-        stored = np.empty(sum(group.nbytes for group in groups) // self.chunk_bytes, "<u4")
-        length = read(self._place(first), self._buffers(groups, stored))
-        is_broken = self._checksums(groups) != stored
-        is_broken[length // (self.chunk_bytes + CRC_BYTES) :] = True
-        return np.flatnonzero(is_broken).tolist()
-
-    def _checksums(self, groups: list[np.ndarray]) -> np.ndarray:
-        found = [chunk_checksums(group, self.chunk_bytes, self.chunk_bytes) for group in groups if group.size]
-        return found[0] if len(found) == 1 else np.concatenate([np.empty(0, "<u4"), *found])
-
-    def _buffers(self, groups: list[np.ndarray], checksums: np.ndarray) -> Buffers:
-        """Each chunk, then its checksum, as they lie in the file."""
-        table, first = np.empty((len(checksums), 2, 2), np.uintp), 0
-        for group in groups:
-            if not group.flags.c_contiguous or group.dtype != self.dtype:
-                raise ValueError(f"{self.file.path}: its chunks need a contiguous array of {self.dtype}")
-            first = _list_pieces(table, first, 0, group.ctypes.data, group.nbytes, self.chunk_bytes)
-        _list_pieces(table, 0, 1, checksums.ctypes.data, checksums.nbytes, CRC_BYTES)
-        return Buffers(table.reshape(-1, 2), [*groups, checksums])
-
-    def _broken(self, chunk: int) -> Exception:
-        return damaged(self.file.path, f"chunk {chunk} is cut short or fails its checksum")
+            if repair is None:
+                raise damaged(self.file.path, f"the file cannot be read ({error.strerror})", ChangedFile) from None
+        broken = [(first + row, chunks[row]) for first, chunks, sums in groups for row in broken_chunks(chunks, sums)]
+        if numbers := sorted({number for number, _ in broken}):
+            if repair is None:
+                raise damaged(self.file.path, f"chunk {numbers[0]} is cut short or fails its checksum")
+            made = dict(zip(numbers, repair(numbers), strict=True))
+            for number, chunk in broken:
+                chunk.view(self.dtype)[:] = made[number].ravel()
+        return [checksums for _, _, checksums in groups]
 
 
-@kernel
-def _list_pieces(table: Any, first: int, column: int, address: int, length: int, size: int) -> int:
-    """Enters memory, in pieces of that size, from the table's row `first` on. Gives the next row."""
-    count = min(length // size, len(table) - first)
-    for piece in range(count):
-        table[first + piece, column, 0] = address + piece * size
-        table[first + piece, column, 1] = size
-    return first + count
+def _interleaved(chunks: np.ndarray, checksums: np.ndarray) -> list[memoryview]:
+    """Each chunk's bytes, then its checksum's, as they lie in the file. Slices of a memoryview cost the least."""
+    data, sums, size, buffers = chunks.data.cast("B"), checksums.data.cast("B"), chunks.shape[1], []
+    for row in range(len(chunks)):
+        buffers += [data[row * size : (row + 1) * size], sums[row * CRC_BYTES : (row + 1) * CRC_BYTES]]
+    return buffers
 
 
-def _read_nothing(offset: int, buffers: object) -> int:
-    return 0
-
-
-def expect_spans(array: Any, spans: Sequence[Span]) -> None:
-    """Sends for those rows now, if the array lies far away."""
-    if hasattr(array, "expect"):
-        array.expect(spans)
+def prefetch_spans(array: Any, spans: Sequence[Span]) -> None:
+    """Starts to fetch those rows, if the array lies in a bucket."""
+    if hasattr(array, "prefetch"):
+        array.prefetch(spans)
 
 
 def read_spans(array: Any, spans: Sequence[Span]) -> list[np.ndarray]:

@@ -1,4 +1,4 @@
-"""Puts more rows than memory holds into another order, through a scratch file."""
+"""An external shuffle: it puts more rows than memory holds into another order, through a scratch file."""
 
 import itertools
 import math
@@ -14,6 +14,7 @@ import numpy as np
 from domino_pipe.kernels.cpu.gather import scatter_columns
 from domino_pipe.kernels.cpu.jit import frozen, kernel
 from domino_pipe.runtime.files import writing
+from domino_pipe.store.local import write_all
 
 PIECE_ROWS = 1 << 19  # a multiple of every chunk length
 MOST_THREADS = 12  # that each hold a piece, which bounds the memory on a large machine
@@ -21,8 +22,11 @@ Piece = dict[str, np.ndarray]
 
 
 class ExternalShuffle:
-    """Each row goes to the file's region for the piece that it will end up in, and each piece is put in order as it is
-    taken. Places lie below `count`, and none is given twice. Threads may add side by side, and then take."""
+    """Rows are added with their places in the new order, and come back in that order, PIECE_ROWS places at a time.
+
+    The file has one region for each piece. `add` appends a row to its piece's region, and `take` sorts one region.
+    Places lie below `count`, and none is given twice. Threads may add at the same time, and afterwards take.
+    """
 
     def __init__(self, count: int, like: Mapping[str, Any], folder: Path) -> None:
         """`like` has arrays of 4-byte items, with the shapes and types of those that will be added."""
@@ -54,10 +58,7 @@ class ExternalShuffle:
             self._filled += sizes
         with writing(self._folder):
             for piece, group in enumerate(np.split(records, np.cumsum(sizes)[:-1])):
-                offset, rest = self._offset(piece, filled[piece]), group.reshape(-1).view(np.uint8)
-                while len(rest):
-                    written = os.pwrite(self._file.fileno(), rest.data, offset)
-                    offset, rest = offset + written, rest[written:]
+                write_all(self._file.fileno(), self._offset(piece, filled[piece]), [group.ravel().view(np.uint8).data])
 
     def take(self, piece: int) -> Piece:
         """The rows whose places lie in that piece, by rising place."""
@@ -86,9 +87,7 @@ def _group_by_piece(places: np.ndarray, piece_rows: int, pieces: int) -> tuple[n
     for i in range(len(places)):
         slots[i] = np.uint32(places[i]) // np.uint32(piece_rows)
         sizes[slots[i]] += 1
-    starts = np.zeros(pieces, np.int64)
-    for piece in range(1, pieces):
-        starts[piece] = starts[piece - 1] + sizes[piece - 1]
+    starts = np.cumsum(sizes) - sizes
     for i in range(len(slots)):
         piece = slots[i]
         slots[i] = starts[piece]

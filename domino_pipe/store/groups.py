@@ -1,6 +1,7 @@
 """The case store: one sharded Zarr v3 group a case. docs/store.md defines the format."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +11,20 @@ import xxhash
 from domino_pipe.cases.case import PARTS, Case, condition_column
 from domino_pipe.runtime.files import writing
 from domino_pipe.runtime.profiling import profile
-from domino_pipe.store.bytes import ByteFolder, damaged, read_whole
+from domino_pipe.store.bytes import ByteFile, damaged
 from domino_pipe.store.chunks import CHUNK_ROWS, ChunkedArray
 from domino_pipe.store.description import FORMAT, ArrayEntry, Description, describe, info_from
-from domino_pipe.store.local import LocalFolder
+from domino_pipe.store.local import LocalFile, LocalFolder, has_seal, seal
 from domino_pipe.store.shards import array_metadata, shard_index, shard_name, shard_size, verify_shard
 from domino_pipe.store.shuffling import write_shuffled
+
+ShardOpener = Callable[[str, int, str], ByteFile]  # takes a shard's key, its size and its array's checksum
 
 
 class CaseWriter:
     """An ArraySink that fills an empty group. `origin` names the case in messages."""
 
-    def __init__(self, group: ByteFolder, origin: str) -> None:
+    def __init__(self, group: LocalFolder, origin: str) -> None:
         self._group, self._origin, self.folder = group, origin, group.scratch
         self.arrays: dict[str, ChunkedArray] = {}
         self._checksums: dict[str, dict[int, bytes]] = {}  # by the first row of each piece
@@ -30,7 +33,7 @@ class CaseWriter:
         # Only per-cell and per-vertex arrays are read in runs; the others are read whole.
         chunk_rows = min(CHUNK_ROWS * (1 if len(shape) > 1 else 8), shape[0])
         with writing(self._origin):
-            file = self._group.file(shard_name(name, shape))
+            file = self._group.new_file(shard_name(name, shape))
         self.arrays[name] = ChunkedArray(file, tuple(shape), np.dtype(dtype).newbyteorder("<"), chunk_rows)
         self._checksums[name] = {}
         self._write_json(f"{name}/zarr.json", array_metadata(self.arrays[name]))
@@ -53,7 +56,7 @@ class CaseWriter:
             self.write(name, 0, array)
         description = describe(case.info, {name: self._closed(name) for name in sorted(self.arrays)})
         self._write_json("zarr.json", {"zarr_format": 3, "node_type": "group", "attributes": description})
-        self._group.seal([array.file for array in self.arrays.values()], description["checksum"])
+        seal([array.file for array in self.arrays.values()], description["checksum"])
 
     def _closed(self, name: str) -> ArrayEntry:
         array, pieces = self.arrays[name], self._checksums[name]
@@ -63,7 +66,7 @@ class CaseWriter:
 
     def _write_json(self, name: str, value: Any) -> None:
         with writing(self._origin):  # with no indent, since that would take Python's slow encoder
-            self._group.file(name).write(0, [json.dumps(value, allow_nan=False).encode()])
+            self._group.new_file(name).write(0, [json.dumps(value, allow_nan=False).encode()])
 
 
 def point_arrays(case: Case, part: str) -> dict[str, Any]:
@@ -71,10 +74,9 @@ def point_arrays(case: Case, part: str) -> dict[str, Any]:
     return {name: array for name, array in case.arrays.items() if name.startswith(part) and "polygon" not in name}
 
 
-def write_case(case: Case, path: Path, seed: int = 0) -> None:
-    """The group `path` appears whole or not at all, and replaces an older one."""
+def write_case(case: Case, path: Path) -> None:
     with LocalFolder(path).replacement() as group:
-        CaseWriter(group, str(path)).finish(case, seed)
+        CaseWriter(group, str(path)).finish(case)
 
 
 def description_in(metadata: bytes, origin: str) -> Description | None:
@@ -88,42 +90,49 @@ def description_in(metadata: bytes, origin: str) -> Description | None:
         raise damaged(f"{origin}/zarr.json", f"the metadata cannot be read ({error})") from None
 
 
+def case_in(metadata: bytes, name: str, origin: str, open_shard: ShardOpener) -> Case | None:
+    """The case that a group's `zarr.json` describes. None if the group is not one of ours."""
+    description = description_in(metadata, origin)
+    if description is None:
+        return None
+    info, arrays = info_from(description, origin), {}
+    for key, entry in description["arrays"].items():
+        shape, dtype, checksum = tuple(entry["shape"]), np.dtype(entry["dtype"]).newbyteorder("<"), entry["checksum"]
+        file = open_shard(shard_name(key, shape), shard_size(shape, dtype, entry["chunk_rows"]), checksum)
+        arrays[key] = ChunkedArray(file, shape, dtype, entry["chunk_rows"], checksum=checksum)
+    return Case(name, origin, arrays, info, description["checksum"])
+
+
 def open_stored_case(path: Path) -> Case | None:
     """The case as it is now, with nothing read but its metadata. None if `path` is not one of our groups."""
-    group = LocalFolder(path)
+    folder = path.absolute()
     try:
-        metadata = group.file("zarr.json").pinned()
-        description = description_in(read_whole(metadata), str(path))
+        file = LocalFile(f"{folder}/zarr.json").pinned()
+        metadata = (folder / "zarr.json").read_bytes()
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
         raise damaged(path / "zarr.json", f"the metadata cannot be read ({error})") from None
-    if description is None:
-        return None
-    info = info_from(description, str(path))
-    arrays = {name: _pinned_shard(group, name, entry) for name, entry in description["arrays"].items()}
-    with metadata.opened():  # raises if the case was replaced meanwhile, and these are another's shards
-        return Case(path.stem, str(path), arrays, info, description["checksum"])
+    case = case_in(metadata, path.stem, str(path), lambda key, size, _: _pinned_shard(f"{folder}/{key}", size))
+    file.read([])  # raises if the case was replaced meanwhile, so that these may be another's shards
+    return case
 
 
-def _pinned_shard(group: ByteFolder, name: str, entry: ArrayEntry) -> ChunkedArray:
-    shape, dtype = tuple(entry["shape"]), np.dtype(entry["dtype"]).newbyteorder("<")
-    file = group.file(shard_name(name, shape))
+def _pinned_shard(path: str, size: int) -> LocalFile:
     try:
-        file = file.pinned()
+        file = LocalFile(path).pinned()
     except OSError:
-        raise damaged(file.path, f"the chunks of '{name}' are missing") from None
-    if file.size() != shard_size(shape, dtype, entry["chunk_rows"]):
-        raise damaged(file.path, f"the chunks of '{name}' are truncated, or were rewritten by another program")
-    return ChunkedArray(file, shape, dtype, entry["chunk_rows"], checksum=entry["checksum"])
+        raise damaged(path, "the array's chunks are missing") from None
+    if file.state().size != size:
+        raise damaged(path, "the array's chunks are truncated, or were rewritten by another program")
+    return file
 
 
 def is_sealed(case: Case) -> bool:
     """Of a local case: whether no shard has been written to since `prepare` finished it."""
-    files = [array.file for array in case.arrays.values()]
-    return LocalFolder(Path(case.origin)).is_sealed(files, case.fingerprint)
+    return has_seal([array.file for array in case.arrays.values()], case.fingerprint)
 
 
 def verify(case: Case) -> None:
-    for name, array in case.arrays.items():
-        verify_shard(name, array)
+    for array in case.arrays.values():
+        verify_shard(array)

@@ -1,35 +1,22 @@
 """Bytes on a local or mounted disk."""
 
 import contextlib
-import ctypes
-import errno
-import functools
-import mmap
+import itertools
 import os
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from domino_pipe.runtime.files import flush_to_disk, put_back, remove, set_aside_name, temporary_name, writing
-from domino_pipe.store.bytes import Buffers, ChangedFile, RangedRead, damaged
+from domino_pipe.store.bytes import ByteFile, ChangedFile, Read, damaged
 
-# Takes a finished folder, and is entered while that is put in its place. It may raise instead, to prevent that.
+# Takes a finished folder, and gives a context in which that is put in its place. It raises to prevent the replacement.
 Turn = Callable[[Path], contextlib.AbstractContextManager[object]]
 _BUFFERS_PER_CALL = 1024  # the most that a vectored call takes
 _SEAL_PERIOD = 256  # seconds
-_preadv = ctypes.CDLL(None, use_errno=True).preadv
-_preadv.argtypes, _preadv.restype = (ctypes.c_int, ctypes.c_void_p, ctypes.c_int, ctypes.c_int64), ctypes.c_ssize_t
-
-
-def _read_vectors(descriptor: int, table: np.ndarray, offset: int) -> int:
-    while (length := _preadv(descriptor, table.ctypes.data, len(table), offset)) < 0:
-        if (number := ctypes.get_errno()) != errno.EINTR:
-            raise OSError(number, os.strerror(number))
-    return length
 
 
 class _State(NamedTuple):
@@ -45,67 +32,55 @@ class _State(NamedTuple):
 
 @dataclass(frozen=True)
 class LocalFile:
-    """A ByteFile. Nothing stays open between reads."""
+    """A ByteFile. A write makes the file if it is absent."""
 
     path: str
     pin: _State | None = None
-    is_remote = False
     _write_flags = os.O_WRONLY | os.O_CREAT
 
     def state(self) -> _State:
         return self.pin or _State.of(os.stat(self.path))  # noqa: PTH116, a Path costs more than the call
 
-    def size(self) -> int:
-        return self.state().size
-
     def pinned(self) -> "LocalFile":
+        """The file as it is now. Once it has been replaced or changed, reading raises ChangedFile."""
         return LocalFile(self.path, self.state())
 
-    def expect(self, ranges: Iterable[tuple[int, int]]) -> None:
-        pass
-
-    @contextlib.contextmanager
-    def opened(self) -> Iterator[RangedRead]:
+    def read(self, reads: Sequence[Read]) -> None:
         descriptor = os.open(self.path, os.O_RDONLY)
-
-        def read(offset: int, buffers: Sequence[Any]) -> int:
-            length, table = 0, Buffers.of(buffers).table
-            for first in range(0, len(table), _BUFFERS_PER_CALL):
-                length += _read_vectors(descriptor, table[first : first + _BUFFERS_PER_CALL], offset + length)
-            return length
-
         try:
             if self.pin is not None and _State.of(os.fstat(descriptor)) != self.pin:
                 raise damaged(self.path, "the file has changed since it was opened", ChangedFile)
-            yield read
+            for offset, buffers in reads:
+                for first in range(0, len(buffers), _BUFFERS_PER_CALL):
+                    offset += os.preadv(descriptor, buffers[first : first + _BUFFERS_PER_CALL], offset)
         finally:
             os.close(descriptor)
 
-    def write(self, offset: int, buffers: Sequence[Any]) -> None:
-        views = [memoryview(buffer).cast("B") for buffer in buffers]
-        descriptor, done = os.open(self.path, self._write_flags, 0o666), 0
+    def prefetch(self, ranges: Iterable[tuple[int, int]]) -> None:
+        """The system's own read-ahead is enough."""
+
+    def write(self, offset: int, buffers: Sequence[bytes | memoryview]) -> None:
+        descriptor = os.open(self.path, self._write_flags, 0o666)
         try:
-            while done < len(views):
-                written = os.pwritev(descriptor, views[done : done + _BUFFERS_PER_CALL], offset)
-                offset += written
-                while done < len(views) and written >= len(views[done]):
-                    written -= len(views[done])
-                    done += 1
-                if written:
-                    views[done] = views[done][written:]
+            write_all(descriptor, offset, buffers)
             self._after_write(descriptor)
         finally:
             os.close(descriptor)
 
-    def mapped(self, offset: int, length: int) -> memoryview:
-        """For scattered access, which only the cache needs. Raises ValueError if the file is too short."""
-        lead = offset % mmap.ALLOCATIONGRANULARITY
-        with Path(self.path).open("rb") as file:
-            mapping = mmap.mmap(file.fileno(), lead + length, access=mmap.ACCESS_READ, offset=offset - lead)
-        return memoryview(mapping)[lead:]
-
     def _after_write(self, descriptor: int) -> None:
-        pass
+        """For a file that must be durable."""
+
+
+def write_all(descriptor: int, offset: int, buffers: Sequence[bytes | memoryview]) -> None:
+    """Writes the byte buffers one after another. A single call may write only a part of them."""
+    left = deque(buffers)
+    while left:
+        written = os.pwritev(descriptor, list(itertools.islice(left, _BUFFERS_PER_CALL)), offset)
+        offset += written
+        while left and written >= len(left[0]):
+            written -= len(left.popleft())
+        if written:
+            left[0] = left[0][written:]
 
 
 class _NewFile(LocalFile):
@@ -122,26 +97,16 @@ class _DurableFile(_NewFile):
 
 @dataclass(frozen=True)
 class LocalFolder:
-    """A ByteFolder. It appears by a rename, and its seal is one timestamp that follows from the checksum."""
+    """A folder to write. One that is only built to be uploaded need not be durable."""
 
     scratch: Path
-    _file_type: type[LocalFile] = LocalFile
+    is_durable: bool = True
 
-    @classmethod
-    def for_writing(cls, path: Path, is_durable: bool) -> "LocalFolder":
-        path.mkdir(parents=True)
-        return cls(path, _DurableFile if is_durable else _NewFile)
-
-    @functools.cached_property
-    def _absolute(self) -> str:
-        return str(self.scratch.absolute())
-
-    def file(self, name: str) -> LocalFile:
-        file = self._file_type(f"{self._absolute}/{name}")
-        if isinstance(file, _NewFile):
-            Path(file.path).parent.mkdir(parents=True, exist_ok=True)
-            Path(file.path).touch()
-        return file
+    def new_file(self, name: str) -> LocalFile:
+        path = self.scratch.absolute() / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+        return (_DurableFile if self.is_durable else _NewFile)(str(path))
 
     @contextlib.contextmanager
     def replacement(self, turn: Turn = contextlib.nullcontext) -> Iterator["LocalFolder"]:
@@ -150,7 +115,8 @@ class LocalFolder:
         temporary, older = temporary_name(path), set_aside_name(path)
         try:
             with writing(path):
-                yield LocalFolder.for_writing(temporary, is_durable=True)
+                temporary.mkdir(parents=True)
+                yield LocalFolder(temporary)
                 for file in filter(Path.is_file, temporary.rglob("*")):
                     flush_to_disk(file)
                 with turn(temporary):
@@ -165,15 +131,18 @@ class LocalFolder:
             if path.exists():
                 remove(older)
 
-    def seal(self, files: Iterable[Any], checksum: str) -> None:
-        now = int(time.time())
-        moment = now - (now - _seal_phase(checksum)) % _SEAL_PERIOD
-        for file in files:
-            os.utime(file.path, (moment, moment))
 
-    def is_sealed(self, files: Iterable[Any], checksum: str) -> bool:
-        moments = {file.state().written for file in files}
-        return len(moments) == 1 and moments.pop() % (_SEAL_PERIOD * 10**9) == _seal_phase(checksum) * 10**9
+def seal(files: Iterable[ByteFile], checksum: str) -> None:
+    """Marks files as finished, by one time of writing that follows from the checksum. Any later write undoes that."""
+    now = int(time.time())
+    moment = now - (now - _seal_phase(checksum)) % _SEAL_PERIOD
+    for file in files:
+        os.utime(file.path, (moment, moment))
+
+
+def has_seal(files: Iterable[LocalFile], checksum: str) -> bool:
+    moments = {file.state().written for file in files}
+    return len(moments) == 1 and moments.pop() % (_SEAL_PERIOD * 10**9) == _seal_phase(checksum) * 10**9
 
 
 def _seal_phase(checksum: str) -> int:

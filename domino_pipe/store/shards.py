@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from domino_pipe.kernels.cpu.checksums import chunk_checksums
-from domino_pipe.store.bytes import damaged
-from domino_pipe.store.chunks import CRC_BYTES, ChunkedArray, crc_bytes
+from domino_pipe.store.bytes import CRC_BYTES, damaged
+from domino_pipe.store.chunks import ChunkedArray, crc_bytes
 
 CODECS = [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}]
 _VERIFIED_BYTES = 1 << 24
@@ -31,22 +30,16 @@ def shard_size(shape: Sequence[int], dtype: np.dtype, chunk_rows: int) -> int:
     return -(-shape[0] // chunk_rows) * (chunk_bytes + CRC_BYTES + 16) + CRC_BYTES
 
 
-def verify_shard(name: str, array: ChunkedArray) -> None:
+def verify_shard(array: ChunkedArray) -> None:
     """Reads every byte, and compares it with what `prepare` wrote."""
-    found, expected_index = xxhash.xxh3_128(), shard_index(array)
-    stride, index = array.chunk_bytes + CRC_BYTES, bytearray(len(expected_index))
-    at_once = max(_VERIFIED_BYTES // stride, 1)
-    with array.file.opened() as read:
-        for first in range(0, array.chunk_count, at_once):
-            records = np.zeros((min(at_once, array.chunk_count - first), stride), np.uint8)
-            read(first * stride, [records.reshape(-1)])
-            stored = records[:, -CRC_BYTES:].copy().view("<u4")[:, 0]
-            for broken in np.flatnonzero(chunk_checksums(records, array.chunk_bytes, stride) != stored):
-                raise damaged(array.file.path, f"chunk {first + broken} of '{name}' fails its checksum")
-            found.update(stored.tobytes())
-        read(array.stored_bytes, [index])
+    found, at_once = xxhash.xxh3_128(), max(_VERIFIED_BYTES // array.chunk_bytes, 1)
+    for first in range(0, array.chunk_count, at_once):
+        found.update(array.checked_checksums(first, min(at_once, array.chunk_count - first)))
+    expected_index = shard_index(array)
+    index = bytearray(len(expected_index))
+    array.file.read([(array.stored_bytes, [memoryview(index)])])
     if found.hexdigest() != array.checksum or index != expected_index:
-        raise damaged(array.file.path, f"'{name}' fails its checksum: it has changed since `prepare` wrote it")
+        raise damaged(array.file.path, "the array fails its checksum: it has changed since `prepare` wrote it")
 
 
 def array_metadata(array: ChunkedArray) -> dict[str, Any]:

@@ -34,7 +34,7 @@ class ArraySink(Protocol):
 def write_shuffled(sink: ArraySink, part: str, arrays: dict[str, Any], info: CaseInfo, seed: int = 0) -> None:
     """Writes one part's arrays of 4-byte items in one random order, with source row numbers and moments.
 
-    Arrays that are not in memory are read once, a piece at a time, and dealt out through a scratch file.
+    Arrays that are not in memory are read once, a piece at a time, and go through an external shuffle.
     """
     count, numbers = len(arrays[f"{part}_mesh_centers"]), f"{part}_source_rows"
     key = random_key(seed, part)
@@ -51,31 +51,25 @@ def write_shuffled(sink: ArraySink, part: str, arrays: dict[str, Any], info: Cas
         for name, found in moments.items():
             found[start] = moments_of(piece[name])
 
-    if count <= PIECE_ROWS or all(isinstance(array, np.ndarray) for array in arrays.values()):
-        _gather({name: np.ascontiguousarray(array[:]) for name, array in arrays.items()}, numbers, key, write)
-    else:
-        with ExternalShuffle(count, like, sink.folder) as dealer:
-            _each_piece(count, lambda start, stop: _deal(dealer, arrays, numbers, key, start, stop))
-            _each_piece(count, lambda start, _: write(start, dealer.take(start // PIECE_ROWS)))
-    info.moments |= {name: merged(found[start] for start in sorted(found)) for name, found in moments.items()}
-
-
-def _each_piece(count: int, work: Callable[[int, int], object]) -> None:
-    parallel_ranges(work, count, PIECE_ROWS, MOST_THREADS)
-
-
-def _gather(arrays: Piece, numbers: str, key: int, write: Callable[[int, Piece], None]) -> None:
-    count = len(next(iter(arrays.values())))
-
     def gather(start: int, stop: int) -> None:
         picks = permutation(count, start, stop, key)
         rows = {name: take_rows(array, picks) for name, array in arrays.items()}
         write(start, {numbers: picks.astype(np.int32)} | rows)
 
-    _each_piece(count, gather)
+    def scatter(start: int, stop: int) -> None:
+        rows = {name: array[start:stop] for name, array in arrays.items()}
+        shuffle.add(permutation(count, start, stop, key), {numbers: np.arange(start, stop, dtype=np.int32)} | rows)
+
+    # The two ways give inverse orders. A case's fingerprint depends on its order, so neither can replace the other.
+    if count <= PIECE_ROWS or all(isinstance(array, np.ndarray) for array in arrays.values()):
+        arrays = {name: np.ascontiguousarray(array[:]) for name, array in arrays.items()}
+        _each_piece(count, gather)
+    else:
+        with ExternalShuffle(count, like, sink.folder) as shuffle:
+            _each_piece(count, scatter)
+            _each_piece(count, lambda start, _: write(start, shuffle.take(start // PIECE_ROWS)))
+    info.moments |= {name: merged(found[start] for start in sorted(found)) for name, found in moments.items()}
 
 
-def _deal(dealer: ExternalShuffle, arrays: dict[str, Any], numbers: str, key: int, start: int, stop: int) -> None:
-    count = len(next(iter(arrays.values())))
-    rows = {name: array[start:stop] for name, array in arrays.items()}
-    dealer.add(permutation(count, start, stop, key), {numbers: np.arange(start, stop, dtype=np.int32)} | rows)
+def _each_piece(count: int, work: Callable[[int, int], object]) -> None:
+    parallel_ranges(work, count, PIECE_ROWS, MOST_THREADS)

@@ -10,4 +10,5 @@ from domino_pipe.kernels.cpu.checksums import chunk_checksums
 def test_checksums_are_the_librarys(length, chunks):
     rows = np.random.default_rng(0).integers(0, 256, (chunks, length + 4), np.uint8)
     expected = [google_crc32c.value(row[:length].tobytes()) for row in rows]
-    assert chunk_checksums(rows, length, length + 4).tolist() == expected
+    assert chunk_checksums(rows[:, :length]).tolist() == expected
+    assert chunk_checksums(rows[:, :length].copy()).tolist() == expected

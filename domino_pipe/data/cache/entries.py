@@ -4,9 +4,11 @@ import contextlib
 import functools
 import json
 import math
+import mmap
 import os
+import struct
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,25 +16,24 @@ from typing import Any, TypeVar
 import numpy as np
 
 from domino_pipe.errors import DataError
-from domino_pipe.kernels.cpu.checksums import chunk_checksums
 from domino_pipe.runtime.files import writing
-from domino_pipe.store.bytes import DamagedFile, damaged
-from domino_pipe.store.chunks import CHUNK_ROWS, CRC_BYTES, ChunkedArray, Repair, Span, crc_bytes
+from domino_pipe.store.bytes import CRC_BYTES, ChangedFile, DamagedFile, broken_chunks, damaged
+from domino_pipe.store.chunks import CHUNK_ROWS, ChunkedArray, Repair, Span, crc_bytes
 from domino_pipe.store.local import LocalFile
 
 MOST_MAPPINGS = 20  # the trees and cells of two cases
-_FOOTER_GUESS = 1 << 14
+_MOST_FOOTER_BYTES = 1 << 26
 Result = TypeVar("Result")
-# Makes an entry's file again, and gives what the reading that it is passed gives of the new entry.
+# Builds an entry's file again, and gives `read(new_entry)` for the function `read` that it is passed.
 Rebuild = Callable[[Callable[["Entry"], Any]], Any]
 
 
-@dataclass(frozen=True)
-class _RebuiltArray(ChunkedArray):
+@dataclass(frozen=True, kw_only=True)
+class _RebuildingArray(ChunkedArray):
     """An entry's array, whose reader never notices that its file was removed or damaged."""
 
-    name: str = ""
-    rebuild: Rebuild | None = field(default=None, compare=False)
+    name: str
+    rebuild: Rebuild = field(compare=False)
 
     def read(self, spans: Sequence[Span], repair: Repair | None = None) -> list[np.ndarray]:
         return self._reading(lambda array: ChunkedArray.read(array, spans, repair))
@@ -44,18 +45,20 @@ class _RebuiltArray(ChunkedArray):
         try:
             return read(self)
         except DamagedFile:
-            if self.rebuild is None:
-                raise
-        return self.rebuild(lambda entry: read(entry.arrays[self.name]))
+            return self.rebuild(lambda entry: read(entry.arrays[self.name]))
 
     def __getstate__(self) -> dict[str, Any]:
-        """A builder cannot be pickled. A copy raises DamagedFile instead, at which a dataset opens the case anew."""
-        return self.__dict__ | {"rebuild": None}
+        """A builder cannot be pickled. A copy raises ChangedFile instead, at which a dataset opens the case anew."""
+        return self.__dict__ | {"rebuild": functools.partial(_cannot_rebuild, self.file.path)}
+
+
+def _cannot_rebuild(path: str, _: object) -> None:
+    raise ChangedFile(f"{path}: this cache file was removed or damaged while it was in use. Start again.")
 
 
 @dataclass(eq=False)
 class Entry:
-    """Named arrays and plain facts."""
+    """Named arrays and plain facts. Threads may share it, and it works in a forked child."""
 
     arrays: dict[str, Any] = field(default_factory=dict)
     facts: dict[str, Any] = field(default_factory=dict)
@@ -65,7 +68,7 @@ class Entry:
         """The same entry in the file `path`. It calls `rebuild` when it finds that gone or damaged."""
         file = LocalFile(str(path))
         arrays = {
-            name: _RebuiltArray(file, a.shape, a.dtype, a.chunk_rows, a.offset, name=name, rebuild=rebuild)
+            name: _RebuildingArray(file, a.shape, a.dtype, a.chunk_rows, a.offset, name=name, rebuild=rebuild)
             for name, a in self.arrays.items()
         }
         return Entry(arrays, self.facts)
@@ -76,40 +79,43 @@ class Entry:
         if isinstance(array, np.ndarray):
             return array[None]
         try:
-            version = self.verified.get(name)
-            with contextlib.suppress(FileNotFoundError):  # a mapping outlives its file, but not a change in it
-                state = array.file.state()
-                version = state.inode, state.size, state.written
-            return _mapped(self, name, version)
+            return self._mapped(name)
         except DamagedFile:
-            if getattr(array, "rebuild", None) is None:
-                raise
-        return array.rebuild(lambda entry: entry.chunks(name))
+            return array.rebuild(lambda entry: entry._mapped(name))
 
     def whole(self, name: str) -> np.ndarray:
         """An array that was added as one chunk, mapped."""
         return self.chunks(name)[0]
 
+    def _mapped(self, name: str) -> np.ndarray:
+        version = self.verified.get(name)
+        with contextlib.suppress(FileNotFoundError):  # a mapping outlives its file, but not a change in it
+            state = self.arrays[name].file.state()
+            version = state.inode, state.size, state.written
+        return _mapping(self, name, version)
+
 
 @functools.lru_cache(maxsize=MOST_MAPPINGS)
-def _mapped(entry: Entry, name: str, version: object) -> np.ndarray:
+def _mapping(entry: Entry, name: str, version: object) -> np.ndarray:
     """The last few stay mapped: a new mapping pays a page fault for each scattered row."""
     array = entry.arrays[name]
+    lead = array.offset % mmap.ALLOCATIONGRANULARITY
     try:
-        memory = array.file.mapped(array.offset, array.stored_bytes)
+        with Path(array.file.path).open("rb") as file:
+            length, start = lead + array.stored_bytes, array.offset - lead
+            memory = mmap.mmap(file.fileno(), length, access=mmap.ACCESS_READ, offset=start)
     except (FileNotFoundError, ValueError):
         raise damaged(array.file.path, "the file is missing or cut short") from None
     except OSError as error:
         raise DataError(
             f"{array.file.path}: cannot be mapped ({error.strerror}). Raise the memory limit, or check the disk."
         ) from None
-    records = np.frombuffer(memory, np.uint8).reshape(array.chunk_count, -1)
-    if version is None or entry.verified.get(name) != version:
-        stored = records[:, -CRC_BYTES:].view("<u4")[:, 0]
-        if (chunk_checksums(records, array.chunk_bytes, records.shape[1]) != stored).any():
-            raise damaged(array.file.path, "an array fails its checksum")
+    records = np.frombuffer(memory, np.uint8, offset=lead).reshape(array.chunk_count, -1)
+    chunks, checksums = records[:, :-CRC_BYTES], records[:, -CRC_BYTES:]
+    if (version is None or entry.verified.get(name) != version) and broken_chunks(chunks, checksums):
+        raise damaged(array.file.path, "an array fails its checksum")
     entry.verified[name] = version
-    return records[:, :-CRC_BYTES].view(array.dtype).reshape(-1, array.chunk_rows, *array.shape[1:])
+    return chunks.view(array.dtype).reshape(-1, array.chunk_rows, *array.shape[1:])
 
 
 class EntryWriter:
@@ -144,8 +150,8 @@ class EntryWriter:
         self.declare(name, array.shape, array.dtype, chunk_rows or len(array))
         self.write(name, 0, array)
 
-    def finish(self, facts: dict[str, Any]) -> Entry:
-        """Appends the footer."""
+    def finish(self, facts: Mapping[str, Any]) -> Entry:
+        """Appends the footer, its CRC32C, and its length."""
         assert self._path is not None
         arrays = self.entry.arrays
         layout = {name: [a.shape, a.dtype.str, a.chunk_rows, a.offset] for name, a in arrays.items()}
@@ -160,15 +166,12 @@ def read_entry(path: Path) -> Entry | None:
     try:
         with path.open("rb", buffering=0) as file:
             size = os.fstat(file.fileno()).st_size
-            tail = os.pread(file.fileno(), _FOOTER_GUESS, max(size - _FOOTER_GUESS, 0))
-            length = int.from_bytes(tail[-4:], "little") + CRC_BYTES + 4
-            if len(tail) < length <= min(size, 1 << 26):
-                tail = os.pread(file.fileno(), length, size - length)
-        footer = tail[-length:-8]
-        if crc_bytes(footer) != tail[-8:-4]:
+            checksum, length = struct.unpack("<4sI", os.pread(file.fileno(), 8, size - 8))
+            footer = os.pread(file.fileno(), min(length, _MOST_FOOTER_BYTES), size - 8 - length)
+        if crc_bytes(footer) != checksum:
             return None
         content = json.loads(footer)
-    except (OSError, ValueError):
+    except (OSError, ValueError, struct.error):
         return None
     arrays = {
         name: ChunkedArray(LocalFile(str(path)), tuple(shape), np.dtype(dtype), chunk_rows, offset)

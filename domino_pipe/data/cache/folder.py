@@ -12,7 +12,7 @@ import os
 import tempfile
 import threading
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -27,24 +27,26 @@ from domino_pipe.store.bytes import DamagedFile
 from domino_pipe.store.chunks import ChunkedArray
 from domino_pipe.store.description import digest
 from domino_pipe.store.local import LocalFile
-from domino_pipe.store.remote.block_cache import FetchedBlocks, note_use
+from domino_pipe.store.remote.block_cache import BlockCache, note_use
 
 _LAYOUT_VERSION = 3  # part of every key: raise it when an entry's content changes
 _ATTEMPTS = 4
 _rebuilding: dict[str, threading.Lock] = defaultdict(threading.Lock)  # by entry
 os.register_at_fork(after_in_child=_rebuilding.clear)
 
-Builder = Callable[[EntryWriter], dict[str, Any]]
+Builder = Callable[[EntryWriter], Mapping[str, Any]]
 Result = TypeVar("Result")
 
 
 class Cache:
-    """With no folder, entries live in memory and rows are not remembered."""
+    """Threads, forked children and other jobs may share its folder, and it can be pickled.
+
+    With no folder, entries live in memory, and per-row results are not kept.
+    """
 
     def __init__(self, folder: Path | None, fetched_gb: float = 0.0) -> None:
-        self.folder, self.fetched = folder, FetchedBlocks(folder, fetched_gb * 1e9)
+        self.folder, self.blocks = folder, BlockCache(folder, fetched_gb * 1e9)
         self._overflow: Path | None = None  # takes the writes when `folder` is read-only
-        self._damaged: set[str] = set()
 
     def entry(self, fingerprint: str, kind: str, settings: Any, build: Builder) -> Entry:
         """The entry, which `build` fills and describes if it is absent, and again if it is lost while in use.
@@ -54,29 +56,28 @@ class Cache:
         if self.folder is None:
             writer = EntryWriter()
             facts = build(writer)
-            return Entry(writer.entry.arrays, facts)
+            return Entry(writer.arrays, dict(facts))
         name = _file_name(fingerprint, kind, settings)
-        path, entry = self._found(name) or self._built(name, build, lambda entry: entry)
+        path, entry = next(self._found(name), None) or self._built(name, build, lambda entry: entry)
         return entry.kept_at(path, functools.partial(self._read_rebuilt, name, build))
 
-    def _found(self, name: str) -> tuple[Path, Entry] | None:
+    def _found(self, name: str) -> Iterator[tuple[Path, Entry]]:
         for folder in filter(None, (self.folder, self._overflow)):
-            entry = None if str(folder / name) in self._damaged else read_entry(folder / name)
-            if entry is not None:
+            if entry := read_entry(folder / name):
                 note_use(folder / name)
-                return folder / name, entry
-        return None
+                yield folder / name, entry
 
     def _read_rebuilt(self, name: str, build: Builder, read: Callable[[Entry], Result]) -> Result:
         with _rebuilding[name]:  # threads that miss it together build it once
-            while found := self._found(name):
-                try:
-                    return read(found[1])
-                except DamagedFile:
-                    self._damaged.add(str(found[0]))
-            return self._built(name, build, read)[1]
+            found = list(self._found(name))
+            for _, entry in reversed(found):
+                with contextlib.suppress(DamagedFile):
+                    return read(entry)
+            return self._built(name, build, read, replaces=bool(found))[1]
 
-    def _built(self, name: str, build: Builder, read: Callable[[Entry], Result]) -> tuple[Path, Result]:
+    def _built(
+        self, name: str, build: Builder, read: Callable[[Entry], Result], replaces: bool = False
+    ) -> tuple[Path, Result]:
         """The entry is read before it takes its name, since from then on another job may remove it."""
         for attempts_left in reversed(range(_ATTEMPTS)):
             path = self.writable(name)
@@ -88,7 +89,7 @@ class Cache:
                     entry = writer.finish(build(writer))
                     result = read(entry)
                     # The first to finish wins: replacing a file that another host has mapped would crash that one.
-                    if str(path) in self._damaged or read_entry(path) is None:
+                    if replaces or read_entry(path) is None:
                         temporary.replace(path)
                 break
             except DataError as error:
@@ -100,7 +101,6 @@ class Cache:
                     raise DataError(cause) if is_spoilt else error from None
             finally:
                 remove(temporary)
-        self._damaged.discard(str(path))
         if sum(array.stored_bytes for array in entry.arrays.values()) > 1 << 20:
             release_freed_memory()
         return path, result
@@ -113,13 +113,6 @@ class Cache:
         note_use(self.folder / name)
         array = ChunkedArray(LocalFile(str(self.folder / name)), shape, np.dtype("<f4"), block_rows)
         return RowMemo(array, functools.partial(self.writable, name))
-
-    def discard(self, path: str) -> bool:
-        """Marks a damaged file to be made again. False if it is not ours, and so cannot be."""
-        if not {self.folder, self._overflow} & set(Path(path).parents):
-            return False
-        self._damaged.add(path)
-        return True
 
     def writable(self, name: str) -> Path:
         """Where to write the file `name`: in the cache, or if that is read-only, in a folder that ends with this

@@ -15,7 +15,6 @@ from domino_pipe.data.cases.collection import CaseCollection, stores_at
 from domino_pipe.data.cases.opening import STATES, cache_for, content_of, curated_fingerprint
 from domino_pipe.errors import DataError
 from domino_pipe.runtime.files import abandoned
-from domino_pipe.store.groups import open_stored_case
 from domino_pipe.store.remote.block_cache import BLOCK_NAME, FOLDER, last_use
 from domino_pipe.store.stores import Addresses
 
@@ -64,12 +63,12 @@ def owners_of(items: Iterable[Item], cases: CaseCollection, config: DataConfig) 
     by_shelf: dict[str, str] = {}
     by_content: dict[str | None, str] = {}
     for name in cases.names:
-        place, cache = cases.member(name)
-        case = open_stored_case(place) if isinstance(place, Path) else place.case()
+        handle, cache = cases.member(name)
+        case = handle.open()
         if case is not None:
             by_shelf[case.fingerprint[:24]] = name
-        elif isinstance(place, Path):
-            content = content_of(place, cache)
+        elif handle.path is not None:
+            content = content_of(handle.path, cache)
             by_content[content] = by_shelf[curated_fingerprint(content, config)[:24]] = name
     owners = {}
     for item in items:  # a curated file has a shelf for each way in which it has been declared

@@ -22,7 +22,7 @@ from domino_pipe.kernels.columns import Output
 from domino_pipe.kernels.cpu.jit import frozen, kernel
 from domino_pipe.runtime.profiling import profile
 from domino_pipe.runtime.threads import parallel_ranges
-from domino_pipe.store.chunks import CHUNK_ROWS, Span, expect_spans, read_spans
+from domino_pipe.store.chunks import CHUNK_ROWS, Span, prefetch_spans, read_spans
 
 _BLOCK_ROWS, _SCAN_ROWS = 256, 1 << 18
 WALL_KEYS = frozenset({"sdf_nodes", "pos_volume_closest"})
@@ -95,10 +95,10 @@ class VolumeTable:
         """Of a large sample."""
         return volume_draw(self.count, k, key)
 
-    def expect(self, spans: list[Span]) -> None:
+    def prefetch(self, spans: list[Span]) -> None:
         regions = self._regions(spans)
-        expect_spans(self._centers, regions)
-        expect_spans(self._fields, regions)
+        prefetch_spans(self._centers, regions)
+        prefetch_spans(self._fields, regions)
 
     def read(self, spans: list[Span]) -> np.ndarray:
         """(rows, width) float32."""

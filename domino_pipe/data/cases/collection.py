@@ -1,4 +1,4 @@
-"""The cases of one store or of several, each opened once and held to what it was then."""
+"""The cases of one store or of several, each opened once. A case that is replaced afterwards is refused."""
 
 import copy
 import dataclasses
@@ -7,20 +7,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
-from domino_pipe.cases.case import Case
+from domino_pipe.cases.case import Case, natural_key
 from domino_pipe.config.schema import DataConfig, ForcesConfig
 from domino_pipe.data.cache.folder import Cache
 from domino_pipe.data.cases.for_a_run import as_in_a_run
-from domino_pipe.data.cases.opening import Place, cache_for, chosen_cases, find_cases, open_case, refreshed
+from domino_pipe.data.cases.opening import cache_for, find_cases, open_case
 from domino_pipe.data.cases.targets import with_targets
-from domino_pipe.errors import DataError, listing
+from domino_pipe.errors import DataError, listing, suggest
 from domino_pipe.runtime.distributed.manager import DistributedManager
 from domino_pipe.runtime.garbage import no_full_collections
-from domino_pipe.store.stores import Addresses, LocalStore, RemoteStore, store_at
+from domino_pipe.store.stores import Addresses, CaseHandle, Store, store_at
 
 
 class Member(NamedTuple):
-    place: Place
+    handle: CaseHandle
     cache: Cache
 
 
@@ -39,9 +39,9 @@ class CaseCollection:
         self.store = " + ".join(map(str, self._stores))
         self.caches = [cache_for(store, config) for store in self._stores]
         self._members = {
-            prefix + name: Member(place, cache)
+            prefix + name: Member(handle, cache)
             for store, cache, prefix in zip(self._stores, self.caches, _prefixes(self._stores), strict=True)
-            for name, place in find_cases(store).items()
+            for name, handle in find_cases(store).items()
         }
         self._opened: dict[str, Case] = {}
         self._in_run: dict[str, Case] | None = None
@@ -61,7 +61,7 @@ class CaseCollection:
 
     def __getitem__(self, name: str) -> Case:
         if name not in self._opened:
-            self._opened[name] = self._open(name, self._members[name].place)
+            self._opened[name] = self._open(name, self._members[name].handle)
         if self._in_run is None:
             return self._opened[name]
         if name not in self._in_run:
@@ -92,10 +92,14 @@ class CaseCollection:
     def member(self, name: str) -> Member:
         return self._members[name]
 
-    def only(self, names: Iterable[str] | None) -> "CaseCollection":
-        """Those cases, or all for None."""
-        chosen = copy.copy(self)
-        chosen._members = chosen_cases(self._members, names, self.store)
+    def only(self, names: Iterable[str]) -> "CaseCollection":
+        """Those cases, in this collection's order."""
+        wanted, chosen = set(names), copy.copy(self)
+        if absent := sorted(wanted - self._members.keys(), key=natural_key):
+            raise DataError(f"{self.store}: it has no case named {listing(absent)}. {suggest(absent[0], self.names)}")
+        if not wanted:
+            raise DataError(f"{self.store}: the list of cases is empty. Name at least one, or pass None for all.")
+        chosen._members = {name: member for name, member in self._members.items() if name in wanted}
         return chosen
 
     def in_our_names(self, names: Sequence[str]) -> list[str]:
@@ -108,7 +112,7 @@ class CaseCollection:
 
     def reopen(self, name: str) -> None:
         """After a file of the case or of its cache was found damaged or replaced."""
-        former, case = self._opened.get(name), self._open(name, refreshed(self._members[name].place))
+        former, case = self._opened.get(name), self._open(name, self._members[name].handle.refreshed())
         if former is not None and case.fingerprint != former.fingerprint:
             raise DataError(
                 f"{case.origin}: it was replaced by other data while it was in use. Start again, or resume the run, "
@@ -118,26 +122,26 @@ class CaseCollection:
         if self._in_run:
             self._in_run.pop(name, None)
 
-    def _open(self, name: str, place: Place) -> Case:
+    def _open(self, name: str, handle: CaseHandle) -> Case:
         cache = self._members[name].cache
-        case = dataclasses.replace(open_case(place, cache, self._config), name=name)
+        case = dataclasses.replace(open_case(handle, cache, self._config), name=name)
         return with_targets(case, self._config.extra_targets, cache)
 
 
-def stores_at(addresses: Addresses) -> list[LocalStore | RemoteStore]:
+def stores_at(addresses: Addresses) -> list[Store]:
     given = [addresses] if isinstance(addresses, str | os.PathLike) else list(addresses)
     if not given:
         raise DataError("store: the list is empty. Give at least one.")
     return [store_at(address) for address in given]
 
 
-def _steps(store: LocalStore | RemoteStore) -> list[str]:
+def _steps(store: Store) -> list[str]:
     """The names in its address, from the last to the first."""
-    address = os.path.abspath(store.scratch) if isinstance(store, LocalStore) else store.address  # noqa: PTH100
+    address = str(store) if store.folder is None else os.path.abspath(store.folder)  # noqa: PTH100
     return [step for step in reversed(PurePosixPath(address).parts) if step != "/"]
 
 
-def _prefixes(stores: Sequence[LocalStore | RemoteStore]) -> list[str]:
+def _prefixes(stores: Sequence[Store]) -> list[str]:
     """Each store's own name or, where another has that too, the nearest name above it that no other has there."""
     if len(stores) == 1:
         return [""]

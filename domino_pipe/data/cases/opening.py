@@ -1,8 +1,9 @@
 """Finds the cases in a folder and opens them: ours in place, curated ones through a shuffled copy in the cache."""
 
 import dataclasses
+import hashlib
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,29 +15,18 @@ from domino_pipe.config.findings import refuse_unless_accepted
 from domino_pipe.config.schema import DataConfig
 from domino_pipe.data.cache.entries import EntryWriter
 from domino_pipe.data.cache.folder import Cache
-from domino_pipe.errors import DataError, listing, suggest, warn
+from domino_pipe.errors import DataError, listing, warn
 from domino_pipe.ingest.checks.declared import with_accepted
 from domino_pipe.ingest.checks.physics import reading_faults, reading_notes
 from domino_pipe.ingest.formats.physicsnemo.pmsh_folders import is_mesh_folder
 from domino_pipe.ingest.importing import import_curated
 from domino_pipe.runtime.files import local_path
 from domino_pipe.store.description import digest
-from domino_pipe.store.groups import is_sealed, open_stored_case, verify
-from domino_pipe.store.remote.store import RemoteGroup, RemoteStore, no_such_case
-from domino_pipe.store.stores import LocalStore
+from domino_pipe.store.groups import is_sealed, verify
+from domino_pipe.store.stores import SUFFIXES, CaseHandle, Store, is_single_case
 
-SUFFIXES = (".zarr", ".npz", ".npy")
-STATES = "states"  # the cache's shelf for the hashes of curated files
-Place = Path | RemoteGroup  # of one case
-
-
-def _is_case(path: Path) -> bool:
-    name = path.name.lower()
-    return name.endswith(SUFFIXES) and not name.startswith(".") and not name.endswith("scaling_factors.npy")
-
-
-def is_single_case(store: Path) -> bool:
-    return _is_case(store) and (store.is_file() or (store / "stl_coordinates").is_dir())
+STATES = "states"  # the cache's subfolder for the hashes of curated files
+Place = CaseHandle
 
 
 def holds_cases(path: Path) -> bool:
@@ -48,57 +38,25 @@ def holds_cases(path: Path) -> bool:
     return bool(by_suffix.keys() & set(SUFFIXES)) and not has_meshes
 
 
-def find_cases(store: LocalStore | RemoteStore) -> Mapping[str, Place]:
-    """By name, in natural order. A local store is a folder of cases, or one case."""
-    if isinstance(store, LocalStore):
-        found = _local_cases(store.scratch)
-        folder = next(iter(found.values())).parent.resolve()
-        return {name: folder / path.name for name, path in found.items()}
-    groups = store.groups()
-    if not groups:
-        raise DataError(f"{store}: it holds no cases. Give the address that `prepare` wrote to.")
-    return {name: groups[name] for name in sorted(groups, key=natural_key)}
-
-
-def _local_cases(store: Path) -> dict[str, Path]:
-    if not store.exists():
-        raise DataError(
-            f"{store}: there is no such folder. Give the folder that `prepare` wrote, or one of curated files."
-        )
-    paths = [store] if is_single_case(store) or store.is_file() else list(store.iterdir())
-    found: dict[str, Path] = {}
-    for path in sorted(filter(_is_case, paths), key=lambda path: natural_key(path.stem)):
-        if path.stem in found:
-            raise DataError(
-                f"{store}: both {found[path.stem].name} and {path.name} are the case '{path.stem}'. Remove one."
-            )
-        found[path.stem] = path
+def find_cases(store: Store) -> dict[str, CaseHandle]:
+    """By name, in natural order."""
+    found = store.cases()
     if not found:
         raise DataError(
-            f"{store}: it holds no cases ({listing(SUFFIXES)}). For raw CFD files, run `domino-pipe prepare` first."
+            f"{store}: it holds no cases ({listing(SUFFIXES)}). Give the address that `prepare` wrote to. For raw CFD "
+            "files, run `domino-pipe prepare` first."
         )
-    return found
+    return {name: found[name] for name in sorted(found, key=natural_key)}
 
 
-def chosen_cases(found: dict[str, Any], wanted: Iterable[str] | None, store: str) -> dict[str, Any]:
-    if wanted is None:
-        return found
-    names = {wanted} if isinstance(wanted, str) else set(map(str, wanted))
-    if absent := sorted(names - found.keys(), key=natural_key):
-        raise DataError(f"{store}: it has no case named {listing(absent)}. {suggest(absent[0], found)}")
-    if not names:
-        raise DataError(f"{store}: the list of cases is empty. Name at least one, or pass None for all.")
-    return {name: path for name, path in found.items() if name in names}
-
-
-def cache_for(store: LocalStore | RemoteStore, config: DataConfig) -> Cache:
-    """Beside a local store unless told otherwise, and never inside it. That of a bucket lies in the user's own."""
+def cache_for(store: Store, config: DataConfig) -> Cache:
+    """By default, it lies beside a local store, and for a bucket in the user's cache folder."""
     chosen = config.cache_dir and local_path(config.cache_dir, "data.cache_dir").expanduser().resolve()
-    if isinstance(store, RemoteStore):
+    if store.folder is None:
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "domino_pipe/stores")
-        name = f"{store.address.rpartition('/')[2]}-{digest(store.address)[:12]}"
+        name = f"{str(store).rpartition('/')[2]}-{digest(str(store))[:12]}"
         return Cache(chosen or home.absolute() / name, config.fetched_gb)
-    path = store.scratch.resolve()
+    path = store.folder.resolve()
     if not chosen:
         folder = path.parent if is_single_case(path) else path
         return Cache(folder.with_name(f"{folder.name}.cache"))
@@ -110,32 +68,17 @@ def cache_for(store: LocalStore | RemoteStore, config: DataConfig) -> Cache:
     return Cache(chosen)
 
 
-def refreshed(place: Place) -> Place:
-    """After a case was found to have changed."""
-    if isinstance(place, Path):
-        return place
-    group = RemoteStore(place.address).group(place.name)
-    if group is None:
-        raise no_such_case(place)
-    return group
-
-
-def open_case(place: Place, cache: Cache, config: DataConfig) -> Case:
-    if isinstance(place, Path):
-        return with_accepted(_open_local(place, cache, config), config.accept)
-    case = place.case(cache.fetched)
+def open_case(handle: CaseHandle, cache: Cache, config: DataConfig) -> Case:
+    case = handle.open(cache.blocks)
     if case is None:
-        raise no_such_case(place)
+        if handle.path is None:
+            raise DataError(
+                f"{handle}: it is gone, or `prepare` did not write it. Copy curated files to a disk to use them."
+            )
+        case = _open_curated(handle.path, cache, config)
+    elif handle.path is not None and not is_sealed(case):  # it was copied or touched, so check it once
+        _once_per_state(handle.path, cache, case.fingerprint, lambda _: verify(case))
     return with_accepted(case, config.accept)
-
-
-def _open_local(path: Path, cache: Cache, config: DataConfig) -> Case:
-    case = open_stored_case(path)
-    if case is None:
-        return _open_curated(path, cache, config)
-    if not is_sealed(case):  # it was copied or touched, so check it once
-        _once_per_state(path, cache, case.fingerprint, lambda _: verify(case))
-    return case
 
 
 def _open_curated(path: Path, cache: Cache, config: DataConfig) -> Case:
@@ -170,7 +113,7 @@ def content_of(path: Path, cache: Cache) -> str:
     return _once_per_state(path, cache, STATES, lambda files: _content_hash(path, files))
 
 
-def _once_per_state(path: Path, cache: Cache, shelf: str, work: Callable[[list[Path]], Any]) -> Any:
+def _once_per_state(path: Path, cache: Cache, subfolder: str, work: Callable[[list[Path]], Any]) -> Any:
     """Remembers work on a case's bytes for as long as its files keep their sizes, times and inodes."""
     walked = [Path(folder, name) for folder, _, names in os.walk(path, followlinks=True) for name in names]
     files = sorted(walked) if path.is_dir() else [path]
@@ -184,17 +127,16 @@ def _once_per_state(path: Path, cache: Cache, shelf: str, work: Callable[[list[P
         raise DataError(
             f"{error.filename}: cannot be read ({error.strerror}). Check that it exists and is readable."
         ) from None
-    return cache.entry(shelf, "state", state, lambda _: {"result": work(files)}).facts["result"]
+    return cache.entry(subfolder, "state", state, lambda _: {"result": work(files)}).facts["result"]
 
 
 def _content_hash(root: Path, files: list[Path]) -> str:
-    found, buffer = xxhash.xxh3_128(), bytearray(1 << 20)
+    found: Any = xxhash.xxh3_128()
     for file in files:
         try:
             with file.open("rb", buffering=0) as stream:
                 found.update(f"{file.relative_to(root)}:{os.fstat(stream.fileno()).st_size}".encode())
-                while length := stream.readinto(buffer):
-                    found.update(memoryview(buffer)[:length])
+                hashlib.file_digest(stream, lambda: found)
         except OSError as error:
             raise DataError(f"{file}: cannot be read ({error.strerror}). Check that it is readable.") from None
     return found.hexdigest()

@@ -12,7 +12,7 @@ from domino_pipe.cases.fields import STANDARD_FIELDS, Field, extra_columns, fiel
 from domino_pipe.cases.moments import Moments, merged, moments_of
 from domino_pipe.data.cache.folder import Cache
 from domino_pipe.errors import ConfigError, DataError
-from domino_pipe.store.chunks import Span, expect_spans
+from domino_pipe.store.chunks import Span, prefetch_spans
 from domino_pipe.store.external_shuffle import PIECE_ROWS
 
 Targets = dict[str, dict[str, int]]  # by part and name: the number of components
@@ -33,9 +33,9 @@ class _WithColumns:
     def __len__(self) -> int:
         return self.shape[0]
 
-    def expect(self, spans: Sequence[Span]) -> None:
-        expect_spans(self._first, spans)
-        expect_spans(self._second, spans)
+    def prefetch(self, spans: Sequence[Span]) -> None:
+        prefetch_spans(self._first, spans)
+        prefetch_spans(self._second, spans)
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         return np.concatenate([self._first[rows], self._second[rows].take(self._columns, axis=1)], axis=1)

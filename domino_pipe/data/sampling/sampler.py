@@ -27,7 +27,7 @@ from domino_pipe.runtime.forks import one_torch_thread_if_forked
 from domino_pipe.runtime.memory import require_memory
 from domino_pipe.runtime.profiling import profile
 from domino_pipe.runtime.threads import parallel_each
-from domino_pipe.store.chunks import Span, expect_spans, read_into
+from domino_pipe.store.chunks import Span, prefetch_spans, read_into
 
 Task = Callable[[], Tensors]
 _NODE_KEYS = frozenset({"surf_grid", "grid"})
@@ -75,7 +75,7 @@ class Sampler:
     def sample(self, view: CaseView, key: int, index: int) -> Sample:
         """A pure function of the case and the random `key`, but for `index`, which is `case_index`."""
         if view.case.is_remote:
-            self.expect(view, key)
+            self.prefetch(view, key)
         tasks: list[Task] = [functools.partial(self._drawn, view, part, random_key(key, part)) for part in view.parts]
         tasks += self._context_tasks(view, random_key(key, "geometry"))
         tasks.append(lambda: {"case_index": self._placement.number(index)})
@@ -93,15 +93,15 @@ class Sampler:
         view.is_warm = True
         return sample
 
-    def expect(self, view: CaseView, key: int) -> None:
-        """Sends for all that a sample reads from the store itself. The rest lies in the cache."""
+    def prefetch(self, view: CaseView, key: int) -> None:
+        """Starts to fetch all that a sample reads from the store itself. The rest lies in the cache."""
         table = view.table("volume") if "volume" in view.parts else None
         if isinstance(table, VolumeTable):
-            table.expect(table.window(self._config.volume_points or table.count, random_key(key, "volume")).spans)
+            table.prefetch(table.window(self._config.volume_points or table.count, random_key(key, "volume")).spans)
         if "geometry_mask" in self._keys:
             vertices = view.case.arrays["stl_coordinates"]
             count = self._config.geometry_points or len(vertices)
-            expect_spans(vertices, cyclic(0, len(vertices), random_key(key, "geometry"), count))
+            prefetch_spans(vertices, cyclic(0, len(vertices), random_key(key, "geometry"), count))
 
     def context(self, view: CaseView) -> Sample:
         """The keys that describe the whole case, with every per-point key None. No seed or name enters."""

@@ -17,12 +17,11 @@ _HAS_INSTRUCTION = numba.config.CPU_NAME is None and llvmlite.binding.get_host_c
 _ALL_ONES = np.uint64(0xFFFFFFFF)
 
 
-def chunk_checksums(data: np.ndarray, length: int, stride: int) -> np.ndarray:
-    """uint32 (chunks,): of the first `length` of every `stride` bytes of contiguous `data`."""
-    flat = frozen(data.reshape(-1).view(np.uint8))
-    if _HAS_INSTRUCTION and length % 4 == 0:
-        return _checksums(flat, length, stride)
-    return np.array([google_crc32c.value(row[:length]) for row in flat.reshape(-1, stride)], np.uint32)
+def chunk_checksums(chunks: np.ndarray) -> np.ndarray:
+    """uint32 (N,), for uint8 `chunks` (N, B). Each row is contiguous, but the rows may lie apart."""
+    if _HAS_INSTRUCTION and chunks.shape[1] % 4 == 0:
+        return _checksums(frozen(chunks))
+    return np.fromiter(map(google_crc32c.value, chunks), np.uint32, len(chunks))
 
 
 def _instruction(bits: int) -> Any:
@@ -51,9 +50,9 @@ def _finished(crc: Any, data: Any, start: int, length: int) -> Any:
 
 
 @kernel
-def _checksums(data: Any, length: int, stride: int) -> np.ndarray:
+def _checksums(data: Any) -> np.ndarray:
     """Three chunks at a time, since the instruction takes three cycles but can start in every one."""
-    found = np.empty(len(data) // stride, np.uint32)
+    found, length, stride = np.empty(len(data), np.uint32), data.shape[1], data.strides[0]
     for first in range(0, len(found), 3):
         second, third = min(first + 1, len(found) - 1), min(first + 2, len(found) - 1)
         a = b = c = _ALL_ONES

@@ -1,4 +1,4 @@
-"""What was fetched from an object store, in a local folder of bounded size. The least recently used goes first."""
+"""The block cache: bytes from a bucket, in a local folder of bounded size. The least recently used go first."""
 
 import contextlib
 import os
@@ -6,15 +6,16 @@ import re
 import time
 from pathlib import Path
 
-from domino_pipe.runtime.files import remove, sweep, temporary_name
+from domino_pipe.errors import DataError
+from domino_pipe.runtime.files import atomic_path, remove, sweep
 
 FOLDER = "fetched"
 BLOCK_NAME = re.compile(r"([0-9a-f]{24})-[0-9a-f]{16}-([0-9]+|verified-[0-9a-f]{16})")
 _SLACK = 0.1  # of the limit: a process writes this much between two looks at the folder
 
 
-class FetchedBlocks:
-    """Jobs may share the folder. With none, or with one that cannot be written, nothing is kept."""
+class BlockCache:
+    """Threads and jobs may share the folder. With no folder, or one that cannot be written, nothing is kept."""
 
     def __init__(self, cache: Path | None, limit_bytes: float) -> None:
         self._folder, self._limit = None if cache is None else cache / FOLDER, limit_bytes
@@ -35,18 +36,14 @@ class FetchedBlocks:
     def write(self, name: str, content: bytes) -> None:
         if self._folder is None or 2 * len(content) > self._limit:
             return
-        temporary = temporary_name(self._folder / name)
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(DataError), atomic_path(self._folder / name, durable=False) as temporary:
             self._room -= len(content)
             if self._room <= 0:
                 self._room = _SLACK * self._limit
                 self._trim(self._folder, (1 - 2 * _SLACK) * self._limit - len(content))
             temporary.write_bytes(content)
-            temporary.replace(self._folder / name)
-        remove(temporary)
 
     def _trim(self, folder: Path, wanted: float) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
         sweep(folder)
         blocks = []
         for entry in os.scandir(folder):

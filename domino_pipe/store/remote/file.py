@@ -1,8 +1,7 @@
-"""Reads a shard in an object store by blocks of chunks: several at once, ahead of need, and kept on a local disk."""
+"""A shard in a bucket, read by ranged requests: directly, or in blocks that are prefetched and cached."""
 
-import contextlib
-import ctypes
 import dataclasses
+import io
 import os
 import threading
 from collections import OrderedDict, defaultdict
@@ -13,17 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from domino_pipe.kernels.cpu.checksums import chunk_checksums
-from domino_pipe.store.bytes import Buffers, ChangedFile, RangedRead, damaged
-from domino_pipe.store.chunks import CRC_BYTES, ChunkedArray
+from domino_pipe.store.bytes import CRC_BYTES, ChangedFile, Read, broken_chunks, damaged
+from domino_pipe.store.chunks import ChunkedArray
 from domino_pipe.store.description import digest
-from domino_pipe.store.remote.block_cache import FetchedBlocks
+from domino_pipe.store.remote.block_cache import BlockCache
 from domino_pipe.store.remote.buckets import Reply, bucket_at
 from domino_pipe.store.shards import verify_shard
 
 REQUESTS_AT_ONCE = 32
 _BLOCK_BYTES, _BLOCKS_A_REQUEST = 1 << 18, 16
-_MOST_EXPECTED = 1024  # blocks that wait in memory for their reader
+_MOST_EXPECTED = 1024  # prefetched blocks that wait in memory for their reader
 
 
 @dataclass(frozen=True)
@@ -37,17 +35,10 @@ class RemoteFile:
     key: str
     length: int
     tag: str | None
-    is_remote = True
 
     @property
     def path(self) -> str:
         return f"{self.address}/{self.key}"
-
-    def size(self) -> int:
-        return self.length
-
-    def pinned(self) -> "RemoteFile":
-        return self
 
     def reply(self, start: int, stop: int) -> Reply:
         reply = bucket_at(self.address).get(self.key, (start, stop))
@@ -55,69 +46,66 @@ class RemoteFile:
             raise damaged(self.path, "the object is missing, cut short, or was replaced", ChangedFile)
         return reply
 
-    def expect(self, ranges: Iterable[tuple[int, int]]) -> None:
-        pass
+    def read(self, reads: Sequence[Read]) -> None:
+        ranges = [(offset, offset + sum(map(len, buffers))) for offset, buffers in reads]
+        for stream, (_, buffers) in zip(self._streams(ranges), reads, strict=True):
+            for buffer in buffers:
+                stream.readinto(buffer)
 
-    @contextlib.contextmanager
-    def opened(self) -> Iterator[RangedRead]:
-        def read(offset: int, buffers: Sequence[Any]) -> int:
-            targets = Buffers.of(buffers)
-            length = int(targets.table[:, 1].sum())
-            return _scatter(self._bytes(offset, offset + length), targets) if length else 0
+    def prefetch(self, ranges: Iterable[tuple[int, int]]) -> None:
+        """There is no place to keep the bytes."""
 
-        yield read
-
-    def write(self, offset: int, buffers: Sequence[Any]) -> None:
+    def write(self, offset: int, buffers: Sequence[bytes | memoryview]) -> None:
         raise PermissionError(f"{self.path} is written whole, or not at all")
 
-    def _bytes(self, start: int, stop: int) -> bytes | memoryview:
-        return self.reply(start, stop).content
+    def _streams(self, ranges: list[tuple[int, int]]) -> Iterator[io.BytesIO]:
+        """For each range, a stream that stands at its start."""
+        return (io.BytesIO(self.reply(start, stop).content) for start, stop in ranges)
 
 
 @dataclass(frozen=True)
-class FetchingFile(RemoteFile):
-    """The chunks of `plain`, whose file is a RemoteFile. `name` begins the names of its blocks."""
+class CachedRemoteFile(RemoteFile):
+    """The chunks of the array `direct`, read in blocks of whole chunks. `name` begins the names of the blocks."""
 
-    plain: ChunkedArray
-    kept: FetchedBlocks
+    direct: ChunkedArray
+    cache: BlockCache
     name: str
 
     @classmethod
-    def under(cls, plain: ChunkedArray, kept: FetchedBlocks, fingerprint: str) -> ChunkedArray:
-        file: Any = plain.file
-        name = f"{fingerprint[:24]}-{digest([plain.checksum, plain.chunk_bytes])[:16]}"
-        return dataclasses.replace(plain, file=cls(file.address, file.key, file.length, file.tag, plain, kept, name))
+    def under(cls, direct: ChunkedArray, cache: BlockCache, fingerprint: str) -> ChunkedArray:
+        """An array whose file is a RemoteFile, with a cached file in its place."""
+        file: Any = direct.file
+        name = f"{fingerprint[:24]}-{digest([direct.checksum, direct.chunk_bytes])[:16]}"
+        return dataclasses.replace(direct, file=cls(file.address, file.key, file.length, file.tag, direct, cache, name))
 
-    def expect(self, ranges: Iterable[tuple[int, int]]) -> None:
-        numbers = {number for start, stop in ranges for number in self._blocks(start, stop)}
-        self._request(sorted(number for number in numbers if not self.kept.has(self._name_of(number))))
+    def prefetch(self, ranges: Iterable[tuple[int, int]]) -> None:
+        self._request([number for number in self._blocks(ranges) if not self.cache.has(self._name_of(number))])
 
     @property
     def _block_bytes(self) -> int:
-        stride = self.plain.chunk_bytes + CRC_BYTES
+        stride = self.direct.chunk_bytes + CRC_BYTES
         return stride * max(_BLOCK_BYTES // stride, 1)
 
-    def _blocks(self, start: int, stop: int) -> range:
-        return range(start // self._block_bytes, -(-stop // self._block_bytes))
+    def _blocks(self, ranges: Iterable[tuple[int, int]]) -> list[int]:
+        """The numbers of the blocks that hold those bytes, rising."""
+        size = self._block_bytes
+        return sorted({number for start, stop in ranges for number in range(start // size, -(-stop // size))})
 
     def _name_of(self, number: int) -> str:
         return f"{self.name}-{number}"
 
-    def _bytes(self, start: int, stop: int) -> bytes | memoryview:
-        numbers, blocks, awaited = self._blocks(start, stop), {}, {}
-        for number in numbers:
-            if expected := _traffic.claim(self._name_of(number)):
-                awaited[number] = expected
-            elif self._is_whole(number, content := self.kept.read(self._name_of(number))):
-                blocks[number] = content
-        absent = [number for number in numbers if number not in blocks and number not in awaited]
-        awaited |= self._request(absent)
-        for number, request in awaited.items():
+    def _streams(self, ranges: list[tuple[int, int]]) -> Iterator[io.BytesIO]:
+        names = {number: self._name_of(number) for number in self._blocks(ranges)}
+        blocks = {number: self.cache.read(name) for number, name in names.items() if not _traffic.is_under_way(name)}
+        absent = [number for number in names if not self._is_whole(number, blocks.get(number, b""))]
+        for number, request in self._request(absent).items():
             blocks[number] = request.result()[number]
-        for number in absent:
-            _traffic.claim(self._name_of(number))
-        first = numbers[0] * self._block_bytes
-        return memoryview(b"".join(blocks[number] for number in numbers))[start - first : stop - first]
+            with _traffic.lock:
+                _traffic.requests.pop(names[number], None)
+        for start, stop in ranges:
+            stream = io.BytesIO(b"".join(blocks[number] for number in self._blocks([(start, stop)])))
+            stream.seek(start % self._block_bytes)
+            yield stream
 
     def _request(self, numbers: list[int]) -> dict[int, "Future[dict[int, bytes]]"]:
         """Sends one request for each run of those blocks that is not under way yet."""
@@ -131,16 +119,16 @@ class FetchingFile(RemoteFile):
                 runs[-1].append(number)
             for run in runs:
                 request = _traffic.pool.submit(self._fetch, run)
-                _traffic.expected.update(dict.fromkeys(map(self._name_of, run), request))
-            requests = {number: _traffic.expected[self._name_of(number)] for number in numbers}
-            while len(_traffic.expected) > _MOST_EXPECTED:
-                _traffic.expected.popitem(last=False)
+                _traffic.requests.update(dict.fromkeys(map(self._name_of, run), request))
+            requests = {number: _traffic.requests[self._name_of(number)] for number in numbers}
+            while len(_traffic.requests) > _MOST_EXPECTED:
+                _traffic.requests.popitem(last=False)
         return requests
 
     def _fetch(self, run: list[int]) -> dict[int, bytes]:
         size = self._block_bytes
-        for _ in range(2):  # a fault on the way is not taken for one in the store
-            reply = self.reply(run[0] * size, min((run[-1] + 1) * size, self.plain.stored_bytes))
+        for _ in range(2):  # the first reply may have been damaged in transit
+            reply = self.reply(run[0] * size, min((run[-1] + 1) * size, self.direct.stored_bytes))
             blocks = {number: reply.content[place * size : (place + 1) * size] for place, number in enumerate(run)}
             if all(self._is_whole(number, content) for number, content in blocks.items()):
                 break
@@ -149,56 +137,41 @@ class FetchingFile(RemoteFile):
         if reply.tag is None:
             self._verify_once(reply.version)
         for number, content in blocks.items():
-            self.kept.write(self._name_of(number), content)
+            self.cache.write(self._name_of(number), content)
         return blocks
 
     def _is_whole(self, number: int, content: bytes) -> bool:
-        if len(content) != min(self._block_bytes, self.plain.stored_bytes - number * self._block_bytes):
+        if len(content) != min(self._block_bytes, self.direct.stored_bytes - number * self._block_bytes):
             return False
-        records = np.frombuffer(content, np.uint8).reshape(-1, self.plain.chunk_bytes + CRC_BYTES)
-        stored = records[:, -CRC_BYTES:].copy().view("<u4")[:, 0]
-        return bool((chunk_checksums(records, self.plain.chunk_bytes, records.shape[1]) == stored).all())
+        records = np.frombuffer(content, np.uint8).reshape(-1, self.direct.chunk_bytes + CRC_BYTES)
+        return not broken_chunks(records[:, :-CRC_BYTES], records[:, -CRC_BYTES:])
 
     def _verify_once(self, version: str) -> None:
-        """Another program has copied it here, so it might be the shard of another version of the case."""
+        """A shard with no tag was uploaded by another program, and might belong to another version of the case."""
         mark = f"{self.name}-verified-{digest([self.key, version])[:16]}"
         with _traffic.verifying[mark]:
-            if mark not in _traffic.verified and not self.kept.has(mark):
-                verify_shard(self.key.split("/c/0")[0].rpartition("/")[2], self.plain)
-                self.kept.write(mark, b"")
+            if mark not in _traffic.verified and not self.cache.has(mark):
+                verify_shard(self.direct)
+                self.cache.write(mark, b"")
             _traffic.verified.add(mark)
 
 
 class _Traffic:
-    """This process's requests."""
+    """This process's requests. A forked child starts with none."""
 
     def __init__(self) -> None:
         self.start_anew()
 
     def start_anew(self) -> None:
         self.lock, self.pool = threading.Lock(), ThreadPoolExecutor(REQUESTS_AT_ONCE, "domino-fetch")
-        self.expected: OrderedDict[str, Future[dict[int, bytes]]] = OrderedDict()  # by block
+        self.requests: OrderedDict[str, Future[dict[int, bytes]]] = OrderedDict()  # by block
         self.verifying: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self.verified: set[str] = set()
 
     def is_under_way(self, block: str) -> bool:
-        """Or has arrived. One that failed before anyone waited for it is sent again."""
-        request = self.expected.get(block)
+        """Also true if it has arrived and waits for its reader. False if its request failed, so that it is resent."""
+        request = self.requests.get(block)
         return request is not None and not (request.done() and request.exception())
-
-    def claim(self, block: str) -> "Future[dict[int, bytes]] | None":
-        with self.lock:
-            return self.expected.pop(block) if self.is_under_way(block) else None
-
-
-def _scatter(content: bytes | memoryview, targets: Buffers) -> int:
-    source, done = np.frombuffer(content, np.uint8), 0
-    origin = source.ctypes.data
-    for address, length in targets.table.tolist():
-        length = min(length, len(source) - done)
-        ctypes.memmove(address, origin + done, length)
-        done += length
-    return done
 
 
 _traffic = _Traffic()

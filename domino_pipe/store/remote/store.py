@@ -13,64 +13,63 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from domino_pipe.cases.case import Case
 from domino_pipe.errors import DataError, listing, warn
 from domino_pipe.runtime.files import remove, sweep, temporary_name, writing
 from domino_pipe.runtime.scratch import private_folder
-from domino_pipe.store.bytes import ByteFolder, damaged
-from domino_pipe.store.chunks import ChunkedArray
+from domino_pipe.store.bytes import damaged
 from domino_pipe.store.claims import case_claim
-from domino_pipe.store.description import info_from
-from domino_pipe.store.groups import description_in
+from domino_pipe.store.groups import case_in
 from domino_pipe.store.gutted import METADATA, OUR_KEY, check_not_gutted, parts_among
 from domino_pipe.store.local import LocalFolder, Turn
-from domino_pipe.store.remote.block_cache import FetchedBlocks
+from domino_pipe.store.remote.block_cache import BlockCache
 from domino_pipe.store.remote.buckets import bucket_at, forget_buckets
-from domino_pipe.store.remote.file import REQUESTS_AT_ONCE, FetchingFile, RemoteFile
-from domino_pipe.store.shards import shard_name, shard_size
+from domino_pipe.store.remote.file import REQUESTS_AT_ONCE, CachedRemoteFile, RemoteFile
+from domino_pipe.store.shards import shard_name
 
 _REPLACING, _CLAIMS = ".replacing", ".claims"
 _SCRATCH_REMEDY = "A case is built there before it is uploaded. Point TMPDIR at a larger disk."
 _UPLOADS_AT_ONCE, _COPIED_BYTES = 4, 1 << 24
 
 
-class RemoteGroup(NamedTuple):
-    """A case's metadata, as it was when it was fetched."""
+class RemoteCase(NamedTuple):
+    """A CaseHandle. It holds the case's metadata as it was when the store was listed."""
 
-    address: str  # of the store
+    store: str
     name: str
-    folder: str
+    folder: str  # its proper place in the store, or its spare one
     metadata: bytes
 
-    def __str__(self) -> str:
-        return f"{self.address}/{self.name}.zarr"
+    @property
+    def path(self) -> None:
+        return None
 
-    def case(self, kept: FetchedBlocks | None = None) -> Case | None:
-        """None if the group is not one of ours. Without `kept`, every read is one request."""
-        description = description_in(self.metadata, str(self))
-        if description is None:
-            return None
-        info, arrays = info_from(description, str(self)), {}
-        for name, entry in description["arrays"].items():
-            shape, dtype, checksum = (
-                tuple(entry["shape"]),
-                np.dtype(entry["dtype"]).newbyteorder("<"),
-                entry["checksum"],
-            )
-            key = f"{self.folder}/{shard_name(name, shape)}"
-            file = RemoteFile(self.address, key, shard_size(shape, dtype, entry["chunk_rows"]), checksum)
-            array = ChunkedArray(file, shape, dtype, entry["chunk_rows"], checksum=checksum)
-            arrays[name] = array if kept is None else FetchingFile.under(array, kept, description["checksum"])
-        return Case(self.name, str(self), arrays, info, description["checksum"])
+    def __str__(self) -> str:
+        return f"{self.store}/{self.name}.zarr"
+
+    def open(self, blocks: BlockCache | None = None) -> Case | None:
+        def open_shard(key: str, size: int, checksum: str) -> RemoteFile:
+            return RemoteFile(self.store, f"{self.folder}/{key}", size, checksum)
+
+        case = case_in(self.metadata, self.name, str(self), open_shard)
+        if case is not None and blocks is not None:
+            case.arrays = {
+                key: CachedRemoteFile.under(own, blocks, case.fingerprint) for key, own in case.arrays.items()
+            }
+        return case
+
+    case = open
+
+    def refreshed(self) -> "RemoteCase":
+        return RemoteStore(self.store).find(self.name) or self._replace(metadata=b"{}")  # which opens as None
 
 
 @dataclasses.dataclass(frozen=True)
 class RemoteStore:
-    """A Store."""
+    """A WritableStore."""
 
     address: str
+    folder = None
 
     def __post_init__(self) -> None:
         forget_buckets()
@@ -82,21 +81,22 @@ class RemoteStore:
     def scratch(self) -> Path:
         return Path(private_folder("uploads"))
 
-    def groups(self) -> dict[str, RemoteGroup]:
-        """Every whole case, by name."""
+    def cases(self) -> dict[str, RemoteCase]:
         folders, _ = bucket_at(self.address).listing()
         folders += bucket_at(self.address).listing(_REPLACING)[0] if _REPLACING in folders else []
         names = list(dict.fromkeys(own.removesuffix(".zarr") for own in folders if re.fullmatch(r"[^.].*\.zarr", own)))
-        found = dict(zip(names, _side_by_side(self.group, names, REQUESTS_AT_ONCE * 2), strict=True))
-        if unfinished := [name for name, group in found.items() if group is None]:
+        found = dict(zip(names, _side_by_side(self.find, names, REQUESTS_AT_ONCE * 2), strict=True))
+        if unfinished := [name for name, handle in found.items() if handle is None]:
             warn(f"{self}: left out {listing(unfinished)}, of which no upload is complete. Let `prepare` finish.")
-        return {name: group for name, group in found.items() if group is not None}
+        return {name: handle for name, handle in found.items() if handle is not None}
 
-    def group(self, name: str) -> RemoteGroup | None:
+    groups = cases
+
+    def find(self, name: str) -> RemoteCase | None:
         proper, spare = _folders(name)
         for folder in (proper, spare, proper):  # a replacement may end between two looks
             if reply := bucket_at(self.address).get(f"{folder}/{METADATA}"):
-                return RemoteGroup(self.address, name, folder, reply.content)
+                return RemoteCase(self.address, name, folder, reply.content)
         return None
 
     def address_of(self, name: str) -> str:
@@ -116,31 +116,32 @@ class RemoteStore:
 
     def holds(self, name: str) -> bool:
         """What a killed upload left does not count."""
-        return self.group(name) is not None or not all(map(OUR_KEY.fullmatch, self._sizes(_folders(name)[0])))
+        return self.find(name) is not None or not all(map(OUR_KEY.fullmatch, self._sizes(_folders(name)[0])))
 
     def parts_of(self, name: str) -> list[str]:
         return parts_among([key for folder in _folders(name) for key in self._sizes(folder)])
 
     def whole_case(self, name: str) -> Case | None:
-        group = self.group(name)
-        case = group.case() if group else None
-        if group and case:
-            sizes = self._sizes(group.folder)
-            check_not_gutted(str(group), {*sizes, METADATA}, lambda _: group.metadata)
+        handle = self.find(name)
+        case = handle.open() if handle else None
+        if handle and case:
+            sizes = self._sizes(handle.folder)
+            check_not_gutted(str(handle), {*sizes, METADATA}, lambda _: handle.metadata)
             for array_name, array in case.arrays.items():
-                if sizes.get(shard_name(array_name, array.shape)) != array.file.size():
+                if sizes.get(shard_name(array_name, array.shape)) != array.file.length:
                     raise damaged(array.file.path, f"the chunks of '{array_name}' are missing or truncated")
         return case
 
     @contextlib.contextmanager
-    def replacement(self, name: str, turn: Turn) -> Iterator[ByteFolder]:
+    def replacement(self, name: str, turn: Turn) -> Iterator[LocalFolder]:
         with self._local_copy(name) as folder:
             with writing(folder, _SCRATCH_REMEDY):
-                yield LocalFolder.for_writing(folder, is_durable=False)
+                folder.mkdir(parents=True)
+                yield LocalFolder(folder, is_durable=False)
             with turn(folder):
                 self._settle(name)
                 proper, spare = _folders(name)
-                is_replacing = self.group(name) is not None
+                is_replacing = self.find(name) is not None
                 if is_replacing:
                     self._upload(folder, spare)
                 self._upload(folder, proper)
@@ -164,8 +165,8 @@ class RemoteStore:
         """Finishes or undoes a replacement that was cut short."""
         proper, spare = _folders(name)
         sizes = self._sizes(spare)
-        group = self.group(name) if METADATA in sizes else None
-        if group is not None and group.folder == spare:
+        handle = self.find(name) if METADATA in sizes else None
+        if handle is not None and handle.folder == spare:
             with self._local_copy(name) as folder:
                 for key, size in sizes.items():
                     self._download(f"{spare}/{key}", size, folder / key)
@@ -211,10 +212,6 @@ class RemoteStore:
             yield folder
         finally:
             remove(folder)
-
-
-def no_such_case(group: RemoteGroup) -> DataError:
-    return DataError(f"{group}: it is gone, or `prepare` did not write it. Copy curated files to a disk to use them.")
 
 
 def _folders(name: str) -> tuple[str, str]:
