@@ -69,7 +69,7 @@ def _lists(config: SplitConfig) -> Split:
 
 
 def _listed(names: Sequence[str], config: SplitConfig) -> tuple[Split, list[str]]:
-    """The cases of the store that the config's lists name, and those that they name in vain."""
+    """The cases of the store that the config's lists name, and the names in those lists that the store lacks."""
     lists = {role: _in_full(own, names, config.optional) for role, own in _lists(config).items()}
     counts, present = Counter(name for own in lists.values() for name in own), set(names)
     absent = [name for name in counts if name not in present]
@@ -85,22 +85,25 @@ def _listed(names: Sequence[str], config: SplitConfig) -> tuple[Split, list[str]
     return {role: [name for name in own if name in present] for role, own in lists.items()}, absent
 
 
-def named_as_held_out(names: Sequence[str], config: SplitConfig) -> set[str]:
+def _held_out_lists(config: SplitConfig) -> Split:
     """A manifest's own lists hold their cases out even where `split.val` or `split.test` name others."""
     lists = _lists(config)
-    listed = [*lists["val"], *lists["test"]]
     if config.manifest is not None:
-        listed += held_out_by_manifest(Path(config.manifest).expanduser())
+        of_manifest = held_out_by_manifest(Path(config.manifest).expanduser())
+        lists["test"] += sorted(set(of_manifest).difference(lists["val"], lists["test"]))
+    return {role: lists[role] for role in HELD_OUT}
+
+
+def named_as_held_out(names: Sequence[str], config: SplitConfig) -> set[str]:
+    """Those of `names` that the lists or the manifest hold out."""
+    listed = [name for own in _held_out_lists(config).values() for name in own]
     return set(_in_full(listed, names, is_optional=True)).intersection(names)
 
 
 def held_out_while_absent(names: Sequence[str], config: SplitConfig) -> Split:
     """The names that the lists or the manifest hold out, and that are not among `names`."""
-    lists, present = _lists(config), {*names, *(name.rpartition("/")[2] for name in names)}
-    if config.manifest is not None:
-        of_manifest = held_out_by_manifest(Path(config.manifest).expanduser())
-        lists["test"] += sorted(set(of_manifest).difference(lists["val"], lists["test"]))
-    return {role: [name for name in lists[role] if name not in present] for role in HELD_OUT}
+    present = {*names, *(name.rpartition("/")[2] for name in names)}
+    return {role: [name for name in own if name not in present] for role, own in _held_out_lists(config).items()}
 
 
 def split_cases(cases: CaseCollection, config: Config, past: Past = NO_PAST) -> Split:

@@ -1,7 +1,7 @@
 """What `cache --size` prints."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from domino_pipe.data.cache.upkeep import Item
@@ -31,19 +31,19 @@ def size_text(items: Sequence[Item]) -> str:
 
 
 def cache_text(folders: Sequence[Path], items: Sequence[Item], owners: Mapping[Path, str]) -> str:
-    by_kind: dict[str, list[Item]] = {}
-    by_case: Counter[str] = Counter()
-    for item in sorted(items, key=lambda item: -item.size):
-        by_kind.setdefault(_KINDS.get(item.kind, "indices and checks"), []).append(item)
-        by_case.update({owners[item.path]: item.size} if item.path in owners else {})
-    groups = sorted(by_kind.items(), key=lambda pair: -sum(item.size for item in pair[1]))
-    rows = [[kind, f"{len(own):,}", size_text(own)] for kind, own in [*groups, ("all", items)]]
+    by_kind = _largest_first(items, lambda item: _KINDS.get(item.kind, "indices and checks"))
+    rows = [[kind, f"{len(own):,}", size_text(own)] for kind, own in [*by_kind.items(), ("all", items)]]
     lines = [listing(folders), table_text(("content", "files", "size"), rows)]
-    if by_case:
-        shares = {
-            name: [item for item in items if owners.get(item.path) == name] for name, _ in by_case.most_common(_LARGEST)
-        }
-        lines.append(f"Largest cases: {listing(f'{name} ({size_text(own)})' for name, own in shares.items())}")
-    orphans = [item for item in items if item.path not in owners]
+    by_case = _largest_first(items, lambda item: owners.get(item.path, ""))
+    orphans = by_case.pop("", [])
+    if largest := [f"{name} ({size_text(by_case[name])})" for name in list(by_case)[:_LARGEST]]:
+        lines.append(f"Largest cases: {listing(largest)}")
     lines.append(f"Needed by no case of the store, and freed by --prune: {size_text(orphans)}")
     return "\n".join(lines)
+
+
+def _largest_first(items: Sequence[Item], label_of: Callable[[Item], str]) -> dict[str, list[Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[label_of(item)].append(item)
+    return dict(sorted(groups.items(), key=lambda pair: -sum(item.size for item in pair[1])))

@@ -32,11 +32,12 @@ class _State(NamedTuple):
 
 @dataclass(frozen=True)
 class LocalFile:
-    """A ByteFile. A write makes the file if it is absent."""
+    """A ByteFile."""
 
     path: str
     pin: _State | None = None
-    _write_flags = os.O_WRONLY | os.O_CREAT
+    write_flags: int = os.O_WRONLY | os.O_CREAT
+    is_durable: bool = False  # whether an fsync will follow its writes
 
     def state(self) -> _State:
         return self.pin or _State.of(os.stat(self.path))  # noqa: PTH116, a Path costs more than the call
@@ -60,15 +61,13 @@ class LocalFile:
         """The system's own read-ahead is enough."""
 
     def write(self, offset: int, buffers: Sequence[bytes | memoryview]) -> None:
-        descriptor = os.open(self.path, self._write_flags, 0o666)
+        descriptor = os.open(self.path, self.write_flags, 0o666)
         try:
             write_all(descriptor, offset, buffers)
-            self._after_write(descriptor)
+            if self.is_durable and hasattr(os, "posix_fadvise"):
+                os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)  # starts now what the fsync would wait for
         finally:
             os.close(descriptor)
-
-    def _after_write(self, descriptor: int) -> None:
-        """For a file that must be durable."""
 
 
 def write_all(descriptor: int, offset: int, buffers: Sequence[bytes | memoryview]) -> None:
@@ -83,18 +82,6 @@ def write_all(descriptor: int, offset: int, buffers: Sequence[bytes | memoryview
             left[0] = left[0][written:]
 
 
-class _NewFile(LocalFile):
-    """A file of a folder that is being written. It is made once, so that if it is removed it stays missing."""
-
-    _write_flags = os.O_WRONLY
-
-
-class _DurableFile(_NewFile):
-    def _after_write(self, descriptor: int) -> None:
-        if hasattr(os, "posix_fadvise"):  # starts the write-back now, so that the final fsync finds little to do
-            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
-
-
 @dataclass(frozen=True)
 class LocalFolder:
     """A folder to write. One that is only built to be uploaded need not be durable."""
@@ -103,10 +90,11 @@ class LocalFolder:
     is_durable: bool = True
 
     def new_file(self, name: str) -> LocalFile:
+        """It is made here and not by a write, so that if it is removed it stays missing."""
         path = self.scratch.absolute() / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()
-        return (_DurableFile if self.is_durable else _NewFile)(str(path))
+        return LocalFile(str(path), write_flags=os.O_WRONLY, is_durable=self.is_durable)
 
     @contextlib.contextmanager
     def replacement(self, turn: Turn = contextlib.nullcontext) -> Iterator["LocalFolder"]:

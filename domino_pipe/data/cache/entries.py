@@ -119,31 +119,28 @@ def _mapping(entry: Entry, name: str, version: object) -> np.ndarray:
 
 
 class EntryWriter:
-    """Fills an entry: in memory, or in the file `path`."""
+    """An ArraySink that fills an entry: in memory, or in the file `path`."""
 
     def __init__(self, path: Path | None = None) -> None:
-        self.entry, self._path, self._end = Entry(), path, 0
+        self.arrays: dict[str, Any] = {}
+        self._path, self._end = path, 0
         self.folder = path.parent if path else Path(tempfile.gettempdir())
-
-    @property
-    def arrays(self) -> dict[str, Any]:
-        return self.entry.arrays
 
     def declare(self, name: str, shape: tuple[int, ...], dtype: Any, chunk_rows: int | None = None) -> None:
         if self._path is None:
-            self.entry.arrays[name] = np.empty(shape, dtype)
+            self.arrays[name] = np.empty(shape, dtype)
             return
         file = LocalFile(str(self._path))
         array = ChunkedArray(file, tuple(shape), np.dtype(dtype), min(chunk_rows or CHUNK_ROWS, shape[0]), self._end)
-        self.entry.arrays[name] = array
+        self.arrays[name] = array
         self._end = math.ceil((self._end + array.stored_bytes) / 64) * 64
 
     def write(self, name: str, first_row: int, rows: np.ndarray) -> None:
         if self._path is None:
-            self.entry.arrays[name][first_row : first_row + len(rows)] = rows
+            self.arrays[name][first_row : first_row + len(rows)] = rows
         else:
             with writing(self.folder, "Or point data.cache_dir, or for `inspect` TMPDIR, at another folder."):
-                self.entry.arrays[name].write(first_row, rows)
+                self.arrays[name].write(first_row, rows)
 
     def add(self, name: str, array: np.ndarray, chunk_rows: int | None = None) -> None:
         """As one chunk, unless `chunk_rows` is given."""
@@ -153,12 +150,11 @@ class EntryWriter:
     def finish(self, facts: Mapping[str, Any]) -> Entry:
         """Appends the footer, its CRC32C, and its length."""
         assert self._path is not None
-        arrays = self.entry.arrays
-        layout = {name: [a.shape, a.dtype.str, a.chunk_rows, a.offset] for name, a in arrays.items()}
+        layout = {name: [a.shape, a.dtype.str, a.chunk_rows, a.offset] for name, a in self.arrays.items()}
         footer = json.dumps({"arrays": layout, "facts": facts}).encode()
         with self._path.open("ab") as file:
             file.write(footer + crc_bytes(footer) + len(footer).to_bytes(4, "little"))
-        return Entry(arrays, json.loads(footer)["facts"])
+        return Entry(self.arrays, json.loads(footer)["facts"])
 
 
 def read_entry(path: Path) -> Entry | None:

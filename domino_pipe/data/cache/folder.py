@@ -45,7 +45,7 @@ class Cache:
     """
 
     def __init__(self, folder: Path | None, fetched_gb: float = 0.0) -> None:
-        self.folder, self.blocks = folder, BlockCache(folder, fetched_gb * 1e9)
+        self.folder, self.blocks = folder, BlockCache(folder, fetched_gb * 1e9) if folder else None
         self._overflow: Path | None = None  # takes the writes when `folder` is read-only
 
     def entry(self, fingerprint: str, kind: str, settings: Any, build: Builder) -> Entry:

@@ -3,7 +3,7 @@
 The wall's columns and the fields are left out where no key needs them.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -108,28 +108,21 @@ class VolumeTable:
 
     @profile
     def read_into(self, spans: list[Span], target: np.ndarray) -> None:
-        for first, pieces in zip(first_places(spans), self._pieces(spans), strict=False):
-            _join(*map(frozen, pieces), target[first:])
+        for first_column, arrays, places in self.sources(spans):
+            for first, array, rows in zip(first_places(spans), arrays, places, strict=False):
+                _copy_rows(frozen(array), rows, target[first:], first_column)
 
-    def sources(self, span: Span) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-        """The arrays that hold a span's columns: each one's first column, itself, and the span's rows in it.
+    def sources(self, spans: list[Span]) -> Iterator[tuple[int, list[np.ndarray], list[np.ndarray]]]:
+        """For the centres, the wall and the fields: the first column, and for each span an array and its rows in that.
 
         Each is read as it is asked for, so that it is used while it is still in the processor's cache.
         """
-        regions, (centers,), (places,) = self._locate([span])
+        regions, centers, places = self._locate(spans)
         yield 0, centers, places
         if self._wall is not None:
-            yield 3, self._memo.read([span], self._wall_offsets)[0], np.arange(len(places))
+            yield 3, self._memo.read(spans, self._wall_offsets), [np.arange(len(rows)) for rows in places]
         if self._fields is not None:
-            yield self.width - self._fields.shape[1], read_spans(self._fields, regions)[0], places
-
-    def _pieces(self, spans: list[Span]) -> Iterable[tuple[np.ndarray, ...]]:
-        """For each span: its region's centres, its own wall columns, its region's fields, its places in the region."""
-        regions, centers, places = self._locate(spans)
-        no_columns = [np.empty((0, 0), np.float32)] * len(spans)
-        walls = no_columns if self._wall is None else self._memo.read(spans, self._wall_offsets)
-        fields = no_columns if self._fields is None else read_spans(self._fields, regions)
-        return zip(centers, walls, fields, places, strict=True)
+            yield self.width - self._fields.shape[1], read_spans(self._fields, regions), places
 
     def fill(self, span: Span) -> None:
         if self._wall is not None:
@@ -193,12 +186,8 @@ class VolumeTable:
 
 
 @kernel
-def _join(centers: Any, walls: Any, fields: Any, places: Any, table: Any) -> None:
-    for i in range(len(places)):
-        place = np.uint64(places[i])
-        for column in range(3):
-            table[i, column] = centers[place, column]
-        for column in range(walls.shape[1]):
-            table[i, 3 + column] = walls[i, column]
-        for column in range(fields.shape[1]):
-            table[i, 3 + walls.shape[1] + column] = fields[place, column]
+def _copy_rows(source: Any, rows: Any, table: Any, first_column: int) -> None:
+    """table[i, first_column + j] = source[rows[i], j]."""
+    for i in range(len(rows)):
+        for column in range(source.shape[1]):
+            table[i, np.uint64(first_column + column)] = source[np.uint64(rows[i]), column]

@@ -5,16 +5,16 @@ import math
 import threading
 import weakref
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
 
+from domino_pipe.data.sampling.placement import Filler
 from domino_pipe.kernels.arrays import gpu_selected
 from domino_pipe.kernels.cuda.launch import load_cupy
 
-Filler = Callable[[np.ndarray], object]
 _STAGES = 4  # buffers for streamed windows, of which the one that was read longest ago is written next
 _NO_STAGE: tuple[Any, Any] = ((), None)
 _used: Counter[int] = Counter()  # by device: the bytes that all datasets keep there

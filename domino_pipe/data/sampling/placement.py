@@ -107,7 +107,7 @@ def _gather_runs(table: VolumeTable, draw: Draw, firsts: list[int], flat: np.nda
     """A volume's rows go from the arrays that were read straight to their places, with no table between."""
 
     def gather(place: int) -> None:
-        for first_column, array, picks in table.sources(draw.sweeps[place].span):
+        for first_column, (array,), (picks,) in table.sources([draw.sweeps[place].span]):
             gather_columns(table.plan, array, picks, flat, firsts[place], first_column)
 
     parallel_each(gather, range(len(draw.sweeps)))

@@ -11,48 +11,47 @@ from domino_pipe.runtime.files import atomic_path, remove, sweep
 
 FOLDER = "fetched"
 BLOCK_NAME = re.compile(r"([0-9a-f]{24})-[0-9a-f]{16}-([0-9]+|verified-[0-9a-f]{16})")
-_SLACK = 0.1  # of the limit: a process writes this much between two looks at the folder
+_SLACK = 0.1  # of the limit: a process writes this much between two checks of the folder's size
 
 
 class BlockCache:
-    """Threads and jobs may share the folder. With no folder, or one that cannot be written, nothing is kept."""
+    """Threads and jobs may share the folder. If it cannot be written, nothing is kept."""
 
-    def __init__(self, cache: Path | None, limit_bytes: float) -> None:
-        self._folder, self._limit = None if cache is None else cache / FOLDER, limit_bytes
-        self._room = 0.0  # what may be written before the next look
+    def __init__(self, cache: Path, limit_bytes: float) -> None:
+        self._folder, self._limit = cache / FOLDER, limit_bytes
+        self._room = 0.0  # what may be written before the folder's size is checked again
 
     def has(self, name: str) -> bool:
-        return self._folder is not None and (self._folder / name).exists()
+        return (self._folder / name).exists()
 
     def read(self, name: str) -> bytes:
         """Empty if it is absent. The caller checks the content."""
-        content = b""
-        if self._folder is not None:
-            with contextlib.suppress(OSError):
-                content = (self._folder / name).read_bytes()
-                note_use(self._folder / name)
-        return content
+        note_use(self._folder / name)
+        try:
+            return (self._folder / name).read_bytes()
+        except OSError:
+            return b""
 
     def write(self, name: str, content: bytes) -> None:
-        if self._folder is None or 2 * len(content) > self._limit:
+        if 2 * len(content) > self._limit:
             return
         with contextlib.suppress(DataError), atomic_path(self._folder / name, durable=False) as temporary:
             self._room -= len(content)
             if self._room <= 0:
                 self._room = _SLACK * self._limit
-                self._trim(self._folder, (1 - 2 * _SLACK) * self._limit - len(content))
+                self._trim((1 - 2 * _SLACK) * self._limit - len(content))
             temporary.write_bytes(content)
 
-    def _trim(self, folder: Path, wanted: float) -> None:
-        sweep(folder)
+    def _trim(self, most_bytes: float) -> None:
+        sweep(self._folder)
         blocks = []
-        for entry in os.scandir(folder):
+        for entry in os.scandir(self._folder):
             with contextlib.suppress(FileNotFoundError):
                 if BLOCK_NAME.fullmatch(entry.name) and entry.stat().st_size:
                     blocks.append((last_use(entry.stat()), entry.stat().st_size, entry.path))
         total = sum(size for _, size, _ in blocks)
         for _, size, path in sorted(blocks):
-            if total <= wanted:
+            if total <= most_bytes:
                 break
             remove(Path(path))
             total -= size

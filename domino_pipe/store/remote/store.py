@@ -11,7 +11,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from domino_pipe.cases.case import Case
 from domino_pipe.errors import DataError, listing, warn
@@ -32,17 +32,15 @@ _SCRATCH_REMEDY = "A case is built there before it is uploaded. Point TMPDIR at 
 _UPLOADS_AT_ONCE, _COPIED_BYTES = 4, 1 << 24
 
 
-class RemoteCase(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class RemoteCase:
     """A CaseHandle. It holds the case's metadata as it was when the store was listed."""
 
     store: str
     name: str
     folder: str  # its proper place in the store, or its spare one
     metadata: bytes
-
-    @property
-    def path(self) -> None:
-        return None
+    path = None
 
     def __str__(self) -> str:
         return f"{self.store}/{self.name}.zarr"
@@ -61,7 +59,9 @@ class RemoteCase(NamedTuple):
     case = open
 
     def refreshed(self) -> "RemoteCase":
-        return RemoteStore(self.store).find(self.name) or self._replace(metadata=b"{}")  # which opens as None
+        return RemoteStore(self.store).find(self.name) or dataclasses.replace(
+            self, metadata=b"{}"
+        )  # which opens as None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,7 +85,7 @@ class RemoteStore:
         folders, _ = bucket_at(self.address).listing()
         folders += bucket_at(self.address).listing(_REPLACING)[0] if _REPLACING in folders else []
         names = list(dict.fromkeys(own.removesuffix(".zarr") for own in folders if re.fullmatch(r"[^.].*\.zarr", own)))
-        found = dict(zip(names, _side_by_side(self.find, names, REQUESTS_AT_ONCE * 2), strict=True))
+        found = dict(zip(names, _in_parallel(self.find, names, REQUESTS_AT_ONCE * 2), strict=True))
         if unfinished := [name for name, handle in found.items() if handle is None]:
             warn(f"{self}: left out {listing(unfinished)}, of which no upload is complete. Let `prepare` finish.")
         return {name: handle for name, handle in found.items() if handle is not None}
@@ -94,7 +94,7 @@ class RemoteStore:
 
     def find(self, name: str) -> RemoteCase | None:
         proper, spare = _folders(name)
-        for folder in (proper, spare, proper):  # a replacement may end between two looks
+        for folder in (proper, spare, proper):  # a replacement may end between two requests
             if reply := bucket_at(self.address).get(f"{folder}/{METADATA}"):
                 return RemoteCase(self.address, name, folder, reply.content)
         return None
@@ -112,7 +112,7 @@ class RemoteStore:
         spares = {folder.removesuffix(".zarr") for folder in bucket_at(self.address).listing(_REPLACING)[0]}
         for name in sorted(spares.intersection(names)):
             with case_claim(self, name):
-                self._settle(name)
+                self._recover(name)
 
     def holds(self, name: str) -> bool:
         """What a killed upload left does not count."""
@@ -139,7 +139,7 @@ class RemoteStore:
                 folder.mkdir(parents=True)
                 yield LocalFolder(folder, is_durable=False)
             with turn(folder):
-                self._settle(name)
+                self._recover(name)
                 proper, spare = _folders(name)
                 is_replacing = self.find(name) is not None
                 if is_replacing:
@@ -161,7 +161,7 @@ class RemoteStore:
     def remove_claim(self, name: str) -> None:
         bucket_at(self.address).delete(f"{_CLAIMS}/{name}")
 
-    def _settle(self, name: str) -> None:
+    def _recover(self, name: str) -> None:
         """Finishes or undoes a replacement that was cut short."""
         proper, spare = _folders(name)
         sizes = self._sizes(spare)
@@ -180,7 +180,7 @@ class RemoteStore:
         arrays = json.loads(metadata.read_bytes())["attributes"]["arrays"]
         tags = {shard_name(name, entry["shape"]): entry["checksum"] for name, entry in arrays.items()}
         self._delete(folder, self._sizes(folder).keys() - files.keys())
-        _side_by_side(lambda key: bucket.put(f"{folder}/{key}", files[key], tags.get(key)), files, _UPLOADS_AT_ONCE)
+        _in_parallel(lambda key: bucket.put(f"{folder}/{key}", files[key], tags.get(key)), files, _UPLOADS_AT_ONCE)
         arrived = self._sizes(folder)
         if lost := [key for key, file in files.items() if arrived.get(key) != file.stat().st_size]:
             raise DataError(
@@ -219,6 +219,6 @@ def _folders(name: str) -> tuple[str, str]:
     return f"{name}.zarr", f"{_REPLACING}/{name}.zarr"
 
 
-def _side_by_side(request: Callable[[str], Any], keys: Iterable[str], count: int) -> list[Any]:
+def _in_parallel(request: Callable[[str], Any], keys: Iterable[str], count: int) -> list[Any]:
     with ThreadPoolExecutor(count, "domino-request") as pool:
         return list(pool.map(request, keys))
