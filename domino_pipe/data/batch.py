@@ -148,7 +148,7 @@ def _stacked(key: str, tensors: list[torch.Tensor | None]) -> torch.Tensor:
 
 
 def with_false_masks(batch: Sample) -> Sample:
-    """A stand-in, for a rank that has no case in a step but must still take part in it."""
+    """A padding batch, for a rank that has no case in a step but must still take part in it."""
     masks = {key: mask for key, mask in batch.items() if str(key).endswith("_mask") and isinstance(mask, torch.Tensor)}
     return batch | {key: torch.zeros_like(mask) for key, mask in masks.items()}
 

@@ -32,7 +32,7 @@ from domino_pipe.store.stores import Addresses
 Result = TypeVar("Result")
 Transform = Callable[[Sample, np.random.Generator], Sample]
 _MOST_REOPENINGS = 16  # a program that touches a case's files does so one at a time
-_EPOCH, _SERVED, _SETTLED = range(3)  # the counters that a dataset shares with torch's workers
+_EPOCH, _SERVED, _NO_WARNING = range(3)  # the counters that a dataset shares with torch's workers
 
 _HARMLESS_FIRST_PASSES = 2
 
@@ -131,7 +131,7 @@ class DoMINODataset(torch.utils.data.Dataset[Sample]):
         """
         self.epoch_choice = EpochChoice(self.epoch_choice.number + 1, operator.index(epoch))
         self._counters[_EPOCH] = self.epoch_choice.epoch
-        self._counters[_SETTLED] = 1
+        self._counters[_NO_WARNING] = 1
 
     @profile
     def sample(self, index: int, epoch: int = 0) -> Sample:
@@ -186,7 +186,7 @@ class DoMINODataset(torch.utils.data.Dataset[Sample]):
         return self._transform is not None or type(self).sample is not DoMINODataset.sample
 
     def with_its_only_part(self, batch: Sample, indices: Sequence[int]) -> Sample:
-        """Internal: if the mode is one part alone, and all these cases lack it, masked rows replace its Nones."""
+        """Internal: if `data.mode` names one part, and all these cases lack it, fills its keys with masked rows."""
         part = self.config.mode
         if part not in self.normalization.parts or any(self.case(index).rows(part) for index in indices):
             return batch
@@ -236,8 +236,8 @@ class DoMINODataset(torch.utils.data.Dataset[Sample]):
         counters = self._counters.numpy()
         counters[_SERVED] += count
         harmless = len(self) if by_a_loader else max(2 * len(self), 32)
-        if counters[_SERVED] > harmless and not counters[_SETTLED]:
-            counters[_SETTLED] = 1
+        if counters[_SERVED] > harmless and not counters[_NO_WARNING]:
+            counters[_NO_WARNING] = 1
             warn(
                 "Every pass over this dataset draws the same points, since set_epoch was never called. Call "
                 "dataset.set_epoch(epoch) before each pass (in Lightning: in on_train_epoch_start), or use dp.Loader. "

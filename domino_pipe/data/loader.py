@@ -22,9 +22,9 @@ from domino_pipe.store.description import digest
 class Loader:
     """Batches of a dataset, built ahead on threads. The first pass is the dataset's epoch, and each pass is the next.
 
-    A look at a first batch, as by `next(iter(loader))`, uses up no epoch unless it is the third in a row. An epoch's
-    last batch may be short. Every rank gets every batch: a rank with no case in it gets a stand-in, whose masks are all
-    false. The loader adds the key `case_mask` (B,), which is false on a stand-in.
+    A peek at the first batch, as by `next(iter(loader))`, uses up no epoch unless it is the third in a row. An epoch's
+    last batch may be short. Every rank takes part in every batch: a rank that has no case in it gets one padding
+    sample, whose masks are all false. The loader adds the key `case_mask` (B,), which is false for such a sample.
 
     Args:
         data: The dataset.
@@ -158,17 +158,17 @@ class Loader:
         size, index = len(share.cases) or 1, batch.get("case_index")
         device = index.device if isinstance(index, torch.Tensor) else self.data.device
         case_mask = torch.full((size,), bool(share.cases), device=device)
-        return self.data.with_its_only_part(batch, share.cases or (share.stand_in,)) | {"case_mask": case_mask}
+        return self.data.with_its_only_part(batch, share.cases or (share.padding_case,)) | {"case_mask": case_mask}
 
     def _compare_ranks(self, current: Pass, clock_at_start: int) -> bool:
         """Does so after the first collective of a pass, or else at its end. False until then."""
         rank, world_size = self._ranks()
         clock = collectives_so_far(rank, world_size)
-        have_met = clock != clock_at_start
-        if clock is None or not (have_met or current.place.position == current.positions.stop):
+        had_collective = clock != clock_at_start
+        if clock is None or not (had_collective or current.place.position == current.positions.stop):
             return False
         # Without a collective, this may be a pass that only this rank makes, and that a set_epoch will make up for.
-        kind = "in step" if have_met else "chosen" if current.is_chosen else "counted"
+        kind = "in step" if had_collective else "chosen" if current.is_chosen else "counted"
         epoch, cases_done = divmod(current.positions.start, len(self.data))
         mine = f"epoch {epoch} from case {cases_done} on, {self._order()}"
         if other := differing_rank(f"loader/{self._cases_digest}/{self.batch_size}/{kind}", clock, mine):

@@ -6,7 +6,7 @@ A position counts the cases that were handed out since the start of epoch 0, ove
 from dataclasses import dataclass
 from typing import NamedTuple
 
-_FREE_LOOKS = 2  # so many passes in a row may end at their first batch, and leave their epoch for the next pass
+_FREE_PEEKS = 2  # so many passes in a row may end at their first batch, and leave their epoch for the next pass
 
 
 class Place(NamedTuple):
@@ -25,7 +25,7 @@ class Pass:
 
 
 class Passes:
-    """Each pass takes the next epoch, but a mere look at a first batch takes none, so that ranks stay in step."""
+    """Each pass takes the next epoch, but a peek at a first batch takes none, so that ranks stay in step."""
 
     def __init__(self, cases: int) -> None:
         self._cases = cases
@@ -33,7 +33,7 @@ class Passes:
         self._next = range(cases)  # the positions of the next pass
         self._resumed: Place | None = None
         self._is_chosen = False
-        self._iterators = self._choices = self._looks = 0
+        self._iterators = self._choices = self._peeks = 0
         self._latest: Pass | None = None
         self._running: Pass | None = None  # an open pass that has gone beyond its first batch
 
@@ -56,40 +56,40 @@ class Passes:
         latest = self._latest
         is_alongside = latest is not None and latest.number < number <= latest.newest  # as in zip(loader, loader)
         if latest is not None and is_alongside:
-            self._spend(latest)
+            self._use_up_epoch(latest)
         self._latest = Pass(number, self._iterators, self._choices, self._is_chosen, self._next, self.place)
-        self._looks += 1
-        if is_alongside or self._looks > _FREE_LOOKS:
-            self._spend(self._latest)
+        self._peeks += 1
+        if is_alongside or self._peeks > _FREE_PEEKS:
+            self._use_up_epoch(self._latest)
         return self._latest
 
     def hand_out(self, current: Pass, position: int) -> None:
         """`position` is the one after the batch."""
-        self._stand(current, Place(current.positions.start // self._cases, position))
+        self._advance(current, Place(current.positions.start // self._cases, position))
 
     def go_on(self, current: Pass) -> None:
-        """The user has come back for more, so this pass is no mere look."""
+        """The user has come back for more, so this pass is more than a peek."""
         if current.choice == self._choices:
-            self._spend(current)
-            self._looks, self._running = 0, current
+            self._use_up_epoch(current)
+            self._peeks, self._running = 0, current
 
     def finish(self, current: Pass) -> None:
         self.go_on(current)
-        self._stand(current, Place(current.positions.stop // self._cases, current.positions.stop))
+        self._advance(current, Place(current.positions.stop // self._cases, current.positions.stop))
 
     def close(self, current: Pass) -> None:
         """Whether it was finished or abandoned."""
         if self._running is current:
             self._running = None
-        elif self._running is not None:  # a look from within another pass
+        elif self._running is not None:  # a peek from within another pass
             self.place = self._running.place
 
-    def _stand(self, current: Pass, place: Place) -> None:
+    def _advance(self, current: Pass, place: Place) -> None:
         current.place = place
         if current.choice == self._choices:
             self.place = place
 
-    def _spend(self, current: Pass) -> None:
+    def _use_up_epoch(self, current: Pass) -> None:
         end = current.positions.stop
         if self._next.stop <= end:
             self._next, self._resumed, self._is_chosen = range(end, end + self._cases), None, False
@@ -97,7 +97,7 @@ class Passes:
     def _move_to(self, place: Place, epoch: int) -> None:
         """Passes that are open go on with their own epochs, but no longer move the loader."""
         self.place, self._next = place, range(place.position, (epoch + 1) * self._cases)
-        self._is_chosen, self._looks, self._latest, self._running = True, 0, None, None
+        self._is_chosen, self._peeks, self._latest, self._running = True, 0, None, None
         self._choices += 1
 
     def __getstate__(self) -> dict[str, object]:

@@ -17,11 +17,11 @@ class Share(NamedTuple):
 
     epoch: int
     cases: tuple[int, ...]
-    stand_in: int  # the case whose masked sample fills in when `cases` is empty
+    padding_case: int  # if `cases` is empty, the rank gets this case's sample with false masks
 
 
 class Prefetcher:
-    """A copy, or the one in a forked child, starts with nothing built."""
+    """For one thread at a time. A copy, or the one in a forked child, starts with nothing built."""
 
     def __init__(self, depth: int) -> None:
         self.depth = depth
@@ -61,7 +61,7 @@ def _shut_down(pool: ThreadPoolExecutor, owner: int) -> None:
 def _build(data: DoMINODataset, share: Share) -> Sample:
     with device_guard(data.device):  # a new thread starts on GPU 0, which may be another rank's
         if not share.cases:
-            return with_false_masks(collate([data.sample(share.stand_in, share.epoch)]))
+            return with_false_masks(collate([data.sample(share.padding_case, share.epoch)]))
         for index in share.cases:
             data.prefetch(index, share.epoch)
         return collate([data.sample(index, share.epoch) for index in share.cases])

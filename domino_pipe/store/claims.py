@@ -118,7 +118,7 @@ class _Rivals:
         self._shared: dict[str, set[str]] = {}  # by claim: the cases that it has in common with ours
         self._last_beat: dict[str, tuple[float, float]] = {}  # by claim: its time of writing, and when that was new
         self._beating: set[str] = set()
-        self._pause, self._has_spoken = 0.01, False
+        self._pause, self._has_logged = 0.01, False
 
     def find(self) -> list[_Claim]:
         rivals = []
@@ -132,8 +132,8 @@ class _Rivals:
         return rivals
 
     def pause(self) -> None:
-        if self._pause == _LONGEST_PAUSE and not self._has_spoken:
-            self._has_spoken = True
+        if self._pause == _LONGEST_PAUSE and not self._has_logged:
+            self._has_logged = True
             log.info(
                 f"{self._store}: waiting for another job that writes {listing(sorted(self._cases), 3)}. If that job "
                 f"was killed on another host, this one goes on after {lock.SILENCE_SECONDS:.0f} seconds."
@@ -169,5 +169,5 @@ class _Rivals:
 
 
 def _remove(store: ClaimFiles, name: str) -> None:
-    with contextlib.suppress(DataError):  # a claim that stays falls silent, and then counts for nothing
+    with contextlib.suppress(DataError):  # a claim that stays is no longer rewritten, and so expires
         store.remove_claim(name)

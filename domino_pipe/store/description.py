@@ -1,4 +1,4 @@
-"""What a stored case says of itself, and the one place where an older version of that is upgraded."""
+"""A stored case's metadata, and the one place where older versions of it are upgraded."""
 
 import dataclasses
 import json
@@ -38,7 +38,7 @@ class Description(TypedDict):
     conventions: dict[str, str]
     case: dict[str, Any]  # a CaseInfo
     arrays: dict[str, ArrayEntry]
-    checksum: str  # of the three members above
+    checksum: str  # of `conventions`, `case` and `arrays`
 
 
 def digest(value: Any) -> str:

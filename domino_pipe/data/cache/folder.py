@@ -1,6 +1,6 @@
 """The derived cache: disposable files, each named by its source's fingerprint and the settings that shaped it.
 
-Nothing is locked. An entry appears by a rename; a memo's blocks are written in place, where two writers write the
+Nothing is locked. An entry appears by a rename; a row cache's blocks are written in place, where two writers write the
 same bytes and a torn block fails its checksum and is made again.
 """
 
@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from domino_pipe.data.cache.entries import Entry, EntryWriter, read_entry
-from domino_pipe.data.cache.memo import REMEDY, RowMemo
+from domino_pipe.data.cache.row_cache import REMEDY, RowCache
 from domino_pipe.errors import DataError, warn
 from domino_pipe.runtime.files import remove, sweep, temporary_name, writing
 from domino_pipe.runtime.memory import release_freed_memory
@@ -105,14 +105,16 @@ class Cache:
             release_freed_memory()
         return path, result
 
-    def memo(self, fingerprint: str, kind: str, settings: Any, shape: tuple[int, int], block_rows: int) -> RowMemo:
+    def row_cache(
+        self, fingerprint: str, kind: str, settings: Any, shape: tuple[int, int], block_rows: int
+    ) -> RowCache:
         """Float32 rows, of which `block_rows` are worked out at a time."""
         if self.folder is None:
-            return RowMemo(None, Path)
+            return RowCache(None, Path)
         name = _file_name(fingerprint, kind, settings)
         note_use(self.folder / name)
         array = ChunkedArray(LocalFile(str(self.folder / name)), shape, np.dtype("<f4"), block_rows)
-        return RowMemo(array, functools.partial(self.writable, name))
+        return RowCache(array, functools.partial(self.writable, name))
 
     def writable(self, name: str) -> Path:
         """Where to write the file `name`: in the cache, or if that is read-only, in a folder that ends with this

@@ -16,7 +16,7 @@ from domino_pipe.config.schema import DataConfig
 from domino_pipe.data.batch import column_plan
 from domino_pipe.data.cache.entries import Entry, EntryWriter
 from domino_pipe.data.cache.folder import Cache
-from domino_pipe.data.cache.memo import joined_spans
+from domino_pipe.data.cache.row_cache import joined_spans
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.data.sampling.systematic import Draw, Measures, area_measures, surface_draw, uniform_measures
 from domino_pipe.data.sampling.windows import AreaClass, Window, class_window, first_places, window_rows
@@ -38,6 +38,8 @@ _SMALLEST_AREA = np.float32(1e-30)  # models take the logarithm of areas
 
 
 class SurfaceTable:
+    """Threads may share it. `count` is the number of rows, of which the first `drawable` have an area."""
+
     def __init__(
         self,
         case: Case,
@@ -60,9 +62,11 @@ class SurfaceTable:
         self.drawable = sum(item.rows for item in self._classes)
         self.count, own = self._entry.arrays["cells"].shape
         self.width = own + _CELL * self._neighbors
-        self._tree = cache.entry(case.fingerprint, "neighbors", None, self._plant) if self._neighbors else Entry()
+        self._tree = cache.entry(case.fingerprint, "neighbors", None, self._build_tree) if self._neighbors else Entry()
         shape = (self.count, self.width)
-        self._memo = cache.memo(case.fingerprint, "stencils", [*settings, self._neighbors], shape, _BLOCK_ROWS)
+        self._neighbor_rows = cache.row_cache(
+            case.fingerprint, "stencils", [*settings, self._neighbors], shape, _BLOCK_ROWS
+        )
 
         shift, scale = normalization.terms("surface_mesh_centers")
         around = own + _CELL * np.arange(self._neighbors)[:, None] + np.arange(_CELL)
@@ -84,7 +88,7 @@ class SurfaceTable:
         return class_window(self._classes, k, key, by_area=self.area_column is not None)
 
     def draw(self, k: int, key: int) -> Draw:
-        """Of a large sample. `k` is the same in every call."""
+        """The rows of a large sample. `k` must be the same in every call."""
         if self.area_column is None:
             return surface_draw(self._classes, uniform_measures(self._classes, k), k, key)
         if self._measures is None:
@@ -94,7 +98,7 @@ class SurfaceTable:
         return surface_draw(self._classes, Measures(edges, sums, **self._measures.facts), k, key)
 
     def read_into(self, spans: list[Span], target: np.ndarray, then: Callable[[int], object] | None = None) -> None:
-        """On all threads. `then` gets the place of each span, while its rows are still in the processor's cache."""
+        """Reads on all threads. `then(i)` is called for span i while its rows are still in the processor's cache."""
         starts = first_places(spans)
 
         def read(place: int) -> None:
@@ -113,7 +117,7 @@ class SurfaceTable:
     def read(self, spans: list[Span]) -> np.ndarray:
         """(rows, width) float32."""
         if self._neighbors:
-            pieces = self._memo.read(joined_spans(spans), self._stencils)
+            pieces = self._neighbor_rows.read(joined_spans(spans), self._with_neighbors)
         else:
             pieces = read_spans(self._entry.arrays["cells"], joined_spans(spans))
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
@@ -132,9 +136,9 @@ class SurfaceTable:
     @profile
     def _arrange(self, writer: EntryWriter) -> dict[str, Any]:
         """One array at a time, so that memory holds little more than the table itself."""
-        ranks = self._ranks()
-        order = np.argsort(ranks, kind="stable").astype(np.int32)
-        sizes = np.bincount(ranks, minlength=_NEVER_DRAWN)[:_NEVER_DRAWN]
+        class_numbers = self._area_classes()
+        order = np.argsort(class_numbers, kind="stable").astype(np.int32)
+        sizes = np.bincount(class_numbers, minlength=_NEVER_DRAWN)[:_NEVER_DRAWN]
         writer.add("order", order)
         places = np.empty_like(order)
         places[order] = np.arange(len(order), dtype=np.int32)
@@ -155,17 +159,17 @@ class SurfaceTable:
         widths = {name: math.prod(arrays[name].shape[1:]) for name in names if name in arrays}
         cells, first = np.empty((len(places), sum(widths.values())), np.float32), 0
         for name, width in widths.items():
-            is_turned = name == "surface_normals" and self._outward
+            is_outward = name == "surface_normals" and self._outward
             for start in range(0, len(places), _PIECE_ROWS):
                 span = slice(start, start + _PIECE_ROWS)
-                rows = self._case.outward_normals(span) if is_turned else arrays[name][span]
+                rows = self._case.outward_normals(span) if is_outward else arrays[name][span]
                 words = frozen(rows.reshape(-1, width).view(np.int32))
                 scatter_columns(words, places[span], cells.view(np.int32), first)
             first += width
         np.maximum(cells[:, _AREA], _SMALLEST_AREA, out=cells[:, _AREA])
         return cells
 
-    def _plant(self, writer: EntryWriter) -> dict[str, Any]:
+    def _build_tree(self, writer: EntryWriter) -> dict[str, Any]:
         """The tree of the drawable cells' centres."""
         centers = self._entry.chunks("cells")[..., :3].copy().reshape(-1, 3)[: self.drawable]
         for name, array in build_point_tree(centers)._asdict().items():
@@ -178,18 +182,18 @@ class SurfaceTable:
         writer.add("blocks", np.stack([measures.edges, measures.sums]))
         return {"scales": measures.scales, "shares": measures.shares}
 
-    def _ranks(self) -> np.ndarray:
-        """(S,) uint8: each cell's class of area."""
+    def _area_classes(self) -> np.ndarray:
+        """(S,) uint8: h = max(floor(log2(4 A / mean A)) + 1, 0), so that a class spans a factor of two in area."""
         areas = self._case.arrays["surface_areas"][:]
         kept = np.flatnonzero(areas > 0)
         if not len(kept):
             raise DataError(f"{self._case.origin}: all of its 'surface_areas' are zero. Export its surface again.")
-        ranks, sizes = np.full(len(areas), _NEVER_DRAWN, np.uint8), areas[kept]
-        ranks[kept] = np.maximum(np.frexp(sizes / np.float32(sizes.mean(dtype=np.float64) / 4))[1], 0)
-        return ranks
+        class_numbers, sizes = np.full(len(areas), _NEVER_DRAWN, np.uint8), areas[kept]
+        class_numbers[kept] = np.maximum(np.frexp(sizes / np.float32(sizes.mean(dtype=np.float64) / 4))[1], 0)
+        return class_numbers
 
     @profile
-    def _stencils(self, spans: list[Span]) -> np.ndarray:
+    def _with_neighbors(self, spans: list[Span]) -> np.ndarray:
         cells = self._entry.chunks("cells")
         numbers = window_rows(Window(spans))
         own = cells[np.divmod(numbers, cells.shape[1])]
@@ -197,8 +201,8 @@ class SurfaceTable:
         tree = PointTree(*map(self._tree.whole, PointTree._fields))
         found = self._query(tree, np.ascontiguousarray(own[:, :3]), wanted)
         table = np.empty((len(own), self.width), np.float32)
-        parallel_ranges(lambda a, b: _with_neighbors(own[a:b], frozen(cells), found[a:b], table[a:b]), len(own), 4096)
-        if self.drawable == 1:  # a lone cell's neighbours stand off it, since models divide by their distance
+        parallel_ranges(lambda a, b: _join_neighbors(own[a:b], frozen(cells), found[a:b], table[a:b]), len(own), 4096)
+        if self.drawable == 1:  # a lone cell's neighbours are moved away from it, since models divide by their distance
             for first in range(own.shape[1], self.width, _CELL):
                 table[:, first : first + 3] += np.sqrt(table[:, first + _AREA, None])
         return table
@@ -216,7 +220,7 @@ def _refuse_a_body_beyond_the_boxes(case: Case, normalization: Normalization) ->
 
 
 @kernel
-def _with_neighbors(own: Any, cells: Any, found: Any, table: Any) -> None:
+def _join_neighbors(own: Any, cells: Any, found: Any, table: Any) -> None:
     """`cells` is (chunks, rows, C). The first hit is the cell itself; where cells are few, the last repeats."""
     width = own.shape[1]
     for i in range(len(own)):

@@ -19,7 +19,7 @@ from domino_pipe.store.remote.block_cache import BLOCK_NAME, FOLDER, last_use
 from domino_pipe.store.stores import Addresses
 
 UNFINISHED = "unfinished"  # the kind of what a killed job left
-_SHELF, _ENTRY_NAME = re.compile(rf"[0-9a-f]{{24}}|{STATES}"), re.compile(r"([a-z]+)-[0-9a-f]{16}")
+_SUBFOLDER, _ENTRY_NAME = re.compile(rf"[0-9a-f]{{24}}|{STATES}|{FOLDER}"), re.compile(r"([a-z]+)-[0-9a-f]{16}")
 
 
 class Item(NamedTuple):
@@ -27,7 +27,7 @@ class Item(NamedTuple):
 
     path: Path
     kind: str
-    shelf: str  # the start of its case's fingerprint
+    subfolder: str  # the start of its case's fingerprint, or STATES
     size: int  # on the disk
     used: int
 
@@ -38,17 +38,17 @@ def cache_folders(stores: Addresses, config: DataConfig) -> list[Path]:
 
 
 def items_in(folders: Iterable[Path]) -> list[Item]:
-    shelves = [shelf for folder in folders if folder.is_dir() for shelf in folder.iterdir()]
-    return [item for shelf in shelves if _SHELF.fullmatch(shelf.name) or shelf.name == FOLDER for item in _on(shelf)]
+    subfolders = [path for folder in folders if folder.is_dir() for path in folder.iterdir()]
+    return [item for path in subfolders if _SUBFOLDER.fullmatch(path.name) for item in _items_of(path)]
 
 
-def _on(shelf: Path) -> Iterator[Item]:
-    named = [(path, UNFINISHED, "") for path in abandoned(shelf)]
-    for path in shelf.glob("*"):
-        if shelf.name == FOLDER and (block := BLOCK_NAME.fullmatch(path.name)):
+def _items_of(subfolder: Path) -> Iterator[Item]:
+    named = [(path, UNFINISHED, "") for path in abandoned(subfolder)]
+    for path in subfolder.glob("*"):
+        if subfolder.name == FOLDER and (block := BLOCK_NAME.fullmatch(path.name)):
             named.append((path, FOLDER, block[1]))
-        elif shelf.name != FOLDER and (entry := _ENTRY_NAME.fullmatch(path.name)):
-            named.append((path, entry[1], shelf.name))
+        elif subfolder.name != FOLDER and (entry := _ENTRY_NAME.fullmatch(path.name)):
+            named.append((path, entry[1], subfolder.name))
     for path, kind, owner in named:
         with contextlib.suppress(FileNotFoundError):
             status = path.stat()
@@ -60,24 +60,24 @@ def owners_of(items: Iterable[Item], cases: CaseCollection, config: DataConfig) 
 
     List the items before the cases, so that those of a case that is added meanwhile are not taken for orphans.
     """
-    by_shelf: dict[str, str] = {}
+    by_subfolder: dict[str, str] = {}
     by_content: dict[str | None, str] = {}
     for name in cases.names:
         handle, cache = cases.member(name)
         case = handle.open()
         if case is not None:
-            by_shelf[case.fingerprint[:24]] = name
+            by_subfolder[case.fingerprint[:24]] = name
         elif handle.path is not None:
             content = content_of(handle.path, cache)
-            by_content[content] = by_shelf[curated_fingerprint(content, config)[:24]] = name
+            by_content[content] = by_subfolder[curated_fingerprint(content, config)[:24]] = name
     owners = {}
-    for item in items:  # a curated file has a shelf for each way in which it has been declared
+    for item in items:  # a curated file has a subfolder for each way in which it has been declared
         owner = by_content.get(_content_behind(item)) if by_content else None
-        if owner and item.shelf == STATES:
+        if owner and item.subfolder == STATES:
             owners[item.path] = owner
         elif owner:
-            by_shelf[item.shelf] = owner
-    return owners | {item.path: by_shelf[item.shelf] for item in items if item.shelf in by_shelf}
+            by_subfolder[item.subfolder] = owner
+    return owners | {item.path: by_subfolder[item.subfolder] for item in items if item.subfolder in by_subfolder}
 
 
 def _content_behind(item: Item) -> str | None:
@@ -97,12 +97,12 @@ def least_recently_used(items: Iterable[Item], most_bytes: float) -> list[Item]:
 
 
 def remove_items(items: Iterable[Item], with_shelves: bool) -> None:
-    """A shelf that a job may be about to write to must stay, even if it is empty."""
+    """`with_shelves` also removes the subfolders that this empties, which is safe only if no job writes to them."""
     for item in items:
         try:
             item.path.unlink(missing_ok=True)
         except OSError as error:
             raise DataError(f"{item.path}: cannot be removed ({error.strerror}). Ask its owner.") from None
-        if with_shelves and item.kind not in (FOLDER, UNFINISHED) and item.shelf != STATES:
+        if with_shelves and item.kind not in (FOLDER, UNFINISHED) and item.subfolder != STATES:
             with contextlib.suppress(OSError):
                 item.path.parent.rmdir()

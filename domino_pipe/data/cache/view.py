@@ -1,4 +1,4 @@
-"""One case as the settings and the chosen keys see it. Each derived piece is opened or built at its first use."""
+"""One case's grids and tables, for given settings and keys. Each is opened or built at its first use."""
 
 import threading
 from collections.abc import Callable, Collection
@@ -33,6 +33,8 @@ class Searcher(Protocol):
 
 
 class CaseView:
+    """Threads may share it. Each process makes its own, since it holds a lock."""
+
     def __init__(
         self,
         case: Case,

@@ -74,7 +74,7 @@ class VolumeTable:
         fields_at = 3 if self._wall is None else 7
         self.width = fields_at + (0 if self._fields is None else self._fields.shape[1])
         settings = [normalization.volume_box, geometry_key(case)]
-        self._memo = cache.memo(case.fingerprint, "walls", settings, (self.count, 4), _BLOCK_ROWS)
+        self._wall_rows = cache.row_cache(case.fingerprint, "walls", settings, (self.count, 4), _BLOCK_ROWS)
 
         shift, scale = normalization.terms("volume_mesh_centers")
         outputs = [
@@ -92,7 +92,7 @@ class VolumeTable:
         return uniform_window(self.count, k, key)
 
     def draw(self, k: int, key: int) -> Draw:
-        """Of a large sample."""
+        """The rows of a large sample."""
         return volume_draw(self.count, k, key)
 
     def prefetch(self, spans: list[Span]) -> None:
@@ -120,13 +120,13 @@ class VolumeTable:
         regions, centers, places = self._locate(spans)
         yield 0, centers, places
         if self._wall is not None:
-            yield 3, self._memo.read(spans, self._wall_offsets), [np.arange(len(rows)) for rows in places]
+            yield 3, self._wall_rows.read(spans, self._wall_offsets), [np.arange(len(rows)) for rows in places]
         if self._fields is not None:
             yield self.width - self._fields.shape[1], read_spans(self._fields, regions), places
 
     def fill(self, span: Span) -> None:
         if self._wall is not None:
-            self._memo.read([span], self._wall_offsets)
+            self._wall_rows.read([span], self._wall_offsets)
 
     def store_rows(self, span: Span) -> np.ndarray:
         """Where these rows stand in the case's arrays."""
@@ -145,6 +145,7 @@ class VolumeTable:
         return self._wall.offsets(np.concatenate(points))
 
     def _regions(self, spans: list[Span]) -> list[Span]:
+        """For each span of the table, the span of the store that holds its rows, among rows outside the box."""
         if self.count == len(self._centers):
             return spans
         blocks = [(start // _BLOCK_ROWS, -(-stop // _BLOCK_ROWS) + 1) for start, stop in spans]
@@ -164,7 +165,7 @@ class VolumeTable:
 
     @profile
     def _scan(self, writer: EntryWriter) -> dict[str, Any]:
-        """Marks the store row at which each block of inside rows begins."""
+        """Counts the rows inside the box. `marks` has the store's row at which each block of them begins."""
         marks, count, total = [], 0, len(self._centers)
         for first in range(0, total, 16 * _SCAN_ROWS):
             for rows in self._rows_inside(first, min(first + 16 * _SCAN_ROWS, total)):

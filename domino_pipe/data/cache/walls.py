@@ -1,4 +1,7 @@
-"""Distances to a case's wall, in the stretched space of a box: on a grid, and from any points."""
+"""Signed distances to a case's wall: on a grid, and from any points.
+
+They are measured in the coordinates x' = (x - centre) / half-size of a box, which stretch each axis to [-1, 1].
+"""
 
 import functools
 from collections.abc import Callable

@@ -27,7 +27,8 @@ class Member(NamedTuple):
 class CaseCollection:
     """Cases by name, in natural order. Paths are absolute, so that a change of folder changes nothing.
 
-    Of several stores, each case is named `STORE/NAME`, and the stores keep their order.
+    Of several stores, each case is named `STORE/NAME`, and the stores keep their order. Threads may share a collection,
+    and it survives a fork and pickling.
 
     Attributes:
         store: The addresses, for messages.
@@ -73,7 +74,7 @@ class CaseCollection:
         return self.__dict__ | {"_opened": self._opened.copy(), "_in_run": copy.copy(self._in_run)}
 
     def __copy__(self) -> "CaseCollection":
-        """What one has opened, the other has too."""
+        """A copy shares the opened cases."""
         twin = object.__new__(CaseCollection)
         twin.__dict__ |= self.__dict__
         return twin
@@ -103,7 +104,7 @@ class CaseCollection:
         return chosen
 
     def in_our_names(self, names: Sequence[str]) -> list[str]:
-        """For a lone store, names from a run of several lose their prefix, and the other stores' are left out."""
+        """Translates a run's names. If it had several stores and this is one of them, `STORE/NAME` becomes `NAME`."""
         if len(self._stores) > 1 or not any("/" in name for name in names):
             return list(names)
         prefixes = {name.partition("/")[0] for name in names}

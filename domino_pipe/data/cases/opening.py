@@ -9,7 +9,7 @@ from typing import Any
 
 import xxhash
 
-from domino_pipe.cases.case import Case, CaseInfo, natural_key
+from domino_pipe.cases.case import PARTS, Case, CaseInfo, natural_key
 from domino_pipe.config.coercion import plain
 from domino_pipe.config.findings import refuse_unless_accepted
 from domino_pipe.config.schema import DataConfig
@@ -18,7 +18,7 @@ from domino_pipe.data.cache.folder import Cache
 from domino_pipe.errors import DataError, listing, warn
 from domino_pipe.ingest.checks.declared import with_accepted
 from domino_pipe.ingest.checks.physics import reading_faults, reading_notes
-from domino_pipe.ingest.formats.physicsnemo.pmsh_folders import is_mesh_folder
+from domino_pipe.ingest.formats.registry import folder_format, may_hold
 from domino_pipe.ingest.importing import import_curated
 from domino_pipe.runtime.files import local_path
 from domino_pipe.store.description import digest
@@ -34,7 +34,7 @@ def holds_cases(path: Path) -> bool:
     if is_single_case(path) or not path.is_dir():
         return is_single_case(path)
     by_suffix = {entry.suffix.lower(): entry for entry in path.iterdir() if not entry.name.startswith(".")}
-    has_meshes = by_suffix.keys() & {".vtp", ".vtu"} or (".zarr" in by_suffix and is_mesh_folder(by_suffix[".zarr"]))
+    has_meshes = any(folder_format(own) if key in SUFFIXES else may_hold(own, *PARTS) for key, own in by_suffix.items())
     return bool(by_suffix.keys() & set(SUFFIXES)) and not has_meshes
 
 

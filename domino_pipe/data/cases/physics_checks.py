@@ -1,10 +1,10 @@
-"""Holds the cases of a store to the checks of physical sense, before a command relies on them."""
+"""Runs the physics checks on the cases of a store, before a command relies on them."""
 
 from domino_pipe.cases.case import Case
+from domino_pipe.cases.records import Diagnostics
 from domino_pipe.config.schema import ForcesConfig
 from domino_pipe.data.cache.diagnostics import cached_diagnostics
 from domino_pipe.data.cases.collection import CaseCollection
-from domino_pipe.ingest.checks.diagnostics import Diagnostics
 from domino_pipe.ingest.checks.physics import announce, findings_of
 from domino_pipe.runtime.distributed.manager import DistributedManager
 

@@ -9,11 +9,12 @@ import numpy as np
 
 from domino_pipe.cases.case import PARTS, Case
 from domino_pipe.cases.fields import STANDARD_FIELDS, Field, extra_columns, fields_of, source_names
-from domino_pipe.cases.moments import Moments, merged, moments_of
+from domino_pipe.cases.moments import merged, moments_of
+from domino_pipe.cases.records import Moments
 from domino_pipe.data.cache.folder import Cache
 from domino_pipe.errors import ConfigError, DataError
+from domino_pipe.ingest.lazy_rows import pieces_of
 from domino_pipe.store.chunks import Span, prefetch_spans
-from domino_pipe.store.external_shuffle import PIECE_ROWS
 
 Targets = dict[str, dict[str, int]]  # by part and name: the number of components
 # A field of such a name has its part put in front, since the scores hold something else under it.
@@ -71,9 +72,8 @@ def with_targets(case: Case, names: Sequence[str], cache: Cache) -> Case:
             own = cache.entry(case.fingerprint, "moments", [part, name], measure).facts
             arrays[key] = _WithColumns(arrays[key], extra, places)
             columns[key] = [*columns[key], *extra_columns(name, len(places))]
-            moments[key] = moments[key] | {
-                kind: moments[key][kind] + own[kind] for kind in ("mean", "m2", "min", "max")
-            }
+            joined: Any = {kind: values + own[kind] for kind, values in moments[key].items() if kind != "count"}
+            moments[key] = moments[key] | joined
             targets.setdefault(part, {})[name] = len(places)
     provenance = case.info.provenance | {"targets": targets}
     info = dataclasses.replace(case.info, columns=columns, moments=moments, provenance=provenance)
@@ -102,8 +102,8 @@ def _check_learnable(case: Case, part: str, name: str, width: int) -> None:
 
 def _moments(extra: Any, places: list[int], origin: str, _: object) -> Moments:
     pieces = []
-    for start in range(0, len(extra), PIECE_ROWS):
-        rows = extra[start : start + PIECE_ROWS].take(places, axis=1)
+    for piece in pieces_of(extra):
+        rows = piece.take(places, axis=1)
         if not np.isfinite(rows).all():
             raise DataError(
                 f"{origin} holds NaN or infinity, so it cannot be learnt. Mend the source and prepare it again, "

@@ -24,7 +24,7 @@ from domino_pipe.kernels.cpu.search.neighbors import PointTree
 from domino_pipe.kernels.cuda import search
 from domino_pipe.kernels.cuda.gather import gather_columns
 from domino_pipe.kernels.cuda.launch import load_cupy
-from domino_pipe.kernels.cuda.systematic import swept_rows
+from domino_pipe.kernels.cuda.systematic import systematic_rows
 from domino_pipe.runtime.profiling import profile
 
 # The few blocks that one training sample lacks are searched on the host, with the same answers: the GPU would need the
@@ -75,14 +75,14 @@ class GpuPlacement(HostPlacement):
             return self._gathered(plan, own, self._cupy.arange(len(picks), dtype=np.int64), rows)
 
     @profile
-    def swept(self, table: Table, draw: Draw, k: int) -> Tensors:
+    def large_sample(self, table: Table, draw: Draw, k: int) -> Tensors:
         """The rows are drawn on the device: among the kept table's, or among the windows that are streamed to it."""
-        spans, kept = [sweep.span for sweep in draw.sweeps], self.kept_table(table)
+        spans, kept = [run.span for run in draw.runs], self.kept_table(table)
         if kept is not None:
-            return self._swept(table, kept.rows, [start for start, _ in spans], draw, k)
+            return self._sampled(table, kept.rows, [start for start, _ in spans], draw, k)
         *starts, count = first_places(spans)
         with self._memory.streamed((count, table.width), functools.partial(table.read_into, spans)) as rows:
-            return self._swept(table, rows, starts, draw, k)
+            return self._sampled(table, rows, starts, draw, k)
 
     def query_mesh(self, tree: MeshTree, points: np.ndarray) -> np.ndarray:
         if len(points) < GPU_SEARCH_FROM and not self.may_wait:
@@ -97,14 +97,14 @@ class GpuPlacement(HostPlacement):
             found, _ = search.query_points(search.upload_tree(tree), self._memory.copied(queries), k)
             return self._cupy.asnumpy(found)
 
-    def _swept(self, table: Table, rows: Any, starts: list[int], draw: Draw, k: int) -> Tensors:
+    def _sampled(self, table: Table, rows: Any, starts: list[int], draw: Draw, k: int) -> Tensors:
         layout, first_row, first_pick = [], 0, 0
-        for sweep, start in zip(draw.sweeps, starts, strict=True):
-            layout.append((first_row, first_pick, start, sweep.phase))
-            first_row, first_pick = first_row + sweep.span[1] - sweep.span[0], first_pick + sweep.picks
-        sweeps = self._memory.copied(np.array(layout, np.int64))
-        scales = self._memory.copied(np.array([sweep.scale for sweep in draw.sweeps], np.float64))
-        picks = swept_rows(rows, table.area_column, sweeps, scales, first_row, k, draw.stride, draw.offset)
+        for run, start in zip(draw.runs, starts, strict=True):
+            layout.append((first_row, first_pick, start, run.phase))
+            first_row, first_pick = first_row + run.span[1] - run.span[0], first_pick + run.picks
+        runs = self._memory.copied(np.array(layout, np.int64))
+        scales = self._memory.copied(np.array([run.scale for run in draw.runs], np.float64))
+        picks = systematic_rows(rows, table.area_column, runs, scales, first_row, k, draw.stride, draw.offset)
         return self._gathered(table.plan, rows, picks, k)
 
     def _gathered(self, plan: ColumnPlan, table: Any, picks: Any, rows: int) -> Tensors:

@@ -20,7 +20,7 @@ from domino_pipe.kernels.cpu.jit import frozen
 from domino_pipe.kernels.cpu.search.distance import query_mesh
 from domino_pipe.kernels.cpu.search.mesh_tree import MeshTree
 from domino_pipe.kernels.cpu.search.neighbors import PointTree, query_points
-from domino_pipe.kernels.cpu.systematic import mixed, sweep_rows
+from domino_pipe.kernels.cpu.systematic import mixed, systematic_rows
 from domino_pipe.runtime.buffers import empty_floats
 from domino_pipe.runtime.devices import device_guard
 from domino_pipe.runtime.profiling import profile
@@ -77,14 +77,14 @@ class HostPlacement:
         return self._outputs(plan, flat, rows)
 
     @profile
-    def swept(self, table: Table, draw: Draw, k: int) -> Tensors:
+    def large_sample(self, table: Table, draw: Draw, k: int) -> Tensors:
         """The plan's outputs for a large sample, built on all threads."""
         flat = empty_floats((k * len(table.plan.layout),))
-        firsts = [0, *itertools.accumulate(sweep.picks for sweep in draw.sweeps)]
+        firsts = [0, *itertools.accumulate(run.picks for run in draw.runs)]
         if isinstance(table, VolumeTable):
-            _gather_runs(table, draw, firsts, flat)
+            _gather_volume(table, draw, firsts, flat)
         else:
-            _gather_sweeps(table, draw, firsts, flat)
+            _gather_surface(table, draw, firsts, flat)
         return self._outputs(table.plan, flat, k)
 
     def query_mesh(self, tree: MeshTree, points: np.ndarray) -> np.ndarray:
@@ -103,24 +103,24 @@ class HostPlacement:
         return tensor if self.device.type == "cpu" else tensor.pin_memory().to(self.device, non_blocking=True)
 
 
-def _gather_runs(table: VolumeTable, draw: Draw, firsts: list[int], flat: np.ndarray) -> None:
+def _gather_volume(table: VolumeTable, draw: Draw, firsts: list[int], flat: np.ndarray) -> None:
     """A volume's rows go from the arrays that were read straight to their places, with no table between."""
 
     def gather(place: int) -> None:
-        for first_column, (array,), (picks,) in table.sources([draw.sweeps[place].span]):
+        for first_column, (array,), (picks,) in table.sources([draw.runs[place].span]):
             gather_columns(table.plan, array, picks, flat, firsts[place], first_column)
 
-    parallel_each(gather, range(len(draw.sweeps)))
+    parallel_each(gather, range(len(draw.runs)))
 
 
-def _gather_sweeps(table: SurfaceTable, draw: Draw, firsts: list[int], flat: np.ndarray) -> None:
-    spans = [sweep.span for sweep in draw.sweeps]
+def _gather_surface(table: SurfaceTable, draw: Draw, firsts: list[int], flat: np.ndarray) -> None:
+    spans = [run.span for run in draw.runs]
     *starts, count = first_places(spans)
     rows, picks = empty_floats((count, table.width)), np.empty(firsts[-1], np.int32)
 
     def pick(place: int) -> None:
-        sweep, own = draw.sweeps[place], picks[firsts[place] : firsts[place + 1]]
-        sweep_rows(frozen(rows), table.area_column or 0, starts[place], sweep.phase, sweep.scale, own)
+        run, own = draw.runs[place], picks[firsts[place] : firsts[place + 1]]
+        systematic_rows(frozen(rows), table.area_column or 0, starts[place], run.phase, run.scale, own)
 
     def gather(start: int, stop: int) -> None:
         gather_columns(table.plan, rows, mixed(picks, draw.stride, draw.offset, start, stop), flat, start)

@@ -80,16 +80,10 @@ class Sampler:
         tasks += self._context_tasks(view, random_key(key, "geometry"))
         tasks.append(lambda: {"case_index": self._placement.number(index)})
         sample: Sample = dict.fromkeys(self._keys)
-
-        def run(*chosen: Task) -> None:
-            with self._placement.selected():
-                for task in chosen:
-                    sample.update(self._wanted(task()))
-
         if self._is_worth_sharing and view.is_warm:
-            parallel_each(run, tasks)
+            parallel_each(lambda task: self._run([task], sample), tasks)
         else:
-            run(*tasks)
+            self._run(tasks, sample)
         view.is_warm = True
         return sample
 
@@ -107,9 +101,7 @@ class Sampler:
         """The keys that describe the whole case, with every per-point key None. No seed or name enters."""
         sample: Sample = dict.fromkeys(self._keys)
         self._placement.may_wait = True
-        with self._placement.selected():
-            for task in self._context_tasks(view, 0):
-                sample |= self._wanted(task())
+        self._run(self._context_tasks(view, 0), sample)
         return sample
 
     def chunks(self, view: CaseView, part: str, size: int, limit: int | None = None) -> Iterator[tuple[Span, Sample]]:
@@ -125,23 +117,24 @@ class Sampler:
                     tensors = self._wanted(self._point_keys(table, part, rows, picks, len(picks)))
                 yield (first + start, first + start + len(picks)), tensors
 
+    def _run(self, tasks: list[Task], sample: Sample) -> None:
+        with self._placement.selected():
+            for task in tasks:
+                sample.update(self._wanted(task()))
+
     def _wanted(self, tensors: Tensors) -> Sample:
         return {key: value for key, value in tensors.items() if key in self._keys}
 
-    def _context_tasks(self, view: CaseView, turn: int) -> list[Task]:
+    def _context_tasks(self, view: CaseView, offset: int) -> list[Task]:
         """The longest come first."""
         tasks: list[Task] = []
         if "geometry_mask" in self._keys:
-            tasks.append(functools.partial(self._geometry, view.case, turn))
+            tasks.append(functools.partial(self._geometry, view.case, offset))
         for key in self._keys & _NODE_KEYS:
             tasks.append(functools.partial(self._array, key, (*self._config.grid, 3), fill_grid, "nodes"))
         for key, grid in view.grids().items():
-            fill = functools.partial(read_into, grid)
-            tasks.append(
-                functools.partial(
-                    self._array, key, grid.shape, fill, view.case.fingerprint and (key, view.case.fingerprint)
-                )
-            )
+            name = (key, view.case.fingerprint) if view.case.fingerprint else None
+            tasks.append(functools.partial(self._array, key, grid.shape, functools.partial(read_into, grid), name))
         return [*tasks, functools.partial(self._constants, view.case)]
 
     def _constants(self, case: Case) -> Tensors:
@@ -165,11 +158,11 @@ class Sampler:
         return {key: self._placement.filled(shape, fill) if kept is None else kept.clone()}
 
     @profile
-    def _geometry(self, case: Case, turn: int) -> Tensors:
+    def _geometry(self, case: Case, offset: int) -> Tensors:
         """A run of the shuffled vertices, from a random place in their ring."""
         vertices = case.arrays["stl_coordinates"]
         rows = self._config.geometry_points or len(vertices)
-        real, start = min(rows, len(vertices)), turn % len(vertices)
+        real, start = min(rows, len(vertices)), offset % len(vertices)
         head = min(real, len(vertices) - start)
 
         def fill(target: np.ndarray) -> None:
@@ -194,7 +187,7 @@ class Sampler:
         table = view.table(part)
         k = getattr(self._config, f"{part}_points") or table.drawable
         if is_large(k, table.drawable):
-            return _with_mask(self._placement.swept(table, table.draw(k, key), k), part, k, k)
+            return _with_mask(self._placement.large_sample(table, table.draw(k, key), k), part, k, k)
         window, kept = table.window(k, key), self._placement.kept_table(table)
         if kept is not None:
             rows, numbers = kept.rows, window_rows(window)

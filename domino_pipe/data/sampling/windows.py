@@ -1,6 +1,16 @@
-"""Which rows a sample reads, and which of them it keeps. docs/batches.md states the law.
+"""Which rows a small sample reads (its window), and which of those it keeps. docs/batches.md states the law too.
 
 Rows were shuffled once, so a run of consecutive rows is a fair sample, and costs one read.
+
+A uniform sample reads w >= k of the n rows, from a random place in their ring, and keeps k of them at random. So each
+row's chance is (w / n) (k / w) = k / n.
+
+A sample by area reads w_h of the n_h rows of each class h of areas, and keeps row i of that window with the chance
+
+    q_i = min(1, c A_i n_h / w_h),  with c such that sum_i q_i = k over the window.
+
+So its chance is (w_h / n_h) q_i = min(1, c A_i), if the window is long enough, or whole. Since c comes from the window,
+it varies a little between samples.
 """
 
 import itertools
@@ -16,13 +26,13 @@ from domino_pipe.store.chunks import Span
 _RUN_ROWS, _MOST_RUNS = 2048, 4
 _READ_WHOLE = 4096  # a table this short costs no more to read whole
 _SHORTEST_WINDOW = 256  # keeps a class's estimated weight steady
-_MARGIN = 1.15
+_MARGIN = 1.15  # a window is this much longer than the expected c needs
 _ONE = 1 << 40
 
 
 class Window(NamedTuple):
     spans: list[Span]
-    boosts: list[float] | None = None  # per span: how many rows of its class each of its rows stands for
+    expansions: list[float] | None = None  # for each span: n_h / w_h
 
 
 class AreaClass(NamedTuple):
@@ -61,21 +71,21 @@ def class_window(classes: list[AreaClass], k: int, key: int, by_area: bool) -> W
     rate = capped_rate(np.ascontiguousarray(means), counts, k)
     lengths = np.minimum(np.maximum(np.ceil(_MARGIN * rate * largest * counts), _SHORTEST_WINDOW), counts).astype(int)
     spans: list[Span] = []
-    boosts: list[float] = []
+    expansions: list[float] = []
     first = 0
     for place, (count, length) in enumerate(zip(counts.tolist(), lengths.tolist(), strict=True)):
         pieces = cyclic(first, count, random_key(key, "class", place), length)
-        spans, boosts, first = spans + pieces, boosts + [count / length] * len(pieces), first + count
-    return Window(spans, boosts)
+        spans, expansions, first = spans + pieces, expansions + [count / length] * len(pieces), first + count
+    return Window(spans, expansions)
 
 
 def pick(window: Window, areas: np.ndarray | None, k: int, key: int) -> np.ndarray:
     """Up to k distinct places among the window's rows, in random order. `areas` holds those rows' weights, if any."""
     lengths = [stop - start for start, stop in window.spans]
     count = sum(lengths)
-    if window.boosts is None or count <= k:
+    if window.expansions is None or count <= k:
         return permutation(count, 0, min(k, count), random_key(key, "pick"))
-    weights = np.repeat(window.boosts, lengths) * (1.0 if areas is None else areas)
+    weights = np.repeat(window.expansions, lengths) * (1.0 if areas is None else areas)
     order = permutation(count, 0, count, random_key(key, "pick"))
     return _systematic(
         weights, capped_rate(weights, np.ones(count, np.int64), k), order, k, random_key(key, "phase") % _ONE
@@ -93,7 +103,7 @@ def window_rows(window: Window) -> np.ndarray:
 
 @kernel
 def capped_rate(weights: np.ndarray, counts: np.ndarray, k: int) -> float:
-    """The rate at which the chances min(1, rate * weight) add up to k."""
+    """The c for which sum_i counts_i min(1, c weights_i) = k."""
     rate, capped = 0.0, -1
     while True:
         certain, rest = 0, 0.0
@@ -109,7 +119,7 @@ def capped_rate(weights: np.ndarray, counts: np.ndarray, k: int) -> float:
 
 @kernel
 def _systematic(weights: Any, rate: float, order: Any, k: int, phase: Any) -> np.ndarray:
-    """Walks the rows in `order`, adding up their chances, and takes a row whenever the sum passes a whole number."""
+    """With S_j = phase + the sum of the first j chances in `order`, takes row j if floor(S_j) > floor(S_(j-1))."""
     picks, count = np.empty(k + 1, np.int64), 0
     for place in range(len(order)):
         phase += np.int64(min(weights[order[place]] * rate, 1.0) * _ONE)

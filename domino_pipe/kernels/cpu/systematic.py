@@ -1,4 +1,8 @@
-"""Picks rows at even steps along their measures. `systematic.cu` gives the same rows."""
+"""Systematic sampling: the rows at even steps along their measures. `systematic.cu` gives the same rows.
+
+Row i has the measure m_i = min(floor(scale A_i) + 1, ONE). Pick j is the first row whose running sum of measures
+exceeds phase + j ONE. `data/sampling/systematic.py` derives the chances.
+"""
 
 from typing import Any
 
@@ -29,8 +33,8 @@ def measure_sums(areas: Any, edges: Any, scale: float) -> np.ndarray:
 
 
 @kernel
-def sweep_rows(table: Any, column: int, first: int, phase: int, scale: float, picks: Any) -> None:
-    """Fills `picks` with the table's rows, from `first` on, that lie at `phase`, `phase + ONE`..."""
+def systematic_rows(table: Any, column: int, first: int, phase: int, scale: float, picks: Any) -> None:
+    """Fills `picks` (k,) from the rows `first` on of table (R, C), whose `column` holds the areas."""
     if scale == EVERY_ROW:
         for i in range(len(picks)):
             picks[i] = first + i

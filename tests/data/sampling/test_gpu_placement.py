@@ -7,8 +7,7 @@ import pytest
 import torch
 
 import domino_pipe as dp
-from domino_pipe.data.sampling import gpu_placement
-from domino_pipe.data.sampling import systematic as sweeps
+from domino_pipe.data.sampling import gpu_placement, systematic
 from tests.helpers import assert_same, small_config
 from tests.shapes import curated_case, write_cases
 
@@ -55,8 +54,8 @@ def test_a_steady_sample_never_waits_and_uploads_little(gpu, tmp_path, budget):
 @pytest.mark.parametrize("budget", [0, 1], ids=["streamed", "kept"])
 @pytest.mark.parametrize("sampling", ["area", "uniform"])
 def test_large_samples_are_drawn_on_the_device_with_the_cpus_rows(gpu, tmp_path, monkeypatch, budget, sampling):
-    monkeypatch.setattr(sweeps, "LARGE_SAMPLE", 500)
-    monkeypatch.setattr(sweeps, "_MOST_PICKS", 300)
+    monkeypatch.setattr(systematic, "LARGE_SAMPLE", 500)
+    monkeypatch.setattr(systematic, "_MOST_PICKS", 300)
     arrays = curated_case(surface=6000, volume=9000)
     arrays["surface_areas"][::500] *= 300
     folder, keys = write_cases(tmp_path / "cases", a=arrays), ["surface_normals", "surface_fields", "sdf_nodes"]
@@ -71,7 +70,7 @@ def test_large_samples_are_drawn_on_the_device_with_the_cpus_rows(gpu, tmp_path,
         for log in (gpu.cupy.waits, gpu.cupy.uploads, gpu.cupy.side_uploads, gpu.cupy.launches):
             log.clear()
         on_gpu.sample(0, 12)
-        assert not gpu.cupy.waits and gpu.cupy.launches.count("sweep_picks") == 2
+        assert not gpu.cupy.waits and gpu.cupy.launches.count("systematic_picks") == 2
         assert sum(gpu.cupy.uploads) - sum(gpu.cupy.side_uploads) < 2000
         assert len(gpu.cupy.side_uploads) == (0 if budget else 2)
 

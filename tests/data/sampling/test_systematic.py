@@ -5,26 +5,26 @@ import pytest
 from scipy.optimize import brentq
 
 import domino_pipe as dp
-from domino_pipe.data.sampling import systematic as sweeps
+from domino_pipe.data.sampling import systematic
 from domino_pipe.data.sampling.windows import AreaClass
-from domino_pipe.kernels.cpu.systematic import sweep_rows
+from domino_pipe.kernels.cpu.systematic import systematic_rows
 from tests import truth
 from tests.helpers import small_config
 from tests.shapes import curated_case, fields_at, write_cases
 
 
 def picked(areas, draw):
-    rows = [np.empty(sweep.picks, np.int32) for sweep in draw.sweeps]
-    for sweep, picks in zip(draw.sweeps, rows, strict=True):
-        sweep_rows(areas[: sweep.span[1], None].copy(), 0, sweep.span[0], sweep.phase, sweep.scale, picks)
-        assert sweep.span[0] <= picks[0] and picks[-1] < sweep.span[1]
+    rows = [np.empty(run.picks, np.int32) for run in draw.runs]
+    for run, picks in zip(draw.runs, rows, strict=True):
+        systematic_rows(areas[: run.span[1], None].copy(), 0, run.span[0], run.phase, run.scale, picks)
+        assert run.span[0] <= picks[0] and picks[-1] < run.span[1]
     return np.concatenate(rows)
 
 
 @pytest.mark.parametrize("by_area", [True, False])
 @pytest.mark.parametrize("seed", range(12))
 def test_any_areas_give_k_distinct_rows_with_their_exact_chances(seed, by_area, monkeypatch):
-    monkeypatch.setattr(sweeps, "_MOST_PICKS", 50)
+    monkeypatch.setattr(systematic, "_MOST_PICKS", 50)
     rng, epochs = np.random.default_rng(seed), 400
     areas = rng.lognormal(0, (0, 0.3, 1, 4)[seed % 4], rng.integers(300, 600)).astype(np.float32)
     k = int(len(areas) * (0.1, 0.5, 0.98)[seed % 3])
@@ -33,10 +33,10 @@ def test_any_areas_give_k_distinct_rows_with_their_exact_chances(seed, by_area, 
     areas, classes = np.concatenate(groups), [AreaClass(len(own), own.mean(), float(own.max())) for own in groups]
     weights = areas.astype(float) if by_area else np.ones(len(areas))
     chances = np.minimum(weights * brentq(lambda rate: np.minimum(rate * weights, 1).sum() - k, 0, 1e12), 1)
-    measures = sweeps.area_measures(areas, classes, k, 16) if by_area else sweeps.uniform_measures(classes, k)
+    measures = systematic.area_measures(areas, classes, k, 16) if by_area else systematic.uniform_measures(classes, k)
     counts = np.zeros(len(areas))
     for key in range(epochs):
-        rows = picked(areas, sweeps.surface_draw(classes, measures, k, key))
+        rows = picked(areas, systematic.surface_draw(classes, measures, k, key))
         assert len(set(rows.tolist())) == len(rows) == k
         counts[rows] += 1
     assert (counts[chances == 1] == epochs).all()
@@ -45,7 +45,7 @@ def test_any_areas_give_k_distinct_rows_with_their_exact_chances(seed, by_area, 
 
 @pytest.mark.parametrize("sampling", ["area", "uniform"])
 def test_a_large_sample_holds_true_rows_in_a_fair_order(tmp_path, sampling):
-    arrays, k = curated_case(surface=90_000, volume=90_000), sweeps.LARGE_SAMPLE + 5
+    arrays, k = curated_case(surface=90_000, volume=90_000), systematic.LARGE_SAMPLE + 5
     config = small_config(surface_points=k, volume_points=k, surface_sampling=sampling, surface_neighbors=2)
     data = dp.DoMINODataset(write_cases(tmp_path / "cases", a=arrays), config)
     sample, unscale = {key: value.numpy() for key, value in data.sample(0, 1).items()}, data.normalization.unscale

@@ -1,4 +1,4 @@
-"""Per-row results in the cache, worked out by blocks as they are first asked for."""
+"""Per-row results in the cache, computed in blocks as they are first read."""
 
 import contextlib
 from collections.abc import Callable, Iterable
@@ -14,12 +14,15 @@ from domino_pipe.store.local import LocalFile
 REMEDY = "Or point data.cache_dir at another folder."
 
 
-class RowMemo:
-    """Keeps rows in `array`, or nowhere if that is None. `writable` gives the file that takes new blocks."""
+class RowCache:
+    """Keeps rows in `array`, or nowhere if that is None. `writable` gives the file that takes new blocks.
+
+    Threads and jobs may share it: two writers of a block write the same bytes.
+    """
 
     def __init__(self, array: ChunkedArray | None, writable: Callable[[], Path]) -> None:
         self._array, self._writable = array, writable
-        self._spare: ChunkedArray | None = None  # where new blocks go, if not beside the old ones
+        self._overflow: ChunkedArray | None = None  # where new blocks go, if the cache is read-only
 
     def read(self, spans: list[Span], compute: Callable[[list[Span]], np.ndarray]) -> list[np.ndarray]:
         """The rows of each span. `compute` gives the rows of the spans that it is passed, joined."""
@@ -36,16 +39,16 @@ class RowMemo:
             return whole.reshape(len(numbers), size, -1)
 
         def find_or_make(numbers: list[int]) -> np.ndarray:
-            if self._spare is None:
+            if self._overflow is None:
                 return make(numbers)
-            return np.stack(self._spare.read([(number * size, (number + 1) * size) for number in numbers], make))
+            return np.stack(self._overflow.read([(number * size, (number + 1) * size) for number in numbers], make))
 
         return array.read(spans, find_or_make)
 
     def _write(self, array: ChunkedArray, runs: list[Span], rows: np.ndarray) -> None:
         path = self._writable()
         if str(path) != array.file.path:
-            array = self._spare = replace(array, file=LocalFile(str(path)))
+            array = self._overflow = replace(array, file=LocalFile(str(path)))
         with writing(path, REMEDY), contextlib.suppress(FileNotFoundError):  # its folder was just removed
             for start, stop in runs:
                 array.write(start, rows[: stop - start])
