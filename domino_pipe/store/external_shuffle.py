@@ -4,8 +4,9 @@ import os
 import tempfile
 import threading
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,7 @@ MOST_THREADS = 12  # that each hold a piece, which bounds the memory on a large 
 Piece = dict[str, np.ndarray]
 
 
-class ExternalShuffle:
+class ExternalShuffle(AbstractContextManager["ExternalShuffle"]):
     """Rows are added with their places in the new order, and come back in that order, PIECE_ROWS places at a time.
 
     The file has one region for each piece. `add` appends a row to its piece's region, and `take` sorts one region.
@@ -35,9 +36,6 @@ class ExternalShuffle:
         with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
             self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self._file.close()

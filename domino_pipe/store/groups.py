@@ -14,7 +14,8 @@ from domino_pipe.runtime.profiling import profile
 from domino_pipe.store.bytes import ByteFile, damaged
 from domino_pipe.store.chunks import CHUNK_ROWS, ChunkedArray
 from domino_pipe.store.description import FORMAT, ArrayEntry, Description, describe, info_from
-from domino_pipe.store.local import LocalFile, LocalFolder, has_seal, seal
+from domino_pipe.store.local import LocalFile, LocalFolder
+from domino_pipe.store.seal import seal
 from domino_pipe.store.shards import array_metadata, shard_index, shard_name, shard_size, verify_shard
 from domino_pipe.store.shuffling import write_shuffled
 
@@ -56,7 +57,7 @@ class CaseWriter:
             self.write(name, 0, array)
         description = describe(case.info, {name: self._closed(name) for name in sorted(self.arrays)})
         self._write_json("zarr.json", {"zarr_format": 3, "node_type": "group", "attributes": description})
-        seal([array.file for array in self.arrays.values()], description["checksum"])
+        seal([array.file.path for array in self.arrays.values()], description["checksum"])
 
     def _closed(self, name: str) -> ArrayEntry:
         array, pieces = self.arrays[name], self._checksums[name]
@@ -126,11 +127,6 @@ def _pinned_shard(path: str, size: int) -> LocalFile:
     if file.state().size != size:
         raise damaged(path, "the array's chunks are truncated, or were rewritten by another program")
     return file
-
-
-def is_sealed(case: Case) -> bool:
-    """Of a local case: whether no shard has been written to since `prepare` finished it."""
-    return has_seal([array.file for array in case.arrays.values()], case.fingerprint)
 
 
 def verify(case: Case) -> None:

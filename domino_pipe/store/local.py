@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import os
-import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,12 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from domino_pipe.runtime.files import flush_to_disk, put_back, remove, set_aside_name, temporary_name, writing
-from domino_pipe.store.bytes import ByteFile, ChangedFile, Read, damaged
+from domino_pipe.store.bytes import ChangedFile, Read, damaged
 
 # Takes a finished folder, and gives a context in which that is put in its place. It raises to prevent the replacement.
 Turn = Callable[[Path], contextlib.AbstractContextManager[object]]
 _BUFFERS_PER_CALL = 1024  # the most that a vectored call takes
-_SEAL_PERIOD = 256  # seconds
 
 
 class _State(NamedTuple):
@@ -118,20 +116,3 @@ class LocalFolder:
             remove(temporary)
             if path.exists():
                 remove(older)
-
-
-def seal(files: Iterable[ByteFile], checksum: str) -> None:
-    """Marks files as finished, by one time of writing that follows from the checksum. Any later write undoes that."""
-    now = int(time.time())
-    moment = now - (now - _seal_phase(checksum)) % _SEAL_PERIOD
-    for file in files:
-        os.utime(file.path, (moment, moment))
-
-
-def has_seal(files: Iterable[LocalFile], checksum: str) -> bool:
-    moments = {file.state().written for file in files}
-    return len(moments) == 1 and moments.pop() % (_SEAL_PERIOD * 10**9) == _seal_phase(checksum) * 10**9
-
-
-def _seal_phase(checksum: str) -> int:
-    return int(checksum[:8], 16) % _SEAL_PERIOD

@@ -17,13 +17,10 @@ from domino_pipe.store.external_shuffle import MOST_THREADS, PIECE_ROWS, Externa
 
 
 class ArraySink(Protocol):
-    """Where shuffled rows go. Threads write pieces side by side, in any order."""
+    """Where shuffled rows go. Threads write pieces at the same time, in any order."""
 
     folder: Path
-
-    @property
-    def arrays(self) -> dict[str, Any]:
-        """What was declared, to read once it is written."""
+    arrays: dict[str, Any]  # what was declared, to read once it is written
 
     def declare(self, name: str, shape: tuple[int, ...], dtype: Any) -> None: ...
 

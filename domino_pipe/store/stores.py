@@ -13,12 +13,13 @@ from domino_pipe.cases.case import Case
 from domino_pipe.errors import DataError
 from domino_pipe.runtime.files import place_of, put_back, remove, sweep, writing
 from domino_pipe.store.claims import PREFIX, ClaimFiles, case_claim
-from domino_pipe.store.groups import is_sealed, open_stored_case, verify
+from domino_pipe.store.groups import open_stored_case, verify
 from domino_pipe.store.gutted import check_not_gutted, parts_among
 from domino_pipe.store.local import LocalFile, LocalFolder, Turn
 from domino_pipe.store.remote.block_cache import BlockCache
 from domino_pipe.store.remote.buckets import SCHEMES
 from domino_pipe.store.remote.store import RemoteStore
+from domino_pipe.store.seal import is_sealed
 
 Address = str | os.PathLike[str]
 Addresses = Address | Sequence[Address]

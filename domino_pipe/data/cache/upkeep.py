@@ -4,6 +4,7 @@ Only files with the cache's own names are ever removed. A job that misses one ma
 """
 
 import contextlib
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -88,12 +89,9 @@ def _content_behind(item: Item) -> str | None:
 
 def least_recently_used(items: Iterable[Item], most_bytes: float) -> list[Item]:
     """Those that must go, for the rest to fit."""
-    kept = sorted(items, key=lambda item: item.used, reverse=True)
-    total, gone = sum(item.size for item in kept), []
-    while total > most_bytes:
-        gone.append(kept.pop())
-        total -= gone[-1].size
-    return gone
+    newest_first = sorted(items, key=lambda item: item.used, reverse=True)
+    totals = itertools.accumulate(item.size for item in newest_first)
+    return [item for item, total in zip(newest_first, totals, strict=True) if total > most_bytes]
 
 
 def remove_items(items: Iterable[Item], with_shelves: bool) -> None:

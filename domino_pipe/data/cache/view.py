@@ -63,7 +63,7 @@ class CaseView:
         return self._piece("grids", self._grids)
 
     def table(self, part: str) -> Table:
-        return self._piece(part, self._surface_table if part == "surface" else self._volume_table)
+        return self._piece(part, lambda: self._table(part))
 
     def fill(self) -> None:
         """Makes whatever the cache lacks, and checks what it has."""
@@ -87,12 +87,11 @@ class CaseView:
             grids["ideal_flow"] = ideal_flow_of(self.case, self._cache, flow_grid_of(self._normalization, self._config))
         return grids
 
-    def _surface_table(self) -> SurfaceTable:
+    def _table(self, part: str) -> Table:
+        if part == "volume":
+            return VolumeTable(self.case, self._cache, self._normalization, self._keys, self._walls["volume"])
         search = self._searcher.query_points
         return SurfaceTable(self.case, self._cache, self._normalization, self._config, self._keys, search)
-
-    def _volume_table(self) -> VolumeTable:
-        return VolumeTable(self.case, self._cache, self._normalization, self._keys, self._walls["volume"])
 
     def _piece(self, name: str, make: Callable[[], Any]) -> Any:
         with self._lock:  # two prefetch threads may reach a new case together

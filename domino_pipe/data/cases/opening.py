@@ -1,9 +1,10 @@
 """Finds the cases in a folder and opens them: ours in place, curated ones through a shuffled copy in the cache."""
 
+import contextlib
 import dataclasses
 import hashlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,8 @@ from domino_pipe.ingest.formats.registry import folder_format, may_hold
 from domino_pipe.ingest.importing import import_curated
 from domino_pipe.runtime.files import local_path
 from domino_pipe.store.description import digest
-from domino_pipe.store.groups import is_sealed, verify
+from domino_pipe.store.groups import verify
+from domino_pipe.store.seal import is_sealed
 from domino_pipe.store.stores import SUFFIXES, CaseHandle, Store, is_single_case
 
 STATES = "states"  # the cache's subfolder for the hashes of curated files
@@ -118,25 +120,27 @@ def _once_per_state(path: Path, cache: Cache, subfolder: str, work: Callable[[li
     walked = [Path(folder, name) for folder, _, names in os.walk(path, followlinks=True) for name in names]
     files = sorted(walked) if path.is_dir() else [path]
     state = []
-    try:
+    with _reading(path):
         for file in files:
             status = file.stat()
             name = str(file.relative_to(path))
             state.append((name, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino))
-    except OSError as error:
-        raise DataError(
-            f"{error.filename}: cannot be read ({error.strerror}). Check that it exists and is readable."
-        ) from None
     return cache.entry(subfolder, "state", state, lambda _: {"result": work(files)}).facts["result"]
 
 
 def _content_hash(root: Path, files: list[Path]) -> str:
     found: Any = xxhash.xxh3_128()
     for file in files:
-        try:
-            with file.open("rb", buffering=0) as stream:
-                found.update(f"{file.relative_to(root)}:{os.fstat(stream.fileno()).st_size}".encode())
-                hashlib.file_digest(stream, lambda: found)
-        except OSError as error:
-            raise DataError(f"{file}: cannot be read ({error.strerror}). Check that it is readable.") from None
+        with _reading(file), file.open("rb", buffering=0) as stream:
+            found.update(f"{file.relative_to(root)}:{os.fstat(stream.fileno()).st_size}".encode())
+            hashlib.file_digest(stream, lambda: found)
     return found.hexdigest()
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = f"cannot be read ({error.strerror}). Check that it exists and is readable."
+        raise DataError(f"{error.filename or path}: {cause}") from None

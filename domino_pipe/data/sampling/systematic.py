@@ -109,12 +109,12 @@ def surface_draw(classes: Sequence[AreaClass], measures: Measures, k: int, key: 
         phase, left = phase + count * ONE - share, left - count
         while count:
             taken = min(count, _MOST_PICKS, -((position - length) // ONE))
-            runs.append(_run(measures, low + position, taken, scale))
+            runs.append(_run_at(measures, low + position, taken, scale))
             position, count = (position + taken * ONE) % length, count - taken
     return Draw(runs, _mixing_stride(k), random_key(key, "order") % k)
 
 
-def _run(measures: Measures, position: int, count: int, scale: float) -> Run:
+def _run_at(measures: Measures, position: int, count: int, scale: float) -> Run:
     if scale == EVERY_ROW:
         return Run((position // ONE, position // ONE + count), count)
     places: Any = np.searchsorted(measures.sums, [position, position + (count - 1) * ONE], "right")

@@ -21,7 +21,7 @@ __device__ static i64 run_of(const i64* runs, i64 run_count, int column, i64 val
 }
 
 extern "C" __global__ void systematic_measures(i64 count, const float* table, i64 stride, i64 column, const i64* runs,
-                                          const double* scales, i64 run_count, i64* measures) {
+                                               const double* scales, i64 run_count, i64* measures) {
     i64 i = thread_index();
     if (i >= count) return;
     i64 run = run_of(runs, run_count, FIRST_ROW, i);
@@ -33,7 +33,7 @@ extern "C" __global__ void systematic_measures(i64 count, const float* table, i6
 
 // `sums` are the running sums of the measures, of `row_count` rows. They are not read for a run of every row.
 extern "C" __global__ void systematic_picks(i64 count, const i64* sums, i64 row_count, const i64* runs,
-                                       const double* scales, i64 run_count, i64 stride, i64 offset, i64* picks) {
+                                            const double* scales, i64 run_count, i64 stride, i64 offset, i64* picks) {
     i64 i = thread_index();
     if (i >= count) return;
     i64 pick = (offset + i * stride) % count;

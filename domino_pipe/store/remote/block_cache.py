@@ -49,12 +49,11 @@ class BlockCache:
             with contextlib.suppress(FileNotFoundError):
                 if BLOCK_NAME.fullmatch(entry.name) and entry.stat().st_size:
                     blocks.append((last_use(entry.stat()), entry.stat().st_size, entry.path))
-        total = sum(size for _, size, _ in blocks)
-        for _, size, path in sorted(blocks):
-            if total <= most_bytes:
-                break
-            remove(Path(path))
-            total -= size
+        total = 0
+        for _, size, path in sorted(blocks, reverse=True):
+            total += size
+            if total > most_bytes:
+                remove(Path(path))
 
 
 def note_use(path: Path) -> None:
