@@ -108,7 +108,7 @@ def held_out_while_absent(names: Sequence[str], config: SplitConfig) -> Split:
 
 def split_cases(cases: CaseCollection, config: Config, past: Past = NO_PAST) -> Split:
     lists = _listed(cases.names, config.split)[0]
-    needed = [name for own in lists.values() for name in own] if lists["train"] else cases.names
+    needed = [name for own in lists.values() for name in own] if lists["train"] else None
     list(cases.only(needed))  # the ranks share the work of opening them
 
     def geometry_of(name: str) -> str:

@@ -1,11 +1,12 @@
 """A stored case's wetted skin, which is found once."""
 
-from typing import Any
+from typing import cast
 
 from domino_pipe.cases.case import Case
 from domino_pipe.cases.skin import skin_geometry, with_skin
 from domino_pipe.data.cache.entries import EntryWriter
 from domino_pipe.data.cache.folder import Cache
+from domino_pipe.geometry.summary import GeometrySummary
 
 
 def with_cached_skin(case: Case, cache: Cache) -> Case:
@@ -13,14 +14,14 @@ def with_cached_skin(case: Case, cache: Cache) -> Case:
     if case.info.geometry["connected_parts"] == 1:
         return case
 
-    def build(writer: EntryWriter) -> dict[str, Any]:
+    def build(writer: EntryWriter) -> GeometrySummary:
         arrays, measures = skin_geometry(case)
         for name, values in arrays.items():
             writer.add(name, values)
         return measures
 
     entry = cache.entry(case.fingerprint, "skin", None, build)
-    return with_skin(case, entry.arrays, entry.facts)
+    return with_skin(case, entry.arrays, cast(GeometrySummary, entry.facts))
 
 
 def geometry_key(case: Case) -> bool:

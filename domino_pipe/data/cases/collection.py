@@ -93,9 +93,9 @@ class CaseCollection:
     def member(self, name: str) -> Member:
         return self._members[name]
 
-    def only(self, names: Iterable[str]) -> "CaseCollection":
-        """Those cases, in this collection's order."""
-        wanted, chosen = set(names), copy.copy(self)
+    def only(self, names: Iterable[str] | None) -> "CaseCollection":
+        """Those cases, or all for None, in this collection's order."""
+        wanted, chosen = set(self._members if names is None else names), copy.copy(self)
         if absent := sorted(wanted - self._members.keys(), key=natural_key):
             raise DataError(f"{self.store}: it has no case named {listing(absent)}. {suggest(absent[0], self.names)}")
         if not wanted:

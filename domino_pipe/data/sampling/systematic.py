@@ -1,4 +1,4 @@
-"""Which rows a large sample takes: systematic sampling, with exact chances. docs/batches.md states the law too.
+"""Which rows a large sample takes: systematic sampling, with exact chances. docs/sampling.md states the law too.
 
 Row i, of area A_i, is among the k drawn with the chance
 

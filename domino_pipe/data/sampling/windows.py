@@ -1,4 +1,4 @@
-"""Which rows a small sample reads (its window), and which of those it keeps. docs/batches.md states the law too.
+"""Which rows a small sample reads (its window), and which of those it keeps. docs/sampling.md states the law too.
 
 Rows were shuffled once, so a run of consecutive rows is a fair sample, and costs one read.
 

@@ -1,4 +1,4 @@
-"""The law of docs/batches.md, on data that is stored in spatial order and read in runs."""
+"""The law of docs/sampling.md, on data that is stored in spatial order and read in runs."""
 
 import numpy as np
 import pytest

@@ -145,7 +145,7 @@ def test_a_replacement_that_is_cut_short_loses_nothing(twins, proxy, tmp_path, w
     proxy.fault = lambda line: (403, "") if not line.startswith("GET") and next(count) >= writes else None
     command("prepare", raw, store, *words, status=1)
     proxy.fault = lambda _: None
-    verify(store_at(store).groups()["run_1"].case())
+    verify(store_at(store).cases()["run_1"].open())
     command("prepare", raw, store, *words)
     assert objects(store) == files(tmp_path / "cases")
 
