@@ -21,7 +21,7 @@ class GuttedCase(DamagedFile):
     info: CaseInfo | None = None
 
 
-def check_not_gutted(origin: str, keys: Collection[str], read: Callable[[str], bytes]) -> None:
+def check_is_complete(origin: str, keys: Collection[str], read: Callable[[str], bytes]) -> None:
     """Of the folder that holds the files `keys`, which `read` gives."""
     if not all(map(OUR_KEY.fullmatch, keys)):
         return

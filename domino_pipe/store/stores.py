@@ -14,7 +14,7 @@ from domino_pipe.errors import DataError
 from domino_pipe.runtime.files import place_of, put_back, remove, sweep, writing
 from domino_pipe.store.claims import PREFIX, ClaimFiles, case_claim
 from domino_pipe.store.groups import open_stored_case, verify
-from domino_pipe.store.gutted import check_not_gutted, parts_among
+from domino_pipe.store.gutted import check_is_complete, parts_among
 from domino_pipe.store.local import LocalFile, LocalFolder, Turn
 from domino_pipe.store.remote.block_cache import BlockCache
 from domino_pipe.store.remote.buckets import SCHEMES
@@ -199,7 +199,7 @@ def is_single_case(path: Path) -> bool:
 def whole_case_in(folder: Path) -> Case | None:
     """None if `prepare` did not write it. Raises DamagedFile."""
     if folder.is_dir():
-        check_not_gutted(str(folder), _files_below(folder), lambda key: (folder / key).read_bytes())
+        check_is_complete(str(folder), _files_below(folder), lambda key: (folder / key).read_bytes())
     case = open_stored_case(folder)
     if case is not None and not is_sealed(case):
         verify(case)

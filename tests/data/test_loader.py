@@ -269,14 +269,14 @@ def test_ranks_that_make_no_sense_are_refused(dataset, ranks):
         dp.Loader(dataset(), **ranks)
 
 
-def test_a_stand_in_is_known_whatever_a_transform_calls_its_masks(dataset):
+def test_a_padding_sample_is_known_whatever_a_transform_calls_its_masks(dataset):
     def renamed(sample, generator):
         return {"valid": sample["surface_mask"], "own_mask": np.ones(3, bool), "family": "egg"}
 
     data = dataset(NAMES[:3], transform=renamed)
-    real, stand_in = dp.Loader(data, 2, rank=1, world_size=2)
+    real, padding = dp.Loader(data, 2, rank=1, world_size=2)
     assert real["case_mask"].tolist() == [True] and real["own_mask"].all() and real["family"] == ["egg"]
-    assert stand_in["case_mask"].tolist() == [False] and not stand_in["own_mask"].any()
+    assert padding["case_mask"].tolist() == [False] and not padding["own_mask"].any()
     with pytest.raises(dp.ConfigError, match="'case_mask'"):
         next(iter(dp.Loader(dataset(transform=lambda sample, _: sample | {"case_mask": True}))))
 

@@ -153,7 +153,7 @@ def test_containers_that_share_a_host_name_are_other_hosts(monkeypatch):
     assert runtime_files._host() != runtime_files._host()
 
 
-def test_a_sweep_puts_back_a_folder_whose_successor_never_came(tmp_path, monkeypatch):
+def test_removing_stale_files_puts_back_a_folder_whose_successor_never_came(tmp_path, monkeypatch):
     with monkeypatch.context() as dead:
         dead.setattr(runtime_files.os, "getpid", lambda: NO_SUCH_PROCESS)
         older, draft = (

@@ -126,7 +126,7 @@ class SurfaceTable:
         self.read([span])
 
     def store_rows(self, span: Span) -> np.ndarray:
-        """Where these rows stand in the case's arrays."""
+        """The numbers of these rows in the case's arrays."""
         return self._entry.whole("order")[slice(*span)].astype(np.int64)
 
     def true_fields(self, span: Span) -> np.ndarray:

@@ -129,7 +129,7 @@ class VolumeTable:
             self._wall_rows.read([span], self._wall_offsets)
 
     def store_rows(self, span: Span) -> np.ndarray:
-        """Where these rows stand in the case's arrays."""
+        """The numbers of these rows in the case's arrays."""
         regions, _, places = self._locate([span])
         return regions[0][0] + places[0]
 

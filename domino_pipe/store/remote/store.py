@@ -20,7 +20,7 @@ from domino_pipe.runtime.scratch import private_folder
 from domino_pipe.store.bytes import damaged
 from domino_pipe.store.claims import case_claim
 from domino_pipe.store.groups import case_in
-from domino_pipe.store.gutted import METADATA, OUR_KEY, check_not_gutted, parts_among
+from domino_pipe.store.gutted import METADATA, OUR_KEY, check_is_complete, parts_among
 from domino_pipe.store.local import LocalFolder, Turn
 from domino_pipe.store.remote.block_cache import BlockCache
 from domino_pipe.store.remote.buckets import bucket_at, forget_buckets
@@ -126,7 +126,7 @@ class RemoteStore:
         case = handle.open() if handle else None
         if handle and case:
             sizes = self._sizes(handle.folder)
-            check_not_gutted(str(handle), {*sizes, METADATA}, lambda _: handle.metadata)
+            check_is_complete(str(handle), {*sizes, METADATA}, lambda _: handle.metadata)
             for array_name, array in case.arrays.items():
                 if sizes.get(shard_name(array_name, array.shape)) != array.file.length:
                     raise damaged(array.file.path, f"the chunks of '{array_name}' are missing or truncated")

@@ -77,7 +77,7 @@ def test_large_samples_are_drawn_on_the_device_with_the_cpus_rows(gpu, tmp_path,
 
 def test_datasets_share_one_budget_within_what_is_free_and_grids_stay_apart_from_tables(gpu, tmp_path, monkeypatch):
     if gpu.is_real:
-        pytest.skip("this counts the stand-in's uploads")
+        pytest.skip("this counts the uploads of the simulated GPU")
     gc.collect()
     folder = write_cases(tmp_path / "cases", a=curated_case(surface=6000, volume=0))
     table_bytes, keys = 6000 * 11 * 4, ["surface_fields", "sdf_surf_grid"]

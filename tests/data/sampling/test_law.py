@@ -7,7 +7,7 @@ from scipy.optimize import brentq
 from scipy.spatial import cKDTree
 
 import domino_pipe as dp
-from domino_pipe.data.sampling import systematic as sweeps
+from domino_pipe.data.sampling import systematic
 from tests.helpers import small_config
 from tests.shapes import BOXES, curated_case, write_cases
 
@@ -18,7 +18,7 @@ EPOCHS = 1200
 def size(request, monkeypatch):
     """Large samples are drawn in another way, under the same law."""
     if request.param == "large":
-        monkeypatch.setattr(sweeps, "LARGE_SAMPLE", 500)
+        monkeypatch.setattr(systematic, "LARGE_SAMPLE", 500)
 
 
 def draws(tmp_path, arrays, part, **settings):
