@@ -68,9 +68,9 @@ def torture(work: Path, address: str, rounds: int) -> int:
             dp.prepare(raw, store, "demo")
         if prepared(raw, store, seed, chance.uniform(0, durations[seed])) is None:
             killed += 1
-            seen = store_at(store).groups()
+            seen = store_at(store).cases()
             for group in seen.values():
-                verify(group.case())
+                verify(group.open())
             dp.prepare(raw, store, load_config("demo", [f"raw.seed={seed}", "raw.overwrite=true"]))
             equal += (not seed or len(seen) == len(_NAMES)) and objects(store) == files(work / str(seed))
     print(f"prepare to a bucket: {equal} of {rounds} equal a local store after kill -9")

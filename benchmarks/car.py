@@ -12,7 +12,8 @@ from domino_pipe.config.schema import RawConfig
 from domino_pipe.geometry.polygons import Polygons
 from domino_pipe.geometry.repair import Triangles, repaired_geometry
 from domino_pipe.geometry.winding import oriented_surface
-from domino_pipe.store.groups import write_case
+from domino_pipe.store.groups import CaseWriter
+from domino_pipe.store.local import LocalFolder
 
 TRIANGLES, SURFACE_CELLS, VOLUME_CELLS = 1_100_000, 2_000_000, 16_000_000
 # The fields are smooth functions of the place and no flow, and the volume fills the body too.
@@ -150,7 +151,8 @@ def write_car(
         }
         case = Case("car", "car", arrays, info)
         record_loads(case)
-        write_case(case, store / "car.zarr")
+        with LocalFolder(store / "car.zarr").replacement() as group:
+            CaseWriter(group, "car").finish(case)
     return store
 
 

@@ -6,7 +6,6 @@ import resource
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -37,9 +36,13 @@ def wait_for_crash(path):
     return path.name if path.name == "good" else os.abort()
 
 
-def too_large(path):
+def with_a_full_disk(path):
     resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
-    return np.zeros(200)
+    return np.ones(200)
+
+
+def unpicklable(path):
+    return np.ones(200), lambda: None
 
 
 def test_work_is_shared_and_comes_back_in_order():
@@ -65,8 +68,7 @@ def test_a_crash_does_not_cost_a_file_that_is_read_beside_it(tmp_path):
             bad.result()
 
 
-def test_a_large_array_arrives_without_a_second_copy_and_leaves_no_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+def test_a_large_array_arrives_without_a_second_copy_and_needs_no_disk():
     tracemalloc.start()
     try:
         values = isolated(numbers, Path("a"), 2_000_000)
@@ -75,9 +77,14 @@ def test_a_large_array_arrives_without_a_second_copy_and_leaves_no_file(tmp_path
         tracemalloc.stop()
     assert np.array_equal(values, np.arange(2_000_000)) and values.flags.writeable
     assert peak < 1.2 * values.nbytes
-    with pytest.raises(dp.DataError, match=r"the disk is full.*TMPDIR"):
-        isolated(too_large, Path("a"))
-    assert not list(tmp_path.iterdir())
+    assert isolated(with_a_full_disk, Path("a")).sum() == 200
+
+
+def test_a_result_that_cannot_be_sent_spoils_no_later_read():
+    with kept_readers(1):
+        with pytest.raises(RuntimeError, match="while reading a"):
+            isolated(unpicklable, Path("a"))
+        assert isolated(numbers, Path("a"), 3).tolist() == [0, 1, 2]
 
 
 def test_a_daemon_process_can_read():

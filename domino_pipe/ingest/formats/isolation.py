@@ -5,25 +5,60 @@ import faulthandler
 import gc
 import os
 import pickle
+import queue
 import resource
 import signal
-import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from domino_pipe.errors import DataError
-from domino_pipe.runtime.files import open_sockets, remove, writing
+from domino_pipe.runtime.files import open_sockets
 from domino_pipe.runtime.memory import release_freed_memory
 from domino_pipe.runtime.workers import ProcessPool
 
-_SET_TMPDIR = "Set TMPDIR to a folder with room for the file's arrays."
-_kept: list[ProcessPool] = []  # one for each open `kept_readers`
-_single_readers = threading.Semaphore(32)  # each takes nine file descriptors, of perhaps 1024
+
+class _Readers(ProcessPool):
+    """Each read's result returns through a pipe of its own, since the pool's queue would copy large arrays twice."""
+
+    def __init__(self, count: int) -> None:
+        pipes = [os.pipe() for _ in range(count)]
+        super().__init__(count, _set_up_reader, signal.getsignal(signal.SIGINT) is signal.default_int_handler)
+        self._streams = {theirs: os.fdopen(ours, "rb") for ours, theirs in pipes}  # by the workers' descriptor
+        self._free: queue.SimpleQueue[int] = queue.SimpleQueue()
+        for theirs in self._streams:
+            os.close(theirs)  # so that the pipe ends when the workers do
+            self._free.put(theirs)
+
+    def __exit__(self, *exception: object) -> None:
+        self.kill()
+        for stream in self._streams.values():
+            stream.close()
+
+    def read(self, read: Callable[..., Any], path: Path, arguments: tuple[Any, ...]) -> Any:
+        folder = Path("/") if path.is_absolute() else Path.cwd()
+        call = pickle.dumps((read, arguments))  # if the pool failed to pickle it, no answer would ever come
+        pipe = self._free.get()
+        try:
+            task = self.submit(_read_into, pipe, folder, path, call)
+            buffers = pickle.load(self._streams[pipe])
+        except (EOFError, pickle.UnpicklingError):  # a worker has died
+            if -signal.SIGINT in self.kill():
+                raise KeyboardInterrupt from None
+            raise BrokenProcessPool from None
+        except MemoryError:  # the rest of this result would be taken for the next
+            self.kill()
+            raise
+        finally:
+            self._free.put(pipe)
+        task.result()
+        return pickle.loads(buffers[-1], buffers=buffers[:-1])
+
+
+_kept: list[_Readers] = []  # one for each open `kept_readers`
+_single_readers = threading.Semaphore(32)  # each takes ten file descriptors, of perhaps 1024
 os.register_at_fork(after_in_child=_kept.clear)
 
 
@@ -32,7 +67,7 @@ def kept_readers(count: int) -> Iterator[None]:
     """Forks `count` workers that serve every read within the block. Outside it, each read forks its own."""
     with contextlib.ExitStack() as stack:
         if count:
-            pool = stack.enter_context(_reader_pool(count))
+            pool = stack.enter_context(_Readers(count))
             _kept.append(pool)
             stack.callback(_kept.remove, pool)
         yield
@@ -43,9 +78,9 @@ def isolated(read: Callable[..., Any], path: Path, *arguments: Any) -> Any:
     for pool in _kept[-1:]:
         # A crash ends all of a pool's reads, so a file is only blamed if it also crashes a worker of its own.
         with contextlib.suppress(RuntimeError):
-            return _read_in(pool, read, path, arguments)
-    with _single_readers, _reader_pool(1) as pool, contextlib.suppress(BrokenProcessPool):
-        return _read_in(pool, read, path, arguments)
+            return pool.read(read, path, arguments)
+    with _single_readers, _Readers(1) as pool, contextlib.suppress(BrokenProcessPool):
+        return pool.read(read, path, arguments)
     (status,) = pool.kill()
     if status == -signal.SIGKILL:
         raise DataError(f"{path}: its reader was killed, as when memory runs out. Use a larger machine.")
@@ -56,45 +91,22 @@ def isolated(read: Callable[..., Any], path: Path, *arguments: Any) -> Any:
     )
 
 
-def _reader_pool(count: int) -> ProcessPool:
-    return ProcessPool(count, _set_up_reader, signal.getsignal(signal.SIGINT) is signal.default_int_handler)
-
-
-def _read_in(pool: ProcessPool, read: Callable[..., Any], path: Path, arguments: tuple[Any, ...]) -> Any:
-    """The result returns through a nameless temporary file, since the pool's pipe would copy large arrays twice."""
-    folder = Path("/") if path.is_absolute() else Path.cwd()
-    with writing(tempfile.gettempdir(), _SET_TMPDIR):
-        descriptor, name = tempfile.mkstemp(prefix="domino_pipe-")
-    with os.fdopen(descriptor, "rb") as result:
-        try:
-            sizes = pool.submit(_read_into, Path(name), folder, read, path, *arguments).result()
-        except BrokenProcessPool:
-            if -signal.SIGINT in pool.kill():
-                raise KeyboardInterrupt from None
-            raise
-        finally:
-            remove(Path(name))
-        head, *arrays = (np.fromfile(result, np.uint8, size) for size in sizes)
-    return pickle.loads(head.data, buffers=arrays)
-
-
-def _read_into(result: Path, folder: Path, read: Callable[..., Any], path: Path, *arguments: Any) -> list[int]:
-    """Writes the pickled value and then each of its arrays, as it lies in memory. Returns their sizes in bytes."""
-    os.chdir(folder)
-    arrays: list[pickle.PickleBuffer] = []
-    with result.open("r+b") as file:
-        result.unlink()  # now not even a kill leaves it behind
-        try:
-            head = pickle.dumps(read(path, *arguments), protocol=5, buffer_callback=arrays.append)
-        except (DataError, OSError, MemoryError):
-            raise
-        except Exception as error:  # not every exception survives pickling
-            raise RuntimeError(f"{error!r} while reading {path}") from error
-        with writing(result.parent, _SET_TMPDIR), file:  # closing it writes the last bytes
-            sizes = [file.write(head), *(file.write(array.raw()) for array in arrays)]
-    arrays.clear()
-    release_freed_memory()
-    return sizes
+def _read_into(pipe: int, folder: Path, path: Path, call: bytes) -> None:
+    """Sends the pickled value and its arrays, as they lie in memory. It sends a list even after an error."""
+    buffers: list[Any] = []
+    try:
+        os.chdir(folder)
+        read, arguments = pickle.loads(call)
+        buffers.append(pickle.dumps(read(path, *arguments), protocol=5, buffer_callback=buffers.append))
+    except (DataError, OSError, MemoryError):
+        raise
+    except Exception as error:  # not every exception survives pickling
+        raise RuntimeError(f"{error!r} while reading {path}") from error
+    finally:
+        with os.fdopen(pipe, "wb", closefd=False) as stream:
+            pickle.dump(buffers, stream, protocol=5)
+        buffers.clear()
+        release_freed_memory()
 
 
 def _set_up_reader(is_interruptible: bool) -> None:
