@@ -28,30 +28,48 @@ plugins:
             separate_signature: true
             members_order: source
 nav:
-  - index.md
+  - Overview: index.md
   - tutorial.md
-  - How to:
-      - data.md
-      - starter.md
-      - tables.md
-      - skin.md
-      - checks.md
-      - stores.md
-      - drivaerml.md
-      - batches.md
+  - How-to guides:
+      - Data:
+          - data.md
+          - starter.md
+          - tables.md
+          - curated.md
+          - datasets.md
+          - drivaerml.md
+          - stores.md
+          - buckets.md
+          - cache.md
+      - Models:
+          - training.md
+          - scores.md
+          - results.md
+          - design.md
+          - adapters.md
+          - extending.md
+          - clusters.md
+      - Your own loop:
+          - transformer.md
+          - batches.md
+          - physicsnemo.md
+  - Explanation:
       - model.md
-      - adapters.md
-      - scores.md
-      - results.md
-      - design.md
       - trust.md
-      - extending.md
-      - clusters.md
-      - physicsnemo.md
+      - uncertainty.md
+      - splits.md
+      - coupled.md
+      - units.md
+      - skin.md
+      - sampling.md
+      - performance.md
+      - gpu.md
+      - architecture.md
   - Reference:
       - config.md
-      - api.md
+      - formats.md
+      - checks.md
+      - keys.md
+      - outputs.md
       - store.md
-      - architecture.md
-      - gpu.md
-      - performance.md
+      - api.md

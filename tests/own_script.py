@@ -17,16 +17,16 @@ from tests.own_model import Pointwise
 
 
 def manuals_loops():
-    """What the networks of the README and of batches.md have learnt, as their outputs at fixed points."""
-    readme, batches = {}, {}
-    for page, names in (("README.md", readme), ("docs/batches.md", batches)):
+    """What the networks of transformer.md and of batches.md have learnt, as their outputs at fixed points."""
+    transformer, batches = {}, {}
+    for page, names in (("docs/transformer.md", transformer), ("docs/batches.md", batches)):
         torch.manual_seed(0)
         exec(python_blocks(page)[-1], names)
     points = torch.linspace(-1, 1, 30).reshape(1, 10, 3)
     probe = {"surface_mesh_centers": points, "surface_normals": points, "surface_mask": torch.ones(1, 10, dtype=bool)}
     with torch.no_grad():
-        found = {"readme": readme["model"](probe), "batches": batches["net"](points)}
-    return found | {"losses": torch.stack([readme["loss"], batches["loss"]]), "val_loss": batches.get("val_loss")}
+        found = {"transformer": transformer["model"](probe), "batches": batches["net"](points)}
+    return found | {"losses": torch.stack([transformer["loss"], batches["loss"]]), "val_loss": batches.get("val_loss")}
 
 
 def cases_seen(data):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib.util
+import math
 import re
 import shlex
 import shutil
@@ -24,11 +25,15 @@ from domino_pipe.training import settings
 from tests.helpers import DEMO_DATA, ROOT, assert_same, command, copy_runs, metrics_of, table_of
 from tests.manual import BLOCK, python_blocks
 from tests.raw_files import CD, Run, coefficients
-from tests.shapes import egg
+from tests.shapes import egg, egg_case
+from tests.truth import forces_on
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RUNS = ("run_1", "run_2", "run_41", "run_42")
+VALIDATION_RUNS = RUNS[2:]
 WITHOUT_A_SURFACE = "run_10"
+REFERENCE_AREA = 0.112032
+TRAINING = {"extending.md": {"steps": 70, "learning_rate": 0.03}}  # enough to beat a constant field
 
 
 def pages_with(*languages):
@@ -47,8 +52,14 @@ def raw(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="module")
+def prepared(raw):
+    dp.prepare(raw, raw.with_name("cases"), "demo")
+    return raw.with_name("cases")
+
+
 @pytest.fixture
-def desk(raw, tmp_path, monkeypatch):
+def desk(page, raw, tmp_path, monkeypatch):
     """The folder that a reader is in. Training there is cut to a few steps of a small model."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
@@ -63,7 +74,8 @@ def desk(raw, tmp_path, monkeypatch):
         config = config_of(self, earlier, resumes, defaults)
         grids = earlier["config"]["data"] if earlier else {"body_grid": (13, 7, 7), "flow_resolution": 8}
         data = dataclasses.replace(config.data, **{key: grids[key] for key in ("body_grid", "flow_resolution")})
-        return dataclasses.replace(config, data=data, train=dataclasses.replace(config.train, steps=3, validations=1))
+        train = dataclasses.replace(config.train, validations=1, **TRAINING.get(page.name, {"steps": 3}))
+        return dataclasses.replace(config, data=data, train=train)
 
     monkeypatch.setattr(settings.Request, "config", cut_short)
     return tmp_path
@@ -74,36 +86,86 @@ def run_line(line):
     words = shlex.split(line.rstrip("&"), comments=True)
     ours = [place for place, word in enumerate(words) if word in ("domino-pipe", "domino_pipe")]
     if ours:
-        needs_the_peer = re.search(r"model\.name=(?!stencil|potential)", line) and not importlib.util.find_spec(
-            "physicsnemo"
-        )
+        names_physicsnemo = re.search(r"model\.name=(?!stencil|potential)", line)
+        lacks_physicsnemo = names_physicsnemo and not importlib.util.find_spec("physicsnemo")
         words = [word for word in words[ours[0] + 1 :] if "/scratch" not in word]
-        words = ["ahmed_rans" if word == "drivaerml" else word for word in words]
-        output = command(*words, status=int(bool(needs_the_peer)))
-        assert not needs_the_peer or "pip install" in output
+        words = ["demo" if word == "drivaerml" else word for word in words]
+        output = command(*words, status=int(bool(lacks_physicsnemo)))
+        assert not lacks_physicsnemo or "pip install" in output
     elif words[:1] == ["make"]:
         assert f"\n{words[1]}:" in (ROOT / "Makefile").read_text()
     elif "-m" in words:
         assert importlib.util.find_spec(words[words.index("-m") + 1])
 
 
-def assert_padding_is_hidden(predict, batch, key, mask):
-    """Wherever the rows behind the first 20 lie, and even if no row is real."""
-    masked = batch | {mask: (torch.arange(batch[mask].shape[1]) < 20).expand_as(batch[mask])}
-    moved = masked | {key: torch.where(masked[mask][..., None], batch[key], -100.0)}
-    torch.testing.assert_close(predict(moved)[:, :20], predict(masked)[:, :20])
+def assert_only_padding_is_hidden(predict, batch, key, mask):
+    """The first row's output follows the other real rows, and not the padding. It is finite even with no real row."""
+
+    def first_output(moved_rows):
+        positions = batch[key].clone()
+        positions[:, moved_rows] = -100.0
+        is_real = torch.arange(positions.shape[1]) < 20
+        return predict(batch | {key: positions, mask: is_real.expand_as(batch[mask])})[:, 0]
+
+    unmoved = first_output(slice(0))
+    torch.testing.assert_close(first_output(slice(20, None)), unmoved)
+    assert not torch.allclose(first_output(slice(1, 20)), unmoved, atol=1e-4)
     assert predict(batch | {mask: torch.zeros_like(batch[mask])}).isfinite().all()
 
 
+def assert_field_is_learnt(metrics, folder, score, part, field, truth_of):
+    """The score is the exported predictions' error against `truth_of` the raw mesh, and beats any constant field."""
+    errors, errors_of_best_constant = [], []
+    for name in VALIDATION_RUNS:
+        (raw_file,) = Path("raw", name).glob("*.vtp" if part == "surface" else "*.vtu")
+        exported = pv.read(Path(folder, "fields", f"{name}_{part}{raw_file.suffix}"))
+        true = truth_of(pv.read(raw_file))[exported["source_row"]].astype(float)
+        np.testing.assert_allclose(exported[f"{field}_true"], true, rtol=1e-4, atol=1e-3)
+        errors.append(np.linalg.norm(exported[f"{field}_predicted"] - true) / np.linalg.norm(true))
+        errors_of_best_constant.append(np.linalg.norm(true.mean() - true) / np.linalg.norm(true))
+    assert metrics[score] == pytest.approx(np.mean(errors), rel=1e-3)
+    assert np.mean(errors) < 0.92 * np.mean(errors_of_best_constant)
+
+
+def assert_pressure_is_learnt(metrics, folder):
+    assert_field_is_learnt(metrics, folder, "surface_pressure", "surface", "pMean", lambda mesh: mesh["pMean"])
+
+
+def checked_cd():
+    """The Cd in `prediction/forces.csv`, once it has proved to be the integral of the surface fields beside it."""
+    (row,) = table_of(Path("prediction/forces.csv"))
+    surface = pv.read(f"prediction/{row['case']}_surface.vtp")
+    force, _ = forces_on(surface, "pMean", "wallShearStressMean")
+    assert float(row["cd"]) == pytest.approx(force[0] / (0.5 * 40**2 * REFERENCE_AREA), abs=0.005)
+    assert abs(float(row["cd"])) > 0.02  # or the tolerance would pass zeros
+    return float(row["cd"])
+
+
 def check_readme(names):
-    assert_padding_is_hidden(names["model"], names["batch"], "surface_mesh_centers", "surface_mask")
-    assert names["loss"].isfinite() and all(parameter.grad is not None for parameter in names["model"].parameters())
-    assert float(table_of(Path("prediction/forces.csv"))[0]["inlet_velocity"]) == 40
+    (change,) = table_of(Path("comparison/changes.csv"))
+    assert float(change["base_cd"]) == pytest.approx(checked_cd(), rel=1e-5)
+
+
+def check_transformer(names):
+    assert_only_padding_is_hidden(names["model"], names["batch"], "surface_mesh_centers", "surface_mask")
+    (script,) = python_blocks("docs/transformer.md")
+    torch.manual_seed(0)
+    exec(script.replace("surface_points=1024", "surface_points=64"), names)  # for quicker epochs
+    for _ in range(15):
+        exec(script[script.index("for batch in loader") :], names)
+    batch = dp.collate([names["data"].sample(0, epoch=99)])
+    true = batch["surface_fields"]
+    error_of_best_constant = (true - true.mean(1)).square().mean()
+    assert (names["model"](batch) - true).square().mean() < 0.8 * error_of_best_constant
 
 
 def check_tutorial(names):
-    assert names["losses"][-1]["step"] == 3 and names["metrics"] == metrics_of(Path("scores"))
-    assert names["result"]["cd"] == pytest.approx(float(table_of(Path("prediction/forces.csv"))[0]["cd"]), rel=1e-5)
+    metrics = names["metrics"]
+    assert names["losses"][-1]["step"] == 3 and metrics == metrics_of(Path("scores"))
+    tables = {name: table_of(next(Path("raw", name).glob("force_mom_*.csv"))) for name in VALIDATION_RUNS}
+    errors = [abs(metrics["cases"][name]["cd"] - float(table[-1]["cd"])) for name, table in tables.items()]
+    assert metrics["cd_mean_absolute_error"] == pytest.approx(np.mean(errors), abs=1e-4)
+    assert names["result"]["cd"] == pytest.approx(checked_cd(), rel=1e-5)
     assert load_config("mine.yaml").raw.pressure == "pMean"
 
 
@@ -112,7 +174,10 @@ def check_batches(names):
     assert np.abs(names["pressure"].numpy()[:99, None] - source).min(axis=1).max() < 1e-5
     assert torch.equal(names["train"][0]["surface_areas"], names["sample"]["surface_areas"])
     assert names["first"].keys() == {*names["keys"], "surface_mask", "case_index", "case_mask"}
-    assert sorted(names["names"]) == ["run_1", "run_2"] and names["val_loss"].isfinite()
+    assert sorted(names["names"]) == ["run_1", "run_2"]
+    samples = dp.collate([names["val_set"].sample(index, epoch=0) for index in range(2)])
+    errors = names["net"](samples["surface_mesh_centers"]) - samples["surface_fields"]
+    torch.testing.assert_close(names["val_loss"], errors.square().mean())
     loop = python_blocks("docs/batches.md")[-1]
     Path("loop.pt").unlink()
     weights = []
@@ -125,35 +190,45 @@ def check_batches(names):
     assert_same(*weights)
 
 
+def check_scores(names):
+    assert_pressure_is_learnt(metrics_of(Path("scores")), "scores")
+
+
 def check_results(names):
-    assert names["result"]["cd"] == pytest.approx(float(table_of(Path("prediction/forces.csv"))[0]["cd"]), rel=1e-5)
+    assert names["result"]["cd"] == pytest.approx(checked_cd(), rel=1e-5)
 
 
 def check_design(names):
     predictor, mesh, step = names["predictor"], names["mesh"], names["widening"]
-    ends = [predictor.forces(mesh.points + own, mesh.regular_faces, names["conditions"])["cd"] for own in (step, -step)]
-    assert names["change"] == pytest.approx((ends[0] - ends[1]) / 2, rel=0.1)
-    assert [row["case"] for row in table_of(Path("comparison/changes.csv"))] == ["ahmed_2"]
+    wider, narrower = (
+        predictor.forces(mesh.points + move, mesh.regular_faces, names["conditions"])["cd"] for move in (step, -step)
+    )
+    assert wider > narrower  # on a fixed reference area, a wider body has more drag
+    assert names["change"] == pytest.approx((wider - narrower) / 2, rel=0.1)
+    (change,) = table_of(Path("comparison/changes.csv"))
+    assert change["case"] == "ahmed_2"
+    assert float(change["delta_cd"]) == pytest.approx(0.2800 - 0.4712, rel=0.5)  # the solver's, for two training cases
 
 
-def check_model(names):
+def check_training(names):
     assert "run_3" in dp.load_checkpoint("tuned")["split"]["train"]
 
 
 def check_extending(names):
-    assert names["metrics"]["velocity"] is None and 0 < names["metrics"]["surface_pressure"] < 2
+    exported = dp.evaluate("own", "cases", model=names["Net"], out="exported", export=True, report=False)
+    assert names["metrics"] == exported and exported["velocity"] is None
+    assert_pressure_is_learnt(exported, "exported")
     assert dp.load_checkpoint("own")["model"]["1.tokens.weight"].shape == (32, 3)
     assert {key.partition(".")[0] for key in dp.load_checkpoint("own")["model"]} == {"0", "1"}
     assert dp.load_checkpoint("own_too")["model"]["tokens.weight"].shape == (64, 3)
-    assert 0 < metrics_of(Path("own_scores"))["surface_pressure"] < 2
+    assert_pressure_is_learnt(metrics_of(Path("own_scores")), "own_scores")
     net, few = names["Net"](4), dp.DataConfig(surface_points=30, geometry_points=30)
     batch = dp.collate([dp.DoMINODataset("cases", few, keys=net.batch_keys).sample(0)])
-    assert_padding_is_hidden(
+    assert_only_padding_is_hidden(
         lambda own: net.decode(net.encode(own), own)[1], batch, "geometry_coordinates", "geometry_mask"
     )
-    assert metrics_of(Path("heat_scores"))["T"] < 0.01
-    exported = pv.read(next(Path("heat_scores").rglob("*_volume.vtu")))
-    np.testing.assert_allclose(exported["T_true"], 300 + exported.points[:, 0], atol=1e-3)
+    heat = metrics_of(Path("heat_scores"))
+    assert_field_is_learnt(heat, "heat_scores", "T", "volume", "T", lambda mesh: 300 + mesh.points[:, 0])
     run = Run(Path("npz"))
     surface = run.surface.triangulate()
     np.savez(run.folder / "wall.npz", points=surface.points, faces=surface.regular_faces, **surface.cell_data)
@@ -163,16 +238,18 @@ def check_extending(names):
 
 
 @pages_with("python", "sh")
-def test_the_blocks_of_a_page_run_in_order(page, desk, trained, monkeypatch):
+def test_the_blocks_of_a_page_run_in_order(page, desk, prepared, trained, monkeypatch):
     text, names = page.read_text(), {}
-    if page.name in ("README.md", "batches.md"):
+    if page.name in ("transformer.md", "batches.md"):
         copy_runs(Path("raw"), WITHOUT_A_SURFACE)
     runnable = "".join(code for language, _, code in BLOCK.findall(text) if language in ("sh", "python"))
     if "domino-pipe prepare raw/ cases/" not in runnable and "dp.prepare(" not in runnable:
-        dp.prepare("raw", "cases", "demo")
-    if "--out run/" not in text:
+        shutil.copytree(prepared, "cases")
+    if page.name == "transformer.md":
+        dp.prepare("raw", "cases", "demo")  # adds the case without a surface
+    if "--out run/" not in runnable:
         shutil.copytree(trained, "run")
-    if "--write-config" not in text:
+    if "--write-config" not in runnable:
         Path("mine.yaml").write_text("base: ahmed_rans\n")
     for language, title, code in BLOCK.findall(text):
         if title:
@@ -202,9 +279,22 @@ def test_the_manuals_ensemble_gets_intervals(eggs, tmp_path, monkeypatch):
     run = dp.train(
         eggs, tmp_path / "run", config, model=model, overrides=small | {"model.members": 3, "train.steps": 2}
     )
-    assert {key[:6] for key in dp.load_checkpoint(run)["model"]} == {"nets.0", "nets.1", "nets.2"}
-    forces = dp.Predictor(run, "cpu", model=model).forces(*egg(21))
-    assert forces["cd_interval"][0] < forces["cd"] < forces["cd_interval"][1]
+    state = dp.load_checkpoint(run)
+    assert {key[:6] for key in state["model"]} == {"nets.0", "nets.1", "nets.2"}
+    forces, errors = dp.Predictor(run, "cpu", model=model).forces(*egg(21)), state["residuals"]["cd"]
+    half_width = sorted(errors)[math.ceil(0.9 * (21 + 1)) - 1]  # the formula of uncertainty.md
+    assert forces["cd_interval"] == pytest.approx((forces["cd"] - half_width, forces["cd"] + half_width))
+
+    def cd_by_member(member):
+        weights = {key: state["model"][f"nets.{member}{key[6:]}"] for key in state["model"]}
+        torch.save(state | {"model": weights}, tmp_path / "member.pt")
+        return dp.Predictor(tmp_path / "member.pt", "cpu", model=model).forces(*egg(0))["cd"]
+
+    case = egg_case(0)  # its normals point into the body
+    fields = case["surface_fields"]
+    true = 2 * (fields[:, 0] * case["surface_normals"][:, 0] - fields[:, 1]) @ case["surface_areas"] / 0.4
+    misses = np.array([abs(cd_by_member(member) - true) for member in range(3)])
+    assert np.isclose(misses[:, None], errors, rtol=1e-4).sum() == 1  # the miss of the member that left the shape out
 
 
 def settings_in(values, key=""):

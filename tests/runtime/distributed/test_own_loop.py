@@ -33,7 +33,7 @@ def test_the_manuals_loops_learn_on_two_ranks_what_they_learn_on_one(ranks, desk
     monkeypatch.chdir(desk)
     (desk / "loop.pt").unlink()
     alone, first, second = own_script.manuals_loops(), *(rank["loops"] for rank in ranks)
-    for name in ("readme", "batches"):
+    for name in ("transformer", "batches"):
         assert torch.equal(first[name], second[name])
         torch.testing.assert_close(first[name], alone[name], atol=2e-4, rtol=0)
     torch.testing.assert_close(first["val_loss"], alone["val_loss"])
