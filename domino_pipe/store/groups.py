@@ -75,11 +75,6 @@ def point_arrays(case: Case, part: str) -> dict[str, Any]:
     return {name: array for name, array in case.arrays.items() if name.startswith(part) and "polygon" not in name}
 
 
-def write_case(case: Case, path: Path) -> None:
-    with LocalFolder(path).replacement() as group:
-        CaseWriter(group, str(path)).finish(case)
-
-
 def description_in(metadata: bytes, origin: str) -> Description | None:
     """Of a group's `zarr.json`. None if the group is not one of ours."""
     try:

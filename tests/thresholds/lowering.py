@@ -35,7 +35,7 @@ _SIZES = {  # that may have any value. Each counts rows, or if its name says so,
     "store.remote.file": ["_BLOCK_BYTES"],
     "store.shards": ["_VERIFIED_BYTES"],
 }
-_COUNTS = {"store.remote.file": ["_BLOCKS_A_REQUEST", "_MOST_EXPECTED"], "store.local": ["_BUFFERS_PER_CALL"]}
+_COUNTS = {"store.remote.file": ["_BLOCKS_A_REQUEST", "_MOST_PREFETCHED"], "store.local": ["_BUFFERS_PER_CALL"]}
 _OWN_GRAINS = ("runtime.threads", "store.shuffling", "kernels.cpu.search.ordering")  # whose work needs its own grain
 
 

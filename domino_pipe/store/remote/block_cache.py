@@ -6,8 +6,7 @@ import re
 import time
 from pathlib import Path
 
-from domino_pipe.errors import DataError
-from domino_pipe.runtime.files import atomic_path, remove, sweep
+from domino_pipe.runtime.files import remove, sweep, temporary_name
 
 FOLDER = "fetched"
 BLOCK_NAME = re.compile(r"([0-9a-f]{24})-[0-9a-f]{16}-([0-9]+|verified-[0-9a-f]{16})")
@@ -35,12 +34,16 @@ class BlockCache:
     def write(self, name: str, content: bytes) -> None:
         if 2 * len(content) > self._limit:
             return
-        with contextlib.suppress(DataError), atomic_path(self._folder / name, durable=False) as temporary:
+        temporary = temporary_name(self._folder / name)
+        with contextlib.suppress(OSError):  # with no fsync, since a torn block fails its checksum
+            self._folder.mkdir(parents=True, exist_ok=True)
             self._room -= len(content)
             if self._room <= 0:
                 self._room = _SLACK * self._limit
                 self._trim((1 - 2 * _SLACK) * self._limit - len(content))
             temporary.write_bytes(content)
+            temporary.replace(self._folder / name)
+        remove(temporary)
 
     def _trim(self, most_bytes: float) -> None:
         sweep(self._folder)

@@ -21,7 +21,7 @@ from domino_pipe.store.shards import verify_shard
 
 REQUESTS_AT_ONCE = 32
 _BLOCK_BYTES, _BLOCKS_A_REQUEST = 1 << 18, 16
-_MOST_EXPECTED = 1024  # prefetched blocks that wait in memory for their reader
+_MOST_PREFETCHED = 1024  # blocks that wait in memory for their reader
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ class CachedRemoteFile(RemoteFile):
                 request = _traffic.pool.submit(self._fetch, run)
                 _traffic.requests.update(dict.fromkeys(map(self._name_of, run), request))
             requests = {number: _traffic.requests[self._name_of(number)] for number in numbers}
-            while len(_traffic.requests) > _MOST_EXPECTED:
+            while len(_traffic.requests) > _MOST_PREFETCHED:
                 _traffic.requests.popitem(last=False)
         return requests
 

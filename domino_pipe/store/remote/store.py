@@ -90,8 +90,6 @@ class RemoteStore:
             warn(f"{self}: left out {listing(unfinished)}, of which no upload is complete. Let `prepare` finish.")
         return {name: handle for name, handle in found.items() if handle is not None}
 
-    groups = cases
-
     def find(self, name: str) -> RemoteCase | None:
         proper, spare = _folders(name)
         for folder in (proper, spare, proper):  # a replacement may end between two requests
