@@ -18,10 +18,9 @@ def run(args: argparse.Namespace, overrides: list[str]) -> int:
     from domino_pipe.data.cases.opening import holds_cases
     from domino_pipe.reports.inspection import run_text
     from domino_pipe.runtime.files import local_path
-    from domino_pipe.store.stores import RemoteStore, store_at
+    from domino_pipe.store.stores import store_at
 
-    store = store_at(args.path)
-    if isinstance(store, RemoteStore) and args.write_config is None:
+    if store_at(args.path).folder is None and args.write_config is None:
         return _survey(args.path, args.config, overrides)
     path = local_path(args.path, "raw data")
     if not path.exists():

@@ -35,8 +35,8 @@ from domino_pipe.runtime.threads import thread_count
 from domino_pipe.store.bytes import DamagedFile
 from domino_pipe.store.claims import case_claim, job_claim, remove_dead_claims
 from domino_pipe.store.groups import CaseWriter
-from domino_pipe.store.gutted import GuttedCase
-from domino_pipe.store.stores import Store, store_at, whole_case_in
+from domino_pipe.store.incomplete import IncompleteCase
+from domino_pipe.store.stores import WritableStore, store_at, whole_case_in
 
 
 class _Outcome(NamedTuple):
@@ -105,7 +105,7 @@ def prepare(raw: str | os.PathLike[str], store: str | os.PathLike[str], config: 
     return list(outcomes)
 
 
-def _summarise(outcomes: dict[str, _Outcome], store: Store) -> None:
+def _summarise(outcomes: dict[str, _Outcome], store: WritableStore) -> None:
     """Of the cases that the store now holds."""
     idle = set.intersection(*(set(outcome.idle_patches) for outcome in outcomes.values()))
     if idle:
@@ -124,7 +124,7 @@ def _summarise(outcomes: dict[str, _Outcome], store: Store) -> None:
     )
 
 
-def _prepare_all(sources: list[RawCase], config: Config, store: Store, unread: int) -> dict[str, _Outcome]:
+def _prepare_all(sources: list[RawCase], config: Config, store: WritableStore, unread: int) -> dict[str, _Outcome]:
     budget, outcomes, threads = MemoryBudget(), {}, config.raw.workers or thread_count()
     with readers_for(min(threads, unread, len(sources))), contextlib.ExitStack() as stack:
         pool = ThreadPoolExecutor(threads, "domino-prepare")
@@ -154,7 +154,7 @@ class _Overtaken(Exception):
     """Holds the case that another job has stored meanwhile."""
 
 
-def _prepare_one(source: RawCase, config: Config, store: Store, budget: MemoryBudget) -> _Outcome:
+def _prepare_one(source: RawCase, config: Config, store: WritableStore, budget: MemoryBudget) -> _Outcome:
     try:
         case = _finished_case(source, config, store)
     except (DataError, FileNotFoundError):  # it may have been seen in the middle of another job's replacement
@@ -179,7 +179,7 @@ def _prepare_one(source: RawCase, config: Config, store: Store, budget: MemoryBu
     return _Outcome(findings, parts=parts, was_skipped=skipped, idle_patches=idle_patches, has_other_forces=is_stale)
 
 
-def _stored_anew(source: RawCase, config: Config, store: Store) -> tuple[Case, list[Finding]]:
+def _stored_anew(source: RawCase, config: Config, store: WritableStore) -> tuple[Case, list[Finding]]:
     from domino_pipe.ingest.reading import read_raw_case
 
     @contextlib.contextmanager
@@ -212,14 +212,14 @@ def _check_is_whole(draft: Path, address: str) -> None:
     )
 
 
-def _finished_case(source: RawCase, config: Config, store: Store) -> Case | None:
+def _finished_case(source: RawCase, config: Config, store: WritableStore) -> Case | None:
     """The stored case if it may be skipped. One made from other files or settings is never replaced unasked."""
     path = store.address_of(source.name)
     if not store.holds(source.name):
         return None
     try:
         case = store.whole_case(source.name)
-    except GuttedCase as error:
+    except IncompleteCase as error:
         _check_may_be_mended(error, source, config, store)
         return None
     except DamagedFile as error:
@@ -241,17 +241,17 @@ def _finished_case(source: RawCase, config: Config, store: Store) -> Case | None
     return case
 
 
-def _check_may_be_mended(gutted: GuttedCase, source: RawCase, config: Config, store: Store) -> None:
-    """Unasked, a case is only made again as it was."""
+def _check_may_be_mended(error: IncompleteCase, source: RawCase, config: Config, store: WritableStore) -> None:
+    """Without `raw.overwrite`, a case that has lost files is made again only from the same files and settings."""
     if config.raw.overwrite:
-        return check_nothing_is_lost(store, gutted.info, source, config)
-    if lacking := lacking_to_mend(store, gutted.info, source, config):
+        return check_nothing_is_lost(store, error.info, source, config)
+    if lacking := lacking_to_mend(store, error.info, source, config):
         raise DataError(
-            f"{gutted} It cannot be made again, as some of its raw files are not found ({listing(lacking)}). Restore "
+            f"{error} It cannot be made again, as some of its raw files are not found ({listing(lacking)}). Restore "
             "those files or the case, or pass raw.overwrite=true to make it from the files that are left."
         )
-    if gutted.info is not None and (changed := changes_since(gutted.info, source, config)):
+    if error.info is not None and (changed := changes_since(error.info, source, config)):
         raise DataError(
-            f"{gutted} It was prepared from other files or settings ({listing(changed)} changed). Use those to mend "
+            f"{error} It was prepared from other files or settings ({listing(changed)} changed). Use those to mend "
             "it, or pass raw.overwrite=true to replace it."
         )

@@ -12,7 +12,7 @@ from domino_pipe.config.findings import Finding
 from domino_pipe.config.schema import Config
 from domino_pipe.data.cache.entries import EntryWriter
 from domino_pipe.data.cache.folder import Cache
-from domino_pipe.data.cases.opening import Place, find_cases, holds_cases, open_case
+from domino_pipe.data.cases.opening import find_cases, holds_cases, open_case
 from domino_pipe.data.cases.units import check_sizes_agree
 from domino_pipe.data.normalization import Normalization, shared_references, with_conditions_like
 from domino_pipe.errors import DataError
@@ -25,8 +25,8 @@ from domino_pipe.ingest.tables.conditions import check_conditions_are_declared
 from domino_pipe.inspection.findings import Examined, examine, mark_outliers
 from domino_pipe.runtime.files import remove
 from domino_pipe.runtime.progress import Progress
-from domino_pipe.store.groups import open_stored_case, verify
-from domino_pipe.store.stores import Address, RemoteStore, store_at
+from domino_pipe.store.groups import verify
+from domino_pipe.store.stores import Address, CaseHandle, store_at
 
 
 @dataclass
@@ -51,11 +51,11 @@ def survey(address: Address, config: Config) -> Survey:
     """Nothing is written beside the data."""
     found, store = Survey(), store_at(address)
     with readers_for(1), tempfile.TemporaryDirectory() as scratch, Progress("inspect") as progress:
-        if isinstance(store, RemoteStore) or holds_cases(store.scratch):
-            places: Mapping[str, Place | RawCase] = find_cases(store)
+        if store.folder is None or holds_cases(store.folder):
+            places: Mapping[str, CaseHandle | RawCase] = find_cases(store)
         else:
             check_conditions_are_declared(config)
-            places = {source.name: source for source in find_raw_cases(store.scratch, config)}
+            places = {source.name: source for source in find_raw_cases(store.folder, config)}
         for done, (name, place) in enumerate(places.items()):
             progress.update(done / len(places), f"{done}/{len(places)} cases")
             try:
@@ -68,7 +68,7 @@ def survey(address: Address, config: Config) -> Survey:
     return found
 
 
-def _read(place: Place | RawCase, config: Config, scratch: Path) -> Case:
+def _read(place: CaseHandle | RawCase, config: Config, scratch: Path) -> Case:
     """Reads or verifies every byte. The case is valid until the next one is read into the folder `scratch`."""
     remove(scratch)
     if isinstance(place, RawCase):
@@ -76,7 +76,7 @@ def _read(place: Place | RawCase, config: Config, scratch: Path) -> Case:
         if "surface_fields" in case.arrays:
             case.info.moments["surface_fields"] = moments_of(case.arrays["surface_fields"])
         return case
-    stored = open_stored_case(place) if isinstance(place, Path) else place.case()
+    stored = place.open()
     if stored is None:
         return open_case(place, Cache(scratch), config.data)
     verify(stored)

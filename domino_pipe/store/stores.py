@@ -14,7 +14,7 @@ from domino_pipe.errors import DataError
 from domino_pipe.runtime.files import place_of, put_back, remove, sweep, writing
 from domino_pipe.store.claims import PREFIX, ClaimFiles, case_claim
 from domino_pipe.store.groups import open_stored_case, verify
-from domino_pipe.store.gutted import check_is_complete, parts_among
+from domino_pipe.store.incomplete import check_is_complete, parts_among
 from domino_pipe.store.local import LocalFile, LocalFolder, Turn
 from domino_pipe.store.remote.block_cache import BlockCache
 from domino_pipe.store.remote.buckets import SCHEMES
@@ -76,7 +76,7 @@ class WritableStore(Store, ClaimFiles, Protocol):
         """Even of a damaged case."""
 
     def whole_case(self, name: str) -> Case | None:
-        """None if `prepare` did not write what lies there. Raises DamagedFile, or its kind GuttedCase."""
+        """None if `prepare` did not write what lies there. Raises DamagedFile, or its kind IncompleteCase."""
 
     def replacement(self, name: str, turn: Turn) -> AbstractContextManager[LocalFolder]:
         """An empty folder, which becomes the case if the block succeeds, and otherwise leaves no trace.
@@ -92,8 +92,6 @@ class LocalCase(NamedTuple):
 
     def open(self, blocks: BlockCache | None = None) -> Case | None:
         return open_stored_case(self.path)
-
-    case = open
 
     def refreshed(self) -> "LocalCase":
         return self

@@ -28,7 +28,6 @@ from domino_pipe.store.seal import is_sealed
 from domino_pipe.store.stores import SUFFIXES, CaseHandle, Store, is_single_case
 
 STATES = "states"  # the cache's subfolder for the hashes of curated files
-Place = CaseHandle
 
 
 def holds_cases(path: Path) -> bool:

@@ -11,7 +11,7 @@ from domino_pipe.ingest.discovery.layout import RawCase
 from domino_pipe.ingest.formats.registry import WHOLE_BYTES_PER_CELL, format_of
 from domino_pipe.runtime.distributed.launchers import detect_launch
 from domino_pipe.runtime.memory import available_memory
-from domino_pipe.store.stores import LocalStore, Store
+from domino_pipe.store.stores import WritableStore
 
 # Bytes a cell, as benchmarks/large_files.py measures them, with a margin for polyhedra and for float64.
 _MEMORY_PER_CELL = {"geometry": 300, "surface": 400, "volume": WHOLE_BYTES_PER_CELL, "streamed": 36}
@@ -59,7 +59,7 @@ class MemoryBudget:
                 self._changed.notify_all()
 
 
-def check_disk(sources: list[RawCase], config: Config, store: Store) -> None:
+def check_disk(sources: list[RawCase], config: Config, store: WritableStore) -> None:
     """Of the cases that are still to be stored. For a bucket, one at a time must fit into the scratch folder."""
     sizes, scratch = [0.0], 0.0
     for source in sources:
@@ -71,8 +71,7 @@ def check_disk(sources: list[RawCase], config: Config, store: Store) -> None:
                 sizes.append(_cost(counts, _DISK_PER_CELL))
                 shuffling = _SHUFFLING_PER_CELL * (counts["volume"] + counts["streamed"])
                 scratch = max(scratch, shuffling, sum(path.stat().st_size for path in segments))
-    is_local = isinstance(store, LocalStore)
-    needed = (sum(sizes) if is_local else max(sizes)) + scratch
+    needed = (max(sizes) if store.folder is None else sum(sizes)) + scratch
     existing = next(folder for folder in (store.scratch, *store.scratch.resolve().parents) if folder.exists())
     free = shutil.disk_usage(existing).free
     if needed > free:

@@ -14,7 +14,7 @@ from domino_pipe.ingest.discovery.layout import ROLES, RawCase
 from domino_pipe.ingest.formats.registry import folder_format, format_of, may_hold
 from domino_pipe.ingest.tables.conditions import read_case_info
 from domino_pipe.store.description import digest
-from domino_pipe.store.stores import Store
+from domino_pipe.store.stores import WritableStore
 
 _NOT_IN_RECIPE = (
     *ROLES,
@@ -66,7 +66,7 @@ def has_other_forces(stored: CaseInfo, source: RawCase, config: Config) -> bool:
     return read_case_info(source, config).solver_coefficients != stored.solver_coefficients
 
 
-def check_nothing_is_lost(store: Store, stored: CaseInfo | None, source: RawCase, config: Config) -> None:
+def check_nothing_is_lost(store: WritableStore, stored: CaseInfo | None, source: RawCase, config: Config) -> None:
     """Refuses to replace a case by one that lacks a part, or the STL, unless the config asks for none."""
     path, held = store.address_of(source.name), store.parts_of(source.name)
     sources = stored.provenance.get("sources", {}) if stored else {}
@@ -80,7 +80,7 @@ def check_nothing_is_lost(store: Store, stored: CaseInfo | None, source: RawCase
             )
 
 
-def lacking_to_mend(store: Store, stored: CaseInfo | None, source: RawCase, config: Config) -> list[str]:
+def lacking_to_mend(store: WritableStore, stored: CaseInfo | None, source: RawCase, config: Config) -> list[str]:
     """What a case that has lost files was made from, and this job does not have."""
     lacking = [f"raw.{part}" for part in store.parts_of(source.name) if not source.matches.get(part)]
     if stored is not None:

@@ -20,7 +20,7 @@ from domino_pipe.runtime.scratch import private_folder
 from domino_pipe.store.bytes import damaged
 from domino_pipe.store.claims import case_claim
 from domino_pipe.store.groups import case_in
-from domino_pipe.store.gutted import METADATA, OUR_KEY, check_is_complete, parts_among
+from domino_pipe.store.incomplete import METADATA, OUR_KEY, check_is_complete, parts_among
 from domino_pipe.store.local import LocalFolder, Turn
 from domino_pipe.store.remote.block_cache import BlockCache
 from domino_pipe.store.remote.buckets import bucket_at, forget_buckets

@@ -15,7 +15,7 @@ METADATA = "zarr.json"
 OUR_KEY = re.compile(r"((stl|surface|volume|global)_\w+/)?zarr\.json|(stl|surface|volume|global)_\w+/c(/0)+")
 
 
-class GuttedCase(DamagedFile):
+class IncompleteCase(DamagedFile):
     """A case lacks some of its files, or all, and holds nothing else. `info` is None if its metadata is gone."""
 
     info: CaseInfo | None = None
@@ -38,7 +38,7 @@ def check_is_complete(origin: str, keys: Collection[str], read: Callable[[str], 
     else:
         return
     if missing:
-        error = GuttedCase(f"{origin}: files of this case are missing ({listing(sorted(missing), 3)}).")
+        error = IncompleteCase(f"{origin}: files of this case are missing ({listing(sorted(missing), 3)}).")
         error.path, error.info = origin, info
         raise error
 
