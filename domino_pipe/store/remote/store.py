@@ -56,8 +56,6 @@ class RemoteCase:
             }
         return case
 
-    case = open
-
     def refreshed(self) -> "RemoteCase":
         return RemoteStore(self.store).find(self.name) or dataclasses.replace(
             self, metadata=b"{}"
