@@ -131,7 +131,7 @@ def egg_case(seed):
 
 
 def egg_case_of_format_3(seed):
-    """The very bytes that the run in `fixtures/format_3` learnt from. Its volume is no flow."""
+    """The very bytes that the runs in `fixtures/format_3` and `format_4` learnt from. Its volume is no flow."""
     rng = np.random.default_rng(seed)
     rng.uniform(size=3), rng.normal(size=(600, 3)), rng.lognormal(size=600)  # what `curated_case` draws first
     centers = rng.uniform((-2.3, -1.3, -1.1), (3.3, 1.3, 1.1), (200, 3)).astype(np.float32)

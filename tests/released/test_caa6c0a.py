@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import domino_pipe as dp
-from tests.helpers import FIXTURES
+from tests.helpers import FIXTURES, assert_same
 from tests.shapes import egg
 
 COEFFICIENTS = ("cd", "cl", "cd_interval", "cl_interval")
@@ -50,6 +50,9 @@ def test_its_loaders_state_gives_the_next_batch(kept, results):
     data = dp.DoMINODataset(kept / "cases", dp.DataConfig(mode="surface", surface_points=4), keys=["surface_fields"])
     loader = dp.Loader(data, 5)
     loader.load_state_dict(results["loader_state"])
-    batch = next(iter(loader))
-    for key, values in results["next_batch"].items():
-        np.testing.assert_allclose(batch[key].cpu(), values, atol=1e-5, err_msg=key)
+    unbroken = dp.Loader(data, 5)
+    list(unbroken)  # the state was saved after one epoch and one batch
+    found, expected = list(loader), list(unbroken)[1:]
+    assert found[0]["case_index"].tolist() == results["next_batch"]["case_index"]
+    for batch, same in zip(found, expected, strict=True):
+        assert_same(batch, same)
