@@ -1,70 +1,102 @@
-"""Forces and moments from surface fields, and their coefficients. Sums are in float64."""
+"""The one integral from surface fields to forces and moments, and their coefficients.
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+Points i have positions x, outward normals n and areas a. With the pressure p, and the shear tau that the wall exerts on
+the fluid, both over rho U^2:
+
+    f_i = -a_i (p_i n_i + tau_i),    F = sum_i f_i,    M = sum_i x_i x f_i,    Cd = 2 F . e_drag / A_ref.
+
+The points are a solver's cells, or a shape's quadrature points. Sums are in float64.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from domino_pipe.cases.case import Case
-from domino_pipe.cases.fields import Field
+from domino_pipe.cases.fields import Field, fields_of
+from domino_pipe.cases.records import ForceReference
 from domino_pipe.cases.units import flow_speed
 from domino_pipe.config.coercion import plain
 from domino_pipe.config.schema import ForcesConfig
 from domino_pipe.errors import ConfigError, listing
 from domino_pipe.geometry.repair import longest_side
 from domino_pipe.geometry.silhouette import PIXELS
-from domino_pipe.kernels.cpu.jit import frozen, kernel
+from domino_pipe.kernels.cpu.jit import frozen, helper, kernel
 from domino_pipe.kernels.cpu.raster import depth_image
-from domino_pipe.kernels.cpu.triples import cross, plus, row, times
+from domino_pipe.kernels.cpu.triples import cross, plus, row
 
 FORCE_NAMES = ("drag", "side_force", "lift", "roll_moment", "pitch_moment", "yaw_moment")
 COEFFICIENT_NAMES = ("cd", "cs", "cl", "c_roll", "c_pitch", "c_yaw")
+DIRECTED = COEFFICIENT_NAMES[:3]  # the coefficients of the force, along the reference's axes
+STRESSES = {"surface_pressure": 1, "wall_shear": 3}  # the fields that exert a force, and their widths
 MEASURED_AREAS = ("frontal", "planform")  # the body's shadow along its own length, and along its own height
 ALONG_THE_INFLOW = "(along the inflow)"  # the frontal area on which runs up to version 3 were calibrated
 UNKNOWN = "(unknown)"  # in a run's record of an area or a length that says nothing of a new shape's
 
 
-def stresses(fields: Sequence[Field], values: np.ndarray) -> np.ndarray:
-    """Of a surface's values (S, C), the pressure and any shear: further fields exert no force."""
-    return values[:, : sum(len(field.columns) for field in fields if field.scale != "none")]
+class Stresses(NamedTuple):
+    """Arrays or tensors, over rho U^2."""
+
+    pressure: Any  # (N, 1)
+    shear: Any  # (N, 3)
+
+    @classmethod
+    def of(cls, fields: Sequence[Field], values: Any) -> "Stresses":
+        """Of a surface's values (N, C), which hold those fields. One that is absent is zero."""
+        found = {field.name: values[:, field.places] for field in fields}
+        return cls(*(found[name] if name in found else 0 * values[:, [0] * width] for name, width in STRESSES.items()))
+
+
+def point_forces(area: Any, normal: Any, pressure: Any, shear: Any) -> tuple[Any, Any]:
+    """The pressure force and the friction force in f_i, of numbers, arrays or tensors."""
+    return -area * pressure * normal, -area * shear
+
+
+_compiled_forces = helper(point_forces)
 
 
 def integrate(
     centers: np.ndarray,
     normals: np.ndarray,
     areas: np.ndarray,
-    fields: np.ndarray,
+    stresses: Stresses,
     patch_ids: np.ndarray | None = None,
-    parts: int = 1,
+    patches: int = 1,
 ) -> np.ndarray:
-    """For each of `parts` patches, (3, 3) over rho U^2: pressure force, friction force, moment about the origin."""
-    loads = np.zeros((max(parts, 1 if patch_ids is None else int(patch_ids.max()) + 1), 3, 3))
-    arrays = (frozen(np.ascontiguousarray(array, np.float32)) for array in (centers, normals, areas, fields))
+    """The loads (patches, 3, 3) over rho U^2: the pressure force, the friction force, the moment about the origin."""
     patch_ids = np.zeros(len(areas), np.int32) if patch_ids is None else patch_ids.astype(np.int32)
+    loads = np.zeros((max(patches, patch_ids.max(initial=0) + 1), 3, 3))
+    arrays = (frozen(np.asarray(array, np.float32)) for array in (centers, normals, areas, *stresses))
     _integrate(*arrays, frozen(patch_ids), loads)
     return loads
 
 
 @kernel
-def _integrate(centers: Any, normals: Any, areas: Any, fields: Any, patch_ids: Any, loads: Any) -> None:
+def _integrate(centers: Any, normals: Any, areas: Any, pressure: Any, shear: Any, patch_ids: Any, loads: Any) -> None:
     for i in range(len(areas)):
-        weight = -np.float64(areas[i])
-        pressure, friction = times(row(normals, i), weight * fields[i, 0]), (0.0, 0.0, 0.0)
-        if fields.shape[1] >= 4:
-            friction = times((fields[i, 1], fields[i, 2], fields[i, 3]), weight)
-        moment = cross(row(centers, i), plus(pressure, friction))
-        for axis in range(3):
-            loads[patch_ids[i], 0, axis] += pressure[axis]
-            loads[patch_ids[i], 1, axis] += friction[axis]
-            loads[patch_ids[i], 2, axis] += moment[axis]
+        area = np.float64(areas[i])
+        px, fx = _compiled_forces(area, normals[i, 0], pressure[i, 0], shear[i, 0])
+        py, fy = _compiled_forces(area, normals[i, 1], pressure[i, 0], shear[i, 1])
+        pz, fz = _compiled_forces(area, normals[i, 2], pressure[i, 0], shear[i, 2])
+        terms = (px, py, pz), (fx, fy, fz), cross(row(centers, i), plus((px, py, pz), (fx, fy, fz)))
+        for kind in range(3):
+            for axis in range(3):
+                loads[patch_ids[i], kind, axis] += terms[kind][axis]
 
 
-def force_reference(forces: ForcesConfig) -> dict[str, Any]:
+def force_reference(forces: ForcesConfig) -> ForceReference:
     """What a case records of the `forces` section. A table's column is still its name here."""
-    return {
-        name: plain(getattr(forces, name))
-        for name in ("area", "length", "moment_center", "drag_direction", "lift_direction")
-    }
+    names = ("area", "length", "moment_center", "drag_direction", "lift_direction")
+    return cast(ForceReference, {name: plain(getattr(forces, name)) for name in names})
+
+
+def refuse_column_names(sizes: Mapping[str, Any], origin: str) -> None:
+    """Only `prepare` looks up an area or a length in a table."""
+    for name, words in (("area", (*MEASURED_AREAS, ALONG_THE_INFLOW)), ("length", (UNKNOWN,))):
+        if isinstance(size := sizes.get(name), str) and size not in words:
+            measures = f", or one of {listing(MEASURED_AREAS)}" if name == "area" else ""
+            raise ConfigError(f"forces.{name}: {origin} has no table with '{size}'. Give a number{measures}.")
 
 
 class Reference(NamedTuple):
@@ -76,9 +108,10 @@ class Reference(NamedTuple):
     view: np.ndarray | None = None  # (3, 3) for an area that is measured: the body's shadow along the last axis
 
     @classmethod
-    def of(cls, case: Case, fallback: ForcesConfig) -> "Reference":
-        """The case's own references if it records any. With no area, the body's frontal area serves."""
-        given, conditions = case.info.force_reference or force_reference(fallback), case.info.conditions
+    def of(cls, case: Case, fallback: ForcesConfig, **sizes: Any) -> "Reference":
+        """The case's own references if it records any, but for `sizes`. With no area, its frontal area serves."""
+        given: dict[str, Any] = {**(case.info.force_reference or force_reference(fallback)), **sizes}
+        conditions = case.info.conditions
         inlet = conditions.get("inlet_velocity", [])
         drag = np.array(given["drag_direction"] or (inlet if len(inlet) == 3 else (1, 0, 0)), float)
         side = np.cross(given["lift_direction"], drag)
@@ -87,15 +120,12 @@ class Reference(NamedTuple):
                 f"forces.lift_direction: it is parallel to the drag of {case.origin}. Give the axis that points up."
             )
         axes = np.array([axis / np.linalg.norm(axis) for axis in (drag, side, np.cross(drag, side))])
+        refuse_column_names(given, case.origin)
         area: Any = given["area"] or "frontal"
         length, view = given["length"] or longest_side(case.info.geometry), None
         if area in (*MEASURED_AREAS, ALONG_THE_INFLOW):
             view = axes[[1, 2, 0]] if area == ALONG_THE_INFLOW else _view_of(area, drag, given["lift_direction"])
             area = _shadow(case, view)
-        for name, size in (("area", area), ("length", None if length == UNKNOWN else length)):
-            if isinstance(size, str):
-                measures = f", or one of {listing(MEASURED_AREAS)}" if name == "area" else ""
-                raise ConfigError(f"forces.{name}: {case.origin} has no table with '{size}'. Give a number{measures}.")
         density, speed = conditions.get("air_density", [1.0])[0], flow_speed(conditions) or 1.0
         center = np.array(given["moment_center"])
         return cls(area, None if length == UNKNOWN else length, center, axes, 0.5 * density * speed**2, view)
@@ -105,6 +135,12 @@ class Reference(NamedTuple):
         force, moment = 2 * self._resolved(loads) / self.area
         moments = [None] * 3 if self.length is None else (moment / self.length).tolist()
         return dict(zip(COEFFICIENT_NAMES, [*force.tolist(), *moments], strict=True))
+
+    def terms(self, name: str, normals: Any, areas: Any, stresses: Stresses) -> Any:
+        """(N,): what each point adds to a DIRECTED coefficient. Of tensors, it can be differentiated."""
+        pressure, friction = point_forces(areas[:, None], normals, *stresses)
+        weights = (2 * self.axes[DIRECTED.index(name)] / self.area).tolist()
+        return sum(weight * own for weight, own in zip(weights, (pressure + friction).T, strict=True))
 
     def friction_drag(self, loads: Any) -> float:
         return float(2 * self.axes[0] @ np.asarray(loads)[1] / self.area)
@@ -137,5 +173,6 @@ def _shadow(case: Case, view: np.ndarray) -> float:
 def record_loads(case: Case) -> None:
     """Notes the true fields' integral, so that nobody has to read the surface again to know the drag."""
     if "surface_fields" in case.arrays:
-        centers, areas, fields = (case.arrays[f"surface_{name}"][:] for name in ("mesh_centers", "areas", "fields"))
-        case.info.loads = integrate(centers, case.outward_normals(), areas, fields)[0].tolist()
+        centers, areas, values = (case.arrays[f"surface_{name}"][:] for name in ("mesh_centers", "areas", "fields"))
+        stresses = Stresses.of(fields_of("surface", case.info.columns["surface_fields"]), values)
+        case.info.loads = integrate(centers, case.outward_normals(), areas, stresses)[0].tolist()

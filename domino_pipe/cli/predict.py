@@ -1,7 +1,6 @@
 """Predict fields and forces for new shapes."""
 
 import argparse
-import functools
 from pathlib import Path
 
 from domino_pipe.cli.arguments import add_run_options, add_shape_options, is_first_rank, length, shapes_and_settings
@@ -15,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", metavar="FILE", help="an STL, a folder of them, or a solver's mesh")
     add_run_options(parser)
     parser.add_argument("--only", choices=("surface", "volume"), help="predict one part")
-    parser.add_argument("--forces-only", action="store_true", help="write only forces.csv, which is much quicker")
+    parser.add_argument("--forces-only", action="store_true", help="write only forces.csv, which is quicker")
     parser.add_argument("--report", action="store_true", help="also write a page for each shape")
     parser.add_argument("--gradient", choices=("cd", "cl", "cs"), help="also write its derivative by the shape")
     parser.add_argument(
@@ -35,13 +34,13 @@ def run(args: argparse.Namespace, words: list[str]) -> None:
     files, conditions, sections = shapes_and_settings([*args.files, *words])
     out, reporter = local_path(args.out, "the folder for results"), None
     if args.report:
-        from domino_pipe.reports.prediction import write_prediction
+        from domino_pipe.reports.prediction import write_prediction  # matplotlib takes a second to import
 
-        reporter = functools.partial(write_prediction, chunk_size=args.chunk_size)
-    wishes = Wishes(args.only, args.forces_only, args.gradient, args.smoothing, reporter)
+        reporter = write_prediction
+    options = Wishes(args.only, args.forces_only, args.gradient, args.smoothing, reporter)
     trained = TrainedModel(args.run, args.device, args.checkpoint, args.model)
     trained.say_if_no_intervals()
-    predictor = FilePredictor(trained, InputReader(trained, sections, args.geometry), wishes, args.chunk_size)
+    predictor = FilePredictor(trained, InputReader(trained, sections, args.geometry), options, args.chunk_size)
     rows = predictor.predict(files, out, conditions)
     if is_first_rank():
         for row in rows[:_MOST_LINES]:

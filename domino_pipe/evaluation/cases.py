@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from domino_pipe.cases.case import Case
-from domino_pipe.cases.forces import Reference, integrate, stresses
+from domino_pipe.cases.forces import Reference, Stresses, integrate
 from domino_pipe.data.batch import Sample
 from domino_pipe.data.cache.view import CaseView
 from domino_pipe.data.cache.volume_table import rows_inside
@@ -18,6 +18,7 @@ from domino_pipe.evaluation.exporting import EXPORTED_ARRAYS, export_fields
 from domino_pipe.evaluation.scores import RelativeErrors, field_scores, finite
 from domino_pipe.evaluation.source_order import InSourceOrder
 from domino_pipe.evaluation.submission import Submission
+from domino_pipe.inference.evaluator import Evaluator
 from domino_pipe.inference.far_field import far_field
 from domino_pipe.inference.shape import Shape
 from domino_pipe.inference.shape_model import ShapeModel, SurfacePrediction
@@ -57,18 +58,18 @@ class CaseScorer:
         trained, case = self._trained, view.case
         result: dict[str, Any] = dict.fromkeys((*field_scores(self.fields), "cd", "cl", "cd_true", "cl_true"))
         result["trivial"] = dict(trained.training_set["mean_coefficients"])
-        needs_shape = self._from_geometry or trained.familiarity or (outputs and outputs.submission)
-        shape = self._model.of_solved(view) if needs_shape else Shape.of_mesh(case)
+        needs_shape = self._from_geometry or trained.ood or (outputs and outputs.submission)
+        shape = self._model.of_solved(view) if needs_shape else None
         bare = None
-        if self._from_geometry and "surface" in trained.parts:
+        if shape and self._from_geometry and "surface" in trained.parts:
             bare = self._model.surface(shape, with_novelty=False)
         for part in view.parts:
             with self._written(shape, case, part, outputs) as written:
-                chunks = self._chunks(sampler, view, part, shape, bare)
+                chunks = self._chunks(sampler, view, part, bare)
                 if part == "volume":
                     errors, trivial = self._errors(view, part, chunks, written)
                 else:
-                    predicted = np.empty((case.rows(part), self._width(part)), np.float32)
+                    predicted = np.empty((case.rows(part), self._trained.width(part)), np.float32)
                     errors, trivial = self._errors(view, part, chunks, predicted.__setitem__)
                     result |= self._coefficients(case, predicted, bare)
                     if written is not None:
@@ -76,23 +77,18 @@ class CaseScorer:
             result |= errors
             result["trivial"] |= trivial
         residuals = None if result["cd"] is None else trained.state["residuals"]
-        result |= interval_columns(intervals(result, residuals, shape.likeness.strangeness))
-        return result | {"strangeness": shape.likeness.strangeness if trained.familiarity else None}
+        strangeness = shape.ood.strangeness if shape and trained.ood else None
+        return result | interval_columns(intervals(result, residuals, strangeness or 0)) | {"strangeness": strangeness}
 
-    def _chunks(
-        self, sampler: Sampler, view: CaseView, part: str, shape: Shape, bare: SurfacePrediction | None
-    ) -> Chunks:
-        """The predictions at the solver's cells. On a bare shape's surface, each cell takes its nearest piece's."""
-        trained = self._trained
-        if part == "volume":
-            company = trained.company(shape.case, is_mesh=False) if self._from_geometry else None
-            yield from trained.fields(sampler, view, part, self._chunk_size, self._volume_points, company)
-        elif bare is None:
-            yield from trained.fields(sampler, view, part, self._chunk_size)
-        else:
-            for span, chunk in sampler.chunks(view, part, _CELLS_MATCHED_AT_ONCE):
-                centers = trained.normalization.unscale("surface_mesh_centers", to_host(chunk["surface_mesh_centers"]))
-                yield span, bare.nondimensional[nearest(bare.centers, centers, k=1)[0][:, 0]], chunk
+    def _chunks(self, sampler: Sampler, view: CaseView, part: str, bare: SurfacePrediction | None) -> Chunks:
+        """The predictions at the solver's cells. From a bare shape's surface, each cell takes its nearest tile's."""
+        if part == "volume" or bare is None:
+            evaluator = Evaluator(self._trained, sampler, view, part, self._chunk_size)
+            yield from evaluator.chunks(self._volume_points if part == "volume" else None, self._from_geometry)
+            return
+        for span, chunk in sampler.chunks(view, part, _CELLS_MATCHED_AT_ONCE):
+            centers = self._trained.normalization.unscale("surface_mesh_centers", chunk["surface_mesh_centers"])
+            yield span, bare.fields[nearest(bare.cells.centers, to_host(centers), k=1)[0][:, 0]], chunk
 
     def _errors(self, view: CaseView, part: str, chunks: Chunks, keep: Keeper | None) -> tuple[Any, Any]:
         """The model's, and the trivial predictor's."""
@@ -122,12 +118,12 @@ class CaseScorer:
         patch_ids = arrays["surface_part_ids"][:] if "surface_part_ids" in arrays else None
         reference = Reference.of(case, self._trained.config.forces)
         fields = self._trained.normalization.fields("surface")
-        has_shear = any(field.scale == "shear" for field in fields)
+        has_shear = any(field.name == "wall_shear" for field in fields)
         found: dict[str, Any] = {}
         by_patch: dict[str, dict[str, float | None]] = {}
         sources = {"": predicted} | ({"_true": arrays["surface_fields"][:]} if "surface_fields" in arrays else {})
         for suffix, values in sources.items():
-            loads = integrate(*cells, stresses(fields, values), patch_ids, len(patches))
+            loads = integrate(*cells, Stresses.of(fields, values), patch_ids, len(patches))
             names: Sequence[str] = patches
             used = reference
             if bare is not None and not suffix:  # its patches are the geometry's, which a solver may have renamed
@@ -141,18 +137,18 @@ class CaseScorer:
         return found | solver | {"reference_area": reference.area, "drag_by_part": by_patch}
 
     @contextlib.contextmanager
-    def _written(self, shape: Shape, case: Case, part: str, outputs: Outputs | None) -> Iterator[Keeper | None]:
+    def _written(self, shape: Shape | None, case: Case, part: str, outputs: Outputs | None) -> Iterator[Keeper | None]:
         """What the block gives to the keeper is then exported, or submitted, or both."""
         if outputs is None:
             yield None
             return
         fields, arrays = self._trained.normalization.fields(part), EXPORTED_ARRAYS if outputs.exports else ()
-        with InSourceOrder(case, part, self._width(part), arrays, outputs.scratch) as rows:
+        with InSourceOrder(case, part, self._trained.width(part), arrays, outputs.scratch) as rows:
             yield rows.add
             if outputs.exports:
                 export_fields(case, fields, rows, outputs.exports[part])
             if outputs.submission is not None:
-                if part == "volume":
+                if shape and part == "volume":
                     self._add_far_field(shape, case, rows)
                 outputs.submission.save(case, fields, rows)
 
@@ -162,9 +158,6 @@ class CaseScorer:
             inside = rows_inside(frozen(centers), np.array(normalization.volume_box, np.float32))
             outside = np.delete(np.arange(len(centers)), inside)
             if len(outside):
-                values = far_field(self._model, shape.case, normalization, centers[outside])
+                values = far_field(self._model, shape, normalization, centers[outside])
                 rows.add(first + outside, values, is_scored=False)
             first += len(centers)
-
-    def _width(self, part: str) -> int:
-        return len(self._trained.normalization.columns[f"{part}_fields"])

@@ -26,11 +26,10 @@ def export_fields(case: Case, fields: Sequence[Field], rows: InSourceOrder, path
         return save_cloud(path, rows.scored_count, named, "CellData")
     whole = joined(list(pieces))
     if (polygons := stored_polygons(case)) is None:
-        return export.save_mesh(
-            export.with_arrays(export.point_cloud(whole["mesh_centers"]), _named(case, fields, whole)), path
-        )
-    kept = polygons.subset(np.isin(np.arange(len(polygons.offsets) - 1), whole["source_rows"]))
-    export.save_polygons(path, kept, _named(case, fields, whole))
+        kept = Polygons.of_faces(whole["mesh_centers"], np.arange(rows.scored_count)[:, None])
+    else:
+        kept = polygons.subset(np.isin(np.arange(len(polygons.offsets) - 1), whole["source_rows"]))
+    export.save_polygons(kept, _named(case, fields, whole), path)
 
 
 def stored_polygons(case: Case) -> Polygons | None:

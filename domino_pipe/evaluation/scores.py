@@ -8,6 +8,7 @@ import numpy as np
 
 from domino_pipe.cases.fields import STANDARD_FIELDS, Field
 
+Cases = Sequence[dict[str, Any]]  # each case's scores, by their names
 _WEIGHTED = "_area_weighted"
 
 
@@ -24,7 +25,7 @@ def finite(value: Any) -> float | None:
 
 
 class RelativeErrors:
-    """Relative L2 of one part of one case, added up chunk by chunk. Vectors count as vectors."""
+    """sqrt(sum w |predicted - true|^2 / sum w |true|^2) over one part of one case, with w = 1 or the cells' areas."""
 
     def __init__(self, fields: Sequence[Field]) -> None:
         self._fields = fields
@@ -45,38 +46,32 @@ class RelativeErrors:
         }
 
 
-def summary(
-    cases: Sequence[dict[str, Any]], truths: Sequence[dict[str, Any]], fields: Sequence[Field]
-) -> dict[str, float | None]:
+def summary(cases: Cases, truths: Cases, fields: Sequence[Field]) -> dict[str, float | None]:
     """The mean of each field error over the cases that have it, and how well Cd and Cl follow their true values."""
-    scores: dict[str, float | None] = {}
-    for name in field_scores(fields):
-        values = [case[name] for case in cases if case.get(name) is not None]
-        scores[name] = float(np.mean(values)) if values else None
+    scores = {
+        name: _mean([case[name] for case in cases if case.get(name) is not None]) for name in field_scores(fields)
+    }
     for name in ("cd", "cl"):
-        pairs = [(case.get(name), truth[f"{name}_true"]) for case, truth in zip(cases, truths, strict=True)]
-        predicted, true = np.array([pair for pair in pairs if None not in pair]).reshape(-1, 2).T
+        predicted, true = _columns(cases, truths, name, [name])
         varies = len(true) > 1 and np.ptp(true) > 0
         both_vary = varies and np.ptp(predicted) > 0
         scores[f"{name}_r2"] = finite(1 - np.mean((predicted - true) ** 2) / true.var()) if varies else None
-        scores[f"{name}_mean_absolute_error"] = float(np.abs(predicted - true).mean()) if len(true) else None
+        scores[f"{name}_mean_absolute_error"] = _mean(np.abs(predicted - true))
         scores[f"{name}_rank_correlation"] = _rank_correlation(predicted, true) if both_vary else None
-        scores |= _interval_scores(name, cases, truths)
+        low, high, true = _columns(cases, truths, name, [f"{name}_low", f"{name}_high"])
+        scores[f"{name}_interval_coverage"] = _mean((low <= true) & (true <= high))
+        scores[f"{name}_interval_width"] = _mean(high - low)
     return scores
 
 
-def _interval_scores(name: str, cases: Sequence[dict[str, Any]], truths: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """The share of the intervals that hold the true value, and their mean width."""
-    rows = [
-        (case.get(f"{name}_low"), truth[f"{name}_true"], case.get(f"{name}_high"))
-        for case, truth in zip(cases, truths, strict=True)
-    ]
-    low, true, high = np.array([row for row in rows if None not in row]).reshape(-1, 3).T
-    coverage = float(np.mean((low <= true) & (true <= high))) if len(true) else None
-    return {
-        f"{name}_interval_coverage": coverage,
-        f"{name}_interval_width": float(np.mean(high - low)) if len(true) else None,
-    }
+def _columns(cases: Cases, truths: Cases, name: str, keys: Sequence[str]) -> np.ndarray:
+    """(keys + 1, N): those keys, and then the coefficient's true value, of the N cases that have them all."""
+    rows = [[*map(case.get, keys), truth[f"{name}_true"]] for case, truth in zip(cases, truths, strict=True)]
+    return np.array([row for row in rows if None not in row]).reshape(-1, len(keys) + 1).T
+
+
+def _mean(values: Any) -> float | None:
+    return float(np.mean(values)) if len(values) else None
 
 
 def _rank_correlation(a: np.ndarray, b: np.ndarray) -> float | None:

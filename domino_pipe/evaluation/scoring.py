@@ -28,7 +28,6 @@ from domino_pipe.runs.description import references_of_run
 from domino_pipe.runs.folder import output_folder
 from domino_pipe.runs.vouching import inherited_accept
 from domino_pipe.runtime.distributed.manager import failing_together, gather_from_ranks, join_ranks
-from domino_pipe.runtime.forks import one_torch_thread_if_forked
 from domino_pipe.runtime.memory import within_memory
 from domino_pipe.runtime.progress import Progress
 from domino_pipe.runtime.threads import thread_count
@@ -67,7 +66,6 @@ def score_run(
     """Writes `metrics.json`, `cases.csv` and the report into `out`, if there is one."""
     is_first = join_ranks().rank == 0
     torch.set_num_threads(thread_count())
-    one_torch_thread_if_forked()
     with contextlib.ExitStack() as stack:
         with failing_together():
             if out is not None and is_first:

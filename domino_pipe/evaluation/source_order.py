@@ -20,7 +20,7 @@ class InSourceOrder:
         self._arrays = {name: case.arrays[key] for name, key in names.items() if key in case.arrays}
         last = max(int(piece.max()) for piece in pieces_of(self._arrays["source_rows"]))
         own = {"predicted": np.empty((0, width), np.float32), "is_scored": np.empty(0, np.int32)}
-        self._dealer = ExternalShuffle(last + 1, self._arrays | own, folder)
+        self._shuffle = ExternalShuffle(last + 1, self._arrays | own, folder)
         self._held: list[Piece] = []
         self._held_rows = self.scored_count = 0
 
@@ -28,7 +28,7 @@ class InSourceOrder:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._dealer.__exit__()
+        self._shuffle.__exit__()
 
     def add(self, rows: np.ndarray, predicted: np.ndarray, is_scored: bool = True) -> None:
         """`rows` (N,) are those of the case's arrays."""
@@ -39,19 +39,19 @@ class InSourceOrder:
         self._held_rows += len(rows)
         self.scored_count += len(rows) * is_scored
         if self._held_rows >= PIECE_ROWS:
-            self._deal()
+            self._flush()
 
     def pieces(self, only_scored: bool) -> Iterator[Piece]:
-        self._deal()
-        for number in range(self._dealer.piece_count):
-            piece = self._dealer.take(number)
+        self._flush()
+        for number in range(self._shuffle.piece_count):
+            piece = self._shuffle.take(number)
             if only_scored and not piece["is_scored"].all():
                 piece = {name: values[piece["is_scored"] > 0] for name, values in piece.items()}
             if len(piece["predicted"]):
                 yield piece
 
-    def _deal(self) -> None:
+    def _flush(self) -> None:
         if self._held:
             whole = joined(self._held)
-            self._dealer.add(whole["source_rows"], whole)
+            self._shuffle.add(whole["source_rows"], whole)
             self._held, self._held_rows = [], 0

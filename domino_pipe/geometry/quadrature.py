@@ -1,4 +1,6 @@
-"""Points for integrals over triangles, which move and grow with the vertices and never jump.
+"""Quadrature points on triangles, which move and grow with the vertices and never jump.
+
+The integral of f over the surface is sum_i share_i * area(face_i) * f(x_i), where x_i = sum_c weight_ic * corner_c.
 
 A triangle is cut into strips across its longest edge, and each strip into cells. All but the last have one size, and
 the last grows from nothing. Where two edges are nearly equally long, both cuts are blended.
@@ -73,20 +75,24 @@ def _cut(squares: Any, table: Any) -> int:
                 table[count, 0], table[count, 1:4], table[count, 4] = face, 1 / 3, 1
             count += 1
             continue
-        claims = _claim(squares[face, 0], longest), _claim(squares[face, 1], longest), _claim(squares[face, 2], longest)
+        blend = (
+            _blend_weight(squares[face, 0], longest),
+            _blend_weight(squares[face, 1], longest),
+            _blend_weight(squares[face, 2], longest),
+        )
         for edge in range(3):
-            if claims[edge] > 0:
-                count = _cut_across(squares[face], face, edge, claims[edge] / sum(claims), table, count)
+            if blend[edge] > 0:
+                count = _cut_across(squares[face], face, edge, blend[edge] / sum(blend), table, count)
     return count
 
 
 @helper
-def _claim(square: float, longest: float) -> float:
+def _blend_weight(square: float, longest: float) -> float:
     return max(np.sqrt(square / longest) - 1 + _BLEND, 0) ** 2
 
 
 @helper
-def _cut_across(squares: Any, face: int, edge: int, claim: float, table: Any, count: int) -> int:
+def _cut_across(squares: Any, face: int, edge: int, weight: float, table: Any, count: int) -> int:
     """In terms in which the edge runs from (0, 0) to (1, 0), and the third corner is (apex, 1)."""
     after, opposite = (edge + 1) % 3, (edge + 2) % 3
     length, foot = np.sqrt(squares[edge]), (squares[edge] + squares[opposite] - squares[after]) / (2 * squares[edge])
@@ -104,7 +110,7 @@ def _cut_across(squares: Any, face: int, edge: int, claim: float, table: Any, co
             low, high = cell / cells, min((cell + 1) / cells, 1)
             if count < len(table):
                 up = v * (low + high)
-                table[count, 0], table[count, 4] = face, 2 * area * (high - low) * claim
+                table[count, 0], table[count, 4] = face, 2 * area * (high - low) * weight
                 table[count, 1 + edge] = 1 - u - up * (1 - apex)
                 table[count, 1 + after], table[count, 1 + opposite] = u - up * apex, up
             count += 1

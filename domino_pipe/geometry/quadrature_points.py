@@ -1,4 +1,4 @@
-"""A surface as small pieces, which are smooth functions of its vertices."""
+"""A surface's quadrature points, as differentiable functions of its vertices."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from domino_pipe.geometry.quadrature import quadrature_of
 
 
 class QuadraturePoints(NamedTuple):
-    faces: np.ndarray  # (P,) the triangle that each is a piece of
+    faces: np.ndarray  # (P,) the triangle that each lies in
     centers: Tensor  # (P, 3)
     vectors: Tensor  # (P, 3): each one's area times its normal
 

@@ -1,32 +1,31 @@
-"""Cuts large triangles into small pieces."""
+"""Cuts large triangles into tiles, on which a surface's fields are written."""
 
 import numpy as np
 
-# Forces are sums over these pieces, so their size, not the STL's, sets the accuracy.
-_PIECES = 20_000
+_USUAL_TILES = 20_000
 _MOST_STRIPS = 30_000  # over all slivers, which are cut more coarsely if they are many
 _GOLDEN = 0.6180339887
 
-Pieces = tuple[np.ndarray, np.ndarray]  # corners (P, 3, 3), and the face (P,) that each is a piece of
+Tiles = tuple[np.ndarray, np.ndarray]  # corners (T, 3, 3), and the face (T,) that each lies in
 
 
-def usual_piece_size(area: float) -> float:
+def usual_tile_size(area: float) -> float:
     """For a surface of that whole area."""
-    return np.sqrt(4 * area / _PIECES)
+    return np.sqrt(4 * area / _USUAL_TILES)
 
 
-def pieces_of_size(vertices: np.ndarray, faces: np.ndarray, size: float) -> Pieces:
-    """Pieces that tile the triangles, with edges of at most about `size`."""
+def tiles_of_size(vertices: np.ndarray, faces: np.ndarray, size: float) -> Tiles:
+    """Small triangles that cover the given ones, with edges of at most about `size`."""
     corners, owners = vertices[faces].astype(np.float64), np.arange(len(faces))
     a, b, c = _longest_edge_first(corners)
     length = np.linalg.norm(b - a, axis=1)
     height = np.linalg.norm(np.cross(b - a, c - a), axis=1) / np.maximum(length, 1e-300)
-    # Halving a sliver leaves long edges behind, so its pieces would grow with the square of its length.
+    # Halving a sliver leaves long edges behind, so its tiles would grow with the square of its length.
     is_sliver = (length > 4 * size) & (height < length / 16)
     halved = _halved(corners[~is_sliver], owners[~is_sliver], size)
     strips = _in_strips(a[is_sliver], b[is_sliver], c[is_sliver], owners[is_sliver], size)
-    pieces, faces_of_pieces = zip(*halved, *strips, strict=True)
-    return np.concatenate(pieces).astype(np.float32), np.concatenate(faces_of_pieces)
+    tiles, faces_of_tiles = zip(*halved, *strips, strict=True)
+    return np.concatenate(tiles).astype(np.float32), np.concatenate(faces_of_tiles)
 
 
 def _squared_edges(corners: np.ndarray) -> np.ndarray:
@@ -40,7 +39,7 @@ def _longest_edge_first(corners: np.ndarray) -> np.ndarray:
     return np.take_along_axis(corners, turn[..., None], axis=1).transpose(1, 0, 2)
 
 
-def _halved(corners: np.ndarray, owners: np.ndarray, size: float) -> list[Pieces]:
+def _halved(corners: np.ndarray, owners: np.ndarray, size: float) -> list[Tiles]:
     """Long edges are halved in turn."""
     finished = []
     while len(corners):
@@ -53,7 +52,7 @@ def _halved(corners: np.ndarray, owners: np.ndarray, size: float) -> list[Pieces
     return finished
 
 
-def _in_strips(a: np.ndarray, b: np.ndarray, c: np.ndarray, owners: np.ndarray, size: float) -> list[Pieces]:
+def _in_strips(a: np.ndarray, b: np.ndarray, c: np.ndarray, owners: np.ndarray, size: float) -> list[Tiles]:
     """Each sliver is two needles, which meet under `c` on the longest edge. Needles are cut across."""
     along = np.einsum("ij,ij->i", c - a, b - a) / np.einsum("ij,ij->i", b - a, b - a)
     foot = a + along[:, None] * (b - a)

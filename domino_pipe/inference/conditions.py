@@ -47,7 +47,7 @@ def completed(given: Any, normalization: Normalization) -> Conditions:
 
 def combinations(given: Mapping[str, Any], normalization: Normalization) -> dict[str, Conditions]:
     """By what each adds to a result's name. A list of a condition's values stands for each of them."""
-    lists = {name: value for name, value in given.items() if _is_sweep(name, value, normalization)}
+    lists = {name: value for name, value in given.items() if _is_list_of_values(name, value, normalization)}
     if (count := math.prod(map(len, lists.values()))) > _MOST_COMBINATIONS:
         raise ConfigError(f"{listing(lists)}: {count:,} combinations are over {_MOST_COMBINATIONS:,}. Give fewer.")
     found = {}
@@ -137,7 +137,7 @@ def _checked(name: str, value: Any, normalization: Normalization) -> list[float]
     return numbers
 
 
-def _is_sweep(name: str, value: Any, normalization: Normalization) -> bool:
+def _is_list_of_values(name: str, value: Any, normalization: Normalization) -> bool:
     if not is_list(value) or not value:
         return False
     if is_list(value[0]):

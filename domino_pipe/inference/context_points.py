@@ -1,6 +1,4 @@
-"""What a model whose points see each other needs of a shape, made so that the order of its file does not show."""
-
-from typing import Any
+"""What a model that couples its points needs of a shape: context points, and an order that is not its file's."""
 
 import numpy as np
 
@@ -8,8 +6,9 @@ from domino_pipe.cases.case import Case
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.inference.coupled_chunks import hashes
 from domino_pipe.kernels.search import signed_distance
+from domino_pipe.runs.description import VolumeCells
 
-_SPREAD = 0.01  # in the stretched volume box; it parts the copies of one remembered cell
+_SPREAD = 0.01  # in the stretched volume box; it separates the copies of one training cell
 
 
 def vertex_order(vertices: np.ndarray) -> np.ndarray:
@@ -28,13 +27,15 @@ def sorted_geometry(case: Case) -> dict[str, np.ndarray]:
     return by_face | {"stl_coordinates": vertices[order], "stl_faces": faces[rows].ravel()}
 
 
-def likely_cells(case: Case, remembered: dict[str, Any], count: int, normalization: Normalization) -> np.ndarray:
-    """(count, 3): where a solver's cells might lie around a shape that has none.
+def likely_cells(case: Case, cells: VolumeCells, normalization: Normalization) -> np.ndarray:
+    """Context points (count, 3): where a solver's cells might lie around a shape that has none.
 
     Each is a cell of a training case, which keeps its offset from the wall while its foot moves onto this shape.
     """
     key, (vertices, faces) = "volume_mesh_centers", case.triangles()
-    feet, offsets = (np.resize(np.float32(remembered[name]), (count, 3)) for name in ("feet", "offsets"))
+    feet, offsets = (
+        np.resize(np.array(own, np.float32), (cells["count"], 3)) for own in (cells["feet"], cells["offsets"])
+    )
     feet += np.random.default_rng(0).normal(0, _SPREAD, feet.shape)
     on_the_wall = signed_distance(normalization.scale(key, vertices), faces, feet)[1]
     return normalization.unscale(key, np.clip(on_the_wall + offsets, -0.9999, 0.9999))

@@ -1,4 +1,4 @@
-"""Chunks like training samples, for a model whose points see each other.
+"""Chunks like training samples, for a model whose outputs depend on the other points of their chunk.
 
 Rows are put in the order of a hash of their own values. That is as good as a shuffle, and owes nothing to the order in
 which they came.
@@ -10,34 +10,34 @@ from typing import NamedTuple
 import numpy as np
 
 Rows = dict[str, np.ndarray]  # per-point keys, each (N, ...) float32
-Pieces = Callable[[], Iterable[tuple[int, Rows]]]  # reads a table anew: each piece's first row, and its keys
+TableReader = Callable[[], Iterable[tuple[int, Rows]]]  # reads a table anew: each block's first row, and its keys
 ROUND_ROWS = 1 << 23  # about as many rows are held at once
 
 
-class Mixer(NamedTuple):
+class CoupledChunks(NamedTuple):
     """Predicts the rows of one part of one case.
 
     Attributes:
         model: From one chunk to its fields (size, C).
         size: The rows of a chunk.
         by_area: Whether training drew rows by `surface_areas`, rather than uniformly.
-        company: Rows like those of training, to mix with rows that are not.
+        context: Context points: rows like those of training, to fill up chunks of rows that are not.
     """
 
     model: Callable[[Rows], np.ndarray]
     size: int
     by_area: bool = False
-    company: Rows | None = None
+    context: Rows | None = None
 
-    def fill(self, fields: np.ndarray, pieces: Pieces, position_key: str) -> None:
+    def fill(self, fields: np.ndarray, read: TableReader, position_key: str) -> None:
         """Writes `fields` (N, C). A long table is read in several rounds, of which each keeps a fair share."""
         rounds = -(-len(fields) // max(ROUND_ROWS, 2 * self.size))
         for turn in range(rounds):
             numbers, kept = [], []
-            for first, piece in pieces():
-                mine = np.flatnonzero(hashes(piece[position_key]) % np.uint64(rounds) == turn)
+            for first, block in read():
+                mine = np.flatnonzero(hashes(block[position_key]) % np.uint64(rounds) == turn)
                 numbers.append(first + mine)
-                kept.append(_taken(piece, mine))
+                kept.append(_taken(block, mine))
             rows = joined(kept)
             del kept
             distinct, places = _in_hash_order(rows, position_key)
@@ -47,7 +47,7 @@ class Mixer(NamedTuple):
     def _predictions(self, rows: Rows, count: int) -> Iterator[np.ndarray]:
         """Each chunk asks about the next rows, and is filled up with others whose answers are dropped."""
         weighted = self.by_area and count > self.size
-        asked = self.size // 4 if self.company else self.size // 2 if weighted else self.size
+        asked = self.size // 4 if self.context else self.size // 2 if weighted else self.size
         asked = max(asked, 1)
         bounds = np.cumsum(_shortfalls(rows["surface_areas"], self.size, asked)) if weighted else None
         generator = np.random.default_rng(0)
@@ -56,7 +56,7 @@ class Mixer(NamedTuple):
             others = np.arange(self.size - len(own))
             if bounds is not None:  # a systematic draw
                 others = np.searchsorted(bounds, (others + generator.random()) / max(len(others), 1) * bounds[-1])
-            chunk = joined([_taken(rows, own), _taken(self.company or rows, others)])
+            chunk = joined([_taken(rows, own), _taken(self.context or rows, others)])
             order = generator.permutation(self.size)
             yield self.model(_taken(chunk, order))[np.argsort(order)[: len(own)]]
 
@@ -97,5 +97,5 @@ def _taken(rows: Rows, numbers: np.ndarray) -> Rows:
     return {key: values[numbers % len(values)] for key, values in rows.items()}
 
 
-def joined(pieces: list[Rows]) -> Rows:
-    return {key: np.concatenate([piece[key] for piece in pieces]) for key in pieces[0]}
+def joined(blocks: list[Rows]) -> Rows:
+    return {key: np.concatenate([block[key] for block in blocks]) for key in blocks[0]}

@@ -1,4 +1,4 @@
-"""A shape's forces, from the fields that a model gives on its pieces."""
+"""A shape's surface fields at its points, and the forces that are their integral."""
 
 from typing import Any, NamedTuple
 
@@ -6,63 +6,59 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from domino_pipe.cases.forces import Reference, integrate, stresses
+from domino_pipe.cases.forces import STRESSES, Stresses, integrate
 from domino_pipe.errors import DataError
-from domino_pipe.geometry.quadrature_points import QuadraturePoints
-from domino_pipe.inference.shape import Shape
+from domino_pipe.inference.evaluator import Evaluator
+from domino_pipe.inference.shape import Shape, bare
+from domino_pipe.inference.surface_points import SURFACE_KEYS, SurfacePoints
 from domino_pipe.inference.trained import TrainedModel
-from domino_pipe.inference.uncertainty.intervals import COEFFICIENTS, Interval, intervals
-
-DIRECTED = ("cd", "cs", "cl")  # the coefficients along the reference's axes
+from domino_pipe.inference.uncertainty.intervals import Interval, intervals
 
 
 class Forces(NamedTuple):
-    values: dict[str, Any]  # forces, coefficients and references
-    intervals: dict[str, Interval | None]
+    points: SurfacePoints
+    fields: np.ndarray  # (P, C), nondimensional: the members' mean
+    stresses: Stresses  # those among the fields
     patches: list[str]
     loads: np.ndarray  # (patches, 3, 3), as `integrate` gives them
-    pieces: QuadraturePoints
-    drags: np.ndarray  # (P,) what each piece adds to Cd
-    by_member: dict[str, np.ndarray]  # (M,) for Cd and for Cl
+    values: dict[str, Any]  # forces, coefficients and references
+    intervals: dict[str, Interval | None]
+    by_member: list[dict[str, Any]]  # each member's coefficients
 
 
-def forces_on(trained: TrainedModel, shape: Shape, pieces: QuadraturePoints, fields: Tensor) -> Forces:
-    """Of each member's nondimensional fields (M, P, C). If the shape has a solver's cells, they are the pieces."""
-    case, reference, (areas, normals) = shape.case, shape.reference, pieces.areas_and_normals()
+def surface_fields(trained: TrainedModel, shape: Shape, points: SurfacePoints, chunk_rows: int) -> Tensor:
+    """The nondimensional fields (M, P, C). They are each member's if they can be differentiated, or else the mean."""
+    case = bare(shape.case, dict(zip(SURFACE_KEYS, points.arrays(), strict=True)))
+    evaluator = Evaluator.in_memory(trained, case, "surface", chunk_rows, shape.inputs, points.centers.requires_grad)
+    if shape.case.rows("surface") or trained.why_not_differentiable:
+        return torch.from_numpy(evaluator.fields()[0])[None]
+    return evaluator.by_member(points.centers, points.normals, points.areas)
+
+
+def above_ground(trained: TrainedModel, points: SurfacePoints, fields: Tensor) -> Tensor:
+    """The fields (..., P, C), with stresses that fade to zero where a bare shape enters the ground, as wheels do."""
+    exposure = trained.shapes.exposure(points.centers, trained.training_set["surface_extent"])
+    is_stress = [field.name in STRESSES for field in trained.normalization.fields("surface") for _ in field.columns]
+    return fields * exposure[:, None].where(exposure.new_tensor(is_stress, dtype=torch.bool), 1)
+
+
+def forces_on(trained: TrainedModel, shape: Shape, points: SurfacePoints, chunk_rows: int) -> Forces:
+    case, reference, described = shape.case, shape.reference, trained.normalization.fields("surface")
     assert reference is not None
+    members, cells = surface_fields(trained, shape, points, chunk_rows), points.arrays()
     if case.rows("surface"):
-        shares, names, patch_ids = torch.ones_like(areas), case.info.surface_patches, case.arrays["surface_part_ids"]
+        names, patch_ids = case.info.surface_patches, case.arrays["surface_part_ids"]
     else:
-        shares, names = shares_above_ground(trained, pieces), case.info.geometry_patches
-        patch_ids = case.arrays["stl_part_ids"][pieces.faces] if len(names) > 1 else None
-    mean = fields.mean(0).numpy()
-    cells = pieces.centers.numpy(), normals.numpy(), (areas * shares).numpy()
-    loads = integrate(*cells, stresses(trained.normalization.fields("surface"), mean), patch_ids, len(names))
+        names, members = case.info.geometry_patches, above_ground(trained, points, members)
+        patch_ids = case.arrays["stl_part_ids"][points.faces] if len(names) > 1 else None
+    fields = members.mean(0).numpy()
+    stresses = Stresses.of(described, fields)
+    loads = integrate(*cells, stresses, patch_ids, len(names))
     if not np.isfinite(loads).all():
         raise DataError(f"{case.origin}: the model's forces on it are not finite. Check its units and its conditions.")
     values = reference.forces(loads.sum(0)) | reference.coefficients(loads.sum(0))
     values |= {"reference_area": reference.area, "reference_length": reference.length}
-    factors = {name: factors_of(trained, reference, name, pieces) * shares[:, None] for name in COEFFICIENTS}
-    by_member = {name: (fields.flatten(1) @ own.flatten()).numpy() for name, own in factors.items()}
     residuals = None if shape.area_factor is None else trained.state["residuals"]
-    bounds = intervals(values, residuals, shape.likeness.strangeness, shape.area_factor or 1.0)
-    return Forces(values, bounds, names, loads, pieces, np.einsum("pc,pc->p", mean, factors["cd"].numpy()), by_member)
-
-
-def factors_of(trained: TrainedModel, reference: Reference, name: str, pieces: QuadraturePoints) -> Tensor:
-    """(P, C): times the nondimensional fields, they give what a wetted piece adds to a DIRECTED coefficient."""
-    axis = pieces.vectors.new_tensor(reference.axes[DIRECTED.index(name)] * (-2 / reference.area))
-    columns = [(pieces.vectors * axis).sum(1, keepdim=True)]
-    for field in trained.normalization.fields("surface")[1:]:
-        own = axis if field.scale == "shear" else axis.new_zeros(len(field.columns))
-        columns.append(pieces.areas_and_normals()[0][:, None] * own)
-    return torch.cat(columns, 1)
-
-
-def shares_above_ground(trained: TrainedModel, pieces: QuadraturePoints) -> Tensor:
-    """(P,): 0 for the pieces that lie beyond a wall of the tunnel, as where wheels enter the ground."""
-    grid, solved = trained.grid, trained.training_set.get("surface_extent")
-    # A box that merely cuts through the bodies is no wall, and the solver's own cells show which it is.
-    if grid is not None and solved and grid.exposure(torch.tensor(solved)).min() >= 0.25:
-        return grid.exposure(pieces.centers)
-    return torch.ones_like(pieces.centers[:, 0])
+    bounds = intervals(values, residuals, shape.ood.strangeness, shape.area_factor or 1.0)
+    by_member = [reference.coefficients(integrate(*cells, Stresses.of(described, own))[0]) for own in members.numpy()]
+    return Forces(points, fields, stresses, names, loads, values, bounds, by_member)

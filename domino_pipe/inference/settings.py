@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from domino_pipe.cases.forces import MEASURED_AREAS
+from domino_pipe.cases.forces import refuse_column_names
 from domino_pipe.config.coercion import plain
 from domino_pipe.config.loading import load_config
 from domino_pipe.config.schema import RawConfig
@@ -30,13 +30,15 @@ class ShapeSettings(NamedTuple):
             raise ConfigError(f"{listing(fixed)}: a run fixes that. Only these can change: {listing(allowed)}.")
         recipe = trained.training_set["recipe"]
         raw = plain(trained.config.raw) | {key: recipe[key] for key in _AS_TRAINED if key in recipe}
-        config = load_config({"raw": raw | sections.get("raw", {}), "forces": sections.get("forces", {})})
-        references = {key: size for key in ("area", "length") if (size := getattr(config.forces, key)) is not None}
-        for key, size in references.items():
-            if isinstance(size, str) and (key, size) not in (("area", name) for name in MEASURED_AREAS):
-                measures = f", or one of {listing(MEASURED_AREAS)}" if key == "area" else ""
-                raise ConfigError(f"forces.{key}: a new shape has no table with '{size}'. Give a number{measures}.")
-        return cls(config.raw, references, given)
+        raw |= sections.get("raw", {})
+        return cls(load_config({"raw": raw}).raw, checked_sizes(sections.get("forces", {})), given)
 
-    def with_references(self, **sizes: Any) -> "ShapeSettings":
-        return self._replace(references=self.references | sizes)
+
+def checked_sizes(given: Mapping[str, Any]) -> dict[str, Any]:
+    """A new shape's reference area and length, without those that are None."""
+    sizes = {key: size for key, size in given.items() if size is not None}
+    if sizes:
+        forces = load_config({"forces": sizes}).forces
+        sizes = {key: size for key in ("area", "length") if (size := getattr(forces, key)) is not None}
+        refuse_column_names(sizes, "a new shape")
+    return sizes

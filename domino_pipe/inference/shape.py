@@ -1,30 +1,42 @@
 """A shape that is ready to be predicted on."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
 
 from domino_pipe.cases.case import Case
 from domino_pipe.cases.forces import Reference
+from domino_pipe.geometry.halves import Mirrored
 from domino_pipe.geometry.quadrature_points import QuadraturePoints
+from domino_pipe.geometry.skin.wetted import Skin
 from domino_pipe.inference.conditions import Conditions
-from domino_pipe.inference.uncertainty.out_of_distribution import UNKNOWN, Likeness
+from domino_pipe.models.out_of_distribution import OodScore
 
 NEWTONS, PER_DENSITY = "N", "N per unit density"
 
 
-class Shape(NamedTuple):
-    case: Case  # with the wetted skin as its geometry
-    body: Case  # with all the triangles, whole and repaired
-    conditions: Conditions
-    likeness: Likeness
-    pieces: QuadraturePoints | None  # for a model that reads potential flow
-    reference: Reference | None  # for a model that gives forces
-    area_factor: float | None  # the area that training would have used, over the reference's; None for no interval
-    force_units: str = NEWTONS
+class Body(NamedTuple):
+    """The way from a user's triangles to the wetted skin, which a gradient follows back."""
 
-    @classmethod
-    def of_mesh(cls, case: Case) -> "Shape":
-        """A solved case as it is, for a caller that needs nothing of its shape as a whole."""
-        return cls(case, case, Conditions(case.info.conditions, ()), UNKNOWN, None, None, None)
+    mirror: Mirrored | None  # None if the triangles were a whole body
+    whole: Case  # with all the triangles, mirrored and repaired
+    skin: Skin | None  # None if the air reaches all of those
+    wetted: Case  # with the skin as its geometry
+
+
+class Shape(NamedTuple):
+    body: Body
+    case: Case  # the body's wetted case, under these conditions
+    conditions: Conditions
+    points: QuadraturePoints | None  # None if the model has no use for them
+    inputs: Mapping[str, Tensor]  # the batch keys that follow from those points
+    ood: OodScore
+    reference: Reference | None = None  # None if no forces are asked for
+    area_factor: float | None = None  # the area that training would have used, over the reference's; None: no interval
+    force_units: str = NEWTONS
 
     def notes(self) -> list[str]:
         """What a reader must know to understand its numbers."""
@@ -40,3 +52,9 @@ class Shape(NamedTuple):
         if self.force_units == NEWTONS:
             return []
         return ["Forces are per unit density. For newtons, give the density, as in air_density=1.225."]
+
+
+def bare(case: Case, rows: Mapping[str, np.ndarray] | None = None) -> Case:
+    """A copy with the geometry alone, and with the arrays `rows`."""
+    geometry = {name: array for name, array in case.arrays.items() if name.startswith("stl_")}
+    return replace(case, arrays=geometry | dict(rows or {}))

@@ -1,67 +1,57 @@
 """A trained model applied to a shape that has no solution: its conditions, fields and forces."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from domino_pipe.cases.case import Case, CaseInfo
-from domino_pipe.cases.skin import skin_of
+from domino_pipe.cases.skin import skin_geometry, with_skin
 from domino_pipe.cases.units import in_source_terms
 from domino_pipe.config.schema import as_tuple
-from domino_pipe.data.cache.potential_flow import (
-    FLOW_KEY,
-    flow_around,
-    flow_direction,
-    quadrature_points_of,
-    volume_fraction_of,
-)
+from domino_pipe.data.cache.potential_flow import flow_direction
 from domino_pipe.data.cache.view import CaseView
 from domino_pipe.data.cache.volume_table import rows_inside
 from domino_pipe.errors import ConfigError, DataError, listing, log, warn
-from domino_pipe.geometry.polygons import Polygons
+from domino_pipe.geometry.halves import Mirrored
 from domino_pipe.geometry.quadrature_points import QuadraturePoints
-from domino_pipe.geometry.refinement import pieces_of_size, usual_piece_size
 from domino_pipe.geometry.repair import Triangles
 from domino_pipe.inference.conditions import DENSITY, Conditions, has_varied
 from domino_pipe.inference.context_points import sorted_geometry
+from domino_pipe.inference.evaluator import Evaluator
 from domino_pipe.inference.forces import Forces, forces_on
-from domino_pipe.inference.gradient import Gradient, gradient_of
 from domino_pipe.inference.references import reference_of, solved_reference
 from domino_pipe.inference.settings import ShapeSettings
-from domino_pipe.inference.shape import NEWTONS, PER_DENSITY, Shape
-from domino_pipe.inference.smooth_fields import rough_keys, smooth_fields
+from domino_pipe.inference.shape import NEWTONS, PER_DENSITY, Body, Shape, bare
+from domino_pipe.inference.surface_points import SurfacePoints, remapped
 from domino_pipe.inference.trained import TrainedModel
-from domino_pipe.inference.uncertainty.out_of_distribution import UNKNOWN, Likeness
 from domino_pipe.inference.uncertainty.range_warnings import (
     beyond_trained_conditions,
     check_gaps,
     check_place,
     check_size,
-    doubts,
+    range_warnings,
 )
 from domino_pipe.ingest.chain import Chain
 from domino_pipe.ingest.checks.physics import shape_warnings
 from domino_pipe.ingest.parts import Part
 from domino_pipe.ingest.source import Rows
 from domino_pipe.kernels.cpu.jit import frozen
+from domino_pipe.models.out_of_distribution import NO_SCORE
 from domino_pipe.runtime.progress import Progress
 
-_TILES_TO_PIECES = 1.5  # a tile's longest edge, over a piece's size
-_PIECE_ROWS = 1 << 21
+_BLOCK_ROWS = 1 << 21
 _NEARLY_ALL = 0.995  # of a solver's surface is wetted, however narrow its gaps are
 
 
 class SurfacePrediction(NamedTuple):
-    polygons: Polygons
-    faces: np.ndarray | None  # (S,) the triangle of the case that each polygon lies in
-    centers: np.ndarray  # (S, 3)
-    normals: np.ndarray  # (S, 3)
-    areas: np.ndarray  # (S,)
-    fields: dict[str, np.ndarray]
-    nondimensional: np.ndarray  # (S, C)
+    """The fields on polygons. Their integral is `forces`."""
+
+    cells: SurfacePoints  # S of them, with their polygons
+    fields: np.ndarray  # (S, C), nondimensional
     novelty: np.ndarray | None  # (S,)
     forces: Forces
 
@@ -70,18 +60,16 @@ class ShapeModel:
     def __init__(self, trained: TrainedModel, chunk_size: int, settings: ShapeSettings | None = None) -> None:
         if chunk_size < 1:
             raise ConfigError(f"chunk_size: {chunk_size} is too small. Give at least 1.")
-        self._trained, self._chunk_size = trained, chunk_size
-        self._cell = trained.grid.cell if trained.grid else 0.0
-        self.settings = settings or ShapeSettings.of(trained)
+        self.trained, self.chunk_size, self._settings = trained, chunk_size, settings or ShapeSettings.of(trained)
 
     def checked_parts(self, parts: Any, also: Sequence[str] = ()) -> tuple[str, ...]:
         """The parts asked for, or else all that the model has."""
-        wanted = (*(as_tuple(parts) or self._trained.parts), *also)
+        wanted = (*(as_tuple(parts) or self.trained.parts), *also)
         for part in wanted:
-            if part not in self._trained.parts:
+            if part not in self.trained.parts:
                 raise ConfigError(
-                    f"{self._trained.run}: a {part} prediction was asked for, but this model gives only: "
-                    f"{listing(self._trained.parts)}. "
+                    f"{self.trained.run}: a {part} prediction was asked for, but this model gives only: "
+                    f"{listing(self.trained.parts)}. "
                     "Ask for that, or train with data.mode=combined on cases that have both parts."
                 )
         return wanted
@@ -94,33 +82,35 @@ class ShapeModel:
         surface: Part | None = None,
         earlier: Shape | None = None,
         with_forces: bool = True,
+        sizes: Mapping[str, Any] | None = None,
     ) -> Shape:
-        """The shape as `prepare` would make it, with a warning for each reason to doubt its prediction.
+        """The shape as `prepare` would make it, with a warning for each way in which it lies outside the training set.
 
-        `earlier` is the same shape under other conditions.
+        `earlier` is the same shape under other conditions. `sizes` are an area and a length, over the settings' own.
         """
-        normalization, known = self._trained.normalization, self._trained.training_set
-        body, case = (earlier.body, earlier.case) if earlier else self._body_and_skin(triangles, origin, surface)
-        info = replace(case.info, conditions={name: conditions.values[name] for name in normalization.references})
-        case = replace(case, arrays=dict(case.arrays), info=info)
-        if earlier and not np.array_equal(flow_direction(case), flow_direction(earlier.case)):
-            case.arrays.pop(FLOW_KEY, None)
-        info.warnings = list(body.info.warnings)
-        info.warnings += shape_warnings(case, self.settings.raw.accept)
-        likeness, pieces = self._study(case)
+        normalization, known = self.trained.normalization, self.trained.training_set
+        body = earlier.body if earlier else self._checked_body(triangles, origin, surface)
+        info = replace(body.wetted.info, conditions={key: conditions.values[key] for key in normalization.references})
+        case = replace(body.wetted, info=info)
+        info.warnings = list(body.whole.info.warnings)
+        info.warnings += shape_warnings(case, self._settings.raw.accept)
+        if earlier and np.array_equal(flow_direction(case), flow_direction(earlier.case)):
+            shape = Shape(body, case, conditions, earlier.points, earlier.inputs, earlier.ood)
+        else:
+            shape = self._with_inputs(body, case, conditions)
         beyond = beyond_trained_conditions(case, normalization)
-        info.warnings += doubts(case, normalization, likeness) + beyond
+        info.warnings += range_warnings(case, normalization, shape.ood) + beyond
         for text in info.warnings:
             warn(f"{origin}: {text}")
         if any(has_varied(name, normalization) for name in conditions.assumed):
             warn(" ".join(conditions.notes()))
         if not with_forces:
-            return Shape(case, body, conditions, likeness, pieces, None, None)
+            return shape
         with_density = replace(case, info=replace(info, conditions=conditions.values))
-        reference, area_factor = reference_of(self._trained, with_density, self.settings.references)
+        reference, factor = reference_of(self.trained, with_density, {**self._settings.references, **(sizes or {})})
         is_kinematic = known["source_units"]["surface_units"] != "pascal"
         units = PER_DENSITY if is_kinematic and conditions.values.get(DENSITY, [1.0]) == [1.0] else NEWTONS
-        return Shape(case, body, conditions, likeness, pieces, reference, None if beyond else area_factor, units)
+        return shape._replace(reference=reference, area_factor=None if beyond else factor, force_units=units)
 
     def of_solved(self, view: CaseView, is_left_out: bool = False) -> Shape:
         """A stored case's bare geometry, with its conditions. It keeps its references where `predict` would ask.
@@ -128,174 +118,150 @@ class ShapeModel:
         `is_left_out`: it is compared with the other training shapes only.
         """
         stored = view.case
-        arrays = {name: array[:] for name, array in stored.arrays.items() if "stl_" in name}
-        if self._trained.grid is not None:
-            arrays[FLOW_KEY] = view.grids()[FLOW_KEY][:]
+        arrays = {name: array[:] for name, array in bare(stored).arrays.items()}
         kept = ("conditions", "source_units", "force_reference", "geometry", "geometry_patches")
         info = CaseInfo(**{name: getattr(stored.info, name) for name in kept})
-        body = Case(stored.name, stored.origin, arrays, info, is_solved=False)
-        case = skin_of(body, self._cell)
-        likeness, pieces = self._study(case, stored.info.geometry["digest"] if is_left_out else None)
-        reference = solved_reference(self._trained, case)
-        return Shape(case, body, Conditions(info.conditions, ()), likeness, pieces, reference, 1.0)
+        body = self._body(Case(stored.name, stored.origin, arrays, info, is_solved=False))
+        cached = {key: torch.tensor(view.grids()[key][:], device="cpu") for key in self.trained.shapes.keys}
+        ignoring = info.geometry["digest"] if is_left_out else None
+        shape = self._with_inputs(body, body.wetted, Conditions(info.conditions, ()), cached, ignoring)
+        return shape._replace(reference=solved_reference(self.trained, shape.case), area_factor=1.0)
 
-    @torch.no_grad()
     def forces(self, shape: Shape) -> Forces:
-        if shape.pieces is None or not self._is_smooth(shape):
-            return self.surface(shape, with_novelty=False).forces
-        flow = torch.from_numpy(shape.case.arrays[FLOW_KEY])
-        fields = smooth_fields(self._trained, shape.case, shape.pieces, flow, self._chunk_size)
-        return forces_on(self._trained, shape, shape.pieces, fields)
+        """The only run of the network over a shape's surface."""
+        return forces_on(self.trained, shape, self._points(shape), self.chunk_size)
 
-    def gradient(self, shape: Shape, name: str) -> Gradient:
-        return gradient_of(self._trained, shape._replace(case=_bare(shape.case)), name, self._chunk_size)
+    def novelty(self, shape: Shape, points: SurfacePoints) -> np.ndarray | None:
+        """(P,), if the run has an out-of-distribution score."""
+        scorer = self.trained.ood
+        return scorer.novelty(shape.inputs, points.centers, points.normals).numpy() if scorer else None
 
     def surface(self, shape: Shape, with_novelty: bool = True) -> SurfacePrediction:
-        """On the case's own surface, or else on its triangles, cut small."""
-        trained, case, faces, are_tiles_small = self._trained, shape.case, None, True
-        if not case.rows("surface"):
-            case, faces, are_tiles_small = self._with_tiles(case)
-        centers, normals, areas = (case.arrays[f"surface_{name}"] for name in ("mesh_centers", "normals", "areas"))
-        fields, _ = trained.predict(case, "surface", self._chunk_size)
-        owners = np.arange(len(areas)) if faces is None else faces
-        cells = QuadraturePoints(owners, torch.tensor(centers), torch.tensor(normals * areas[:, None]))
-        if self._is_smooth(shape):
-            forces = self.forces(shape)
-        elif are_tiles_small:
-            forces = forces_on(trained, shape, cells, torch.tensor(fields)[None])
-        else:
-            forces = self._forces_on_slivers(shape)
-        novelty = None
-        if with_novelty and trained.familiarity is not None:
-            solid = volume_fraction_of(case.arrays[FLOW_KEY])
-            novelty = trained.familiarity.novelty(solid, cells.centers, torch.tensor(normals)).numpy()
-        outward = Polygons(*(case.arrays[f"surface_polygon_{name}"] for name in Polygons._fields))
-        physical = self._physical(case, "surface", fields)
-        return SurfacePrediction(outward, faces, centers, normals, areas, physical, fields, novelty, forces)
+        """On the solver's cells if the shape has them, or else on tiles of its triangles."""
+        forces = self.forces(shape)
+        cells = forces.points if forces.points.polygons else self._tiles(shape.case)
+        novelty = self.novelty(shape, cells) if with_novelty else None
+        return SurfacePrediction(cells, remapped(forces.fields, forces.points, cells), novelty, forces)
 
-    def volume(self, case: Case, points: np.ndarray, is_mesh: bool = False) -> dict[str, np.ndarray]:
-        """At float32 points (N, 3). NaN outside the box and inside the body.
-
-        `is_mesh`: the points are a solver's cells, and so must fit the shape as they must in `prepare`.
-        """
+    def volume(self, shape: Shape, points: np.ndarray) -> dict[str, np.ndarray]:
+        """At float32 points (N, 3), in the source's terms. NaN outside the box and inside the body."""
         if not self._any_inside(points):
-            raise self._none_inside(case)
-        if is_mesh:
-            self._check_fit(case, points)
-        return self._flow(case, points, is_mesh)
+            raise self._none_inside(shape.case)
+        return self._flow(shape, points)
 
-    def volume_in_pieces(self, case: Case, centers: Rows) -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:
-        """The same for a solver's cells (N, 3), however many: pieces of them, each with its fields."""
-        if len(centers) <= _PIECE_ROWS:
-            points = np.ascontiguousarray(centers[:])
-            yield points, self.volume(case, points, is_mesh=True)
-            return
-        starts, has_any = range(0, len(centers), _PIECE_ROWS), False
-        self._check_fit(
-            case, np.concatenate([centers[start : start + 64] for start in range(0, len(centers), len(centers) >> 10)])
-        )
+    def volume_in_blocks(self, shape: Shape, centers: Rows) -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:
+        """The same for a solver's cells (N, 3), however many: blocks of them, each with its fields.
+
+        They must fit the shape, as they must in `prepare`.
+        """
+        count, has_any = len(centers), False
+        sample = [centers[start : start + 64] for start in range(0, count, max(count >> 10, 64))]
+        self._check_fit(shape.case, np.concatenate(sample))
         with Progress("volume") as progress:
-            for start in starts:
-                points = np.ascontiguousarray(centers[start : start + _PIECE_ROWS])
+            for start in range(0, count, _BLOCK_ROWS):
+                points = np.ascontiguousarray(centers[start : start + _BLOCK_ROWS])
                 has_any |= self._any_inside(points)
-                yield points, self._flow(case, points, is_mesh=False)  # a piece is no fair sample of the mesh
-                progress.update((start + len(points)) / len(centers), f"of {len(centers):,} cells")
+                yield points, self._flow(shape, points, is_mesh=len(points) == count)  # a part is no fair sample
+                progress.update((start + len(points)) / count, f"of {count:,} cells")
         if not has_any:
-            raise self._none_inside(case)
+            raise self._none_inside(shape.case)
 
     def nondimensional_flow(
-        self, case: Case, points: np.ndarray, is_mesh: bool = False
+        self, shape: Shape, points: np.ndarray, is_mesh: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Fields (N, C), which are NaN beyond the box, and which points lie in the body."""
-        case = _bare(case)
-        Chain(case).add_part(Part("volume", case.origin, {"volume_mesh_centers": points}), anywhere=True)
-        if self._any_inside(points):
-            return self._trained.predict(case, "volume", self._chunk_size, is_mesh)
-        width = len(self._trained.normalization.columns["volume_fields"])
-        return np.full((len(points), width), np.nan, np.float32), np.zeros(len(points), bool)
+        """Fields (N, C), which are NaN beyond the box, and a mask (N,) of the points in the body.
 
-    def _flow(self, case: Case, points: np.ndarray, is_mesh: bool) -> dict[str, np.ndarray]:
-        fields, in_body = self.nondimensional_flow(case, points, is_mesh)
+        `is_mesh`: the points are all of a solver's cells, and so need no context points unless they are few.
+        """
+        case, cells = bare(shape.case), self.trained.training_set["cells"]
+        Chain(case).add_part(Part("volume", case.origin, {"volume_mesh_centers": points}), anywhere=True)
+        if not self._any_inside(points):
+            return np.full((len(points), self.trained.width("volume")), np.nan, np.float32), np.zeros(len(points), bool)
+        evaluator = Evaluator.in_memory(self.trained, case, "volume", self.chunk_size, shape.inputs)
+        return evaluator.fields(with_context=not (is_mesh and cells and 2 * len(points) >= cells["count"]))
+
+    def physical(self, shape: Shape, part: str, fields: np.ndarray) -> dict[str, np.ndarray]:
+        """Nondimensional fields (N, C) in the names and units of the training data."""
+        return in_source_terms(self.trained.normalization.fields(part), fields, shape.case.info)
+
+    def _flow(self, shape: Shape, points: np.ndarray, is_mesh: bool = False) -> dict[str, np.ndarray]:
+        fields, in_body = self.nondimensional_flow(shape, points, is_mesh)
         fields[in_body] = np.nan
-        return self._physical(case, "volume", fields)
+        return self.physical(shape, "volume", fields)
 
     def _check_fit(self, case: Case, points: np.ndarray) -> None:
         """A mesh of a small region is no mistake if the model's box vouches for its units and for the shape's."""
-        low, high = self._trained.normalization.volume_box
+        low, high = self.trained.normalization.volume_box
         middles = np.array([points.mean(axis=0, dtype=float), case.info.geometry["centroid"]])
         if not ((middles >= low) & (middles <= high)).all():
-            Chain(_bare(case)).add_part(Part("volume", case.origin, {"volume_mesh_centers": points}))
+            Chain(bare(case)).add_part(Part("volume", case.origin, {"volume_mesh_centers": points}))
 
     def _any_inside(self, points: np.ndarray) -> bool:
-        return len(rows_inside(frozen(points), np.array(self._trained.normalization.volume_box, np.float32))) > 0
+        return len(rows_inside(frozen(points), np.array(self.trained.normalization.volume_box, np.float32))) > 0
 
     def _none_inside(self, case: Case) -> DataError:
-        box = self._trained.normalization.volume_box
+        box = self.trained.normalization.volume_box
         return DataError(
             f"{case.origin}: none of the flow's points lies inside the model's volume box {box}. Check their units."
         )
 
-    def _body_and_skin(self, triangles: Triangles | None, origin: str, surface: Part | None) -> tuple[Case, Case]:
-        known, normalization, raw = self._trained.training_set, self._trained.normalization, self.settings.raw
+    def _checked_body(self, triangles: Triangles | None, origin: str, surface: Part | None) -> Body:
+        known, normalization, raw = self.trained.training_set, self.trained.normalization, self._settings.raw
         info = CaseInfo(source_units=known["source_units"], force_reference=known["force_reference"])
-        body = Case("shape", origin, {}, info, is_solved=False)
-        Chain(body, raw.half_model, accepted=raw.accept).add_body(triangles, origin, surface)
-        check_size(body, normalization, raw.geometry_scale if triangles else raw.mesh_scale)
-        case = skin_of(body, self._cell)
-        check_place(case, normalization, raw.accept)
+        whole = Case("shape", origin, {}, info, is_solved=False)
+        mirror = Chain(whole, raw.half_model, accepted=raw.accept).add_body(triangles, origin, surface)
+        check_size(whole, normalization, raw.geometry_scale if triangles else raw.mesh_scale)
+        body = self._body(whole, mirror)
+        check_place(body.wetted, normalization, raw.accept)
         if surface is None:
-            check_gaps(case, known.get("slot_share", 0.0), raw.accept)
-        if triangles is None and case.info.geometry["area"] < _NEARLY_ALL * body.info.geometry["area"]:
+            check_gaps(body.wetted, known["slot_share"], raw.accept)
+        if triangles is None and body.wetted.info.geometry["area"] < _NEARLY_ALL * info.geometry["area"]:
             log.info(f"{origin}: some of its cells lie inside the body, so it is taken as a shape, and not as a mesh.")
-            case = _bare(case)
-        return body, case
+            return body._replace(wetted=bare(body.wetted))
+        return body
 
-    def _study(self, case: Case, ignoring: str | None = None) -> tuple[Likeness, QuadraturePoints | None]:
-        """Adds to the case what the model needs of its geometry as a whole."""
-        trained, grid = self._trained, self._trained.grid
-        if trained.network.couples_points:
-            case.arrays |= sorted_geometry(case)
-        if grid is None:
-            return UNKNOWN, None
-        pieces = quadrature_points_of(case, grid)
-        if FLOW_KEY not in case.arrays:
-            case.arrays[FLOW_KEY] = flow_around(pieces, case, grid).numpy()
-        if trained.familiarity is None:
-            return UNKNOWN, pieces
-        return trained.familiarity.likeness(case, pieces, volume_fraction_of(case.arrays[FLOW_KEY]), ignoring), pieces
+    def _body(self, whole: Case, mirror: Mirrored | None = None) -> Body:
+        cell, skin, wetted = self.trained.shapes.cell, None, whole
+        if whole.info.geometry.get("skin_for_cell") != cell:  # a stored case may be its skin already
+            arrays, measures, skin = skin_geometry(whole, cell)
+            wetted = with_skin(whole, arrays, measures, cell)
+        if self.trained.network.couples_points:
+            wetted.arrays |= sorted_geometry(wetted)
+        return Body(mirror, whole, skin, wetted)
 
-    def _is_smooth(self, shape: Shape) -> bool:
-        """Whether its forces come from pieces of its own, and not from the cells that carry its fields."""
-        is_bare = shape.pieces is not None and not shape.case.rows("surface")
-        return is_bare and not (self._trained.network.couples_points or rough_keys(self._trained))
+    def _with_inputs(
+        self,
+        body: Body,
+        case: Case,
+        conditions: Conditions,
+        cached: Mapping[str, Tensor] | None = None,
+        ignoring: str | None = None,
+    ) -> Shape:
+        shapes, scorer = self.trained.shapes, self.trained.ood
+        if not shapes.keys:
+            return Shape(body, case, conditions, None, {}, NO_SCORE)
+        points = self._quadrature(case)
+        inputs = cached or shapes.inputs(case, points)
+        ood = scorer.score(case, points, inputs, ignoring) if scorer else NO_SCORE
+        return Shape(body, case, conditions, points, inputs, ood)
 
-    def _with_tiles(self, case: Case) -> tuple[Case, np.ndarray, bool]:
-        """A copy whose surface is its triangles, cut up; the triangle (S,) that each tile lies in; and whether the
-        tiles are small, as those of countless slivers are not."""
-        area, grid = case.info.geometry["area"], self._trained.grid
-        # The fields of a model with a grid vary no faster than that does.
-        size = usual_piece_size(area) if grid is None else _TILES_TO_PIECES * grid.piece_size(area)
-        corners, faces = pieces_of_size(*case.triangles(), size)
-        numbers = np.arange(corners.size // 3, dtype=np.int32).reshape(-1, 3)
-        pieces = Part("surface", case.origin, polygons=Polygons.of_faces(corners.reshape(-1, 3), numbers))
-        case = _bare(case)
-        Chain(case, normals="outward").add_part(pieces, anywhere=True)
-        return case, faces, bool(np.ptp(corners, axis=1).max() <= 2 * size)
+    def _points(self, shape: Shape) -> SurfacePoints:
+        """The solver's cells, or else the quadrature points, which are smooth functions of the vertices.
 
-    def _forces_on_slivers(self, shape: Shape) -> Forces:
-        case = _bare(shape.case)
-        pieces = QuadraturePoints.of(*case.triangles(), usual_piece_size(case.info.geometry["area"]) / 2)
-        areas, normals = pieces.areas_and_normals()
-        rows = {"mesh_centers": pieces.centers, "normals": normals, "areas": areas}
-        case.arrays |= {f"surface_{name}": values.numpy() for name, values in rows.items()}
-        fields, _ = self._trained.predict(case, "surface", self._chunk_size)
-        return forces_on(self._trained, shape, pieces, torch.tensor(fields)[None])
+        A model that is not smooth anyway may read its cells' areas and neighbours, so it gets tiles like a mesh's.
+        """
+        case = shape.case
+        if case.rows("surface"):
+            return SurfacePoints.of_cells(case.arrays, np.arange(case.rows("surface")))
+        if self.trained.why_not_differentiable:
+            tiles, size = self._tiles(case), self.trained.shapes.tile_size(case.info.geometry["area"])
+            assert tiles.polygons is not None
+            if np.ptp(tiles.polygons.points[tiles.polygons.corners].reshape(-1, 3, 3), axis=1).max() <= 2 * size:
+                return tiles
+        return SurfacePoints.of_quadrature(shape.points or self._quadrature(case))
 
-    def _physical(self, case: Case, part: str, fields: np.ndarray) -> dict[str, np.ndarray]:
-        return in_source_terms(self._trained.normalization.fields(part), fields, case.info)
+    def _quadrature(self, case: Case) -> QuadraturePoints:
+        return QuadraturePoints.of(*case.triangles(), self.trained.shapes.spacing(case.info.geometry["area"]))
 
-
-def _bare(case: Case) -> Case:
-    """A copy with the geometry alone."""
-    arrays = {name: array for name, array in case.arrays.items() if "stl_" in name or name == FLOW_KEY}
-    return replace(case, arrays=arrays)
+    def _tiles(self, case: Case) -> SurfacePoints:
+        return SurfacePoints.of_tiles(case, self.trained.shapes.tile_size(case.info.geometry["area"]))

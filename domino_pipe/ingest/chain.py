@@ -13,6 +13,7 @@ from domino_pipe.cases.case import Case
 from domino_pipe.cases.forces import record_loads
 from domino_pipe.cases.units import in_our_terms
 from domino_pipe.config.findings import refuse_unless_accepted
+from domino_pipe.geometry.halves import Mirrored
 from domino_pipe.geometry.repair import Triangles, repaired_geometry
 from domino_pipe.geometry.winding import oriented_surface
 from domino_pipe.ingest import halves
@@ -51,8 +52,12 @@ class Chain:
     sink: ArraySink | None = None
     accepted: tuple[str, ...] = ()
 
-    def add_body(self, triangles: Triangles | None, origin: str, surface: Part | None = None) -> None:
-        """The geometry, and the surface if there is one. Without triangles, the surface is the geometry too."""
+    def add_body(self, triangles: Triangles | None, origin: str, surface: Part | None = None) -> Mirrored | None:
+        """The geometry, and the surface if there is one. Without triangles, the surface is the geometry too.
+
+        Returns how the triangles were mirrored, if they were a half.
+        """
+        mirror = None
         if surface is not None:
             whole = self._whole(surface)
             if whole is not surface and whole.polygons is not None:
@@ -64,13 +69,14 @@ class Chain:
             {*triangles.left_out, *(surface.left_out if surface else ())}
         )
         if self.half_model is not None:
-            half, triangles = triangles, halves.whole_triangles(triangles, "xyz".index(self.half_model), origin)
-            if triangles is not half:
+            triangles, mirror = halves.whole_triangles(triangles, "xyz".index(self.half_model), origin)
+            if mirror is not None:
                 self._check_reaches_plane(triangles.vertices, origin)
         self.case.arrays, self.case.info.geometry = repaired_geometry(triangles, origin)
         self.case.info.geometry_patches = list(triangles.patch_names)
         if surface is not None:
             self._add_whole(surface)
+        return mirror
 
     def add_part(self, part: Part, anywhere: bool = False) -> None:
         """`anywhere`: its rows are points to ask about, which need not surround the body."""

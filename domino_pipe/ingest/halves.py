@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from domino_pipe.cases.mirroring import field_signs, polar_signs
-from domino_pipe.geometry.halves import ON_THE_PLANE, mirrored
+from domino_pipe.geometry.halves import ON_THE_PLANE, Mirrored, mirrored
 from domino_pipe.geometry.polygons import Polygons, joined_polygons
 from domino_pipe.geometry.repair import Triangles, checked_triangles
 from domino_pipe.ingest.lazy_rows import mapped, pieces_of, stacked
@@ -14,14 +14,14 @@ from domino_pipe.ingest.parts import FieldValues, Part
 from domino_pipe.ingest.source import Rows
 
 
-def whole_triangles(triangles: Triangles, axis: int, origin: str) -> Triangles:
+def whole_triangles(triangles: Triangles, axis: int, origin: str) -> tuple[Triangles, Mirrored | None]:
     """A shape that is already whole stays as it is."""
     vertices, faces = checked_triangles(triangles, origin)
     whole = mirrored(vertices, faces, axis)
     if whole is None:
-        return triangles
+        return triangles, None
     patch_ids = None if triangles.patch_ids is None else triangles.patch_ids[whole.sources]
-    return Triangles(whole.vertices(vertices), whole.faces, patch_ids, triangles.patch_names)
+    return Triangles(whole.vertices(vertices), whole.faces, patch_ids, triangles.patch_names), whole
 
 
 def whole_part(part: Part, axis: int, accepted: Collection[str]) -> Part:

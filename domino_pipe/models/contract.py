@@ -206,13 +206,8 @@ class Network(torch.nn.Module):
         model: Any = self.module
         return Network(model.member(index)).train(self.training)
 
-    def first_member_of(self, state: Any) -> Any:
-        """A state on which one member of several decodes alone, or None. Only `potential` offers it."""
-        offered = self._offered("first_member_of")
-        return offered(state) if offered else None
-
     def by_member(self, state: Any, batch: Sample, part: str) -> Tensor:
-        """(members, B, N, C), for a network that does not couple its points."""
+        """(members, B, N, C), of a batch without padding."""
         output = _checked(part, self.decode(state, batch)[part == "surface"], batch).float()
         return output if output.ndim == 4 else output[None]
 

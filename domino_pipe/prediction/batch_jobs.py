@@ -27,7 +27,7 @@ class Outcome(NamedTuple):
     warnings: list[str]
 
 
-def swept(title: str, files: Sequence[Path], work: Callable[[int], Any], device: torch.device) -> Iterator[Outcome]:
+def run_jobs(title: str, files: Sequence[Path], work: Callable[[int], Any], device: torch.device) -> Iterator[Outcome]:
     """Every file's outcome, on every rank. `work` takes a file's place; under a launcher, its result must be JSON."""
     manager = join_ranks()
     torch.set_num_threads(thread_count())

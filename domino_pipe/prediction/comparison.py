@@ -21,19 +21,29 @@ class Predicted(NamedTuple):
     shape: Shape
     forces: Forces
 
+    def drags(self) -> np.ndarray:
+        """(P,): what each of its points adds to Cd."""
+        assert self.shape.reference is not None
+        _, normals, areas = self.forces.points.arrays()
+        return self.shape.reference.terms("cd", normals, areas, self.forces.stresses)
+
     def drag_density(self, points: np.ndarray) -> np.ndarray:
         """(N,): Cd for each unit of area, around points on the surface."""
-        geometry, pieces = self.shape.case.info.geometry, self.forces.pieces
+        geometry, own = self.shape.case.info.geometry, self.forces.points
         blur = Blur(np.array(geometry["bounds"]), _BLUR * longest_side(geometry))
-        amounts = np.column_stack([self.forces.drags, pieces.areas_and_normals()[0].numpy()])
-        drags, areas = blur.at(blur.field(pieces.centers.numpy(), amounts), points).T
+        amounts = np.column_stack([self.drags(), own.areas.numpy()])
+        drags, areas = blur.at(blur.field(own.centers.numpy(), amounts), points).T
         return drags / np.maximum(areas, 1e-30)
 
 
 def change_interval(base: Forces, variant: Forces, name: str) -> Interval | None:
-    """Like shapes err alike. How much alike is read from the members, whose own errors cancel in the same way."""
+    """The errors on two similar shapes partly cancel, and the members' own errors show by how much.
+
+    With the half widths h of the two intervals, and the members' values a and b on the two shapes, the half width is
+    sqrt(h_a^2 + h_b^2) * min(sqrt(var(b - a) / (var a + var b)), 1), and at least the effect of a triangulation.
+    """
     bounds = [forces.intervals[f"{name}_interval"] for forces in (base, variant)]
-    first, second = base.by_member[name], variant.by_member[name]
+    first, second = (np.array([own[name] for own in forces.by_member]) for forces in (base, variant))
     if bounds[0] is None or bounds[1] is None:
         return None
     apart = first.var() + second.var()  # the variance of the difference, if nothing cancelled
@@ -54,7 +64,7 @@ def changes(base: Predicted, variant: Predicted) -> dict[str, Any]:
     row |= {name: after[name] for name in COEFFICIENTS} | {f"base_{name}": before[name] for name in COEFFICIENTS}
     row["largest_move"] = max(_farthest(base, variant), _farthest(variant, base))
     row["warnings"] = " ".join(variant.shape.case.info.warnings)
-    row["similar"] = " ".join(name for name, _ in variant.shape.likeness.similar)
+    row["similar"] = " ".join(name for name, _ in variant.shape.ood.similar)
     row |= {"reference_area": after["reference_area"], "force_units": variant.shape.force_units}
     return row | {"notes": " ".join(variant.shape.conditions.notes() + variant.shape.unit_notes())}
 
@@ -67,10 +77,10 @@ def local_changes(base: Predicted, variant: Predicted, points: np.ndarray) -> tu
 
 def running_change(base: Predicted, variant: Predicted, direction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Stations along the flow, and the change of Cd that has arisen up to each. The last is the whole change."""
-    places = [own.forces.pieces.centers.numpy() @ direction for own in (base, variant)]
+    places = [own.forces.points.centers.numpy() @ direction for own in (base, variant)]
     edges = np.histogram_bin_edges(np.concatenate(places), _STATIONS)
     before, after = (
-        np.histogram(along, edges, weights=own.forces.drags.astype(float))[0]
+        np.histogram(along, edges, weights=own.drags().astype(float))[0]
         for along, own in zip(places, (base, variant), strict=True)
     )
     return edges, np.cumsum([0, *(after - before)])
@@ -84,5 +94,5 @@ def _verdict(low: float | None, high: float | None) -> str:
 
 def _farthest(first: Predicted, second: Predicted) -> float:
     """How far the first's surface gets from the second's."""
-    points = np.concatenate([first.shape.case.triangles()[0], first.forces.pieces.centers.numpy()])
+    points = np.concatenate([first.shape.case.triangles()[0], first.forces.points.centers.numpy()])
     return float(np.abs(signed_distance(*second.shape.case.triangles(), points)[0]).max())

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
-from domino_pipe.cases.case import Case
 from domino_pipe.config.coercion import plain
 from domino_pipe.errors import ConfigError, DataError, listing, log, printable, warn
 from domino_pipe.geometry.polygons import Polygons
@@ -19,7 +18,7 @@ from domino_pipe.inference.conditions import Conditions, combinations, condition
 from domino_pipe.inference.export import fields as export
 from domino_pipe.inference.export.volumes import save_on_cells
 from domino_pipe.inference.forces import Forces
-from domino_pipe.inference.gradient import USUAL_SMOOTHING, check_differentiable
+from domino_pipe.inference.gradient import USUAL_SMOOTHING, check_differentiable, gradient_of
 from domino_pipe.inference.references import check_area_is_known
 from domino_pipe.inference.shape import Shape
 from domino_pipe.inference.shape_model import ShapeModel, SurfacePrediction
@@ -28,7 +27,7 @@ from domino_pipe.inference.uncertainty.intervals import interval_columns
 from domino_pipe.ingest.discovery.layout import segments_of
 from domino_pipe.ingest.parts import volume_of
 from domino_pipe.ingest.source import Source
-from domino_pipe.prediction.batch_jobs import swept
+from domino_pipe.prediction.batch_jobs import run_jobs
 from domino_pipe.prediction.folder import PredictionFolder, Saver
 from domino_pipe.prediction.inputs import Input, InputReader, files_for, is_shape, result_names, short_enough
 from domino_pipe.prediction.queries import grid_axes, grid_centers
@@ -38,7 +37,7 @@ from domino_pipe.store.description import digest
 from domino_pipe.version import VERSION
 
 # Takes a result's name, the model, the shape, its surface, any sensitivities (S,) by coefficient, and a page's path.
-Reporter = Callable[[str, TrainedModel, Shape, SurfacePrediction, dict[str, np.ndarray], Path], None]
+Reporter = Callable[[str, ShapeModel, Shape, SurfacePrediction, dict[str, np.ndarray], Path], None]
 
 
 @dataclass(frozen=True)
@@ -84,17 +83,17 @@ class Job(NamedTuple):
 
 class FilePredictor:
     def __init__(
-        self, trained: TrainedModel, reader: InputReader, wishes: Wishes, chunk_size: int = CHUNK_ROWS
+        self, trained: TrainedModel, reader: InputReader, options: Wishes, chunk_size: int = CHUNK_ROWS
     ) -> None:
-        self._trained, self._reader, self._wishes = trained, reader, wishes
+        self._trained, self._reader, self._options = trained, reader, options
         self._model, self._box = ShapeModel(trained, chunk_size, reader.settings), trained.normalization.volume_box
-        self._model.checked_parts(wishes.only, also=["surface"] * wishes.needs_surface)
-        self._wanted = self._model.checked_parts("surface" if wishes.forces_only else wishes.only)
+        self._model.checked_parts(options.only, also=["surface"] * options.needs_surface)
+        self._wanted = self._model.checked_parts("surface" if options.forces_only else options.only)
         self._last: dict[Path, tuple[Input, Shape]] = {}  # one file, for its next conditions
         if "surface" in self._wanted:
             check_area_is_known(trained, reader.settings.references)
-        if wishes.gradient:
-            check_differentiable(trained, wishes.gradient)
+        if options.gradient:
+            check_differentiable(trained, options.gradient)
 
     def predict(self, paths: Sequence[Path], out: Path, given: dict[str, Any]) -> list[dict[str, str]]:
         """Returns their rows of `forces.csv`. A bad file stops no other: one DataError at the end lists them."""
@@ -117,7 +116,7 @@ class FilePredictor:
         with contextlib.closing(folder), failing_together(), contextlib.ExitStack() as stack:
             stack.callback(folder.publish)
             inputs, device = [job.path for job in jobs], self._trained.device
-            for outcome in swept("predict", inputs, lambda at: self._result(folder, at, jobs[at], shapes), device):
+            for outcome in run_jobs("predict", inputs, lambda at: self._result(folder, at, jobs[at], shapes), device):
                 job = jobs[outcome.place]
                 failures += [outcome.failure] if outcome.failure else []
                 if keeps_table and outcome.failure:
@@ -132,12 +131,12 @@ class FilePredictor:
         return folder.rows_of(names)
 
     def _jobs(self, path: Path, stem: str, runs: dict[str, Conditions]) -> Iterator[Job]:
-        wishes, reader, content = self._wishes, self._reader, "unreadable"
+        options, reader, content = self._options, self._reader, "unreadable"
         with contextlib.suppress(OSError):  # the file's own turn will report it
             sources = [path, reader.geometry] if reader.geometry and not is_shape(path) else [path]
             content = digest(list(map(_mark, sources)))[:12]
         settings = digest([VERSION, self._trained.fingerprint, plain(reader.raw)])[:8]
-        derivative = f"{wishes.gradient}-{wishes.smoothing or 0}" if wishes.gradient else ""
+        derivative = f"{options.gradient}-{options.smoothing or 0}" if options.gradient else ""
         home = path.absolute().parent.resolve()
         stems = [printable(own) for own in (stem, f"{home.name}_{stem}", f"{home.name}_{digest(str(home))[:6]}_{stem}")]
         for ending, conditions in runs.items():
@@ -151,10 +150,10 @@ class FilePredictor:
         """A solver's mesh is always redone, and so is all for a model whose code may have changed."""
         if not is_shape(job.path) or self._trained.config.model.factory is not None:
             return False
-        wishes = self._wishes
-        kinds = [] if wishes.forces_only else [*self._wanted, *["gradient"] * bool(wishes.gradient)]
+        options = self._options
+        kinds = [] if options.forces_only else [*self._wanted, *["gradient"] * bool(options.gradient)]
         for name in (name for names in job.names for name in (names.usual, names.full)):
-            if row := folder.finished(name, job.inputs, kinds + ["report"] * bool(wishes.reporter)):
+            if row := folder.finished(name, job.inputs, kinds + ["report"] * bool(options.reporter)):
                 folder.names[job.name] = name
                 if row.get("warnings"):
                     warn(f"{job.path}: {row['warnings']}")
@@ -172,71 +171,79 @@ class FilePredictor:
         origin, with_forces = str(job.path), "surface" in wanted
         shape = self._model.shape_of(found.triangles, job.conditions, origin, found.surface, earlier, with_forces)
         self._last[job.path] = found, shape
-        savers, forces = self._on_the_surface(job.name, shape) if with_forces else ({}, None)
+        savers, cells = self._on_the_surface(job.name, shape) if with_forces else ({}, {})
         if "volume" in wanted and "volume" in found.parts:
-            savers["volume"] = partial(self._save_on_mesh, shape.case, found.source)
+            savers["volume"] = partial(self._save_on_mesh, shape, found.source)
         elif "volume" in wanted:
-            savers["volume"] = partial(self._save_on_grid, shape.case)
-        cells = ({} if forces is None else cells_of(shape, forces)) | job.cells()
+            savers["volume"] = partial(self._save_on_grid, shape)
+        cells |= job.cells()
         return cells, folder.save(number, savers, cells)
 
     def _parts_for(self, path: Path, found: Input) -> Sequence[str]:
-        held, wishes = found.parts, self._wishes
-        if held and wishes.gradient:
+        held, options = found.parts, self._options
+        if held and options.gradient:
             raise DataError(f"{path}: --gradient takes a bare shape, and this is a solver's mesh. Give the STL.")
-        needed = "surface" if wishes.needs_surface else wishes.only
+        needed = "surface" if options.needs_surface else options.only
         if held and needed is not None and needed not in held:
             raise DataError(
                 f"{path}: it holds no {needed} cells. Leave out the flag that asks for them, or give the STL."
             )
         return [part for part in held or self._wanted if part in self._wanted] or self._model.checked_parts(held)
 
-    def _on_the_surface(self, name: str, shape: Shape) -> tuple[dict[str, Saver], Forces]:
-        wishes, savers, sensitivities = self._wishes, {}, {}
-        if wishes.forces_only:
-            return {}, self._model.forces(shape)
-        surface = self._model.surface(shape)
-        arrays = ({} if surface.novelty is None else {"novelty": surface.novelty}) | surface.fields
-        if of := wishes.gradient:
-            gradient, triangles = self._model.gradient(shape, of), Polygons.of_faces(*shape.body.triangles())
-            width = wishes.smoothing or USUAL_SMOOTHING * longest_side(shape.case.info.geometry)
-            sensitivities[of] = gradient.sensitivity(surface.centers, surface.normals, width)
-            arrays[f"{of}_sensitivity"] = sensitivities[of]
-            by_vertex = {f"{of}_gradient": gradient.by_vertex}
-            savers["gradient"] = partial(
-                export.save_polygons, polygons=triangles, arrays=by_vertex, section="PointData"
+    def _on_the_surface(self, name: str, shape: Shape) -> tuple[dict[str, Saver], dict[str, Any]]:
+        """What saves each of its files, and its cells of the table."""
+        model, options, sensitivities = self._model, self._options, {}
+        savers: dict[str, Saver] = {}
+        if options.forces_only:
+            return savers, _table_cells(shape, model.forces(shape))
+        surface = model.surface(shape)
+        assert surface.cells.polygons is not None
+        arrays = {} if surface.novelty is None else {"novelty": surface.novelty}
+        arrays |= model.physical(shape, "surface", surface.fields)
+        if of := options.gradient:
+            gradient = gradient_of(self._trained, shape, of, model.chunk_size)
+            width = options.smoothing or USUAL_SMOOTHING * longest_side(shape.case.info.geometry)
+            sensitivities[of] = gradient.sensitivity(
+                surface.cells.centers.numpy(), surface.cells.normals.numpy(), width
             )
-        savers["surface"] = partial(export.save_polygons, polygons=surface.polygons, arrays=arrays)
-        if wishes.reporter:
-            savers["report"] = partial(wishes.reporter, name, self._trained, shape, surface, sensitivities)
-        return dict(savers), surface.forces
+            arrays[f"{of}_sensitivity"] = sensitivities[of]
+            triangles, by_vertex = (
+                Polygons.of_faces(*shape.body.whole.triangles()),
+                {f"{of}_gradient": gradient.by_vertex},
+            )
+            savers["gradient"] = partial(export.save_polygons, triangles, by_vertex, section="PointData")
+        savers["surface"] = partial(export.save_polygons, surface.cells.polygons, arrays)
+        if options.reporter:
+            savers["report"] = partial(options.reporter, name, model, shape, surface, sensitivities)
+        return savers, _table_cells(shape, surface.forces)
 
-    def _save_on_grid(self, case: Case, path: Path) -> None:
-        fields = self._model.volume(case, grid_centers(self._box))
+    def _save_on_grid(self, shape: Shape, path: Path) -> None:
+        fields = self._model.volume(shape, grid_centers(self._box))
         export.save_grid(path, grid_axes(self._box), fields, _has_value(fields))
 
-    def _save_on_mesh(self, case: Case, source: Source, path: Path) -> None:
-        centers = volume_of(source, self._reader.raw, case.origin, with_fields=False).arrays["volume_mesh_centers"]
+    def _save_on_mesh(self, shape: Shape, source: Source, path: Path) -> None:
+        centers = volume_of(source, self._reader.raw, shape.case.origin, with_fields=False).arrays[
+            "volume_mesh_centers"
+        ]
 
-        def pieces() -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:
+        def blocks() -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:
             missing = 0
-            for points, fields in self._model.volume_in_pieces(case, centers):
+            for points, fields in self._model.volume_in_blocks(shape, centers):
                 missing += int((~_has_value(fields)).sum())
                 yield points, fields
             if missing:
                 warn(
-                    f"{case.origin}: {missing} of {len(centers)} cells lie beyond the model's volume box or inside "
-                    "the body, and hold NaN."
+                    f"{shape.case.origin}: {missing} of {len(centers)} cells lie beyond the model's volume box or "
+                    "inside the body, and hold NaN."
                 )
 
-        save_on_cells(path, source.blocks_of("volume"), self._reader.raw.mesh_scale, pieces())
+        save_on_cells(path, source.blocks_of("volume"), self._reader.raw.mesh_scale, blocks())
 
 
-def cells_of(shape: Shape, forces: Forces) -> dict[str, Any]:
-    """For a table."""
+def _table_cells(shape: Shape, forces: Forces) -> dict[str, Any]:
     cells = forces.values | condition_columns(shape.conditions.values)
     cells |= {"warnings": " ".join(shape.case.info.warnings)} | interval_columns(forces.intervals)
-    cells |= {"similar": " ".join(name for name, _ in shape.likeness.similar)}
+    cells |= {"similar": " ".join(name for name, _ in shape.ood.similar)}
     return cells | {"force_units": shape.force_units, "notes": " ".join(shape.notes())}
 
 

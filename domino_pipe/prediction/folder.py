@@ -14,7 +14,7 @@ from typing import Any
 
 from domino_pipe.errors import DataError, listing, log, warn
 from domino_pipe.inference.export import fields as export
-from domino_pipe.prediction.results import KINDS, Inputs, Plan, Result, Row, is_ours, read_rows, row_of
+from domino_pipe.prediction.results import KINDS, Inputs, Journal, Plan, Result, Row, is_ours, read_rows, row_of
 from domino_pipe.runtime.files import (
     check_replaceable,
     foreign_file,
@@ -100,9 +100,10 @@ class PredictionFolder:
                     if all((self._path / source).exists() for source in result.files.values()):
                         self.names[result.names[0].usual] = plan.add(result, self._model)
                 self._waiting, self._failed = [], []
-                if plan.touches_files():
-                    write_json(self._journal, plan.as_json(self._path))
-                self._carry_out(plan.as_json(self._path))
+                journal = plan.journal(self._path)
+                if journal["new_files"] or journal["superseded_files"]:
+                    write_json(self._journal, journal)
+                self._carry_out(journal)
         self._published = time.monotonic()
 
     def close(self) -> None:
@@ -132,7 +133,7 @@ class PredictionFolder:
             sweep(self._path)
             yield
 
-    def _carry_out(self, plan: dict[str, Any]) -> None:
+    def _carry_out(self, plan: Journal) -> None:
         """It may be repeated from any point. While a name's files change, that name has no row."""
         if rows := {name: row for name, row in plan["superseded_rows"].items() if "drag" in row}:
             table = self._path / plan["superseded"] / self._table.name

@@ -15,16 +15,12 @@ from domino_pipe.errors import DataError, listing, log, printable, warn
 from domino_pipe.geometry.repair import Triangles
 from domino_pipe.inference.settings import ShapeSettings
 from domino_pipe.inference.trained import TrainedModel
-from domino_pipe.ingest.discovery.layout import matching, segments_of
-from domino_pipe.ingest.discovery.patterns import joined_name
-from domino_pipe.ingest.formats.openfoam import is_openfoam_case
-from domino_pipe.ingest.formats.physicsnemo.pmsh_folders import is_mesh_folder
-from domino_pipe.ingest.formats.registry import read_segments
-from domino_pipe.ingest.formats.suffixes import GZIPPED, SHAPE_SUFFIXES, format_suffix
+from domino_pipe.ingest.discovery.layout import segments_of
+from domino_pipe.ingest.discovery.patterns import GZIPPED, FileFinder, joined_name
+from domino_pipe.ingest.formats.registry import folder_format, may_hold, read_segments, suffixes_for
 from domino_pipe.ingest.parts import Part, read_triangles, surface_of
 from domino_pipe.ingest.patches import NOT_THE_BODY, body_triangles, matches_patch, matching_blocks, short_name
 from domino_pipe.ingest.source import Request, Source
-from domino_pipe.runtime.scratch import private_folder
 from domino_pipe.store.description import digest
 
 _MOST_NAME_BYTES = 240  # a file's name may have 255, and a result's gets an ending
@@ -91,8 +87,7 @@ class InputReader:
         segments[0].stat()  # so that an absent file is reported as absent, not as corrupt
 
         def read(patterns: Sequence[str]) -> Source:
-            request = Request(dict.fromkeys(PARTS, ()), patches=patterns, keeps_meshes=True)
-            return read_segments(segments, request, Path(private_folder("joined"), path.name))
+            return read_segments(segments, Request(dict.fromkeys(PARTS, ()), patches=patterns, keeps_meshes=True))
 
         patterns = as_tuple(self.raw.patches)
         source = read(patterns)
@@ -128,13 +123,13 @@ class InputReader:
 
     def _was_left_out(self, name: str) -> bool:
         """Runs on older stores have no record, and go by a patch's size alone."""
-        return short_name(name).lower() in map(str.lower, self._trained.training_set.get("left_out_patches") or ())
+        return short_name(name).lower() in map(str.lower, self._trained.training_set["left_out_patches"] or ())
 
     def _shape_for(self, volume: Path, shapes: Sequence[Path]) -> Path:
         """The one shape on the command line, or else the one beside the volume."""
         found = shapes
         if len(found) != 1:
-            found = matching(volume.parent, self.raw.geometry, volume.resolve().parent.name)
+            found = FileFinder().first(volume.parent, self.raw.geometry, volume.resolve().parent.name)
         if len(found) != 1:
             raise DataError(
                 f"{volume}: a volume mesh needs the body's shape, and {len(found)} lie beside it. "
@@ -145,7 +140,7 @@ class InputReader:
 
 
 def is_shape(path: Path) -> bool:
-    return format_suffix(path) in SHAPE_SUFFIXES
+    return may_hold(path, "geometry")
 
 
 def files_for(paths: Sequence[Path]) -> list[Path]:
@@ -154,12 +149,13 @@ def files_for(paths: Sequence[Path]) -> list[Path]:
     for path in paths:
         if not path.is_dir():
             files.append(path.with_name(joined_name(path.name)))
-        elif is_openfoam_case(path) or is_mesh_folder(path):
+        elif folder_format(path):
             files.append(path)
         elif shapes := list(filter(is_shape, path.glob("[!.]*"))):
             files += sorted(shapes, key=lambda file: natural_key(file.name))
         else:
-            raise DataError(f"{path}: it holds no shapes ({listing(SHAPE_SUFFIXES)}). Name the files to predict on.")
+            suffixes = listing(suffixes_for("geometry"))
+            raise DataError(f"{path}: it holds no shapes ({suffixes}). Name the files to predict on.")
     return list(dict.fromkeys(files))
 
 

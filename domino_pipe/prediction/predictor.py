@@ -1,6 +1,5 @@
 """Predictions for a new shape, in memory."""
 
-import copy
 import functools
 import os
 from collections.abc import Mapping, Sequence
@@ -9,21 +8,22 @@ from typing import Any
 import numpy as np
 
 from domino_pipe.config.syntax import parse_overrides
-from domino_pipe.geometry.halves import Mirrored, mirrored
 from domino_pipe.geometry.repair import Triangles
 from domino_pipe.geometry.welding import weld
 from domino_pipe.inference.conditions import completed
 from domino_pipe.inference.forces import Forces
-from domino_pipe.inference.gradient import check_differentiable
-from domino_pipe.inference.settings import ShapeSettings
+from domino_pipe.inference.gradient import check_differentiable, gradient_of
+from domino_pipe.inference.settings import ShapeSettings, checked_sizes
 from domino_pipe.inference.shape import Shape
 from domino_pipe.inference.shape_model import ShapeModel
+from domino_pipe.inference.surface_points import means_by
 from domino_pipe.inference.trained import CHUNK_ROWS, TrainedModel
 from domino_pipe.kernels.arrays import to_host
 from domino_pipe.kernels.checks import checked_mesh, checked_points
 from domino_pipe.models.building import GivenModel
 from domino_pipe.prediction.queries import grid_centers
 from domino_pipe.runtime.devices import Device
+from domino_pipe.runtime.forks import one_torch_thread_if_forked
 
 _ORIGIN = "the shape"
 _KEYS = ("raw.half_model", "raw.accept", "forces.area", "forces.length")
@@ -60,9 +60,8 @@ class Predictor:
         overrides: Mapping[str, Any] | Sequence[str] | None = None,
     ) -> None:
         trained = TrainedModel(run, device, checkpoint, model)
-        self.parts, self._box = trained.parts, trained.normalization.volume_box
-        self._sections = parse_overrides(overrides)
-        self._trained, self._model = trained, ShapeModel(trained, chunk_size, self._settings(trained))
+        self.parts, self._trained = trained.parts, trained
+        self._model = ShapeModel(trained, chunk_size, ShapeSettings.of(trained, parse_overrides(overrides), _KEYS))
         trained.say_if_no_intervals()
 
     def __call__(
@@ -90,9 +89,10 @@ class Predictor:
             length: The reference length of the moments' coefficients. By default it is that of training.
 
         Returns:
-            A dict. `surface` holds fields by name, with a row for each face, which is NaN if the air does not reach
-            it. `volume` holds `points` and the fields there, NaN outside the box and inside the body. A part that was
-            not predicted is None. `warnings` lists reasons to doubt the result, and `notes` says what was assumed.
+            A dict. `surface` holds fields by name, with a row for each face: the mean over the part of it that the air
+            reaches, or NaN if there is none. The forces are the integral of these. `volume` holds `points` and the
+            fields there, NaN outside the box and inside the body. A part that was not predicted is None. `warnings`
+            lists the ways in which the input lies outside the training set, and `notes` says what was assumed.
             With the surface come `drag`, `side_force`, `lift`, `roll_moment`, `pitch_moment`, `yaw_moment`, their
             coefficients `cd`, `cs`, `cl`, `c_roll`, `c_pitch` and `c_yaw`, `reference_area`, `reference_length` and
             `force_units`. So do `cd_interval` and `cl_interval`, each `(low, high)` and meant to hold the solver's
@@ -110,20 +110,23 @@ class Predictor:
         vertices, faces = checked_mesh(to_host(vertices), to_host(faces))
         triangles = Triangles(vertices, faces, np.arange(len(faces)))  # a patch a face, to find each after repair
         shape = self._shape(triangles, conditions, area, length, with_forces="surface" in wanted)
-        case, result = shape.case, {"surface": None, "volume": None} | _doubts(shape)
+        result = {"surface": None, "volume": None} | _remarks(shape)
         if "surface" in wanted:
-            surface = self._model.surface(shape)
-            weights = surface.areas
-            if whole := self._mirrored(vertices, faces):  # a face's image has the other sign of shear
-                side = whole.vertices(vertices)[whole.signs > 0, whole.axis][0]
-                weights = weights * (side * surface.centers[:, whole.axis] > 0)
-            by_face = functools.partial(_mean_by, case.arrays["stl_part_ids"][surface.faces], weights, len(faces))
-            result |= _forces(shape, surface.forces)
-            result["surface"] = {name: by_face(rows) for name, rows in surface.fields.items()}
-            result["novelty"] = None if surface.novelty is None else by_face(surface.novelty)
+            forces = self._model.forces(shape)
+            weights, novelty = forces.points.areas.numpy(), self._model.novelty(shape, forces.points)
+            if mirror := shape.body.mirror:  # a face's image has the other sign of shear
+                side = mirror.vertices(vertices)[mirror.signs > 0, mirror.axis][0]
+                weights = weights * (side * forces.points.centers.numpy()[:, mirror.axis] > 0)
+            by_face = functools.partial(
+                means_by, shape.case.arrays["stl_part_ids"][forces.points.faces], weights, len(faces)
+            )
+            result |= _forces(shape, forces)
+            result["surface"] = self._model.physical(shape, "surface", by_face(forces.fields))
+            result["novelty"] = None if novelty is None else by_face(novelty)
         if "volume" in wanted:
-            points = grid_centers(self._box) if points is None else checked_points(to_host(points), "points")
-            result["volume"] = {"points": points} | self._model.volume(case, points)
+            box = self._trained.normalization.volume_box
+            points = grid_centers(box) if points is None else checked_points(to_host(points), "points")
+            result["volume"] = {"points": points} | self._model.volume(shape, points)
         return result
 
     def forces(
@@ -135,7 +138,7 @@ class Predictor:
         area: float | str | None = None,
         length: float | None = None,
     ) -> dict[str, Any]:
-        """The same forces without the fields, which is several times quicker with the network `potential`.
+        """The same forces, without the fields and the novelty of each face.
 
         Args:
             vertices: (V, 3), as for a call.
@@ -153,7 +156,7 @@ class Predictor:
         """
         self._model.checked_parts("surface")
         shape = self._shape(Triangles(*checked_mesh(to_host(vertices), to_host(faces))), conditions, area, length)
-        return _forces(shape, self._model.forces(shape)) | _doubts(shape)
+        return _forces(shape, self._model.forces(shape)) | _remarks(shape)
 
     def gradient(
         self, vertices: Any, faces: Any, conditions: Any = None, *, of: str = "cd", area: float | str | None = None
@@ -178,36 +181,27 @@ class Predictor:
         check_differentiable(self._trained, of)
         vertices, faces = checked_mesh(to_host(vertices), to_host(faces))
         shape = self._shape(Triangles(vertices, faces), conditions, area, None)
-        by_vertex, whole = self._model.gradient(shape, of).by_vertex, self._mirrored(vertices, faces)
-        if whole is None:
-            return _shared_out(by_vertex, shape.body.triangles()[0], vertices, faces)
-        of_whole = _shared_out(by_vertex, shape.body.triangles()[0], whole.vertices(vertices), whole.faces)
-        return whole.pulled_back(vertices, of_whole).astype(np.float32)
-
-    def _settings(self, trained: TrainedModel, **sizes: Any) -> ShapeSettings:
-        return ShapeSettings.of(trained, self._sections | {"forces": self._sections.get("forces", {}) | sizes}, _KEYS)
+        by_welded, mirror = gradient_of(self._trained, shape, of, self._model.chunk_size).by_vertex, shape.body.mirror
+        welded = shape.body.whole.triangles()[0]
+        if mirror is None:
+            return _shared_out(by_welded, welded, vertices, faces)
+        of_whole = _shared_out(by_welded, welded, mirror.vertices(vertices), mirror.faces)
+        return mirror.pulled_back(vertices, of_whole).astype(np.float32)
 
     def _shape(self, triangles: Triangles, conditions: Any, area: Any, length: Any, with_forces: bool = True) -> Shape:
-        model = copy.copy(self._model)
-        if sizes := {name: size for name, size in (("area", area), ("length", length)) if size is not None}:
-            model.settings = self._settings(self._trained, **sizes)
+        one_torch_thread_if_forked()  # the Predictor may have been made before the fork
+        sizes = checked_sizes({"area": area, "length": length})
         conditions = completed(conditions, self._trained.normalization)
-        return model.shape_of(triangles, conditions, _ORIGIN, with_forces=with_forces)
-
-    def _mirrored(self, vertices: np.ndarray, faces: np.ndarray) -> Mirrored | None:
-        axis = self._model.settings.raw.half_model
-        return None if axis is None else mirrored(vertices, faces, "xyz".index(axis))
+        return self._model.shape_of(triangles, conditions, _ORIGIN, with_forces=with_forces, sizes=sizes)
 
 
 def _forces(shape: Shape, forces: Forces) -> dict[str, Any]:
     return forces.values | forces.intervals | {"force_units": shape.force_units}
 
 
-def _doubts(shape: Shape) -> dict[str, Any]:
-    likeness = shape.likeness
-    strangeness = likeness.strangeness if likeness.similar else None
-    found = {"warnings": shape.case.info.warnings, "notes": shape.notes()}
-    return found | {"similar": list(likeness.similar), "strangeness": strangeness}
+def _remarks(shape: Shape) -> dict[str, Any]:
+    found = {"warnings": shape.case.info.warnings, "notes": shape.notes(), "similar": list(shape.ood.similar)}
+    return found | {"strangeness": shape.ood.strangeness if shape.ood.similar else None}
 
 
 def _shared_out(by_place: np.ndarray, places: np.ndarray, vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
@@ -217,13 +211,3 @@ def _shared_out(by_place: np.ndarray, places: np.ndarray, vertices: np.ndarray, 
     gradient = np.zeros(vertices.shape, np.float32)
     gradient[used] = np.pad(by_place, ((0, len(used)), (0, 0)))[numbers] / np.bincount(numbers)[numbers, None]
     return gradient
-
-
-def _mean_by(owners: np.ndarray, weights: np.ndarray, count: int, values: np.ndarray) -> np.ndarray:
-    """The weighted mean of the rows of each owner; NaN for a face that is hidden, or that repair dropped."""
-    weights = weights.astype(np.float64) + 1e-300
-    columns = values.reshape(len(values), -1).T
-    sums = np.stack([np.bincount(owners, column * weights, count) for column in columns], axis=1)
-    with np.errstate(invalid="ignore"):
-        means = sums / np.bincount(owners, weights, count)[:, None]
-    return means.astype(np.float32).reshape(count, *values.shape[1:])

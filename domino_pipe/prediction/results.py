@@ -4,13 +4,10 @@ import csv
 import itertools
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 from domino_pipe.inference.export import fields as export
-from domino_pipe.runtime.files import (
-    begins_with,
-    foreign_file,
-)
+from domino_pipe.runtime.files import begins_with, foreign_file
 
 KINDS = ("volume", "surface", "gradient", "report")
 SUPERSEDED = "superseded"
@@ -48,15 +45,25 @@ class Result(NamedTuple):
     files: dict[str, str]  # by kind, where each waits
 
 
+class Journal(TypedDict):
+    """The table as it will be, and the renames that lead there. It is saved first, so that any job can finish them."""
+
+    rows: dict[str, Row]
+    changing: list[str]  # the names whose files change
+    new_files: dict[str, str]  # by name, where each waits
+    superseded: str  # the folder for the following
+    superseded_files: list[str]
+    superseded_rows: dict[str, Row]
+
+
 class Plan:
-    """The table as it will be, and the renames that lead there."""
+    """Makes the journal of a folder's new results."""
 
     def __init__(self, rows: dict[str, Row], file: Callable[[str, str], Path]) -> None:
         self.rows, self._file = dict(rows), file
-        self._new_files: dict[str, str] = {}  # by name, where each waits
-        self._superseded_files: list[str] = []
-        self._superseded_rows: dict[str, Row] = {}
-        self._changing: set[str] = set()  # the names whose files change
+        self._journal = Journal(
+            rows=self.rows, changing=[], new_files={}, superseded="", superseded_files=[], superseded_rows={}
+        )
         self._by_stem: dict[tuple[str, str], set[str]] = {}  # names, by their file and each stem that they may have
         for name in rows:
             self._index(name)
@@ -83,8 +90,8 @@ class Plan:
         for kind, source in result.files.items():
             if (target := self._file(name, kind)).exists() and not is_ours(target):
                 raise foreign_file(target)
-            self._new_files[target.name] = source
-            self._changing.add(name)
+            self._journal["new_files"][target.name] = source
+            self._journal["changing"].append(name)
         if "drag" in result.cells or not is_same:
             self.rows.pop(name, None)
             self.rows[name] = row_of({"case": name} | result.cells | {"inputs": str(inputs)}, model)
@@ -97,26 +104,14 @@ class Plan:
             if name != but and Inputs.of(self.rows[name]).content != Inputs.of(result.cells).content:
                 self._supersede(name)
 
-    def touches_files(self) -> bool:
-        return bool(self._new_files or self._superseded_files)
-
-    def as_json(self, folder: Path) -> dict[str, Any]:
-        return {
-            "superseded": self._free_place(folder),
-            "rows": self.rows,
-            "changing": sorted(self._changing),
-            "new_files": self._new_files,
-            "superseded_files": self._superseded_files,
-            "superseded_rows": self._superseded_rows,
-        }
-
-    def _free_place(self, folder: Path) -> str:
-        """`superseded`, or a numbered folder in it, where nothing would be replaced."""
+    def journal(self, folder: Path) -> Journal:
+        """What it supersedes goes to `superseded`, or to a numbered folder in that, where it replaces nothing."""
+        rows, files = self._journal["superseded_rows"], self._journal["superseded_files"]
         for place in itertools.chain([SUPERSEDED], (f"{SUPERSEDED}/{number}" for number in itertools.count(2))):
-            has_rows = self._superseded_rows and read_rows(folder / place / "forces.csv").keys() & self._superseded_rows
-            if not has_rows and not any((folder / place / name).exists() for name in self._superseded_files):
+            has_rows = rows and read_rows(folder / place / "forces.csv").keys() & rows
+            if not has_rows and not any((folder / place / name).exists() for name in files):
                 break
-        return place
+        return self._journal | {"superseded": place}
 
     def _index(self, name: str) -> None:
         for end in [len(name), *(at for at, letter in enumerate(name) if letter == "_")]:
@@ -132,10 +127,10 @@ class Plan:
 
     def _supersede(self, name: str, but: Collection[str] = ()) -> None:
         if name in self.rows:
-            self._superseded_rows[name] = self.rows.pop(name)
+            self._journal["superseded_rows"][name] = self.rows.pop(name)
         paths = (self._file(name, kind) for kind in KINDS if kind not in but)
-        self._superseded_files += [path.name for path in paths if is_ours(path)]
-        self._changing.add(name)
+        self._journal["superseded_files"] += [path.name for path in paths if is_ours(path)]
+        self._journal["changing"].append(name)
 
 
 def row_of(cells: Mapping[str, Any], model: str) -> Row:

@@ -15,7 +15,7 @@ from domino_pipe.inference.conditions import combinations, condition_columns
 from domino_pipe.inference.export.fields import csv_cell, write_csv
 from domino_pipe.inference.shape_model import ShapeModel
 from domino_pipe.inference.trained import CHUNK_ROWS, TrainedModel
-from domino_pipe.prediction.batch_jobs import Outcome, swept, unreadable_is_named
+from domino_pipe.prediction.batch_jobs import Outcome, run_jobs, unreadable_is_named
 from domino_pipe.prediction.comparison import Predicted, changes, local_changes, running_change
 from domino_pipe.prediction.inputs import InputReader, files_for, result_names
 from domino_pipe.prediction.results import SUPERSEDED
@@ -43,10 +43,10 @@ def write_comparison(
     """Returns the table's rows. A bad variant stops no other: one DataError at the end lists them."""
     model, writes = ShapeModel(trained, chunk_size, reader.settings), join_ranks().rank == 0
 
-    def predicted(path: Path) -> Predicted:
+    def predicted(path: Path, **sizes: float) -> Predicted:
         found = reader.read(path)  # always as a bare shape, so that no solver's mesh shows in a change
         triangles = found.triangles or (found.surface.triangles() if found.surface else None)
-        shape = model.shape_of(triangles, conditions, str(path))
+        shape = model.shape_of(triangles, conditions, str(path), sizes=sizes)
         return Predicted(shape, model.forces(shape))
 
     with contextlib.ExitStack() as stack:
@@ -65,9 +65,11 @@ def write_comparison(
                 check_replaceable(out / name, signature)
         assert baseline.shape.reference is not None
         area, axes = baseline.shape.reference.area, baseline.shape.reference.axes
-        model.settings = model.settings.with_references(area=area)  # or a thicker wing's drag could look lower
+        # Every variant is on the baseline's area, or else a thicker wing's drag could look lower.
         outcomes = list(
-            swept("compare", files, lambda at: _shown(baseline, predicted(files[at]), axes), trained.device)
+            run_jobs(
+                "compare", files, lambda at: _shown(baseline, predicted(files[at], area=area), axes), trained.device
+            )
         )
         failures = list(dict.fromkeys(outcome.failure for outcome in outcomes if outcome.failure))
         ranked = sorted((own for own in outcomes if not own.failure), key=lambda own: own.result["row"]["delta_cd"])
@@ -124,7 +126,7 @@ def _shown(base: Predicted, variant: Predicted, axes: np.ndarray) -> dict[str, A
     return {
         "row": row,
         "warnings": case.info.warnings,
-        "similar": variant.shape.likeness.similar,
+        "similar": variant.shape.ood.similar,
         "moves": painted(views, moves, around_zero(moves, least_move), "RdBu_r"),
         "drags": painted(views, drags, around_zero(drags, least_drag), "RdBu_r"),
         "sum": _running_sum(base, variant, axes),
@@ -135,7 +137,7 @@ def _running_sum(base: Predicted, variant: Predicted, axes: np.ndarray) -> dict[
     """In a unit square whose y points down, before the variant's side view."""
     stations, sums = running_change(base, variant, axes[0])
     low, high = min(sums.min(), -1e-3), max(sums.max(), 1e-3)
-    along, _, up = (variant.forces.pieces.centers.numpy() @ axes.T).T
+    along, _, up = (variant.forces.points.centers.numpy() @ axes.T).T
     across, heights = np.linspace(0, 1, len(stations)), (up.max() - up) / max(np.ptp(up), 1e-30)
     slots = np.searchsorted(stations[::2], along)
     filled = [(across[min(2 * slot, len(across) - 1)], heights[slots == slot]) for slot in np.unique(slots)]
@@ -166,7 +168,7 @@ def _write_page(
         run=trained.run.resolve().name,
         conditions=conditions_text(base.shape.conditions.values),
         notes=variants[0]["row"]["notes"],
-        base=base.forces.values | {"name": name, "warnings": info.warnings, "similar": base.shape.likeness.similar},
+        base=base.forces.values | {"name": name, "warnings": info.warnings, "similar": base.shape.ood.similar},
         no_intervals=_why_no_intervals(trained, base),
         variants=variants,
         failures=failures,

@@ -11,6 +11,7 @@ from domino_pipe.cases.case import Case
 from domino_pipe.cases.forces import Reference
 from domino_pipe.data.cache.view import CaseView
 from domino_pipe.data.sampling.sampler import Sampler
+from domino_pipe.inference.evaluator import Evaluator
 from domino_pipe.inference.trained import TrainedModel
 from domino_pipe.kernels.arrays import to_host
 from domino_pipe.kernels.search import nearest, signed_distance
@@ -55,11 +56,11 @@ def case_figures(trained: TrainedModel, sampler: Sampler, view: CaseView) -> dic
 
 
 def _predicted_cells(trained: TrainedModel, sampler: Sampler, view: CaseView, part: str) -> Cells:
-    key, limit, pieces = f"{part}_mesh_centers", _MOST_ROWS if part == "volume" else None, []
-    for span, predicted, chunk in trained.fields(sampler, view, part, limit=limit):
+    key, limit, chunks = f"{part}_mesh_centers", _MOST_ROWS if part == "volume" else None, []
+    for span, predicted, chunk in Evaluator(trained, sampler, view, part).chunks(limit):
         centers = trained.normalization.unscale(key, to_host(chunk[key]))
-        pieces.append((centers, view.table(part).true_fields(span), predicted))
-    return Cells(*map(np.concatenate, zip(*pieces, strict=True)))
+        chunks.append((centers, view.table(part).true_fields(span), predicted))
+    return Cells(*map(np.concatenate, zip(*chunks, strict=True)))
 
 
 def _triptych(rows: list[tuple[np.ndarray, np.ndarray, Any]], label: str, is_body: bool) -> Figure:

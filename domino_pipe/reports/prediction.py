@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from domino_pipe.cases.forces import Reference
+from domino_pipe.cases.forces import Reference, Stresses
 from domino_pipe.inference.shape import Shape
 from domino_pipe.inference.shape_model import ShapeModel, SurfacePrediction
-from domino_pipe.inference.trained import TrainedModel
 from domino_pipe.kernels.search import nearest
 from domino_pipe.reports.labels import conditions_text
 from domino_pipe.reports.pages import write_page
@@ -20,22 +19,20 @@ _NEIGHBORS = 4
 
 def write_prediction(
     name: str,
-    trained: TrainedModel,
+    model: ShapeModel,
     shape: Shape,
     surface: SurfacePrediction,
     sensitivities: dict[str, np.ndarray],
     path: Path,
-    chunk_size: int,
 ) -> None:
-    case, forces = shape.case, surface.forces
-    reference = shape.reference
+    case, forces, reference, trained = shape.case, surface.forces, shape.reference, model.trained
     assert reference is not None
     views = {eye: body_view(case, reference.axes, eye) for eye in EYES}
-    cells = nearest(surface.centers, points_of(views), min(_NEIGHBORS, len(surface.centers)))[0]
-    cp = 2 * surface.nondimensional[cells, 0].mean(1)
+    cells = nearest(surface.cells.centers, points_of(views), _NEIGHBORS)[0]
+    cp = 2 * Stresses.of(trained.normalization.fields("surface"), surface.fields).pressure[cells, 0].mean(1)
     galleries = {"The pressure coefficient": painted(views, cp, (min(np.percentile(cp, 0.5), -0.1), 0, 1), "RdBu_r")}
     if "volume" in trained.parts:
-        galleries |= _flow(trained, shape, reference.axes, chunk_size)
+        galleries |= _flow(model, shape, reference.axes)
     for of, values in sensitivities.items():
         seen, caption = values[cells].mean(1), f"Sensitivity: {of.title()} falls if red moves in, and blue out"
         galleries[caption] = painted(views, seen, around_zero(seen), "RdBu_r")
@@ -58,18 +55,18 @@ def write_prediction(
         notes=" ".join(shape.notes()),
         forces=rows,
         warnings=case.info.warnings,
-        similar=shape.likeness.similar,
+        similar=shape.ood.similar,
         galleries=galleries,
         patches=_by_patch(reference, forces.patches, forces.loads),
     )
 
 
-def _flow(trained: TrainedModel, shape: Shape, axes: np.ndarray, chunk_size: int) -> dict[str, Any]:
+def _flow(model: ShapeModel, shape: Shape, axes: np.ndarray) -> dict[str, Any]:
     """Nothing, if the model has no velocity or the plane misses its box."""
-    fields = [field for field in trained.normalization.fields("volume") if field.name == "velocity"]
-    corners = np.array(list(itertools.product(*zip(*trained.normalization.volume_box, strict=True))))
+    fields = [field for field in model.trained.normalization.fields("volume") if field.name == "velocity"]
+    corners = np.array(list(itertools.product(*zip(*model.trained.normalization.volume_box, strict=True))))
     views = {"in the middle plane": mid_plane(shape.case, axes, corners)}
-    values, in_body = ShapeModel(trained, chunk_size).nondimensional_flow(shape.case, points_of(views))
+    values, in_body = model.nondimensional_flow(shape, points_of(views))
     if not fields or not np.isfinite(values[~in_body]).any():
         return {}
     speed = np.where(in_body, np.nan, values[:, fields[0].places] @ axes[0])

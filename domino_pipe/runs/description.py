@@ -1,14 +1,14 @@
 """What a checkpoint holds, and the one place where an older version is upgraded."""
 
-from dataclasses import replace
 from typing import Any, TypedDict
 
-from domino_pipe.cases.forces import ALONG_THE_INFLOW, UNKNOWN
+from domino_pipe.cases.forces import ALONG_THE_INFLOW, UNKNOWN, force_reference
 from domino_pipe.cases.records import ForceReference, SourceUnits
 from domino_pipe.config.coercion import plain
 from domino_pipe.config.loading import load_config
 from domino_pipe.config.schema import ForcesConfig
 from domino_pipe.errors import DataError
+from domino_pipe.models.out_of_distribution import TrainingShapes
 
 FORMAT, FORMAT_VERSION = "domino_pipe.checkpoint", 5
 
@@ -66,7 +66,7 @@ class Facts(TypedDict):
     lineage: Lineage
     training_set: TrainingSet
     folds: dict[str, int]  # by geometry: the member that has never learnt from it
-    familiarity: dict[str, Any] | None  # what the training shapes look like, for a model that reads `ideal_flow`
+    familiarity: TrainingShapes | None  # for the out-of-distribution score of a model that reads `ideal_flow`
 
 
 class Checkpoint(Facts):
@@ -120,12 +120,12 @@ def upgraded(state: Any) -> Checkpoint:
     return state
 
 
-def references_of_run(state: Checkpoint, forces: ForcesConfig) -> ForcesConfig | None:
+def references_of_run(state: Checkpoint, forces: ForcesConfig) -> ForceReference:
     """What a run gives the cases that record no references, or no area.
 
     Up to version 3, a run on curated cases gave them none, so its weights learnt a stream along +x.
     """
-    references = state["training_set"]["force_reference"]
-    if not references:
-        return None
-    return replace(forces, area=ALONG_THE_INFLOW) if references["area"] == ALONG_THE_INFLOW else forces
+    recorded, references = state["training_set"]["force_reference"], force_reference(forces)
+    if recorded.get("area") == ALONG_THE_INFLOW:
+        references["area"] = ALONG_THE_INFLOW
+    return references if recorded else {}

@@ -64,7 +64,7 @@ def left_out_predictions(trained: TrainedModel, data: DoMINODataset, indices: Se
         member = members[trained.state["folds"][view.case.info.geometry["digest"]]]
         shape = member.of_solved(view, is_left_out=True)
         true = Reference.of(view.case, trained.config.forces).coefficients(view.case.info.loads)
-        return LeftOut(member.forces(shape).values, true, shape.likeness.strangeness)
+        return LeftOut(member.forces(shape).values, true, shape.ood.strangeness)
 
     with Progress("intervals") as progress:
         for done, index in enumerate(indices, 1):

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from domino_pipe.cases.case import Case
+from domino_pipe.cases.forces import force_reference
 from domino_pipe.config.coercion import differences, plain
 from domino_pipe.config.schema import Config
 from domino_pipe.data.cases.collection import CaseCollection
@@ -34,8 +35,8 @@ def resolve(store: Addresses, request: Request, earlier: Checkpoint | None = Non
     """
     given = request.config(earlier, resumed is not None)
     spec = spec_of(given.model)
-    forces = references_of_run(earlier, given.forces) if earlier and resumed else given.forces
-    cases = CaseCollection(store, given.data).for_a_run(forces)
+    references = references_of_run(earlier, given.forces) if earlier and resumed else force_reference(given.forces)
+    cases = CaseCollection(store, given.data).for_a_run(references)
     past = past_of(earlier["lineage"], cases) if earlier else NO_PAST
     if earlier and resumed:
         split = _resumed_split(resumed, earlier, cases, given, past)

@@ -23,6 +23,7 @@ from domino_pipe.kernels.sampling import random_key
 from domino_pipe.models.building import build_network, checked_spec
 from domino_pipe.models.contract import Network
 from domino_pipe.models.footprint import check_training_fits
+from domino_pipe.models.shapes import shapes_for
 from domino_pipe.runs.ancestors import whole_lineage
 from domino_pipe.runs.checkpoint import has_checkpoint, load_checkpoint
 from domino_pipe.runs.description import Checkpoint, Facts
@@ -36,7 +37,7 @@ from domino_pipe.training.augmentation import Mirror
 from domino_pipe.training.folds import MEMBER_WEIGHTS, assigned_folds, member_weights
 from domino_pipe.training.plan import resolve
 from domino_pipe.training.settings import Request, check_resumable, warn_of_settings_that_prepare_fixed
-from domino_pipe.training.training_set import CELL_KEYS, describe_training_set, remembered_cells, remembered_shapes
+from domino_pipe.training.training_set import CELL_KEYS, describe_training_set, remembered_cells
 
 _CALIBRATION_CASES = 64
 
@@ -87,7 +88,8 @@ def set_up(store: Addresses, run: Path, request: Request) -> Setup:
 
     dataset = functools.partial(DoMINODataset, cases, data_config, normalization=normalization, keys=keys)
     mirror = _mirror(config, normalization, training_cases, resumes=resumed is not None)
-    familiarity = resumed["familiarity"] if resumed else remembered_shapes(dataset(split["train"]), keys)
+    shapes = shapes_for(keys, normalization, data_config)
+    familiarity = resumed["familiarity"] if resumed else shapes.training_shapes(dataset(split["train"]))
     if earlier:
         network.load_weights(earlier["model"], init_from if parent else run)
     else:

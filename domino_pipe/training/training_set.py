@@ -1,6 +1,6 @@
 """What prediction and scoring must know of the training cases, once those are gone."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,16 +8,12 @@ import numpy as np
 from domino_pipe.cases.case import Case
 from domino_pipe.cases.forces import Reference
 from domino_pipe.config.schema import Config
-from domino_pipe.data.cache.potential_flow import FLOW_KEY, flow_grid_of, volume_fraction_of
 from domino_pipe.data.dataset import DoMINODataset
 from domino_pipe.geometry.skin.slots import slot_share
 from domino_pipe.inference.conditions import only_speed
 from domino_pipe.inference.references import shared_reference
-from domino_pipe.inference.uncertainty.out_of_distribution import Describer, remembered
 from domino_pipe.ingest.checks.declared import has_known_units
 from domino_pipe.runs.description import TrainingSet, VolumeCells
-from domino_pipe.runtime.distributed.manager import DistributedManager
-from domino_pipe.runtime.progress import Progress
 
 CELL_KEYS = ("volume_mesh_centers", "pos_volume_closest")
 _REMEMBERED_CASES, _REMEMBERED_CELLS, _MEASURED_CASES = 4, 2048, 16
@@ -55,23 +51,6 @@ def remembered_cells(data: DoMINODataset) -> VolumeCells | None:
     cells = np.random.default_rng(0).permutation(np.concatenate(pieces))[:_REMEMBERED_CELLS]
     centers, offsets = np.hsplit(cells, 2)
     return VolumeCells(count=min(counts), feet=(centers - offsets).tolist(), offsets=offsets.tolist())
-
-
-def remembered_shapes(data: DoMINODataset, keys: Collection[str]) -> dict[str, Any] | None:
-    """For a model that reads `ideal_flow`, which this works out for each case. Only the first rank gets a result."""
-    if FLOW_KEY not in keys:
-        return None
-    manager, describer = DistributedManager(), Describer(flow_grid_of(data.normalization, data.config))
-    share = range(manager.rank, len(data), manager.world_size)
-    order = [*share, *sorted(set(range(len(data))).difference(share))] if manager.rank == 0 else share
-    sketches = {}
-    with Progress("shapes") as progress:
-        for done, index in enumerate(order, 1):
-            sketches[index] = data.with_view(
-                index, lambda _, view: describer.sketch(view.case, volume_fraction_of(view.grids()[FLOW_KEY][:]))
-            )
-            progress.update(done / len(order), f"{done}/{len(order)} cases")
-    return remembered([sketches[index] for index in sorted(sketches)]) if manager.rank == 0 else None
 
 
 def _surface_extent(cases: Sequence[Case]) -> list[list[float]] | None:

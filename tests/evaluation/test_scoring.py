@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 import pyvista as pv
 
-from domino_pipe.inference.trained import TrainedModel
+from domino_pipe.inference.evaluator import Evaluator
 from tests.helpers import DEMO_DATA, command, metrics_of
 from tests.raw_files import AREA, SPEED
-from tests.truth import forces_on
 
 
 def test_scores_follow_from_the_exported_fields(scores):
@@ -34,9 +33,12 @@ def test_scores_follow_from_the_exported_fields(scores):
     assert case["surface_pressure_area_weighted"] ** 2 == pytest.approx(
         areas @ surface["pMean_error"] ** 2 / (areas @ source["pMean"] ** 2), rel=0.02
     )
-    assert case["cd"] == pytest.approx(
-        2 * forces_on(surface, "pMean_predicted", "wallShearStressMean_predicted")[0][0] / SPEED**2 / AREA, rel=5e-3
-    )
+    # The solver's polygons are warped, so their area vectors come from their outlines, by Stokes's theorem.
+    outlines = [surface.points[corners].astype(float) for corners in surface.irregular_faces]
+    vectors = np.array([np.cross(own, np.roll(own, -1, axis=0)).sum(0) / 2 for own in outlines])
+    pressure, shear = surface["pMean_predicted"], surface["wallShearStressMean_predicted"]
+    drag = -pressure @ vectors[:, 0] - shear[:, 0] @ np.linalg.norm(vectors, axis=1)
+    assert case["cd"] == pytest.approx(2 * drag / SPEED**2 / AREA, rel=1e-6)
     assert (
         case["cd_true"] == pytest.approx(case["cd_solver"], rel=1e-4)
         and case["drag_by_part"]["body"]["cd"] == case["cd"]
@@ -50,15 +52,13 @@ def test_scores_follow_from_the_exported_fields(scores):
 
 
 def test_evaluation_resumes_by_case_and_can_subsample(trained, store, scores, tmp_path, monkeypatch):
-    evaluate, fields, seen = ["evaluate", trained, store, "--out", tmp_path, "--no-report"], TrainedModel.fields, []
+    evaluate, chunks, seen = ["evaluate", trained, store, "--out", tmp_path, "--no-report"], Evaluator.chunks, []
     command(*evaluate, "--chunk-size", 777)
     first = metrics_of(tmp_path)
     assert first["cases"]["run_41"]["cd"] == pytest.approx(metrics_of(scores)["cases"]["run_41"]["cd"], rel=1e-6)
     (tmp_path / "cases/run_42.json").write_text("{torn")
     monkeypatch.setattr(
-        TrainedModel,
-        "fields",
-        lambda self, sampler, view, *rest: seen.append(view.case.name) or fields(self, sampler, view, *rest),
+        Evaluator, "chunks", lambda self, *rest: seen.append(self.view.case.name) or chunks(self, *rest)
     )
     command(*evaluate, "--chunk-size", 777)
     assert set(seen) == {"run_42"} and metrics_of(tmp_path) == first

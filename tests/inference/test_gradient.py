@@ -36,7 +36,7 @@ def test_it_matches_central_differences(egg_run, of):
         assert_matches_differences(dp.Predictor(egg_run, "cpu"), of, 1e-3)
 
 
-def test_merged_points_change_the_forces_little_and_keep_the_derivative(egg_run, monkeypatch):
+def test_pooled_points_change_the_forces_little_and_keep_the_derivative(egg_run, monkeypatch):
     predictor = dp.Predictor(egg_run, "cpu")
     exact = predictor.forces(VERTICES, FACES)["cd"]
     monkeypatch.setattr(FlowGrid, "is_fine", True)
@@ -79,11 +79,11 @@ def test_drag_does_not_jump(egg_run):
 @pytest.mark.parametrize("rings", [12, 40])
 def test_the_sensitivity_of_a_spheres_volume_and_area_is_known_on_any_mesh(rings):
     vertices, faces = sphere(rings, (0.5,) * 3)
-    pieces = QuadraturePoints.of(torch.tensor(vertices, requires_grad=True), faces, 0.02)
-    areas, normals = pieces.areas_and_normals()
-    for quantity, expected in (((pieces.centers * pieces.vectors).sum() / 3, 1), (areas.sum(), 2 / 0.5)):
-        derivatives = torch.autograd.grad(quantity, pieces[1:], retain_graph=True, materialize_grads=True)
-        gradient = Gradient(None, *(own.detach().numpy() for own in (*pieces[1:], *derivatives)))
+    points = QuadraturePoints.of(torch.tensor(vertices, requires_grad=True), faces, 0.02)
+    areas, normals = points.areas_and_normals()
+    for quantity, expected in (((points.centers * points.vectors).sum() / 3, 1), (areas.sum(), 2 / 0.5)):
+        derivatives = torch.autograd.grad(quantity, points[1:], retain_graph=True, materialize_grads=True)
+        gradient = Gradient(None, *(own.detach().numpy() for own in (*points[1:], *derivatives)))
         found = gradient.sensitivity(gradient.centers[::50], normals.detach().numpy()[::50], 0.08)
         np.testing.assert_allclose(np.percentile(found, [5, 95]), expected, rtol=0.1)
 

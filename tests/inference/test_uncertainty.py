@@ -101,9 +101,9 @@ def test_what_lies_in_the_ground_adds_no_force_unless_solved_surfaces_reached_th
     a, b, c = vertices[faces].transpose(1, 0, 2)
     vectors, (pressure, shear) = np.cross(b - a, c - a) / 2, result["surface"].values()
     lifts = -pressure * vectors[:, 2] - shear[:, 2] * np.linalg.norm(vectors, axis=1)
-    above = lifts[(a + b + c)[:, 2] > 3 * floor].sum()
-    assert abs(above - lifts.sum()) > 0.01
-    assert result["cl"] == pytest.approx(above if is_ground else lifts.sum(), abs=1e-3)
+    buried = lifts[vertices[faces, 2].max(1) < floor - 0.05]
+    assert not buried.any() if is_ground else abs(buried.sum()) > 0.01
+    assert result["cl"] == pytest.approx(lifts.sum(), abs=1e-6) and abs(result["cl"]) > 0.01
 
 
 def test_a_model_that_cannot_know_says_nothing(stencil_run):

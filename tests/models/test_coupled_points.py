@@ -9,7 +9,7 @@ import torch
 import domino_pipe as dp
 from domino_pipe.config.loading import load_config
 from domino_pipe.data.normalization import Normalization
-from domino_pipe.inference import coupled_chunks as mixing
+from domino_pipe.inference import coupled_chunks
 from domino_pipe.models.physicsnemo.adapters import Embedding
 from tests.helpers import TINY_OVERRIDES
 from tests.models.order_free import (
@@ -73,7 +73,7 @@ def test_three_points_come_among_cells_like_a_solvers(run, store, seen):
 
 @pytest.mark.parametrize("by_area", [False, True])
 def test_each_row_gets_its_own_answer_from_a_chunk_as_mixed_as_a_sample(monkeypatch, by_area):
-    monkeypatch.setattr(mixing, "ROUND_ROWS", 3000)
+    monkeypatch.setattr(coupled_chunks, "ROUND_ROWS", 3000)
     areas = np.repeat(np.float32([1, 4]), [6000, 2000])  # in the order of their classes, as the table has them
     rows = {"places": np.random.default_rng(0).random((8000, 3), np.float32), "surface_areas": areas}
     shares, fields = [], np.empty((8000, 3), np.float32)
@@ -85,7 +85,7 @@ def test_each_row_gets_its_own_answer_from_a_chunk_as_mixed_as_a_sample(monkeypa
     def pieces():
         return ((at, {key: values[at : at + 900] for key, values in rows.items()}) for at in range(0, 8000, 900))
 
-    mixing.Mixer(model, 500, by_area).fill(fields, pieces, "places")
+    coupled_chunks.CoupledChunks(model, 500, by_area).fill(fields, pieces, "places")
     np.testing.assert_array_equal(fields, 2 * rows["places"])
     assert np.median(shares) == pytest.approx(8 / 14 if by_area else 1 / 4, abs=0.02) and np.std(shares) < 0.08
 

@@ -10,7 +10,6 @@ import pyvista as pv
 
 import domino_pipe as dp
 from domino_pipe.cli import main
-from domino_pipe.inference.export import fields as export
 from tests.helpers import DEMO_DATA, command, files_in, table_of, warnings_in
 from tests.shapes import egg
 from tests.truth import forces_on
@@ -110,10 +109,10 @@ def test_a_job_that_dies_while_it_publishes_leaves_no_wrong_row_and_loses_none(e
         assert len(rows) >= is_recovered
         for row in rows:
             force, _ = forces_on(pv.read("out/egg_surface.vtp"), "p", "wallShearStress")
-            assert force[0] == pytest.approx(float(row["drag"]), rel=0.05)
+            assert force[0] == pytest.approx(float(row["drag"]), rel=1e-5)
 
 
-def test_odd_names_and_a_long_sweep_get_a_row_each(egg_run, here):
+def test_odd_names_and_a_long_list_of_speeds_get_a_row_each(egg_run, here):
     (here / "shapes").mkdir()
     stems = ["=1+1", "'=1+1", os.fsdecode(b"caf\xe9"), "a" * 215, "b" * 250]
     for stem in stems:
@@ -150,9 +149,3 @@ def test_a_density_that_never_varied_scales_the_forces_and_nothing_else(trained,
     plain, dense = (predictor(mesh.points, mesh.regular_faces, [40, rho], parts="surface") for rho in (1, density))
     assert dense["cd"] == plain["cd"] and dense["drag"] == pytest.approx(density * plain["drag"])
     np.testing.assert_array_equal(dense["surface"]["pMean"], plain["surface"]["pMean"])
-
-
-def test_a_fields_name_stays_text(tmp_path):
-    name, mesh = "p <&> \"größe\" 'x'", pv.Sphere()
-    export.save_mesh(export.with_arrays(mesh, {name: np.arange(mesh.n_cells)}), tmp_path / "a.vtp")
-    assert pv.read(tmp_path / "a.vtp")[name].tolist() == list(range(mesh.n_cells))

@@ -36,6 +36,7 @@ def test_predict_gives_physical_fields_and_their_forces(trained, scores, tmp_pat
     force, moment = forces_on(surface, "pMean", "wallShearStressMean")
     names = ("drag", "side_force", "lift", "roll_moment", "pitch_moment", "yaw_moment")
     assert [float(row[name]) for name in names] == pytest.approx([*force, *moment], abs=0.1)
+    assert [float(row[name]) for name in names[:3]] == pytest.approx(force, abs=1e-4)
     assert (
         float(row["cd"])
         == pytest.approx(2 * force[0] / SPEED**2 / AREA, rel=1e-4)

@@ -52,7 +52,7 @@ def test_a_change_is_found_where_it_is_and_sums_to_the_whole(egg_run):
     stations, sums = running_change(base, variant, np.array([1.0, 0, 0]))
     assert sums[-1] == pytest.approx(change, abs=1e-5)
     assert np.interp(0, stations, sums) == pytest.approx(change, abs=0.3 * np.abs(sums).max())
-    points = variant.forces.pieces.centers.numpy()
+    points = variant.forces.points.centers.numpy()
     moves, drags = local_changes(base, variant, points)
     assert np.abs(moves[points[:, 0] > 0]).max() < 1e-5 < 0.05 < moves.max()
     assert points[np.abs(drags).argmax(), 0] < 0

@@ -52,9 +52,7 @@ def flow_around(pieces: QuadraturePoints, case: Case, grid: FlowGrid) -> torch.T
 
 
 def ideal_flow_of(case: Case, cache: Cache, grid: FlowGrid) -> Any:
-    """(nx, ny, nz, C), on disk or in memory. A case in memory may carry its own among its arrays."""
-    if FLOW_KEY in case.arrays:
-        return case.arrays[FLOW_KEY]
+    """(nx, ny, nz, C), on disk or in memory."""
     settings = [repr(grid), flow_direction(case).tolist(), ITERATIONS, geometry_key(case)]
 
     @profile

@@ -15,7 +15,7 @@ def with_cached_skin(case: Case, cache: Cache) -> Case:
         return case
 
     def build(writer: EntryWriter) -> GeometrySummary:
-        arrays, measures = skin_geometry(case)
+        arrays, measures, _ = skin_geometry(case)
         for name, values in arrays.items():
             writer.add(name, values)
         return measures

@@ -8,7 +8,8 @@ from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 from domino_pipe.cases.case import Case, natural_key
-from domino_pipe.config.schema import DataConfig, ForcesConfig
+from domino_pipe.cases.records import ForceReference
+from domino_pipe.config.schema import DataConfig
 from domino_pipe.data.cache.folder import Cache
 from domino_pipe.data.cases.for_a_run import as_in_a_run
 from domino_pipe.data.cases.opening import cache_for, find_cases, open_case
@@ -46,7 +47,7 @@ class CaseCollection:
         }
         self._opened: dict[str, Case] = {}
         self._in_run: dict[str, Case] | None = None
-        self._forces: ForcesConfig | None = None
+        self._references: ForceReference = {}
 
     @property
     def names(self) -> list[str]:
@@ -66,7 +67,7 @@ class CaseCollection:
         if self._in_run is None:
             return self._opened[name]
         if name not in self._in_run:
-            self._in_run[name] = as_in_a_run(self._opened[name], self._members[name].cache, self._forces)
+            self._in_run[name] = as_in_a_run(self._opened[name], self._members[name].cache, self._references)
         return self._in_run[name]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -79,10 +80,10 @@ class CaseCollection:
         twin.__dict__ |= self.__dict__
         return twin
 
-    def for_a_run(self, forces: ForcesConfig | None) -> "CaseCollection":
+    def for_a_run(self, references: ForceReference) -> "CaseCollection":
         """The same cases as `as_in_a_run` gives them."""
         twin = copy.copy(self)
-        twin._in_run, twin._forces = {}, forces
+        twin._in_run, twin._references = {}, references
         return twin
 
     def as_stored(self) -> "CaseCollection":

@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from domino_pipe.cases.case import Case
-from domino_pipe.cases.forces import ALONG_THE_INFLOW, force_reference
+from domino_pipe.cases.forces import ALONG_THE_INFLOW
+from domino_pipe.cases.records import ForceReference
 from domino_pipe.config.schema import ForcesConfig
 from domino_pipe.data.cache.diagnostics import cached_diagnostics
 from domino_pipe.data.cache.folder import Cache
@@ -13,19 +14,18 @@ from domino_pipe.ingest.checks.flow import FlowChecks
 from domino_pipe.ingest.checks.skin import SkinChecks
 
 
-def as_in_a_run(stored: Case, cache: Cache, forces: ForcesConfig | None) -> Case:
-    """With its wetted skin as its geometry. A curated case records no references, and takes those of `forces`."""
+def as_in_a_run(stored: Case, cache: Cache, references: ForceReference) -> Case:
+    """With its wetted skin as its geometry. A curated case records no references, and takes the run's."""
     case = with_cached_skin(stored, cache)
     if not is_curated(case):
-        if forces is None or forces.area != ALONG_THE_INFLOW or case.info.force_reference.get("area", 1) is not None:
+        if references.get("area") != ALONG_THE_INFLOW or case.info.force_reference.get("area", 1) is not None:
             return case
-        references = case.info.force_reference | {"area": ALONG_THE_INFLOW}
-        return replace(case, info=replace(case.info, force_reference=references))
-    if forces is not None:
-        case = replace(case, info=replace(case.info, force_reference=force_reference(forces)))
+        own = case.info.force_reference | {"area": ALONG_THE_INFLOW}
+        return replace(case, info=replace(case.info, force_reference=own))
+    case = replace(case, info=replace(case.info, force_reference=references))
     if not case.info.loads or "partial_surface" in accepted_for(case):
         return case
     diagnostics = cached_diagnostics(stored, cache)
-    flow = FlowChecks(case, forces or ForcesConfig(), diagnostics)
+    flow = FlowChecks(case, ForcesConfig(), diagnostics)
     is_thinned = SkinChecks(case, diagnostics, flow.drag, flow.up).is_thinned()
     return replace(case, info=replace(case.info, loads=[])) if is_thinned else case

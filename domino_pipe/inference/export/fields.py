@@ -2,7 +2,6 @@
 
 import contextlib
 import csv
-import html
 import io
 import json
 import re
@@ -14,23 +13,18 @@ import numpy as np
 
 from domino_pipe.errors import printable
 from domino_pipe.geometry.polygons import Polygons
-from domino_pipe.inference.export.vtu_writer import MARK, save_whole
-from domino_pipe.ingest.source import Block
-from domino_pipe.runtime.files import atomic_path, write_text, writing
+from domino_pipe.inference.export.vtu_writer import MARK, in_section, write_vtk
+from domino_pipe.runtime.files import write_text, writing
 
 _FORMULA = re.compile(r"'*(\s*[-=+@]|[\t\r])")
 _HEXAHEDRON = 12  # VTK's type of cell
 
 
-def save_polygons(path: Path, polygons: Polygons, arrays: dict[str, np.ndarray], section: str = "CellData") -> None:
-    cells = {"connectivity": polygons.corners, "offsets": polygons.offsets[1:]}
-    save_whole(path, polygons.points, len(polygons.offsets) - 1, {section: arrays, "Polys": cells})
-
-
-def point_cloud(points: np.ndarray) -> Any:
-    import pyvista as pv
-
-    return pv.PolyData(points)
+def save_polygons(polygons: Polygons, arrays: dict[str, np.ndarray], path: Path, section: str = "CellData") -> None:
+    """A VTP file. Polygons of one corner each are a cloud of points."""
+    kind = "Verts" if len(polygons.corners) == len(polygons.offsets) - 1 else "Polys"
+    cells = in_section(kind, {"connectivity": polygons.corners, "offsets": polygons.offsets[1:]})
+    write_vtk(path, in_section(section, arrays) | cells | {("Points", "Points"): polygons.points})
 
 
 def save_grid(path: Path, axes: Sequence[np.ndarray], arrays: dict[str, np.ndarray], in_fluid: np.ndarray) -> None:
@@ -40,50 +34,14 @@ def save_grid(path: Path, axes: Sequence[np.ndarray], arrays: dict[str, np.ndarr
     square = numbers[0, [0, 0, 1, 1], [0, 1, 1, 0]]
     corners = numbers[:-1, :-1, :-1].reshape(-1, 1)[in_fluid] + [*square, *(square + numbers[1, 0, 0])]
     used, connectivity = np.unique(corners.ravel(), return_inverse=True)
-    cells = {
-        "connectivity": connectivity.astype(np.int32),
-        "offsets": 8 * np.arange(1, len(corners) + 1, dtype=np.int32),
-    }
-    cells["types"] = np.full(len(corners), _HEXAHEDRON, np.uint8)
-    kept = {name: values[in_fluid] for name, values in arrays.items()}
-    save_whole(path, nodes.reshape(-1, 3)[used], len(corners), {"CellData": kept, "Cells": cells})
-
-
-def volume_mesh(blocks: Sequence[Block], scale: float, arrays: dict[str, np.ndarray]) -> Any:
-    """The meshes that VTK has read, as one scaled mesh with just these arrays."""
-    import pyvista as pv
-
-    meshes = [block.mesh for block in blocks]
-    mesh = meshes[0].copy() if len(meshes) == 1 else pv.merge(meshes, merge_points=False)
-    mesh.clear_data()
-    mesh.points = np.asarray(mesh.points) * scale
-    data = mesh.cell_data if mesh.n_cells and mesh.GetMaxSpatialDimension() == 3 else mesh.point_data
-    for name, values in arrays.items():
-        data[name] = values
-    return mesh
-
-
-def with_arrays(mesh: Any, arrays: dict[str, np.ndarray]) -> Any:
-    for name, values in arrays.items():
-        (mesh.cell_data if len(values) == mesh.n_cells else mesh.point_data)[name] = values
-    return mesh
+    offsets, types = 8 * np.arange(1, len(corners) + 1, dtype=np.int32), np.full(len(corners), _HEXAHEDRON, np.uint8)
+    cells = in_section("Cells", {"connectivity": connectivity.astype(np.int32), "offsets": offsets, "types": types})
+    kept = in_section("CellData", {name: values[in_fluid] for name, values in arrays.items()})
+    write_vtk(path, kept | cells | {("Points", "Points"): nodes.reshape(-1, 3)[used]})
 
 
 def mesh_name(name: str, part: str) -> str:
     return f"{name}_{part}.{'vtu' if part == 'volume' else 'vtp'}"
-
-
-def save_mesh(mesh: Any, path: Path) -> None:
-    """Renames the mesh's arrays on the way, since VTK writes their names into XML as they are."""
-    for data in (mesh.GetCellData(), mesh.GetPointData()):
-        for array in map(data.GetAbstractArray, range(data.GetNumberOfArrays())):
-            array.SetName(html.escape(array.GetName()))
-    with atomic_path(path) as temporary:
-        mesh.save(temporary)
-        if b"</VTKFile>" not in _tail(temporary):  # VTK only logs a failed write
-            raise OSError("the file came out short, so the disk may be full")
-        with temporary.open("ab") as file:
-            file.write(MARK)
 
 
 def is_our_mesh(path: Path) -> bool:

@@ -1,8 +1,9 @@
-"""Writes a VTU or VTP file a piece at a time, which VTK cannot, and without the wait for its import."""
+"""Writes a VTU or VTP file a block of rows at a time, which VTK cannot, and without the wait for its import."""
 
 import contextlib
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 from xml.sax.saxutils import quoteattr
@@ -10,10 +11,13 @@ from xml.sax.saxutils import quoteattr
 import numpy as np
 
 from domino_pipe.ingest.formats.vtk.xml_layout import NUMBER_TYPES
+from domino_pipe.ingest.lazy_rows import pieces_of
 from domino_pipe.runtime.files import atomic_path
 
 MARK = b"<!-- Written by domino_pipe. -->\n"
 Layout = dict[tuple[str, str], tuple[int, Any]]  # by section and name: an array's rows, and some rows like them
+Arrays = dict[tuple[str, str], Any]  # by section and name
+_CELL_SECTIONS = {"Cells", "Polys", "Verts"}  # the last two make a VTP file
 _TYPE_NAMES = {dtype: name for name, dtype in NUMBER_TYPES.items()}
 _SIZE = np.dtype("<u8")
 
@@ -33,7 +37,8 @@ class VtuWriter:
             )
             offsets[section, name], end = end, end + _SIZE.itemsize + sizes[section, name]
         body = "".join(f"<{section}>\n{own}</{section}>\n" for section, own in tags.items())
-        kind, counted = ("PolyData", "Polys") if "Polys" in tags else ("UnstructuredGrid", "Cells")
+        (counted,) = tags.keys() & _CELL_SECTIONS
+        kind = "UnstructuredGrid" if counted == "Cells" else "PolyData"
         origin = file.write(
             f'<?xml version="1.0"?>\n<VTKFile type="{kind}" version="{version}" byte_order="LittleEndian" '
             f'header_type="UInt64">\n<{kind}>\n<Piece NumberOfPoints="{points}" NumberOf{counted}="{cells}">\n'
@@ -67,10 +72,21 @@ def streamed_vtu(path: Path, points: int, cells: int, layout: Layout, version: s
         writer.finish()
 
 
-def save_whole(path: Path, points: np.ndarray, cells: int, sections: dict[str, dict[str, np.ndarray]]) -> None:
-    """Of arrays by section and by name. With the section "Polys", it is a VTP file."""
-    arrays = {(section, name): values for section, own in sections.items() for name, values in own.items()}
-    arrays["Points", "Points"] = points
-    with streamed_vtu(path, len(points), cells, {key: (len(own), own) for key, own in arrays.items()}) as file:
-        for key, values in arrays.items():
-            file.append(*key, values)
+def write_vtk(path: Path, whole: Arrays, count: int = 0, blocks: Iterable[Arrays] = (), version: str = "1.0") -> None:
+    """The arrays of `whole`, which may be lazy, and those that come in `blocks` and have `count` rows in all."""
+    rest = iter(blocks)
+    first = next(rest, {})
+    layout: Layout = {key: (count, rows) for key, rows in first.items()}
+    layout |= {key: (len(array), array) for key, array in whole.items()}
+    cells = next(
+        rows for (section, name), (rows, _) in layout.items() if section in _CELL_SECTIONS and name == "offsets"
+    )
+    copies = ({key: rows} for key, array in whole.items() for rows in pieces_of(array))
+    with streamed_vtu(path, layout["Points", "Points"][0], cells, layout, version) as file:
+        for block in itertools.chain([first], rest, copies):
+            for key, rows in block.items():
+                file.append(*key, rows)
+
+
+def in_section(section: str, arrays: dict[str, Any]) -> Arrays:
+    return {(section, name): array for name, array in arrays.items()}

@@ -1,4 +1,8 @@
-"""Intervals for Cd and Cl, from the errors that members made on shapes that they had left out."""
+"""Intervals for Cd and Cl, by conformal prediction from the errors that members made on shapes that they had left out.
+
+Each of the n left-out shapes gives a residual r = |predicted - true| / w(strangeness), where w(s) = sqrt(1 + s^4).
+With q the ceil(0.9 (n + 1))-th smallest residual, a new shape's interval is predicted +- q w(strangeness).
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -11,7 +15,7 @@ Interval = tuple[float, float]
 
 
 def widening(strangeness: float) -> float:
-    """By how much a shape's intervals are wider than those of a usual shape. At 1, a shape draws a warning."""
+    """w(s): by how much a shape's intervals are wider than those of a usual shape. At 1, a shape draws a warning."""
     return math.hypot(1.0, strangeness**2)
 
 

@@ -10,7 +10,7 @@ from domino_pipe.data.normalization import Normalization, measures
 from domino_pipe.errors import DataError
 from domino_pipe.geometry.skin.slots import widest_slot
 from domino_pipe.inference.conditions import DENSITY
-from domino_pipe.inference.uncertainty.out_of_distribution import Likeness
+from domino_pipe.models.out_of_distribution import OodScore
 
 _UNITS = {"millimetres": 1e3, "centimetres": 1e2, "inches": 1 / 0.0254, "metres, not millimetres": 1e-3}
 _MOST_OUTSIDE = 0.8  # of a shape's area, beyond the place where the training shapes stood
@@ -70,22 +70,22 @@ def beyond_trained_conditions(case: Case, normalization: Normalization) -> list[
     return [_OUTSIDE.format("; ".join(outside)) + " It gets no interval."] if outside else []
 
 
-def doubts(case: Case, normalization: Normalization, likeness: Likeness) -> list[str]:
-    """One sentence for each reason not to believe a prediction for this shape."""
+def range_warnings(case: Case, normalization: Normalization, ood: OodScore) -> list[str]:
+    """One sentence for each way in which the shape lies outside the training set."""
     names = [name for name in normalization.ranges if name.partition("[")[0] not in normalization.references]
     outside, slack = list(_outside(case, normalization, names)), 0.01 * _usual_size(normalization)
     (low, high), (box_low, box_high) = np.array(case.info.geometry["bounds"]), np.array(normalization.surface_box)
     if (low < box_low - slack).any() or (high > box_high + slack).any():
         outside.append("the shape reaches out of the surface box")
     reasons = [_OUTSIDE.format("; ".join(outside))] if outside else []
-    if likeness.is_backwards:
+    if ood.is_backwards:
         reasons.append(
             "it looks to face backwards: turned round, it is more like the training shapes. Check its heading."
         )
-    if likeness.strangeness > 1:
+    if ood.strangeness > 1:
         reasons.append(
-            f"it is unlike any training shape. Its strangeness is {np.ceil(100 * likeness.strangeness) / 100:.2f}, on "
-            f"a scale on which the training shapes score below 1, and the nearest of them is {likeness.similar[0][0]}. "
+            f"it is unlike any training shape. Its strangeness is {np.ceil(100 * ood.strangeness) / 100:.2f}, on "
+            f"a scale on which the training shapes score below 1, and the nearest of them is {ood.similar[0][0]}. "
             "Check that it stands as they do, see the field `novelty`, and check the prediction with CFD."
         )
     return reasons

@@ -5,6 +5,7 @@ from domino_pipe.models.footprint import Footprint
 from domino_pipe.models.potential.defaults import chosen_settings
 from domino_pipe.models.potential.features import FEATURES
 from domino_pipe.models.potential.network import Options, Potential
+from domino_pipe.models.potential.pooling import pooled_fields
 from domino_pipe.models.spec import ModelSpec
 
 
@@ -23,6 +24,7 @@ POTENTIAL = ModelSpec(
     options=Options,
     defaults=chosen_settings,
     footprint=_footprint,
+    fast_path=pooled_fields,
     # A case's potential flow and its interval take one second on a slow core, at a resolution of 40.
     seconds_per_case=lambda config: (config.data.flow_resolution / 40) ** 3,
 )

@@ -98,7 +98,7 @@ def in_a_fork(work):
     return results.get()
 
 
-def test_a_used_loader_and_predictor_work_in_a_forked_child(mixed, store, stencil_run):
+def test_a_used_loader_and_predictor_work_in_a_forked_child(mixed, store, trained):
     threads = torch.get_num_threads()
     torch.set_num_threads(2)  # starts torch's own pool, which a fork does not carry over
     try:
@@ -106,7 +106,7 @@ def test_a_used_loader_and_predictor_work_in_a_forked_child(mixed, store, stenci
         list(loader)
         areas = in_a_fork(lambda: [batch["sdf_grid"].numpy().sum() for batch in loader])
         assert areas == [batch["sdf_grid"].numpy().sum() for batch in loader]
-        predictor = dp.Predictor(stencil_run, "cpu")
+        predictor = dp.Predictor(trained, "cpu")
         shape = dp.DoMINODataset(store, CONFIG, ["run_1"]).case(0).triangles()
 
         def drag():
