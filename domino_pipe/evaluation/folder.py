@@ -12,7 +12,15 @@ from domino_pipe.cases.case import PARTS, Case
 from domino_pipe.errors import DataError, listing, log
 from domino_pipe.evaluation.submission import Submission
 from domino_pipe.inference.export.fields import mesh_name, write_csv
-from domino_pipe.runtime.files import begins_with, check_replaceable, remove, sweep, write_json, write_text, writing
+from domino_pipe.runtime.files import (
+    begins_with,
+    check_replaceable,
+    remove,
+    remove_stale_temporaries,
+    write_json,
+    write_text,
+    writing,
+)
 from domino_pipe.store.description import digest
 
 # How each file begins, by which it is known as ours. They are moved into place in this order.
@@ -112,7 +120,7 @@ class ScoresFolder:
         for name in _SUMMARIES:
             remove(self.unfinished.path / name)
         for folder in ("", "cases", "fields"):
-            sweep(self.unfinished.path / folder)
+            remove_stale_temporaries(self.unfinished.path / folder)
 
     def earlier_result(self, case: Case, parts: Sequence[str]) -> dict[str, Any] | None:
         """A case's figures from an attempt with the same weights, data and options, if its fields are there too."""

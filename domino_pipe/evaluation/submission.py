@@ -16,7 +16,14 @@ from domino_pipe.errors import DataError, listing, warn
 from domino_pipe.evaluation.exporting import stored_polygons
 from domino_pipe.evaluation.source_order import InSourceOrder
 from domino_pipe.inference.coupled_chunks import joined
-from domino_pipe.runtime.files import begins_with, check_replaceable, foreign_file, sweep, write_json, writing
+from domino_pipe.runtime.files import (
+    begins_with,
+    check_replaceable,
+    foreign_file,
+    remove_stale_temporaries,
+    write_json,
+    writing,
+)
 from domino_pipe.store.external_shuffle import PIECE_ROWS
 from domino_pipe.store.local import LocalFolder
 
@@ -95,7 +102,7 @@ class Submission:
         if on_points:
             pieces = _on_points(case, joined(list(rows.pieces(only_scored=False)))["predicted"])
         folder, chunks = self.folder_of(case.name, part), []
-        sweep(folder.parent)
+        remove_stale_temporaries(folder.parent)
         with LocalFolder(folder).replacement() as new, writing(folder):
             (new.scratch / "chunks").mkdir()
             count = 0

@@ -19,7 +19,7 @@ from domino_pipe.runtime.files import (
     check_replaceable,
     foreign_file,
     remove,
-    sweep,
+    remove_stale_temporaries,
     temporary_name,
     write_json,
     writing,
@@ -130,7 +130,7 @@ class PredictionFolder:
             self._rows = self._read()
             if self._journal.exists():
                 self._carry_out(json.loads(self._journal.read_text()))
-            sweep(self._path)
+            remove_stale_temporaries(self._path)
             yield
 
     def _carry_out(self, plan: Journal) -> None:

@@ -23,7 +23,7 @@ from domino_pipe.reports.labels import conditions_text
 from domino_pipe.reports.pages import write_page
 from domino_pipe.reports.views import around_zero, body_view, painted, points_of
 from domino_pipe.runtime.distributed.manager import failing_together, join_ranks
-from domino_pipe.runtime.files import atomic_path, check_replaceable, remove, sweep, writing
+from domino_pipe.runtime.files import atomic_path, check_replaceable, remove, remove_stale_temporaries, writing
 from domino_pipe.runtime.lock import locked
 
 _SIGNATURES = {"changes.csv": rb"case,rank,delta_cd,", "report.html": rb"<!doctype html>.*<title>Comparison: "}
@@ -88,7 +88,7 @@ def write_comparison(
 
 def _publish(out: Path, rows: list[dict[str, Any]], write_report: Callable[[Path], None]) -> None:
     """Both files are finished before either replaces its predecessor, and they never disagree."""
-    sweep(out)
+    remove_stale_temporaries(out)
     with atomic_path(out / "report.html") as page, atomic_path(out / "changes.csv") as table:
         write_csv(table, rows)
         write_report(page)

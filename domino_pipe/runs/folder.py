@@ -9,7 +9,7 @@ import yaml
 from domino_pipe.runs.checkpoint import has_checkpoint
 from domino_pipe.runs.description import Facts
 from domino_pipe.runs.journal import FILE_NAME
-from domino_pipe.runtime.files import foreign_file, sweep, write_json, write_text
+from domino_pipe.runtime.files import foreign_file, remove_stale_temporaries, write_json, write_text
 from domino_pipe.runtime.lock import locked
 from domino_pipe.store.description import digest
 
@@ -22,7 +22,7 @@ def output_folder(path: Path) -> Iterator[None]:
     is_new = not path.exists()
     try:
         with locked(path):
-            sweep(path)
+            remove_stale_temporaries(path)
             yield
     finally:
         if is_new:

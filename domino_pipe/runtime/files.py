@@ -141,7 +141,7 @@ def is_running(pid: int) -> bool:
         return False
 
 
-def abandoned(folder: Path) -> list[Path]:
+def stale_temporaries(folder: Path) -> list[Path]:
     """The stale temporary files and folders in a folder: those whose writer has died."""
     return list(filter(_is_stale, folder.glob(".*.partial-*")))
 
@@ -170,9 +170,9 @@ def put_back(set_aside: Path) -> None:
         set_aside.rename(place_of(set_aside))
 
 
-def sweep(folder: Path) -> None:
+def remove_stale_temporaries(folder: Path) -> None:
     """Removes stale temporary files. A folder that was set aside is restored if its replacement never arrived."""
-    for path in abandoned(folder):
+    for path in stale_temporaries(folder):
         if path.suffix == ".old" and path.is_dir():
             put_back(path)
             if not place_of(path).exists():

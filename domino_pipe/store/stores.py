@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 
 from domino_pipe.cases.case import Case
 from domino_pipe.errors import DataError
-from domino_pipe.runtime.files import place_of, put_back, remove, sweep, writing
+from domino_pipe.runtime.files import place_of, put_back, remove, remove_stale_temporaries, writing
 from domino_pipe.store.claims import PREFIX, ClaimFiles, case_claim
 from domino_pipe.store.groups import open_stored_case, verify
 from domino_pipe.store.incomplete import check_is_complete, parts_among
@@ -141,9 +141,9 @@ class LocalStore:
             if not place_of(older).exists():  # its writer, on any host, may have died between its two renames
                 with case_claim(self, place_of(older).stem):
                     put_back(older)
-        sweep(self.folder)
+        remove_stale_temporaries(self.folder)
         yield
-        sweep(self.folder)
+        remove_stale_temporaries(self.folder)
         with contextlib.suppress(OSError):
             if is_new:
                 self.folder.rmdir()  # if it has stayed empty

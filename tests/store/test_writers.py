@@ -161,7 +161,7 @@ def test_removing_stale_files_puts_back_a_folder_whose_successor_never_came(tmp_
         )
     for folder in (older, draft):
         runtime_files.write_text(folder / "text", folder.name)
-    runtime_files.sweep(tmp_path)
+    runtime_files.remove_stale_temporaries(tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["result"]
     assert (tmp_path / "result/text").read_text() == older.name
 

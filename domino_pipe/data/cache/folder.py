@@ -21,7 +21,7 @@ import numpy as np
 from domino_pipe.data.cache.entries import Entry, EntryWriter, read_entry
 from domino_pipe.data.cache.row_cache import REMEDY, RowCache
 from domino_pipe.errors import DataError, warn
-from domino_pipe.runtime.files import remove, sweep, temporary_name, writing
+from domino_pipe.runtime.files import remove, remove_stale_temporaries, temporary_name, writing
 from domino_pipe.runtime.memory import release_freed_memory
 from domino_pipe.store.bytes import DamagedFile
 from domino_pipe.store.chunks import ChunkedArray
@@ -81,7 +81,7 @@ class Cache:
         """The entry is read before it takes its name, since from then on another job may remove it."""
         for attempts_left in reversed(range(_ATTEMPTS)):
             path = self.writable(name)
-            sweep(path.parent)
+            remove_stale_temporaries(path.parent)
             temporary = temporary_name(path)
             try:
                 with writing(path, REMEDY):

@@ -15,7 +15,7 @@ from domino_pipe.data.cache.entries import read_entry
 from domino_pipe.data.cases.collection import CaseCollection, stores_at
 from domino_pipe.data.cases.opening import STATES, cache_for, content_of, curated_fingerprint
 from domino_pipe.errors import DataError
-from domino_pipe.runtime.files import abandoned
+from domino_pipe.runtime.files import stale_temporaries
 from domino_pipe.store.remote.block_cache import BLOCK_NAME, FOLDER, last_use
 from domino_pipe.store.stores import Addresses
 
@@ -44,7 +44,7 @@ def items_in(folders: Iterable[Path]) -> list[Item]:
 
 
 def _items_of(subfolder: Path) -> Iterator[Item]:
-    named = [(path, UNFINISHED, "") for path in abandoned(subfolder)]
+    named = [(path, UNFINISHED, "") for path in stale_temporaries(subfolder)]
     for path in subfolder.glob("*"):
         if subfolder.name == FOLDER and (block := BLOCK_NAME.fullmatch(path.name)):
             named.append((path, FOLDER, block[1]))

@@ -6,7 +6,7 @@ import re
 import time
 from pathlib import Path
 
-from domino_pipe.runtime.files import remove, sweep, temporary_name
+from domino_pipe.runtime.files import remove, remove_stale_temporaries, temporary_name
 
 FOLDER = "fetched"
 BLOCK_NAME = re.compile(r"([0-9a-f]{24})-[0-9a-f]{16}-([0-9]+|verified-[0-9a-f]{16})")
@@ -46,7 +46,7 @@ class BlockCache:
         remove(temporary)
 
     def _trim(self, most_bytes: float) -> None:
-        sweep(self._folder)
+        remove_stale_temporaries(self._folder)
         blocks = []
         for entry in os.scandir(self._folder):
             with contextlib.suppress(FileNotFoundError):

@@ -15,7 +15,7 @@ from typing import Any
 
 from domino_pipe.cases.case import Case
 from domino_pipe.errors import DataError, listing, warn
-from domino_pipe.runtime.files import remove, sweep, temporary_name, writing
+from domino_pipe.runtime.files import remove, remove_stale_temporaries, temporary_name, writing
 from domino_pipe.runtime.scratch import private_folder
 from domino_pipe.store.bytes import damaged
 from domino_pipe.store.claims import case_claim
@@ -103,7 +103,7 @@ class RemoteStore:
 
     @contextlib.contextmanager
     def in_use(self, names: list[str]) -> Iterator[None]:
-        sweep(self.scratch)
+        remove_stale_temporaries(self.scratch)
         yield
         spares = {folder.removesuffix(".zarr") for folder in bucket_at(self.address).listing(_REPLACING)[0]}
         for name in sorted(spares.intersection(names)):
