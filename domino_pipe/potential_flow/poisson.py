@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from domino_pipe.kernels.cpu.grids.stencils import outflow, solve_lines
+from domino_pipe.kernels.cpu.stencils import outflow, solve_lines
 from domino_pipe.potential_flow.products import along, along_each
 
 # A fixed number keeps the solution a smooth function of k. With fewer, the residual would spoil its derivative.

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
 
@@ -20,10 +19,3 @@ def along_each(field: Tensor, matrices: Sequence[Tensor]) -> Tensor:
     for axis, matrix in enumerate(matrices):
         field = along(field, matrix, axis)
     return field
-
-
-def is_plain(*tensors: Tensor) -> bool:
-    """Whether a CPU kernel can take them."""
-    if torch.compiler.is_compiling():
-        return False
-    return all(own.device.type == "cpu" and own.dtype == torch.float32 and not own.requires_grad for own in tensors)

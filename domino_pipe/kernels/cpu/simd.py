@@ -14,8 +14,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 8
-HAS_MASKS = bool(binding.get_host_cpu_features().get("avx512f"))  # without, `load_first` is slow
-WIDE_LANES = 64 if HAS_MASKS else 16  # four such vectors stay in the registers
+_HAS_AVX512 = binding.get_host_cpu_features().get("avx512f")
+WIDE_LANES = 64 if _HAS_AVX512 else 16  # four such vectors stay in the registers
 
 
 class Vector(types.Type):
@@ -124,41 +124,9 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
     return types.void(array, types.intp, vector), generate
 
 
-def _masked(context: Any, builder: Any, kind: Any, array: Any, offset: Any, count: Any) -> tuple[Any, Any]:
-    """The address of a wide vector in a contiguous array, and a mask of its first `count` lanes."""
-    data = context.make_array(kind)(context, builder, array).data
-    whole = ir.VectorType(_INT, WIDE_LANES)
-    counts = builder.insert_element(ir.Constant(whole, ir.Undefined), builder.trunc(count, _INT), _INT(0))
-    places = ir.Constant(whole, list(range(WIDE_LANES)))
-    mask = builder.icmp_signed("<", places, _shuffled(builder, counts, [0] * WIDE_LANES))
-    return builder.bitcast(builder.gep(data, [offset]), context.get_value_type(_WIDE).as_pointer()), mask
-
-
 def _called(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any:
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
-
-
-@intrinsic
-def load_first(_: Any, array: Any, offset: Any, count: Any) -> Any:
-    """As `load_wide`, but it touches no more than `count` items. The other lanes are 0."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address, mask = _masked(context, builder, array, *values)
-        zeros = ir.Constant(context.get_value_type(_WIDE), None)
-        return _called(builder, f"llvm.masked.load.v{WIDE_LANES}f32.p0", zeros.type, [address, _INT(4), mask, zeros])
-
-    return _WIDE(array, types.intp, types.intp), generate
-
-
-@intrinsic
-def store_first(_: Any, array: Any, offset: Any, count: Any, vector: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address, mask = _masked(context, builder, array, *values[:3])
-        _called(builder, f"llvm.masked.store.v{WIDE_LANES}f32.p0", ir.VoidType(), [values[3], address, _INT(4), mask])
-        return context.get_dummy_value()
-
-    return types.void(array, types.intp, types.intp, vector), generate
 
 
 @intrinsic
@@ -269,11 +237,7 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         data = context.make_array(signature.args[0])(context, builder, values[0]).data
         address = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
-        builder.call(
-            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"),
-            [address, _INT(0), _INT(3), _INT(1)],
-        )
+        _called(builder, "llvm.prefetch.p0", ir.VoidType(), [address, _INT(0), _INT(3), _INT(1)])
         return context.get_dummy_value()
 
     return types.void(array, types.intp), generate

@@ -36,7 +36,6 @@ from domino_pipe.models.contract import Outputs
 from domino_pipe.models.layers import MemberLinear, full_precision, minor_conditions, split_by_part, to_device
 from domino_pipe.models.potential import kernel
 from domino_pipe.models.potential.features import FEATURES, FlowReader, Grids, Points
-from domino_pipe.potential_flow.products import is_plain
 from domino_pipe.runtime.memory import require_memory
 
 _ROWS_IN_CACHE = 2048  # over all members. A CPU predicts in blocks that stay in its cache.
@@ -220,7 +219,14 @@ class Potential(nn.Module):
 
     def _uses_kernel(self, conditions: Tensor) -> bool:
         is_inference = not (self.training or torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
-        return is_inference and self._fits_kernel and len(conditions) == 1 and is_plain(conditions)
+        is_plain = conditions.is_cpu and conditions.dtype == torch.float32 and not conditions.requires_grad
+        return (
+            is_inference
+            and is_plain
+            and self._fits_kernel
+            and len(conditions) == 1
+            and not torch.compiler.is_compiling()
+        )
 
     def _inputs(self, features: Tensor, conditions: Tensor) -> Tensor:
         """(B, N, FEATURES + G)."""

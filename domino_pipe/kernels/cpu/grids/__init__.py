@@ -1,1 +1,0 @@
-"""Kernels for fields on the grid of the potential flow."""
