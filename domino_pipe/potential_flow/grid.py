@@ -101,7 +101,7 @@ class FlowGrid:
         """Whether a body spans so many cells that some sums over it may skip or pool them."""
         return self.unit > _FINE * self.axes[0].step
 
-    def piece_size(self, area: float) -> float:
+    def point_spacing(self, area: float) -> float:
         """The spacing of the quadrature points on a surface of that whole area."""
         by_the_cells = self.axes[0].step * max(math.sqrt(area / _MOST_AREA) / self.unit, 1)
         return min(by_the_cells, math.sqrt(area / _FEWEST_POINTS))

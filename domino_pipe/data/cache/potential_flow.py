@@ -41,14 +41,14 @@ def flow_direction(case: Case) -> np.ndarray:
 def quadrature_points_of(case: Case, grid: FlowGrid) -> QuadraturePoints:
     """Of its wetted skin."""
     skin = skin_of(case, grid.cell)
-    return QuadraturePoints.of(*skin.triangles(), grid.piece_size(skin.info.geometry["area"]))
+    return QuadraturePoints.of(*skin.triangles(), grid.point_spacing(skin.info.geometry["area"]))
 
 
-def flow_around(pieces: QuadraturePoints, case: Case, grid: FlowGrid) -> torch.Tensor:
+def flow_around(points: QuadraturePoints, case: Case, grid: FlowGrid) -> torch.Tensor:
     """(nx, ny, nz, C)."""
     what = f"The potential flow on a grid of {math.prod(grid.shape):,} cells"
     require_memory(_BYTES_A_CELL * math.prod(grid.shape), what, "Lower data.flow_resolution.", ConfigError)
-    return _solver(grid)(pieces.centers, pieces.vectors, flow_direction(case))
+    return _solver(grid)(points.centers, points.vectors, flow_direction(case))
 
 
 def ideal_flow_of(case: Case, cache: Cache, grid: FlowGrid) -> Any:

@@ -22,7 +22,7 @@ class FlowShapes:
 
     def __init__(self, normalization: Normalization, config: DataConfig) -> None:
         self._grid = flow_grid_of(normalization, config)
-        self.cell, self.spacing = self._grid.cell, self._grid.piece_size
+        self.cell, self.spacing = self._grid.cell, self._grid.point_spacing
 
     def tile_size(self, area: float) -> float:
         return _TILE_TO_SPACING * self.spacing(area)
