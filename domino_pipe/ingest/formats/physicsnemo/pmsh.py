@@ -12,7 +12,7 @@ from domino_pipe.errors import DataError
 from domino_pipe.geometry.polygons import Polygons
 from domino_pipe.ingest.checks.arrays import check_cell_count, checked_cells, checked_columns
 from domino_pipe.ingest.formats.physicsnemo.pmsh_folders import Folder, open_folder
-from domino_pipe.ingest.formats.vtk.rules import volume_arrays
+from domino_pipe.ingest.formats.vtk.rules import choose_volume_rows
 from domino_pipe.ingest.lazy_rows import mapped
 from domino_pipe.ingest.patches import matching_blocks
 from domino_pipe.ingest.source import ONLY_3D, Block, Request, Rows, Source
@@ -28,10 +28,8 @@ def read(path: Path, request: Request) -> Source:
         if mesh.part and mesh.part in request.arrays and (mesh.part == "surface" or name in ("", "interior")):
             source.blocks.append(Block(mesh.part, name=name, widths=mesh.on_points | mesh.on_cells))
     patterns = request.patches if source.names_patches and request.patches else ["*"]
-    for block in matching_blocks(source.blocks_of("surface"), patterns):
-        meshes[block.name].fill_surface(block, request.arrays["surface"])
-    for block in source.blocks_of("volume"):
-        meshes[block.name].fill_volume(block, request)
+    for block in matching_blocks(source.blocks_of("surface"), patterns) + source.blocks_of("volume"):
+        meshes[block.name].fill(block, request)
     return source
 
 
@@ -58,27 +56,20 @@ class _Mesh:
         self.on_cells = self._data["cell_data"].widths if "cell_data" in self._data else {}
         self.on_points = self._data["point_data"].widths if "point_data" in self._data else {}
 
-    def fill_surface(self, block: Block, names: Sequence[str]) -> None:
-        require_memory(400 * len(self.cells), f"{self._origin}: its surface", "Use a machine with more memory.")
-        block.polygons = Polygons.of_faces(self.points[:], self.cells[:])
-        block.arrays = {name: self._data["cell_data"].array(name)[:] for name in names if name in self.on_cells}
-        block.point_arrays = {name: self._on_points(name)[:] for name in names if name in self.on_points}
+    def fill(self, block: Block, request: Request) -> None:
+        names = request.arrays[block.part]
+        on_cells = self.on_cells if len(self.cells) else ()
+        block.arrays = {name: self._data["cell_data"].array(name) for name in names if name in on_cells}
+        block.point_arrays = {name: self._data["point_data"].array(name) for name in names if name in self.on_points}
+        if block.part == "volume":
+            choose_volume_rows(block, self.points, self._means, request.location, is_solid=self.dimension == 3)
+        else:
+            require_memory(400 * len(self.cells), f"{self._origin}: its surface", "Use a machine with more memory.")
+            block.polygons = Polygons.of_faces(self.points[:], self.cells[:])
 
-    def fill_volume(self, block: Block, request: Request) -> None:
-        from_cells, from_points, rows_are_cells = volume_arrays(
-            request, self.on_cells if len(self.cells) else (), self.on_points, is_solid=self.dimension == 3
-        )
-        at_rows = self._means if rows_are_cells else lambda rows: rows
-        block.centers, block.rows_are_points = at_rows(self.points), not rows_are_cells
-        block.arrays = {name: self._data["cell_data"].array(name) for name in from_cells}
-        block.arrays |= {name: at_rows(self._on_points(name)) for name in from_points}
-
-    def _on_points(self, name: str) -> Rows:
-        return checked_columns(self._data["point_data"].array(name), len(self.points), name, self._origin)
-
-    def _means(self, array: Rows) -> Rows:
+    def _means(self, array: Rows, name: str) -> Rows:
         require_memory(8 * int(np.prod(array.shape)), f"{self._origin}: its points", "Use a machine with more memory.")
-        values = array[:]
+        values = checked_columns(array[:], len(self.points), name, self._origin)
         return mapped(lambda own: checked_cells(Polygons.of_faces(values, own), self._origin).means(values), self.cells)
 
 

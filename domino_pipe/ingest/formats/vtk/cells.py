@@ -19,11 +19,11 @@ from domino_pipe.ingest.formats.vtk.rules import (
     GHOST_CELL,
     HIDDEN_POINT,
     MARKS,
+    choose_volume_rows,
     unmarked,
-    volume_arrays,
 )
 from domino_pipe.ingest.patches import matching_blocks, short_name
-from domino_pipe.ingest.source import Block, Patch, Request, Source
+from domino_pipe.ingest.source import Block, Patch, Request, Rows, Source
 
 
 def read(path: Path, request: Request) -> Source:
@@ -73,28 +73,27 @@ def _read(path: Path, request: Request) -> Source:
     return source
 
 
-def _fill_surface(block: Block, mesh: Any, names: Sequence[str], origin: str) -> None:
-    block.polygons = polygons_of(mesh)
+def _take_arrays(block: Block, mesh: Any, names: Sequence[str]) -> None:
     block.arrays = {name: np.asarray(mesh.cell_data[name]) for name in names if name in mesh.cell_data}
     block.point_arrays = {name: np.asarray(mesh.point_data[name]) for name in names if name in mesh.point_data}
+
+
+def _fill_surface(block: Block, mesh: Any, names: Sequence[str], origin: str) -> None:
+    _take_arrays(block, mesh, names)
+    block.polygons = polygons_of(mesh)
     block.valid = _valid_cells(mesh, origin)
 
 
 def _fill_volume(block: Block, grid: Any, request: Request, origin: str) -> None:
-    on_cells, on_points, rows_are_cells = volume_arrays(request, grid.cell_data, grid.point_data, _dimension(grid) == 3)
-    cells = checked_cells(polygons_of(grid), origin) if rows_are_cells else None
+    def cell_means(values: Rows, name: str) -> np.ndarray:
+        return checked_cells(polygons_of(grid), origin).means(checked_columns(values, grid.n_points, name, origin))
 
-    def at_rows(point_values: Any, name: str) -> np.ndarray:
-        values = checked_columns(np.asarray(point_values), grid.n_points, name, origin)
-        return values if cells is None else cells.means(values)
-
-    block.centers, block.rows_are_points = at_rows(grid.points, "Points"), not rows_are_cells
-    block.arrays = {name: np.asarray(grid.cell_data[name]) for name in on_cells}
-    block.arrays |= {name: at_rows(grid.point_data[name], name) for name in on_points}
-    if rows_are_cells:
-        block.valid = _valid_cells(grid, origin)
-    else:
+    _take_arrays(block, grid, request.arrays["volume"])
+    choose_volume_rows(block, np.asarray(grid.points), cell_means, request.location, _dimension(grid) == 3)
+    if block.rows_are_points:
         block.valid = _unmarked(grid.GetPointData(), DUPLICATE_POINT | HIDDEN_POINT)
+    else:
+        block.valid = _valid_cells(grid, origin)
     block.mesh = grid if request.keeps_meshes else None
 
 

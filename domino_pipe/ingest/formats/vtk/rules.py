@@ -1,10 +1,10 @@
 """Which of a VTK mesh's rows count, and where its arrays lie. VTK's readers and ours share these rules."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from domino_pipe.ingest.source import Request
+from domino_pipe.ingest.source import Block, Rows
 
 GHOSTS, GHOST_LEVELS = "vtkGhostType", "vtkGhostLevels"
 MASKS = ("vtkValidPointMask", "IBlank", "iblank", "IBLANK", "cellMask")  # 0 where a row has no values
@@ -24,15 +24,19 @@ def unmarked(marks: Mapping[str, np.ndarray], flags: int) -> np.ndarray | None:
     return np.logical_and.reduce(valid) if valid else None
 
 
-def volume_arrays(
-    request: Request, on_cells: Collection[str], on_points: Collection[str], is_solid: bool
-) -> tuple[list[str], list[str], bool]:
-    """The names to take from the cells, the names to take from the points, and whether the rows are cells.
+def choose_volume_rows(
+    block: Block, points: Rows, cell_means: Callable[[Rows, str], Rows], location: str, is_solid: bool
+) -> None:
+    """Makes a volume's rows its cells, or else its points if every requested array is taken from those.
 
-    The rows are the mesh's points if every requested array lies on the points.
+    `block` comes with the requested arrays where the file has them, and leaves with `centers` and `arrays` alone.
+    `cell_means(values, name)` averages an array on the points over each cell.
     """
-    names = [name for name in request.arrays["volume"] if name in on_cells or name in on_points]
-    points_win = on_points if request.location == "points" else ()
-    from_cells = [name for name in names if name in on_cells and name not in points_win]
-    from_points = [name for name in names if name not in from_cells]
-    return from_cells, from_points, bool(from_cells) if names else is_solid
+    points_win = block.point_arrays if location == "points" else ()
+    on_cells = {name: rows for name, rows in block.arrays.items() if name not in points_win}
+    on_points = {name: rows for name, rows in block.point_arrays.items() if name not in on_cells}
+    block.rows_are_points = not on_cells if on_points or on_cells else not is_solid
+    if not block.rows_are_points:
+        points = cell_means(points, "Points")
+        on_points = {name: cell_means(rows, name) for name, rows in on_points.items()}
+    block.centers, block.arrays, block.point_arrays = points, on_cells | on_points, {}

@@ -5,13 +5,14 @@ It gives what VTK's reader gives, and raises NotStreamable for a file that it le
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from domino_pipe.geometry.polygons import Polygons
 from domino_pipe.ingest.checks.arrays import check_cell_count, checked_cells
 from domino_pipe.ingest.discovery.patterns import joined_suffix
-from domino_pipe.ingest.formats.vtk.rules import FLAT_TYPES, GHOST_CELL, MARKS, unmarked, volume_arrays
+from domino_pipe.ingest.formats.vtk.rules import FLAT_TYPES, GHOST_CELL, MARKS, choose_volume_rows, unmarked
 from domino_pipe.ingest.formats.vtk.segments import JoinedFile
 from domino_pipe.ingest.formats.vtk.xml_arrays import NotStreamable, XmlArray
 from domino_pipe.ingest.formats.vtk.xml_damage import check_closed, most_bytes
@@ -57,9 +58,8 @@ class _Mesh:
         piece, self._section = self._piece, "Polys" if kind == "PolyData" else "Cells"
         self._count, self._point_count = piece.count(self._section), piece.count("Points")
         check_cell_count(max(self._count, self._point_count), self._origin)
-        self._on_cells, self._on_points = piece.names("CellData"), piece.names("PointData")
         has_other_cells = any(map(piece.count, ("Verts", "Lines", "Strips")))
-        if piece.kind != kind or has_other_cells or not self._count or set(MARKS).intersection(self._on_points):
+        if piece.kind != kind or has_other_cells or not self._count or piece.names("PointData").keys() & MARKS:
             raise NotStreamable
         self._points = piece.array("Points", rows=self._point_count)
         self._ends = piece.array(self._section, "offsets", self._count)
@@ -91,24 +91,22 @@ class _Mesh:
     def surface(self, names: Sequence[str]) -> Block:
         block = self._block("surface")
         block.polygons = self._cells(self._whole(self._points), 0, self._count)
-        block.arrays = {name: self._whole(self._cell_array(name)) for name in names if name in self._on_cells}
-        block.point_arrays = {name: self._whole(self._point_array(name)) for name in names if name in self._on_points}
+        block.arrays = {name: self._whole(own) for name, own in self._arrays("CellData", names).items()}
+        block.point_arrays = {name: self._whole(own) for name, own in self._arrays("PointData", names).items()}
         return block
 
     def volume(self, request: Request, is_solid: bool) -> Block:
-        from_cells, from_points, rows_are_cells = volume_arrays(request, self._on_cells, self._on_points, is_solid)
         block = self._block("volume")
-        at_rows = self._means if rows_are_cells else lambda array: array
-        block.arrays = {name: self._cell_array(name) for name in from_cells}
-        block.arrays |= {name: at_rows(self._point_array(name)) for name in from_points}
-        block.centers, block.rows_are_points = at_rows(self._points), not rows_are_cells
-        block.valid = block.valid if rows_are_cells else None
+        block.arrays |= self._arrays("CellData", request.arrays["volume"])
+        block.point_arrays |= self._arrays("PointData", request.arrays["volume"])
+        choose_volume_rows(block, self._points, self._means, request.location, is_solid)
+        block.valid = None if block.rows_are_points else block.valid
         block.mesh = self._piece if request.keeps_meshes else None
         return block
 
     def _block(self, part: str) -> Block:
-        marks = {name: self._cell_array(name) for name in MARKS if name in self._on_cells}
-        block = Block(part, widths=self._on_points | self._on_cells)
+        marks = self._arrays("CellData", MARKS)
+        block = Block(part, widths=self._piece.names("PointData") | self._piece.names("CellData"))
         if any(len(array.shape) > 1 for array in marks.values()):
             raise NotStreamable
 
@@ -119,11 +117,10 @@ class _Mesh:
             block.valid = np.concatenate(list(pieces_of(mapped(valid, *marks.values()))))
         return block
 
-    def _cell_array(self, name: str) -> XmlArray:
-        return self._piece.array("CellData", name, self._count)
-
-    def _point_array(self, name: str) -> XmlArray:
-        return self._piece.array("PointData", name, self._point_count)
+    def _arrays(self, section: str, names: Sequence[str]) -> dict[str, XmlArray]:
+        """Those of the named arrays that "CellData" or "PointData" has."""
+        rows = self._count if section == "CellData" else self._point_count
+        return {name: self._piece.array(section, name, rows) for name in names if name in self._piece.names(section)}
 
     def _whole(self, array: XmlArray) -> np.ndarray:
         size = int(np.prod(array.shape)) * array.dtype.itemsize
@@ -139,7 +136,7 @@ class _Mesh:
         corners = corners if corners.dtype == np.int32 else corners.astype(np.int64, copy=False)
         return checked_cells(Polygons(points, offsets - first, corners), self._origin)
 
-    def _means(self, array: XmlArray) -> Rows:
+    def _means(self, array: Any, _name: str) -> Rows:
         """Point values (P, C) averaged over each cell. A cell may name any point, so all are held in memory."""
         values = self._whole(array).reshape(len(array), -1)
         values = values if values.dtype == np.float32 else values.astype(np.float64, copy=False)
