@@ -197,17 +197,9 @@ def _blocks(data: Any, name: str, path: Path) -> Iterator[NamedMesh]:
         if data.GetNumberOfPoints():
             yield NamedMesh(name, pv.wrap(data))
     elif data.IsA("vtkDataObjectTree"):
-        children = data.NewTreeIterator()
-        children.SetVisitOnlyLeaves(False)
-        children.SetTraverseSubTree(False)
-        children.SetSkipEmptyNodes(False)
-        children.InitTraversal()
-        place = 0
-        while not children.IsDoneWithTraversal():
-            label = children.GetCurrentMetaData().Get(vtkCompositeDataSet.NAME()) or place
+        for place in range(data.GetNumberOfChildren()):
+            label = data.GetChildMetaData(place).Get(vtkCompositeDataSet.NAME()) or place
             own = name if data.IsA("vtkPartitionedDataSet") else f"{name}/{label}".lstrip("/")
-            yield from _blocks(children.GetCurrentDataObject(), own, path)
-            children.GoToNextItem()
-            place += 1
+            yield from _blocks(data.GetChild(place), own, path)
     else:
         raise cannot_read(path, f"it holds a {data.GetClassName()}")
