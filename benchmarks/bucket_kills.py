@@ -50,7 +50,7 @@ def prepared(raw: Path, address: str, seed: int, kill_after: float | None = None
 
 def objects(address: str) -> dict:
     parent, _, name = address.rpartition("/")
-    return {Path(key): bucket_at(address).get(key).content for key in bucket_at(parent).sizes(name)}
+    return {Path(key): bucket_at(address).get(key).content for key in bucket_at(parent).objects(name)}
 
 
 def torture(work: Path, address: str, rounds: int) -> int:

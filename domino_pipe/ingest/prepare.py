@@ -15,7 +15,7 @@ from domino_pipe.errors import DataError, listing, log, warn
 from domino_pipe.ingest.checks.declared import with_accepted
 from domino_pipe.ingest.checks.diagnostics import diagnostics_of
 from domino_pipe.ingest.checks.physics import findings_of, grouped, reading_notes
-from domino_pipe.ingest.discovery.budget import MemoryBudget, check_disk, memory_needed
+from domino_pipe.ingest.discovery.budget import check_disk, memory_budget, memory_needed
 from domino_pipe.ingest.discovery.layout import RawCase, find_raw_cases
 from domino_pipe.ingest.discovery.provenance import (
     changes_since,
@@ -31,6 +31,7 @@ from domino_pipe.runtime.distributed.manager import failing_together, gather_fro
 from domino_pipe.runtime.files import local_path
 from domino_pipe.runtime.memory import require_memory
 from domino_pipe.runtime.progress import Progress
+from domino_pipe.runtime.quota import Quota
 from domino_pipe.runtime.threads import thread_count
 from domino_pipe.store.bytes import DamagedFile
 from domino_pipe.store.claims import case_claim, job_claim, remove_dead_claims
@@ -125,7 +126,7 @@ def _summarise(outcomes: dict[str, _Outcome], store: WritableStore) -> None:
 
 
 def _prepare_all(sources: list[RawCase], config: Config, store: WritableStore, unread: int) -> dict[str, _Outcome]:
-    budget, outcomes, threads = MemoryBudget(), {}, config.raw.workers or thread_count()
+    budget, outcomes, threads = memory_budget(), {}, config.raw.workers or thread_count()
     with readers_for(min(threads, unread, len(sources))), contextlib.ExitStack() as stack:
         pool = ThreadPoolExecutor(threads, "domino-prepare")
         stack.callback(pool.shutdown, cancel_futures=True)
@@ -154,7 +155,7 @@ class _Overtaken(Exception):
     """Holds the case that another job has stored meanwhile."""
 
 
-def _prepare_one(source: RawCase, config: Config, store: WritableStore, budget: MemoryBudget) -> _Outcome:
+def _prepare_one(source: RawCase, config: Config, store: WritableStore, budget: Quota) -> _Outcome:
     try:
         case = _finished_case(source, config, store)
     except (DataError, FileNotFoundError):  # it may have been seen in the middle of another job's replacement

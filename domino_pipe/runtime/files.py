@@ -76,17 +76,23 @@ def _writers_mark() -> str:
 
 
 @contextlib.contextmanager
-def atomic_path(path: Path, *, remedy: str = "Choose another folder.") -> Iterator[Path]:
-    """Yields a temporary name, and renames that file to `path` if the block succeeds."""
+def temporary_beside(path: Path) -> Iterator[Path]:
+    """Yields a temporary name for `path`, and removes whatever has that name when the block ends."""
     temporary = temporary_name(path)
     try:
-        with writing(path, remedy):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            yield temporary
-            flush_to_disk(temporary)
-            temporary.replace(path)
+        yield temporary
     finally:
         remove(temporary)
+
+
+@contextlib.contextmanager
+def atomic_path(path: Path, *, remedy: str = "Choose another folder.") -> Iterator[Path]:
+    """Yields a temporary name, and renames that file to `path` if the block succeeds."""
+    with temporary_beside(path) as temporary, writing(path, remedy):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield temporary
+        flush_to_disk(temporary)
+        temporary.replace(path)
 
 
 def foreign_file(path: Path) -> DataError:

@@ -2,8 +2,7 @@
 
 import contextlib
 import shutil
-import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from domino_pipe.config.schema import Config, RawConfig
 from domino_pipe.errors import DataError, log
@@ -11,6 +10,7 @@ from domino_pipe.ingest.discovery.layout import RawCase
 from domino_pipe.ingest.formats.registry import WHOLE_BYTES_PER_CELL, format_of
 from domino_pipe.runtime.distributed.launchers import detect_launch
 from domino_pipe.runtime.memory import available_memory
+from domino_pipe.runtime.quota import Quota
 from domino_pipe.store.stores import WritableStore
 
 # Bytes a cell, as benchmarks/large_files.py measures them, with a margin for polyhedra and for float64.
@@ -38,25 +38,9 @@ def memory_needed(source: RawCase) -> int:
     return int(_cost(_cell_counts(source), _MEMORY_PER_CELL))
 
 
-class MemoryBudget:
-    """Lets cases start only while their estimates fit together. One case may always run."""
-
-    def __init__(self) -> None:
-        self._total = self._free = int(0.85 * available_memory()) // detect_launch().local_size
-        self._changed = threading.Condition()
-
-    @contextlib.contextmanager
-    def reserved(self, size: int) -> Iterator[None]:
-        size = min(size, self._total)
-        with self._changed:
-            self._changed.wait_for(lambda: self._free >= size)
-            self._free -= size
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._free += size
-                self._changed.notify_all()
+def memory_budget() -> Quota:
+    """This rank's share of the free memory, from which cases reserve what they need."""
+    return Quota(int(0.85 * available_memory()) // detect_launch().local_size)
 
 
 def check_disk(sources: list[RawCase], config: Config, store: WritableStore) -> None:

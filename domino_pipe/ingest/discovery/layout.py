@@ -295,11 +295,6 @@ def _note_idle_settings(cases: list[RawCase], config: Config, matched_tables: se
         log.warning("raw.tables has no effect: no condition, area or length names a column.")
 
 
-def matching(folder: Path, patterns: str | tuple[str, ...] | None, name: str = "*") -> list[Path]:
-    """What the first pattern that matches anything finds."""
-    return FileFinder().first(folder, patterns, name)
-
-
 def segments_of(path: Path) -> list[Path]:
     """The file itself, or if it lies in segments, those in order."""
     found = [own for own in path.parent.glob(f"{glob.escape(path.name)}*") if joined_name(own.name) == path.name]

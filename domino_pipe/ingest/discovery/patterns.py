@@ -4,8 +4,8 @@ import fnmatch
 import os
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from domino_pipe.cases.case import natural_key
 from domino_pipe.config.schema import as_tuple
@@ -73,7 +73,7 @@ class FileFinder:
                 found = [parent / entry for parent in found for entry in self._step(parent, step, name)]
         return sorted(found, key=lambda path: natural_key(str(path)))
 
-    def first(self, folder: Path, patterns: Any, name: str = "*") -> list[Path]:
+    def first(self, folder: Path, patterns: str | Sequence[str] | None, name: str = "*") -> list[Path]:
         """What the first pattern that matches anything finds."""
         matches = (self.find(folder, pattern, name) for pattern in as_tuple(patterns))
         return next(filter(None, matches), [])

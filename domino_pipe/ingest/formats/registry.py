@@ -29,7 +29,7 @@ from domino_pipe.ingest.formats.vtk.segments import JoinedFile
 from domino_pipe.ingest.formats.vtk.xml_arrays import NotStreamable
 from domino_pipe.ingest.patches import short_name
 from domino_pipe.ingest.source import ONLY_3D, Contents, Request, Source
-from domino_pipe.runtime.files import remove, temporary_name, writing
+from domino_pipe.runtime.files import temporary_beside, writing
 from domino_pipe.runtime.memory import require_memory
 from domino_pipe.runtime.scratch import private_folder
 
@@ -166,15 +166,12 @@ def _read_whole(found: Format, path: Path, request: Request) -> Source:
 @contextlib.contextmanager
 def _joined(segments: Sequence[Path], scratch: Path | None) -> Iterator[Path]:
     beside = scratch or Path(private_folder("joined"), segments[0].name)
-    joined = temporary_name(beside).with_suffix(joined_suffix(segments[0]))
-    try:
+    with temporary_beside(beside.with_suffix(joined_suffix(segments[0]))) as joined:
         with writing(joined), joined.open("wb") as target:
             for segment in segments:
                 with segment.open("rb") as file:
                     shutil.copyfileobj(file, target, 1 << 22)
         yield joined
-    finally:
-        remove(joined)
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ import re
 import time
 from pathlib import Path
 
-from domino_pipe.runtime.files import remove, remove_stale_temporaries, temporary_name
+from domino_pipe.runtime.files import remove, remove_stale_temporaries, temporary_beside
 
 FOLDER = "fetched"
 BLOCK_NAME = re.compile(r"([0-9a-f]{24})-[0-9a-f]{16}-([0-9]+|verified-[0-9a-f]{16})")
@@ -34,8 +34,8 @@ class BlockCache:
     def write(self, name: str, content: bytes) -> None:
         if 2 * len(content) > self._limit:
             return
-        temporary = temporary_name(self._folder / name)
-        with contextlib.suppress(OSError):  # with no fsync, since a torn block fails its checksum
+        # There is no fsync, since a torn block fails its checksum.
+        with contextlib.suppress(OSError), temporary_beside(self._folder / name) as temporary:
             self._folder.mkdir(parents=True, exist_ok=True)
             self._room -= len(content)
             if self._room <= 0:
@@ -43,7 +43,6 @@ class BlockCache:
                 self._trim((1 - 2 * _SLACK) * self._limit - len(content))
             temporary.write_bytes(content)
             temporary.replace(self._folder / name)
-        remove(temporary)
 
     def _trim(self, most_bytes: float) -> None:
         remove_stale_temporaries(self._folder)

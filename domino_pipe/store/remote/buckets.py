@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from domino_pipe.errors import ConfigError, DataError
+from domino_pipe.runtime.quota import Quota
 from domino_pipe.runtime.waiting import announced_if_long
-from domino_pipe.store.remote.pacing import PartsInFlight
 
 SCHEMES = ("s3", "gs", "az")
 _TAG = "checksum"  # an attribute of an object
@@ -102,20 +102,15 @@ class Bucket:
         self._store = connect(_TIMEOUTS)
         self._upload_store = functools.cache(lambda: connect(_UPLOAD_TIMEOUTS))
 
-    def listing(self, folder: str = "") -> tuple[list[str], list[str]]:
-        """The names of the folders and of the objects in a folder."""
-        found = self._send(lambda: self._library.list_with_delimiter(self._store, folder or None))
-        paths = found["common_prefixes"], [entry["path"] for entry in found["objects"]]
-        folders, objects = ([path.rstrip("/").rpartition("/")[2] for path in own] for own in paths)
-        return folders, objects
+    def folders(self, folder: str | None = None) -> list[str]:
+        """The names of the folders in a folder."""
+        found = self._send(lambda: self._library.list_with_delimiter(self._store, folder))
+        return [path.rstrip("/").rpartition("/")[2] for path in found["common_prefixes"]]
 
-    def sizes(self, folder: str) -> dict[str, int]:
-        """The size of each object below a folder, by its key within the folder."""
-        return {key: entry["size"] for key, entry in self._below(folder).items()}
-
-    def times(self, folder: str) -> dict[str, float]:
-        """When each object below a folder was written."""
-        return {key: entry["last_modified"].timestamp() for key, entry in self._below(folder).items()}
+    def objects(self, folder: str) -> dict[str, Any]:
+        """obstore's `ObjectMeta` of each object below a folder, by its key within the folder."""
+        found = self._send(lambda: self._library.list(self._store, folder).collect())
+        return {entry["path"][len(folder) + 1 :]: entry for entry in found}
 
     def get(self, key: str, span: tuple[int, int] | None = None) -> Reply | None:
         """An object, or a span of its bytes. None if there is no such object, or it ends before the span."""
@@ -146,7 +141,7 @@ class Bucket:
         put = functools.partial(
             self._library.put, attributes=attributes, chunk_size=part_bytes, max_concurrency=at_once
         )
-        with contextlib.nullcontext() if size <= _SMALL_BYTES else _parts.reserved(at_once):
+        with _parts.reserved(0 if size <= _SMALL_BYTES else at_once):
             self._send(lambda: put(store, key, file))
 
     def put_bytes(self, key: str, content: bytes) -> None:
@@ -159,10 +154,6 @@ class Bucket:
                 self._library.delete(self._store, key)
 
         self._send(delete)
-
-    def _below(self, folder: str) -> dict[str, Any]:
-        found = self._send(lambda: self._library.list(self._store, folder).collect())
-        return {entry["path"][len(folder) + 1 :]: entry for entry in found}
 
     def _send(self, request: Callable[[], Result]) -> Result:
         slow = f"{self._address}: still waiting for a request. The network is slow, or the server does not answer."
@@ -225,7 +216,7 @@ def _cause_of_answer(answer: str) -> str:
 
 _buckets: dict[str, Bucket] = {}
 _lock, _needs_relay = threading.Lock(), False
-_parts = PartsInFlight(_PARTS_IN_FLIGHT)
+_parts = Quota(_PARTS_IN_FLIGHT)
 
 
 def bucket_at(address: str) -> Bucket:

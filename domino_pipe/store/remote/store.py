@@ -15,7 +15,7 @@ from typing import Any
 
 from domino_pipe.cases.case import Case
 from domino_pipe.errors import DataError, listing, warn
-from domino_pipe.runtime.files import remove, remove_stale_temporaries, temporary_name, writing
+from domino_pipe.runtime.files import remove_stale_temporaries, temporary_beside, writing
 from domino_pipe.runtime.scratch import private_folder
 from domino_pipe.store.bytes import damaged
 from domino_pipe.store.claims import case_claim
@@ -57,9 +57,8 @@ class RemoteCase:
         return case
 
     def refreshed(self) -> "RemoteCase":
-        return RemoteStore(self.store).find(self.name) or dataclasses.replace(
-            self, metadata=b"{}"
-        )  # which opens as None
+        gone = dataclasses.replace(self, metadata=b"{}")  # which opens as None
+        return RemoteStore(self.store).find(self.name) or gone
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,8 +79,8 @@ class RemoteStore:
         return Path(private_folder("uploads"))
 
     def cases(self) -> dict[str, RemoteCase]:
-        folders, _ = bucket_at(self.address).listing()
-        folders += bucket_at(self.address).listing(_REPLACING)[0] if _REPLACING in folders else []
+        folders = bucket_at(self.address).folders()
+        folders += bucket_at(self.address).folders(_REPLACING) if _REPLACING in folders else []
         names = list(dict.fromkeys(own.removesuffix(".zarr") for own in folders if re.fullmatch(r"[^.].*\.zarr", own)))
         found = dict(zip(names, _in_parallel(self.find, names, REQUESTS_AT_ONCE * 2), strict=True))
         if unfinished := [name for name, handle in found.items() if handle is None]:
@@ -99,13 +98,13 @@ class RemoteStore:
         return f"{self.address}/{name}.zarr"
 
     def names(self) -> set[str]:
-        return {folder.removesuffix(".zarr") for folder in bucket_at(self.address).listing()[0]}
+        return {folder.removesuffix(".zarr") for folder in bucket_at(self.address).folders()}
 
     @contextlib.contextmanager
     def in_use(self, names: list[str]) -> Iterator[None]:
         remove_stale_temporaries(self.scratch)
         yield
-        spares = {folder.removesuffix(".zarr") for folder in bucket_at(self.address).listing(_REPLACING)[0]}
+        spares = {folder.removesuffix(".zarr") for folder in bucket_at(self.address).folders(_REPLACING)}
         for name in sorted(spares.intersection(names)):
             with case_claim(self, name):
                 self._recover(name)
@@ -130,7 +129,7 @@ class RemoteStore:
 
     @contextlib.contextmanager
     def replacement(self, name: str, turn: Turn) -> Iterator[LocalFolder]:
-        with self._local_copy(name) as folder:
+        with temporary_beside(self.scratch / name) as folder:
             with writing(folder, _SCRATCH_REMEDY):
                 folder.mkdir(parents=True)
                 yield LocalFolder(folder, is_durable=False)
@@ -145,7 +144,7 @@ class RemoteStore:
                     self._delete(spare, self._sizes(spare))
 
     def claims(self) -> dict[str, float]:
-        return bucket_at(self.address).times(_CLAIMS)
+        return {key: own["last_modified"].timestamp() for key, own in bucket_at(self.address).objects(_CLAIMS).items()}
 
     def read_claim(self, name: str) -> bytes:
         reply = bucket_at(self.address).get(f"{_CLAIMS}/{name}")
@@ -163,7 +162,7 @@ class RemoteStore:
         sizes = self._sizes(spare)
         handle = self.find(name) if METADATA in sizes else None
         if handle is not None and handle.folder == spare:
-            with self._local_copy(name) as folder:
+            with temporary_beside(self.scratch / name) as folder:
                 for key, size in sizes.items():
                     self._download(f"{spare}/{key}", size, folder / key)
                 self._upload(folder, proper)
@@ -199,15 +198,7 @@ class RemoteStore:
             bucket_at(self.address).delete(f"{folder}/{key}")
 
     def _sizes(self, folder: str) -> dict[str, int]:
-        return bucket_at(self.address).sizes(folder)
-
-    @contextlib.contextmanager
-    def _local_copy(self, name: str) -> Iterator[Path]:
-        folder = temporary_name(self.scratch / name)
-        try:
-            yield folder
-        finally:
-            remove(folder)
+        return {key: own["size"] for key, own in bucket_at(self.address).objects(folder).items()}
 
 
 def _folders(name: str) -> tuple[str, str]:
