@@ -27,7 +27,9 @@ def unmarked(marks: Mapping[str, np.ndarray], flags: int) -> np.ndarray | None:
 def choose_volume_rows(
     block: Block, points: Rows, cell_means: Callable[[Rows, str], Rows], location: str, is_solid: bool
 ) -> None:
-    """Makes a volume's rows its cells, or else its points if every requested array is taken from those.
+    """Makes a volume's rows its cells, or else its points if no array is taken from the cells.
+
+    With no arrays at all, the rows are the cells if those are solids.
 
     `block` comes with the requested arrays where the file has them, and leaves with `centers` and `arrays` alone.
     `cell_means(values, name)` averages an array on the points over each cell.
@@ -35,7 +37,7 @@ def choose_volume_rows(
     points_win = block.point_arrays if location == "points" else ()
     on_cells = {name: rows for name, rows in block.arrays.items() if name not in points_win}
     on_points = {name: rows for name, rows in block.point_arrays.items() if name not in on_cells}
-    block.rows_are_points = not on_cells if on_points or on_cells else not is_solid
+    block.rows_are_points = not on_cells and (bool(on_points) or not is_solid)
     if not block.rows_are_points:
         points = cell_means(points, "Points")
         on_points = {name: cell_means(rows, name) for name, rows in on_points.items()}
