@@ -63,14 +63,14 @@ class ChunkedArray:
     @profile
     def read(self, spans: Sequence[Span], repair: Repair | None = None) -> list[np.ndarray]:
         """The rows of each (start, stop). Broken or absent chunks are refused, unless `repair` makes them."""
-        size, runs, pieces = self.chunk_rows, [], []
+        size, runs, results = self.chunk_rows, [], []
         for start, stop in spans:
             first, end = start // size, -(-stop // size)
             rows = np.empty(((end - first) * size, *self.shape[1:]), self.dtype)
             runs.append((first, [rows]))
-            pieces.append(rows[start - first * size : stop - first * size])
+            results.append(rows[start - first * size : stop - first * size])
         self._fill(runs, repair)
-        return pieces
+        return results
 
     @profile
     def read_into(self, target: np.ndarray, start: int = 0) -> None:

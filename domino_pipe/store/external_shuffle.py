@@ -15,14 +15,14 @@ from domino_pipe.runtime.files import writing
 from domino_pipe.store.local import write_all
 
 PIECE_ROWS = 1 << 19  # a multiple of every chunk length
-MOST_THREADS = 12  # that each hold a piece, which bounds the memory on a large machine
+MOST_THREADS = 12  # that each hold a block, which bounds the memory on a large machine
 Piece = dict[str, np.ndarray]
 
 
 class ExternalShuffle(AbstractContextManager["ExternalShuffle"]):
     """Rows are added with their places in the new order, and come back in that order, PIECE_ROWS places at a time.
 
-    The file has one region for each piece. `add` appends a row to its piece's region, and `take` sorts one region.
+    The file has one region for each block. `add` appends a row to its block's region, and `take` sorts one region.
     Places lie below `count`, and none is given twice. Threads may add at the same time, and afterwards take.
     """
 
@@ -46,24 +46,24 @@ class ExternalShuffle(AbstractContextManager["ExternalShuffle"]):
         records["place"] = places
         for name in self._names:
             records[name] = arrays[name]
-        pieces = (places // PIECE_ROWS).astype(np.uint16)  # which NumPy sorts in linear time
-        records = take_rows(records, np.argsort(pieces, kind="stable"))
-        sizes = np.bincount(pieces, minlength=self.piece_count)
+        blocks = (places // PIECE_ROWS).astype(np.uint16)  # which NumPy sorts in linear time
+        records = take_rows(records, np.argsort(blocks, kind="stable"))
+        sizes = np.bincount(blocks, minlength=self.piece_count)
         with self._lock:
             filled = self._filled.tolist()
             self._filled += sizes
         with writing(self._folder):
-            for piece, group in enumerate(np.split(records, np.cumsum(sizes)[:-1])):
-                write_all(self._file.fileno(), self._offset(piece, filled[piece]), [group.view(np.uint8).data])
+            for block, group in enumerate(np.split(records, np.cumsum(sizes)[:-1])):
+                write_all(self._file.fileno(), self._offset(block, filled[block]), [group.view(np.uint8).data])
 
-    def take(self, piece: int) -> Piece:
-        """The rows whose places lie in that piece, by rising place."""
-        records = np.empty(self._filled[piece], self._record)
-        os.preadv(self._file.fileno(), [records.view(np.uint8).data], self._offset(piece, 0))
+    def take(self, block: int) -> Piece:
+        """The rows whose places lie in that block, by rising place."""
+        records = np.empty(self._filled[block], self._record)
+        os.preadv(self._file.fileno(), [records.view(np.uint8).data], self._offset(block, 0))
         order = np.full(PIECE_ROWS, -1)
-        order[records["place"] - piece * PIECE_ROWS] = np.arange(len(records))
+        order[records["place"] - block * PIECE_ROWS] = np.arange(len(records))
         records = take_rows(records, order[order >= 0])
         return {name: records[name].copy() for name in self._names}
 
-    def _offset(self, piece: int, row: int) -> int:
-        return self._record.itemsize * (piece * PIECE_ROWS + row)
+    def _offset(self, block: int, row: int) -> int:
+        return self._record.itemsize * (block * PIECE_ROWS + row)

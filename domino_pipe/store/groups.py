@@ -28,7 +28,7 @@ class CaseWriter:
     def __init__(self, group: LocalFolder, origin: str) -> None:
         self._group, self._origin, self.folder = group, origin, group.scratch
         self.arrays: dict[str, ChunkedArray] = {}
-        self._checksums: dict[str, dict[int, bytes]] = {}  # by the first row of each piece
+        self._checksums: dict[str, dict[int, bytes]] = {}  # by the first row of each write
 
     def declare(self, name: str, shape: tuple[int, ...], dtype: Any) -> None:
         # Only per-cell and per-vertex arrays are read in runs; the others are read whole.
@@ -60,9 +60,9 @@ class CaseWriter:
         seal([array.file.path for array in self.arrays.values()], description["checksum"])
 
     def _closed(self, name: str) -> ArrayEntry:
-        array, pieces = self.arrays[name], self._checksums[name]
+        array, by_row = self.arrays[name], self._checksums[name]
         array.file.write(array.stored_bytes, [shard_index(array)])
-        checksum = xxhash.xxh3_128_hexdigest(b"".join(pieces[first] for first in sorted(pieces)))
+        checksum = xxhash.xxh3_128_hexdigest(b"".join(by_row[first] for first in sorted(by_row)))
         return ArrayEntry(shape=array.shape, dtype=array.dtype.name, chunk_rows=array.chunk_rows, checksum=checksum)
 
     def _write_json(self, name: str, value: Any) -> None:

@@ -17,7 +17,7 @@ from domino_pipe.store.external_shuffle import MOST_THREADS, PIECE_ROWS, Externa
 
 
 class ArraySink(Protocol):
-    """Where shuffled rows go. Threads write pieces at the same time, in any order."""
+    """Where shuffled rows go. Threads write blocks at the same time, in any order."""
 
     folder: Path
     arrays: dict[str, Any]  # what was declared, to read once it is written
@@ -31,7 +31,7 @@ class ArraySink(Protocol):
 def write_shuffled(sink: ArraySink, part: str, arrays: dict[str, Any], info: CaseInfo, seed: int = 0) -> None:
     """Writes one part's arrays of 4-byte items in one random order, with source row numbers and moments.
 
-    Arrays that are not in memory are read once, a piece at a time, and go through an external shuffle.
+    Arrays that are not in memory are read once, a block at a time, and go through an external shuffle.
     """
     count, numbers = len(arrays[f"{part}_mesh_centers"]), f"{part}_source_rows"
     key = random_key(seed, part)
@@ -42,11 +42,11 @@ def write_shuffled(sink: ArraySink, part: str, arrays: dict[str, Any], info: Cas
         name: {} for name in (f"{part}_mesh_centers", f"{part}_fields") if name in like
     }
 
-    def write(start: int, piece: Piece) -> None:
-        for name, rows in piece.items():
+    def write(start: int, block: Piece) -> None:
+        for name, rows in block.items():
             sink.write(name, start, rows)
         for name, found in moments.items():
-            found[start] = moments_of(piece[name])
+            found[start] = moments_of(block[name])
 
     def gather(start: int, stop: int) -> None:
         picks = permutation(count, start, stop, key)
@@ -60,13 +60,13 @@ def write_shuffled(sink: ArraySink, part: str, arrays: dict[str, Any], info: Cas
     # The two ways give inverse orders. A case's fingerprint depends on its order, so neither can replace the other.
     if count <= PIECE_ROWS or all(isinstance(array, np.ndarray) for array in arrays.values()):
         arrays = {name: np.ascontiguousarray(array[:]) for name, array in arrays.items()}
-        _each_piece(count, gather)
+        _each_block(count, gather)
     else:
         with ExternalShuffle(count, like, sink.folder) as shuffle:
-            _each_piece(count, scatter)
-            _each_piece(count, lambda start, _: write(start, shuffle.take(start // PIECE_ROWS)))
+            _each_block(count, scatter)
+            _each_block(count, lambda start, _: write(start, shuffle.take(start // PIECE_ROWS)))
     info.moments |= {name: merged(found[start] for start in sorted(found)) for name, found in moments.items()}
 
 
-def _each_piece(count: int, work: Callable[[int, int], object]) -> None:
+def _each_block(count: int, work: Callable[[int, int], object]) -> None:
     parallel_ranges(work, count, PIECE_ROWS, MOST_THREADS)
