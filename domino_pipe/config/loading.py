@@ -9,7 +9,7 @@ from typing import Any
 
 from domino_pipe.config.coercion import plain
 from domino_pipe.config.schema import Config, ModelConfig
-from domino_pipe.config.syntax import Overrides, parse_overrides, read_yaml
+from domino_pipe.config.syntax import Overrides, overlaid, parse_overrides, read_yaml
 from domino_pipe.config.upgrade import upgraded_settings
 from domino_pipe.errors import ConfigError, suggest
 
@@ -52,8 +52,7 @@ def load_config(
     return _checked(_merged(values, changes), origin) if changes else config
 
 
-def _checked(values: dict[str, Any], origin: str) -> Config:
-    sections: dict[str, Any] = {name: {} if section is None else section for name, section in values.items()}
+def _checked(sections: dict[str, Any], origin: str) -> Config:
     try:
         return Config.of(sections)
     except ConfigError as error:
@@ -79,8 +78,7 @@ def _with_bases(
         base = folder / str(base)
     by_network = _by_network(values.pop("for_model", None), f"{file or 'config'}: for_model", networks)
     values = _with_model_options(upgraded_settings(values, file))
-    inherited = _with_bases(base, seen, network, networks, defaults)
-    merged = _merged(inherited, values) if inherited else values
+    merged = _merged(_with_bases(base, seen, network, networks, defaults), values)
     if network not in by_network:
         return merged
     return _merged(_merged(merged, {"model": {"name": network}}), _with_model_options(by_network[network]))
@@ -108,7 +106,7 @@ def _by_network(section: Any, origin: str, networks: Collection[str]) -> dict[st
     for name, own in (section or {}).items():
         if networks and name not in networks:
             raise ConfigError(f"{origin}: '{name}' is not a built-in network. {suggest(name, networks)}")
-        _checked(_with_model_options(own), f"{origin}.{name}")
+        _checked(_merged({}, _with_model_options(own)), f"{origin}.{name}")
     return section or {}
 
 
@@ -120,21 +118,18 @@ def _find(source: str | os.PathLike[str]) -> Path:
     raise ConfigError(f"{source}: neither a file nor a preset. {suggest(source, presets())}")
 
 
-def _merged(base: dict[str, Any], top: dict[str, Any], key: str = "") -> dict[str, Any]:
-    """`top` laid over `base`, both of which stand at `key`. An empty section in `top` changes nothing."""
-    if key == "split":
-        base = _inherited_split(base, top)
-    if key == "train" and "minutes" in top:  # or inherited steps would silently win
-        base = base | {"steps": None}
-    if key == "model":
-        base = _inherited_model(base, top)
-    merged = dict(base)
-    for name, value in top.items():
-        if isinstance(value, dict) and isinstance(base.get(name), dict):
-            merged[name] = _merged(base[name], value, name)
-        elif value is not None or key:
-            merged[name] = value
-    return merged
+def _merged(base: dict[str, Any], top: dict[str, Any]) -> dict[str, Any]:
+    """The sections of `top` laid over those of `base`. An empty section changes nothing."""
+    top = {name: {} if section is None else section for name, section in top.items()}
+    for name, inherited in (("split", _inherited_split), ("train", _inherited_train), ("model", _inherited_model)):
+        if isinstance(base.get(name), dict) and isinstance(top.get(name), dict):
+            base = base | {name: inherited(base[name], top[name])}
+    return overlaid(base, top)
+
+
+def _inherited_train(base: dict[str, Any], top: dict[str, Any]) -> dict[str, Any]:
+    """A budget in minutes replaces an inherited one in steps, which would otherwise silently win."""
+    return base | {"steps": None} if "minutes" in top else base
 
 
 def _inherited_split(base: dict[str, Any], top: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Every config key, with its type and default. docs/config.md explains them."""
 
 import math
-import re
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
@@ -9,6 +8,7 @@ import pydantic
 from pydantic import Field
 
 from domino_pipe.config.coercion import BuiltIn, Numeric, Section, is_list
+from domino_pipe.config.devices import device_name
 from domino_pipe.config.findings import Accepted
 from domino_pipe.config.limits import MAX_FLOW_RESOLUTION, MAX_GRID_NODES, MAX_NEIGHBORS, MAX_SAMPLE_POINTS
 from domino_pipe.errors import ConfigError
@@ -207,9 +207,7 @@ class DataConfig(Section):
             box = getattr(self, name)
             if box is not None and any(low >= high for low, high in zip(*box, strict=True)):
                 raise ConfigError(f"{name}: {box} is empty. Give (lo, hi), with lo below hi on every axis.")
-        if not re.fullmatch(r"auto|cpu(:0)?|cuda(:\d+)?", str(self.device)):
-            raise ConfigError(f"device: {self.device!r} is no device. Give 'auto', 'cpu', 'cuda' or 'cuda:N'.")
-        object.__setattr__(self, "device", str(self.device))
+        object.__setattr__(self, "device", device_name(self.device))
 
     @property
     def parts(self) -> tuple[str, ...]:

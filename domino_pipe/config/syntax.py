@@ -1,5 +1,6 @@
 """YAML text and `key=value` words as nested dicts."""
 
+import json
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -123,7 +124,7 @@ def parse_overrides(overrides: Overrides | None) -> dict[str, Any]:
             raise ConfigError(f"{key}: a key cannot hold brackets. Join its parts with dots, and give a list whole.")
         for name in reversed(str(key).split(".")):
             value = {name: value}
-        layer = _combined(layer, plain(value))
+        layer = overlaid(layer, plain(value))
     return layer
 
 
@@ -144,10 +145,16 @@ def _setting(word: str) -> tuple[str, Any]:
         ) from None
 
 
-def _combined(base: Any, top: Any) -> Any:
+def as_written(value: Any) -> str:
+    """A plain value as a user would write it in a file or an override, such as `null` for None."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def overlaid(base: Any, top: Any) -> Any:
+    """`top` laid over `base`: mappings are merged at every depth, and any other value is replaced."""
     if not (isinstance(base, dict) and isinstance(top, dict)):
         return top
-    return base | {name: _combined(base.get(name), value) for name, value in top.items()}
+    return base | {name: overlaid(base.get(name), value) for name, value in top.items()}
 
 
 def _one_line(error: BaseException) -> str:

@@ -1,11 +1,11 @@
 """Names devices and selects them."""
 
 import contextlib
-import re
 from collections.abc import Iterator
 
 import torch
 
+from domino_pipe.config.devices import device_name
 from domino_pipe.errors import ConfigError
 from domino_pipe.runtime.distributed.launchers import detect_launch
 
@@ -25,9 +25,7 @@ def resolve_device(device: Device = "auto") -> torch.device:
     Raises:
         ConfigError: It names no device, or a GPU that this process cannot see.
     """
-    name = str(device)
-    if not isinstance(device, str | torch.device) or not re.fullmatch(r"auto|cpu(:0)?|cuda(:\d+)?", name):
-        raise ConfigError(f"device: {device!r} is no device. Give 'auto', 'cpu', 'cuda', 'cuda:N' or a torch.device.")
+    name = device_name(device)
     if name.startswith("cpu") or (name == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
     if not torch.cuda.is_available():

@@ -8,6 +8,7 @@ from domino_pipe.cases.case import Case
 from domino_pipe.cases.forces import force_reference
 from domino_pipe.config.coercion import differences, plain
 from domino_pipe.config.schema import Config
+from domino_pipe.config.syntax import as_written
 from domino_pipe.data.cases.collection import CaseCollection
 from domino_pipe.data.splits import NO_PAST, Past, Split, geometry_key, named_as_held_out, split_cases
 from domino_pipe.errors import ConfigError, DataError, listing, log, warn
@@ -55,7 +56,7 @@ def resolve(store: Addresses, request: Request, earlier: Checkpoint | None = Non
                 "another --out."
             )
         config = replace(config, train=replace(config.train, init_from=parent))
-    chosen = [f"{key}={value}" for key, (_, value) in differences(plain(given), plain(config)).items()]
+    chosen = [f"{key}={as_written(value)}" for key, (_, value) in differences(plain(given), plain(config)).items()]
     if chosen and not earlier:
         log.info("\n  ".join([f"For {len(training_cases)} cases on {device}, these settings were chosen:", *chosen]))
     return Plan(config, cases, past, split, training_cases)

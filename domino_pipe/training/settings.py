@@ -9,7 +9,7 @@ from domino_pipe.cases.case import Case
 from domino_pipe.config.coercion import differences, plain
 from domino_pipe.config.loading import ConfigSource, load_config, presets
 from domino_pipe.config.schema import Config
-from domino_pipe.config.syntax import Overrides, parse_overrides
+from domino_pipe.config.syntax import Overrides, as_written, parse_overrides
 from domino_pipe.errors import ConfigError, listing, log, warn
 from domino_pipe.models.building import GivenModel, name_of
 from domino_pipe.models.registry import DEFAULT_NETWORK, built_in_specs
@@ -101,7 +101,7 @@ def check_resumable(run: Path, saved: Checkpoint, config: Config) -> None:
     changed = differences(saved["config"], plain(config))
     if config.split.manifest:  # `resolve` has held the run to what that says
         changed = {key: values for key, values in changed.items() if key not in _SPLIT_LISTS}
-    described = {key: f"{key} was {old}, now {new}" for key, (old, new) in changed.items()}
+    described = {key: f"{key} was {as_written(old)}, now {as_written(new)}" for key, (old, new) in changed.items()}
     fixed = [text for key, text in described.items() if not key.startswith(_FREE_KEYS)]
     if fixed:
         raise ConfigError(

@@ -6,7 +6,8 @@ import pytest
 
 import domino_pipe as dp
 from domino_pipe.config.coercion import plain
-from domino_pipe.config.loading import load_config, parse_overrides
+from domino_pipe.config.loading import load_config
+from domino_pipe.config.syntax import as_written, parse_overrides
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
@@ -76,6 +77,24 @@ def test_a_factory_does_not_inherit_the_presets_ensemble():
     assert load_config(preset, ["model.factory=mine:make"]).model.members == 1
     assert load_config("ahmed_rans", ["model.factory=mine:make"], "mine:make").model.members == 1
     assert load_config({"base": "ahmed_rans", "model": {"factory": "mine:make", "members": 3}}).model.members == 3
+
+
+def test_options_that_are_named_like_sections_are_merged_like_any_other():
+    first = {"model": {"factory": "mine:make", "options": {"model": {"name": "a"}, "train": {"steps": 5}}}}
+    config = load_config(first, ["model.options.model.name=b", "model.options.train.minutes=1"])
+    assert config.model.options == {"model": {"name": "b"}, "train": {"steps": 5, "minutes": 1}}
+
+
+def test_a_misspelt_key_is_refused_even_with_no_value():
+    with pytest.raises(dp.ConfigError, match="steps: no such key"):
+        load_config("ahmed_rans", ["steps=null"])
+    with pytest.raises(dp.ConfigError, match="Did you mean 'train'"):
+        load_config({"base": "ahmed_rans", "trian": None})
+
+
+@pytest.mark.parametrize("value", [None, True, 1e-5, "area", [[-1.5, 0], [2, None]], ["a b", "010"]])
+def test_a_value_is_shown_as_an_override_would_give_it(value):
+    assert parse_overrides([f"x={as_written(value)}"]) == {"x": value}
 
 
 @pytest.mark.parametrize(

@@ -95,7 +95,7 @@ def test_an_old_run_resumes_without_the_sizes_that_its_model_ignored_and_with_it
     run = dp.train(store, tmp_path / "run", overrides=QUICK, model=Wide)
     sizes = {"width": 32, "depth": 3, "stencil_radii": [0.05], "shape_lattice": [9, 3, 3], "shape_features": 16}
     as_version_3(run, model=sizes, train={"shape_noise": 0.2, "stretch": 0.05}, data={"body_grid": [73, 37, 37]})
-    with pytest.raises(dp.ConfigError, match=r"model\.options\.width was None, now 32"):
+    with pytest.raises(dp.ConfigError, match=r"model\.options\.width was null, now 32"):
         dp.train(store, run, overrides=QUICK | {"model.width": 32}, model=Wide)
     for steps, source in ((2, {}), (3, None)):
         state = dp.load_checkpoint(dp.train(store, run, source, overrides=QUICK | {"train.steps": steps}, model=Wide))
