@@ -10,8 +10,6 @@ from typing import Any
 
 from domino_pipe.runtime.distributed.launchers import detect_launch
 
-_pool: ThreadPoolExecutor | None = None
-
 
 def thread_count() -> int:
     """Ranks on one machine divide its cores. DOMINO_PIPE_THREADS, then OMP_NUM_THREADS, override that."""
@@ -48,7 +46,6 @@ def _container_cores() -> int:
 
 def parallel_ranges(work: Callable[[int, int], object], count: int, grain: int, most: int = 1 << 16) -> None:
     """Calls `work(start, stop)` on chunks of `range(count)`, each `grain` long, on at most `most` threads at once."""
-    global _pool
     starts, held = iter(range(0, count, grain)), [work]
 
     def drain() -> None:
@@ -58,9 +55,7 @@ def parallel_ranges(work: Callable[[int, int], object], count: int, grain: int, 
     helper_count = min(thread_count(), most, -(-count // grain)) - 1 if count > grain else 0
     if helper_count == 0:
         return drain()
-    if _pool is None:
-        _pool = ThreadPoolExecutor(max(thread_count() - 1, 1), "domino-kernel")
-    helpers = [_pool.submit(drain) for _ in range(helper_count)]
+    helpers = [_pool().submit(drain) for _ in range(helper_count)]
     try:
         drain()
     finally:
@@ -77,9 +72,9 @@ def parallel_each(work: Callable[[Any], object], items: Sequence[Any]) -> None:
     parallel_ranges(lambda place, _: work(items[place]), len(items), 1)
 
 
-def _forget_pool() -> None:
-    global _pool
-    _pool = None
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(max(thread_count() - 1, 1), "domino-kernel")
 
 
-os.register_at_fork(after_in_child=_forget_pool)
+os.register_at_fork(after_in_child=_pool.cache_clear)

@@ -58,7 +58,7 @@ def _on_threads(count):
     torch_threads = torch.get_num_threads()
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DOMINO_PIPE_THREADS", str(count))
-        patch.setattr(threads, "_pool", None)
+        threads._pool.cache_clear()  # a pool keeps its first size
         set_torch_threads = torch.set_num_threads
         set_torch_threads(1)  # more of torch's threads than there are cores would take most of the time
         patch.setattr(torch, "set_num_threads", lambda _: None)
@@ -66,8 +66,8 @@ def _on_threads(count):
             yield patch
         finally:
             set_torch_threads(torch_threads)
-            if threads._pool is not None:
-                threads._pool.shutdown()
+            threads._pool().shutdown()
+            threads._pool.cache_clear()
 
 
 def in_one_piece():

@@ -13,6 +13,8 @@ from typing import Any
 
 import torch.distributed as dist
 
+from domino_pipe.runtime.distributed.manager import formed_group
+
 _STARTED = time.time()  # torchrun's store outlives a restart, and with it the values of dead ranks
 _moments: dict[str, list[int]] = {}  # by topic: the clock at its last value, and how many came before at that clock
 _group_is_inherited = False
@@ -24,7 +26,7 @@ def collectives_so_far(rank: int, world_size: int) -> int | None:
     It is None unless this is the main thread of that rank, in a process group of that size.
     """
     is_main = threading.current_thread() is threading.main_thread()  # other threads keep no step with the collectives
-    if world_size == 1 or _group_is_inherited or not is_main or not _has_group():
+    if world_size == 1 or _group_is_inherited or not is_main or not formed_group():
         return None
     if (dist.get_rank(), dist.get_world_size()) != (rank, world_size):
         return None
@@ -49,14 +51,10 @@ def differing_rank(topic: str, clock: int, value: str) -> tuple[int, str] | None
     return None
 
 
-def _has_group() -> bool:
-    return dist.is_available() and dist.is_initialized()
-
-
 def _after_fork() -> None:
     """A child must not talk on its parent's connection to the store."""
     global _group_is_inherited
-    _group_is_inherited = _has_group()
+    _group_is_inherited = formed_group() is not None
 
 
 os.register_at_fork(after_in_child=_after_fork)

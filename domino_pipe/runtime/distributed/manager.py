@@ -53,13 +53,13 @@ class DistributedManager:
     @property
     def rank(self) -> int:
         """This process's number in the job, from 0."""
-        group = _formed_group()
+        group = formed_group()
         return group.get_rank() if group else detect_launch().rank
 
     @property
     def world_size(self) -> int:
         """How many processes the job has, on all nodes."""
-        group = _formed_group()
+        group = formed_group()
         return group.get_world_size() if group else detect_launch().world_size
 
     @property
@@ -150,7 +150,7 @@ class DistributedManager:
         """At exit. Destroying an NCCL group waits for the node's other ranks, so it is done only if all ranks exit."""
         from domino_pipe.runtime.distributed.rendezvous import all_are_leaving
 
-        group = _formed_group()
+        group = formed_group()
         if group is None or os.getpid() != owner:
             return
         if hasattr(sys, "last_value") and not hasattr(sys, "ps1"):  # an uncaught error, which Python has printed
@@ -182,7 +182,7 @@ def _refuse_shared_gpus(device: torch.device) -> None:
             )
 
 
-def _formed_group() -> Any:
+def formed_group() -> Any:
     """torch.distributed if a group exists. A process that has not imported torch has none."""
     module = sys.modules.get("torch.distributed")
     return module if module is not None and module.is_available() and module.is_initialized() else None
