@@ -1,10 +1,11 @@
 """What several commands share."""
 
 import argparse
+import contextlib
 import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -64,16 +65,21 @@ def shapes_and_settings(words: Sequence[str]) -> tuple[list[Path], dict[str, Any
     return files, {name: value for name, value in given.items() if name not in sections}, sections
 
 
-def length(text: str) -> float:
-    if not 0 < float(text) < math.inf:
-        raise argparse.ArgumentTypeError(f"'{text}' is not a length above 0")
-    return float(text)
+def _number(kind: type, is_allowed: Callable[[float], bool], wanted: str) -> Callable[[str], Any]:
+    """An option's `type`, whose error says what is wanted."""
+
+    def parsed(text: str) -> Any:
+        with contextlib.suppress(ValueError):
+            if is_allowed(kind(text)):
+                return kind(text)
+        raise argparse.ArgumentTypeError(f"'{text}' is not {wanted}")
+
+    return parsed
 
 
-def count(text: str) -> int:
-    if not text.isdigit() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number above 0")
-    return int(text)
+count = _number(int, lambda value: value > 0, "a whole number above 0")
+length = _number(float, lambda value: 0 < value < math.inf, "a length above 0")
+gigabytes = _number(float, lambda value: 0 <= value < math.inf, "a number of gigabytes, such as 50 or 0.5")
 
 
 def warn_of_other_sections(overrides: Sequence[str], *read: str) -> None:

@@ -1,16 +1,15 @@
 """Fill a store's cache now, instead of on first use. Or see its size, or free some of it."""
 
 import argparse
-import math
 
-from domino_pipe.cli.arguments import add_config, add_stores, stores_and_overrides, warn_of_other_sections
+from domino_pipe.cli.arguments import add_config, add_stores, gigabytes, stores_and_overrides, warn_of_other_sections
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_stores(parser)
     parser.add_argument("--size", action="store_true", help="say what takes the room")
     parser.add_argument("--prune", action="store_true", help="remove what no case of the store needs")
-    parser.add_argument("--max-gb", type=_gigabytes, metavar="N", help="remove the least recently used, down to N GB")
+    parser.add_argument("--max-gb", type=gigabytes, metavar="N", help="remove the least recently used, down to N GB")
     add_config(parser)
 
 
@@ -48,12 +47,3 @@ def _keep_up(args: argparse.Namespace, stores: list[str], overrides: list[str]) 
         print(f"Removed the {size_text(list(oldest))} that were least recently used; {size_text(items)} are left.")
     if args.size:
         print(cache_text(folders, items, owners))
-
-
-def _gigabytes(text: str) -> float:
-    try:
-        if 0 <= float(text) < math.inf:
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"'{text}' is no size. Give a number of gigabytes, such as 50 or 0.5")
