@@ -1,9 +1,8 @@
 """Finds the reference area of the solver's table. It is fitted only if several cases and both coefficients agree."""
 
-import dataclasses
-import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,10 +13,11 @@ from domino_pipe.errors import listing
 from domino_pipe.ingest.checks.flow import nearest_axis
 from domino_pipe.inspection.columns import DENSITY, SPEED
 from domino_pipe.inspection.draft import Draft
+from domino_pipe.inspection.files import number_in_header
 
 
 class _Forces:
-    """Of some cases, with drag along `direction` if that is given.
+    """Of some cases, under any `changes` of their references, such as `drag_direction`.
 
     Attributes:
         ours: (N, 2) drag and lift over the dynamic pressure.
@@ -25,14 +25,10 @@ class _Forces:
         areas: (N,) the reference areas under the draft.
     """
 
-    def __init__(self, cases: Sequence[Case], direction: list[int] | None = None) -> None:
+    def __init__(self, cases: Sequence[Case], **changes: Any) -> None:
         rows = []
         for case in cases:
-            given = (
-                case.info.force_reference | {"drag_direction": [*direction]} if direction else case.info.force_reference
-            )
-            turned = dataclasses.replace(case, info=dataclasses.replace(case.info, force_reference=given))
-            reference, table = Reference.of(turned, ForcesConfig()), case.info.solver_coefficients
+            reference, table = Reference.of(case, ForcesConfig(), **changes), case.info.solver_coefficients
             ours = reference.coefficients(case.info.loads)
             rows.append([ours["cd"], ours["cl"], table["cd"], table.get("cl", np.nan), reference.area])
         values = np.array(rows)
@@ -90,7 +86,7 @@ def _along_the_tables_drag(draft: Draft, cases: Sequence[Case], has_area: bool) 
         return own.agree_on(own.areas) if has_area else bool(own.fitted_area())
 
     axis = nearest_axis(np.array(inflows[0]))
-    if is_borne_out(forces) or not is_borne_out(on_axis := _Forces(cases, axis)):
+    if is_borne_out(forces) or not is_borne_out(on_axis := _Forces(cases, drag_direction=axis)):
         return forces
     draft.guess(
         "forces.drag_direction", axis, "the table's coefficients are along this axis, and not along the stream."
@@ -100,9 +96,5 @@ def _along_the_tables_drag(draft: Draft, cases: Sequence[Case], has_area: bool) 
 
 def _stated_area(tables: Sequence[Path]) -> float | None:
     """That in the header of OpenFOAM's force histories, if they all state the same."""
-    found = set()
-    for path in tables:
-        with path.open("rb") as file:
-            area = re.search(rb"#\s*Aref\s*:\s*([0-9]+\.?[0-9]*(e[-+]?[0-9]+)?)", file.read(1 << 12))
-        found.add(float(area[1]) if area else None)
+    found = {number_in_header(path, rb"#\s*Aref\s*:\s*") for path in tables}
     return found.pop() or None if len(found) == 1 else None

@@ -14,6 +14,7 @@ from domino_pipe.cases.case import PARTS, natural_key
 from domino_pipe.config.schema import RawConfig, as_tuple
 from domino_pipe.errors import DataError, listing
 from domino_pipe.ingest.discovery.layout import NOT_CASES, segments_of
+from domino_pipe.ingest.discovery.left_out import name_form
 from domino_pipe.ingest.discovery.patterns import (
     FileFinder,
     at_latest_time,
@@ -161,16 +162,21 @@ def _time_of(path: Path, folder: Path) -> float:
         return -1.0 if is_openfoam_case(folder) or "VTK" in path.relative_to(folder).parts else math.inf
     place, time = times.popitem()
     index = Path(*path.parts[:place], f"{time[1]}{time[2]}.vtm")
-    if index.is_file():  # foamToVTK names its files by the step, and notes the time within
-        with index.open("rb") as file:
-            stated = re.search(rb"time='([0-9]+\.?[0-9]*(e[-+]?[0-9]+)?)'", file.read(1 << 10))
-        return float(stated[1] if stated else time[2])
-    return float(time[2])
+    # foamToVTK names its files by the step, and notes the time in that index.
+    stated = number_in_header(index, rb"time='") if index.is_file() else None
+    return float(time[2]) if stated is None else stated
+
+
+def number_in_header(path: Path, label: bytes) -> float | None:
+    """The number that follows the pattern `label` near the start of a file, if there is one."""
+    with path.open("rb") as file:
+        found = re.search(label + rb"([0-9]+\.?[0-9]*(e[-+]?[0-9]+)?)", file.read(1 << 12))
+    return float(found[1]) if found else None
 
 
 def _form(path: Path) -> tuple[Path, str]:
     """What the files of a series have in common."""
-    return path.parent, re.sub(r"[0-9]+", "#", joined_name(path.name))
+    return path.parent, name_form(joined_name(path.name))
 
 
 def _candidates(folder: Path) -> list[Path]:

@@ -1,9 +1,7 @@
 """`compare`: a baseline and its variants become `changes.csv` and one page."""
 
 import contextlib
-import csv
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +10,13 @@ import numpy as np
 from domino_pipe.errors import ConfigError, DataError
 from domino_pipe.geometry.repair import longest_side
 from domino_pipe.inference.conditions import combinations, condition_columns
-from domino_pipe.inference.export.fields import csv_cell, write_csv
+from domino_pipe.inference.export.fields import write_csv
 from domino_pipe.inference.shape_model import ShapeModel
 from domino_pipe.inference.trained import CHUNK_ROWS, TrainedModel
 from domino_pipe.prediction.batch_jobs import Outcome, run_jobs, unreadable_is_named
 from domino_pipe.prediction.comparison import Predicted, changes, local_changes, running_change
 from domino_pipe.prediction.inputs import InputReader, files_for, result_names
-from domino_pipe.prediction.results import SUPERSEDED
+from domino_pipe.prediction.results import SUPERSEDED, read_rows
 from domino_pipe.reports.labels import conditions_text
 from domino_pipe.reports.pages import write_page
 from domino_pipe.reports.views import around_zero, body_view, painted, points_of
@@ -78,7 +76,12 @@ def write_comparison(
         rows = [own.result["row"] | condition_columns(conditions.values) | {"model": trained.label} for own in ranked]
         with failing_together():
             if writes and rows:
-                _publish(out, rows, partial(_write_page, trained, base.stem, baseline, ranked, failures))
+                remove_stale_temporaries(out)
+                # Both files are finished before either replaces its predecessor, and they never disagree.
+                with atomic_path(out / "report.html") as page, atomic_path(out / "changes.csv") as table:
+                    write_csv(table, rows)
+                    _write_page(page, trained, base.stem, baseline, ranked, failures)
+                    remove(out / "report.html")
             elif writes:
                 _set_aside(out, names)
     if failures:
@@ -86,22 +89,10 @@ def write_comparison(
     return rows
 
 
-def _publish(out: Path, rows: list[dict[str, Any]], write_report: Callable[[Path], None]) -> None:
-    """Both files are finished before either replaces its predecessor, and they never disagree."""
-    remove_stale_temporaries(out)
-    with atomic_path(out / "report.html") as page, atomic_path(out / "changes.csv") as table:
-        write_csv(table, rows)
-        write_report(page)
-        remove(out / "report.html")
-
-
 def _set_aside(out: Path, failed: Sequence[str]) -> None:
     """No number may stand under the name of a variant that can no longer be read."""
-    if not (out / "changes.csv").exists():
+    if read_rows(out / "changes.csv").keys().isdisjoint(failed):
         return
-    with (out / "changes.csv").open(newline="", encoding="utf-8", errors="replace") as file:
-        if {row["case"] for row in csv.DictReader(file)}.isdisjoint(map(csv_cell, failed)):
-            return
     with writing(out / SUPERSEDED):
         (out / SUPERSEDED).mkdir(exist_ok=True)
         for path in filter(Path.exists, (out / name for name in _SIGNATURES)):
@@ -157,7 +148,7 @@ def _running_sum(base: Predicted, variant: Predicted, axes: np.ndarray) -> dict[
 
 
 def _write_page(
-    trained: TrainedModel, name: str, base: Predicted, ranked: list[Outcome], failures: list[str], path: Path
+    path: Path, trained: TrainedModel, name: str, base: Predicted, ranked: list[Outcome], failures: list[str]
 ) -> None:
     variants = [own.result for own in ranked]
     ends = [0.0, *(own["row"][f"delta_cd{end}"] or 0.0 for own in variants for end in ("", "_low", "_high"))]

@@ -5,20 +5,15 @@ from typing import Any
 from domino_pipe.cases.fields import STANDARD_FIELDS
 
 _LABELS = {field.name: field.name.replace("_", " ").capitalize() for field in STANDARD_FIELDS}
-_COEFFICIENTS = {
-    "cd": "Cd",
-    "cd_true": "Cd, true",
-    "cl": "Cl",
-    "cl_true": "Cl, true",
-    "cd_r2": "Cd, R2",
-    "cd_mean_absolute_error": "Cd, mean absolute error",
-    "cd_rank_correlation": "Cd, rank correlation",
-    "cl_r2": "Cl, R2",
-    "cl_mean_absolute_error": "Cl, mean absolute error",
-    "cl_rank_correlation": "Cl, rank correlation",
-    "cd_interval_width": "Cd, mean width of the intervals",
-    "cl_interval_width": "Cl, mean width of the intervals",
+_SCORES = {
+    "": "",
+    "_true": ", true",
+    "_r2": ", R2",
+    "_mean_absolute_error": ", mean absolute error",
+    "_rank_correlation": ", rank correlation",
+    "_interval_width": ", mean width of the intervals",
 }
+_COEFFICIENTS = {name + ending: name.title() + words for name in ("cd", "cl") for ending, words in _SCORES.items()}
 _LABELS |= {f"{name}_interval_coverage": f"{name.title()}, intervals that hold it" for name in ("cd", "cl")}
 
 
