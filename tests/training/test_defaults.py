@@ -115,9 +115,10 @@ def test_the_boxes_end_at_the_ground_and_sizes_follow_the_data_and_the_device(st
 def test_a_bare_run_says_what_it_chose_and_keeps_that_when_resumed(mixed, tmp_path, monkeypatch):
     words = "train", mixed, "--out", tmp_path / "run", "--config", tmp_path / "mine.yaml", "data.device=cpu"
     (tmp_path / "mine.yaml").write_text("data: {flow_resolution: 6, curated: {}}\ntrain: {validations: 1}")
+    monkeypatch.setitem(defaults._ON_A_CPU["data"], "geometry_points", None)
     output = command(*words, "train.steps=1")
     assert "model.members=5" in output and "data.surface_box=" in output and "It should take" in output
-    assert "=None" not in output and "=True" not in output and "=False" not in output
+    assert "data.geometry_points=null" in output
     assert "flow_resolution" not in output and "too few cases to calibrate" in output
     monkeypatch.setitem(defaults._ON_A_CPU["model"], "members", 4)
     output = command(*words, "train.steps=2")
