@@ -5,9 +5,7 @@
 U is the inlet speed, L is the longest side of the body's bounding box, and tau is the stress on the fluid.
 """
 
-import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -17,8 +15,6 @@ from domino_pipe.cases.records import SourceUnits
 from domino_pipe.config.schema import RawConfig, as_tuple
 from domino_pipe.errors import DataError
 from domino_pipe.geometry.repair import longest_side
-from domino_pipe.kernels.cpu.jit import kernel
-from domino_pipe.runtime.threads import parallel_ranges
 
 
 def source_units(raw: RawConfig) -> SourceUnits:
@@ -51,11 +47,9 @@ def check_conditions(conditions: dict[str, list[float]], origin: str) -> None:
             )
 
 
-def unit_terms(fields: Sequence[Field], info: CaseInfo) -> tuple[np.ndarray, np.ndarray]:
-    """(factor, offset), each (C,), such that the source's value is ours times factor, plus offset."""
-    terms = [_field_terms(field, info) for field in fields for _ in field.columns]
-    factor, offset = np.array(terms).T
-    return np.ascontiguousarray(factor), np.ascontiguousarray(offset)
+def unit_terms(fields: Sequence[Field], info: CaseInfo) -> np.ndarray:
+    """(2, C): a factor and an offset, such that the source's value is ours times factor, plus offset."""
+    return np.transpose([_field_terms(field, info) for field in fields for _ in field.columns])
 
 
 def _field_terms(field: Field, info: CaseInfo) -> tuple[float, float]:
@@ -80,19 +74,11 @@ def in_our_terms(fields: Sequence[Field], info: CaseInfo, *arrays: np.ndarray) -
     The arithmetic is in float64, so that a large reference pressure does not swamp the rest.
     """
     factor, offset = unit_terms(fields, info)
-    result, first = np.empty((len(arrays[0]), len(factor)), np.float32), 0
-    for values in arrays:
-        values = np.ascontiguousarray(values, values.dtype if values.dtype == np.float32 else np.float64)
-        parallel_ranges(functools.partial(_convert, values, factor, offset, result, first), len(values), 1 << 18)
-        first += values.shape[1]
+    result = np.empty((len(arrays[0]), len(factor)), np.float32)
+    with np.errstate(over="ignore", invalid="ignore"):  # the caller refuses rows that are not finite
+        for place, column in enumerate(column for values in arrays for column in values.T):
+            result[:, place] = np.subtract(column, offset[place], dtype=np.float64) / factor[place]
     return result
-
-
-@kernel
-def _convert(values: Any, factor: Any, offset: Any, result: Any, first: int, start: int, stop: int) -> None:
-    for i in range(start, stop):
-        for column in range(values.shape[1]):
-            result[i, first + column] = (values[i, column] - offset[first + column]) / factor[first + column]
 
 
 def in_source_terms(fields: Sequence[Field], values: np.ndarray, info: CaseInfo) -> dict[str, np.ndarray]:

@@ -68,11 +68,9 @@ def half_side(vertices: np.ndarray, faces: np.ndarray, axis: int) -> int:
     if beyond < 1e-3 * (high - low):
         return side
     centers, vectors = Polygons.of_faces(vertices, faces).measure()
-    heights, areas, seen = (
-        side * centers[:, axis],
-        np.sqrt(np.einsum("ij,ij->i", vectors, vectors)),
-        np.abs(vectors[:, axis]),
-    )
+    heights = side * centers[:, axis]
+    areas = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+    projected = np.abs(vectors[:, axis])
     if beyond >= _PLAINLY_HALF * before:  # a half may carry a part of the full width, such as a wing
         is_clear = np.abs(heights) > 1e-3 * (high - low)
         behind, ahead = areas[is_clear & (heights < 0)].sum(), areas[is_clear & (heights > 0)].sum()
@@ -80,8 +78,8 @@ def half_side(vertices: np.ndarray, faces: np.ndarray, axis: int) -> int:
             return side if ahead > behind else -side
     if beyond >= _NEARLY_WHOLE * before:
         return 0
-    cap, far_cap = (seen[np.abs(heights - end) < 1e-4 * (high - low)].sum() for end in (-beyond, before))
-    is_cut = cap > 0.1 * seen.sum()
+    cap, far_cap = (projected[np.abs(heights - end) < 1e-4 * (high - low)].sum() for end in (-beyond, before))
+    is_cut = cap > 0.1 * projected.sum()
     if beyond >= _PLAINLY_HALF * before:
         return side * int(is_cut and cap > 2 * far_cap)
     # A whole body that merely stands to one side is its own mirror image about its own middle.

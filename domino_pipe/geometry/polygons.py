@@ -159,18 +159,17 @@ def _reversed(offsets: np.ndarray, corners: np.ndarray, flips: np.ndarray) -> np
 def _cell_means(values: Any, offsets: Any, corners: Any, means: Any, start: int, stop: int) -> None:
     for cell in range(start, stop):
         low, high = np.uint64(offsets[cell]), np.uint64(offsets[cell + 1])
-        if values.shape[1] == 3:  # the same sums, side by side
-            sums = (0.0, 0.0, 0.0)
-            for at in range(low, high):
-                sums = plus(sums, point_at(values, np.uint64(corners[at])))
-            for column in range(3):
-                means[cell, column] = sums[column] / (high - low)
-            continue
         for column in range(values.shape[1]):
             total = 0.0
             for at in range(low, high):
                 total += values[np.uint64(corners[at]), column]
             means[cell, column] = total / (high - low)
+
+
+def evenly_by_area(areas: np.ndarray, count: int) -> np.ndarray:
+    """(count,) rows at even steps of the summed areas (S,), so that each stands for the same share of the surface."""
+    ends = np.cumsum(areas, dtype=float)
+    return np.searchsorted(ends, (np.arange(count) + 0.5) / count * ends[-1])
 
 
 def joined_polygons(meshes: Sequence[Polygons]) -> Polygons:

@@ -37,7 +37,7 @@ def quadrature_of(vertices: np.ndarray, faces: np.ndarray, size: float) -> Quadr
         areas = np.linalg.norm(np.cross(edges[:, 0], edges[:, 1]), axis=1)
         counts = np.maximum(np.ceil(areas / areas.sum() * MOST_STRIPS / 2), 1).astype(np.int64)
         slivers = counts < lengths / size
-        table = _along_slivers(corners[slivers], squares[slivers], counts[slivers]) if slivers.any() else table
+        table = _along_slivers(corners[slivers], squares[slivers], counts[slivers])
         table[:, 0] = np.flatnonzero(slivers)[table[:, 0].astype(np.int64)]
     in_cells = squares[~slivers] / size**2
     cells = np.empty((_cut(in_cells, np.empty((0, 5))), 5))

@@ -74,9 +74,7 @@ def geometry_of(
 ) -> tuple[dict[str, np.ndarray], GeometrySummary]:
     """The `stl_*` arrays and the measures of triangles that are wound outward, given their `Polygons.measure`."""
     vertices, corners, areas = mesh.points, mesh.corners, np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
-    is_used = np.zeros(len(vertices), bool)
-    is_used[corners] = True
-    used = np.flatnonzero(is_used)
+    used = np.flatnonzero(np.bincount(corners))
     order = used[permutation(len(used), 0, len(used), random_key("vertices"))]
     places = np.empty(len(vertices), np.int32)
     places[order] = np.arange(len(order))

@@ -19,13 +19,12 @@ class Winding(NamedTuple):
     components: int
     open_edges: int
     shared_edges: int  # those with more than two polygons
-    holes: np.ndarray  # (3,) their area seen along each axis; zero if several components are open, as at seams
 
 
 @profile
 def outward_winding(mesh: Polygons, centers: np.ndarray, vectors: np.ndarray) -> Winding:
     """Winds each connected component of a welded mesh one way. A shell faces out by its own volume; open ones keep
-    the sense that they have among themselves, and turn with the mesh as a whole."""
+    the orientation that they have among themselves, and turn with the mesh as a whole."""
     component, flips, open_edges, shared_edges = _connect(mesh.offsets, mesh.corners, len(mesh.points))
     count = int(component.max()) + 1
     sums = _component_sums(component, flips, centers, vectors, count)
@@ -33,8 +32,7 @@ def outward_winding(mesh: Polygons, centers: np.ndarray, vectors: np.ndarray) ->
     as_given = np.where(flipped_area > area / 2, -1, 1)
     own_volume = flux - (moment * vector).sum(1) / np.maximum(area, 1e-300)
     common_volume = flux - vector @ (moment.sum(0) / max(area.sum(), 1e-300))
-    spans, owners = _loops(mesh.points, open_edges, component, flips)
-    holes = np.bincount(owners, np.linalg.norm(spans, axis=1), count)
+    holes = _hole_areas(mesh.points, open_edges, component, flips, count)
     is_shell = (holes < _SHELL_OPENNESS * area) & (np.abs(own_volume) > 1e-7 * area**1.5)
     # Open components that enclose something between them decide for themselves; a lone baffle follows the shells.
     open_volume, open_area = (as_given * common_volume)[~is_shell].sum(), area[~is_shell].sum()
@@ -43,8 +41,7 @@ def outward_winding(mesh: Polygons, centers: np.ndarray, vectors: np.ndarray) ->
     volume = open_volume if decides else (as_given * common_volume).sum()
     whole = 1 if volume >= 0 else -1
     turn = np.where(is_shell, own_volume < 0, as_given * whole < 0)
-    seen_holes = np.abs(spans).sum(axis=0) * (len(np.unique(owners)) == 1)
-    return Winding(flips ^ turn[component], count, len(open_edges), shared_edges, seen_holes)
+    return Winding(flips ^ turn[component], count, len(open_edges), shared_edges)
 
 
 def components_of(mesh: Polygons) -> tuple[np.ndarray, np.ndarray]:
@@ -53,9 +50,7 @@ def components_of(mesh: Polygons) -> tuple[np.ndarray, np.ndarray]:
     Polygons are connected across the edges that exactly two of them share.
     """
     components, _, open_edges, _ = _connect(mesh.offsets, mesh.corners, len(mesh.points))
-    is_open = np.zeros(len(components), bool)
-    is_open[components[open_edges[:, 0]]] = True
-    return components, is_open[components]
+    return components, np.isin(components, components[open_edges[:, 0]])
 
 
 def oriented_surface(polygons: Polygons, normals: str = "auto") -> dict[str, np.ndarray]:
@@ -93,8 +88,8 @@ def _root(parents: Any, odd: Any, item: int) -> tuple[int, bool]:
 
 @kernel
 def _connect(offsets: np.ndarray, corners: np.ndarray, point_count: int) -> tuple[Any, Any, Any, int]:
-    """Each polygon's component and its sense within it; open edges (E, 3) as polygon, from, to; the count of shared
-    edges."""
+    """Each polygon's component, and whether it is wound against that component's first polygon; the open edges (E, 3)
+    as polygon, from, to; and the count of shared edges."""
     count = len(offsets) - 1
     ends = np.zeros(point_count + 1, np.int64)
     edges = np.empty(len(corners), np.int64)  # grouped by lower point: upper point, polygon, direction
@@ -154,12 +149,12 @@ def _component_sums(component: Any, flips: Any, centers: Any, vectors: Any, coun
     return sums
 
 
-def _loops(
-    points: np.ndarray, open_edges: np.ndarray, component: np.ndarray, flips: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each loop of open edges, the area vector that it spans (L, 3), and its component (L,)."""
+def _hole_areas(
+    points: np.ndarray, open_edges: np.ndarray, component: np.ndarray, flips: np.ndarray, count: int
+) -> np.ndarray:
+    """(count,): for each component, the sum of the areas that its loops of open edges span."""
     if not len(open_edges):
-        return np.zeros((0, 3)), np.zeros(0, int)
+        return np.zeros(count)
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
@@ -172,4 +167,4 @@ def _loops(
     swept = np.nan_to_num(np.cross(points[start] - origin, points[end] - origin))
     swept *= np.where(flips[polygon], -0.5, 0.5)[:, None]
     spans = np.stack([np.bincount(loop, swept[:, axis]) for axis in range(3)], axis=1)
-    return spans, component[polygon[leaders]]
+    return np.bincount(component[polygon[leaders]], np.linalg.norm(spans, axis=1), count)

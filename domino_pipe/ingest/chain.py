@@ -18,7 +18,7 @@ from domino_pipe.geometry.repair import Triangles, repaired_geometry
 from domino_pipe.geometry.winding import oriented_surface
 from domino_pipe.ingest import halves
 from domino_pipe.ingest.checks.arrays import check_same_place, checked_rows, valid_rows
-from domino_pipe.ingest.lazy_rows import chosen, mapped, numbers_where
+from domino_pipe.ingest.lazy_rows import chosen, mapped
 from domino_pipe.ingest.normals import normal_signs
 from domino_pipe.ingest.parts import Part
 from domino_pipe.kernels.cpu.search.distance import closest_faces
@@ -124,7 +124,7 @@ class Chain:
         for keep in (self._chosen_rows, self._finite_rows):
             mask = keep(part, arrays)
             if mask is not None:
-                rows = numbers_where(mask)
+                rows = np.arange(len(mask), dtype=np.int32)[mask]
                 arrays = {numbers: rows} | {name: chosen(array, rows) for name, array in arrays.items()}
         return {name: checked_rows(array, name, part.origin, self.section) for name, array in arrays.items()}
 

@@ -73,13 +73,3 @@ def chosen(array: Rows, numbers: np.ndarray) -> LazyRows:
 def pieces_of(array: Rows) -> Iterator[np.ndarray]:
     for start in range(0, len(array), PIECE_ROWS):
         yield array[start : start + PIECE_ROWS]
-
-
-def numbers_where(mask: np.ndarray) -> np.ndarray:
-    """`np.flatnonzero` as int32, without its int64 copy."""
-    numbers, count = np.empty(np.count_nonzero(mask), np.int32), 0
-    for start in range(0, len(mask), PIECE_ROWS):
-        found = start + np.flatnonzero(mask[start : start + PIECE_ROWS])
-        numbers[count : count + len(found)] = found
-        count += len(found)
-    return numbers

@@ -32,9 +32,7 @@ def fragments_of(body: Body, contacts: np.ndarray) -> Fragments:
 
 def _creases(body: Body, wanted: np.ndarray) -> np.ndarray:
     """(F, 3): for the wanted faces, whether the edge that starts at each corner is sharp, open or shared by several."""
-    is_their_corner = np.zeros(len(body.vertices), bool)
-    is_their_corner[body.faces[wanted]] = True
-    near = np.unique(np.flatnonzero(is_their_corner[body.faces.ravel()]) // 3)
+    near = np.flatnonzero(np.isin(body.faces, body.faces[wanted], kind="table").any(axis=1))
     starts, ends = body.faces[near].ravel(), np.roll(body.faces[near], -1, axis=1).ravel()
     edges, _ = number_rows(np.stack([np.minimum(starts, ends), np.maximum(starts, ends), 0 * ends], 1))
     sums = np.stack([np.bincount(edges, column.repeat(3)) for column in body.normals[near].T], 1)

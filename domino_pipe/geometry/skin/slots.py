@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from domino_pipe.geometry.polygons import Polygons
+from domino_pipe.geometry.polygons import Polygons, evenly_by_area
 from domino_pipe.geometry.skin.contacts import size_of
 from domino_pipe.geometry.skin.rays import first_hits
 from domino_pipe.kernels.cpu.search.mesh_tree import MeshTree, build_mesh_tree
@@ -19,8 +19,7 @@ def slot_share(vertices: np.ndarray, faces: np.ndarray, tree: MeshTree | None = 
     """The share of a skin's area that faces a parallel wall across a slot."""
     centers, vectors = Polygons.of_faces(vertices, faces).measure()
     areas = np.sqrt(np.einsum("ij,ij->i", vectors, vectors)) + 1e-300
-    ends = np.cumsum(areas)
-    probed = np.searchsorted(ends, (np.arange(_PROBES) + 0.5) / _PROBES * ends[-1])
+    probed = evenly_by_area(areas, _PROBES)
     normals = vectors[probed] / areas[probed, None]
     reach = widest_slot(vertices)
     origins = centers[probed] + 0.01 * reach * normals  # clear of the other side of a sheet

@@ -5,14 +5,13 @@ results are listed in `cases/records.py`.
 """
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from domino_pipe.cases.case import Case
 from domino_pipe.cases.records import Diagnostics
-from domino_pipe.geometry.polygons import Polygons
+from domino_pipe.geometry.polygons import Polygons, evenly_by_area
 from domino_pipe.geometry.repair import longest_side
 from domino_pipe.kernels.cpu.search.distance import closest_faces, query_mesh
 from domino_pipe.kernels.cpu.search.mesh_tree import MeshTree, build_mesh_tree
@@ -35,7 +34,7 @@ def diagnostics_of(case: Case) -> Diagnostics:
     if "surface_fields" in case.arrays:
         found |= _of_pressure(case)
     if "volume_fields" in case.arrays:
-        found |= _of_volume(case, tree)
+        found |= _of_volume(case, tree())
     return found
 
 
@@ -55,12 +54,6 @@ def box_distances(case: Case, points: np.ndarray) -> np.ndarray:
     """(N,) how far points (N, 3) lie outside the body's bounding box along any one axis. It is negative inside."""
     low, high = case.info.geometry["bounds"]
     return functools.reduce(np.maximum, np.maximum(low - points, points - high).T)
-
-
-def _by_area(areas: np.ndarray) -> np.ndarray:
-    """(128,) rows at even steps of the summed area, so that each stands for the same share of the skin."""
-    ends = np.cumsum(areas, dtype=float)
-    return np.searchsorted(ends, (np.arange(_SEARCHED_ROWS) + 0.5) / _SEARCHED_ROWS * ends[-1])
 
 
 def _openings(net: np.ndarray, holes: Any = 0.0) -> list[list[float]]:
@@ -92,7 +85,7 @@ def _of_geometry(case: Case) -> Diagnostics:
     if case.info.geometry["defects"]["open_edges"]:
         centers, vectors = Polygons.of_faces(*case.triangles()).measure()
         found["openings"] = _openings(vectors.sum(axis=0), _facing_holes(case, centers, vectors))
-        found["flat_ends"] = _flat_ends(case, centers[_by_area(np.linalg.norm(vectors, axis=1))])
+        found["flat_ends"] = _flat_ends(case, centers[evenly_by_area(np.linalg.norm(vectors, axis=1), _SEARCHED_ROWS)])
     return found
 
 
@@ -131,7 +124,7 @@ def _of_surface(case: Case, tree: MeshTree) -> Diagnostics:
     if scale > 1:  # what sampling alone explains is no opening
         net = np.sign(net) * np.maximum(np.abs(net) - 4 * np.linalg.norm(weights), 0)
 
-    picks = _by_area(areas)
+    picks = evenly_by_area(areas, _SEARCHED_ROWS)
     distances = np.abs(query_mesh(tree, centers[picks])[:, 0])
     gaps = np.sort(np.maximum(distances - np.sqrt(areas[picks]) / 4, 0))  # a coarse cell cuts corners
     gaps = gaps[[len(gaps) * 80 // 100, len(gaps) * 95 // 100]] / longest_side(case.info.geometry)
@@ -157,7 +150,7 @@ def _doubled_share(case: Case, tree: MeshTree) -> float:
         return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-300)
 
     centers, vectors = Polygons.of_faces(vertices, faces).measure()
-    picks = _by_area(np.sqrt(np.einsum("ij,ij->i", vectors, vectors)))
+    picks = evenly_by_area(np.sqrt(np.einsum("ij,ij->i", vectors, vectors)), _SEARCHED_ROWS)
     centers, normals = centers[picks], unit(vectors[picks])
     step = 2e-4 * longest_side(case.info.geometry) * normals
     is_doubled = np.zeros(len(picks), bool)
@@ -176,20 +169,18 @@ def _of_pressure(case: Case) -> Diagnostics:
     # A few cells may lie far above stagnation, as where a wheel meets the road.
     rank = len(pressure) - 1 - len(pressure) // 300
     usual_peak = np.partition(pressure, rank)[rank]
-    highest = np.flatnonzero(pressure >= usual_peak)
-    signs = case.info.normal_sign or case.arrays["surface_normal_signs"][rows][highest, None]
-    normal = (case.arrays["surface_normals"][rows][highest] * signs).mean(axis=0)
+    normal = case.outward_normals(rows)[pressure >= usual_peak].mean(axis=0)
     return Diagnostics(peak_cp=[2 * float(usual_peak), 2 * float(pressure.max())], stagnation_normal=normal.tolist())
 
 
-def _of_volume(case: Case, tree: Callable[[], MeshTree]) -> Diagnostics:
+def _of_volume(case: Case, tree: MeshTree) -> Diagnostics:
     """From 2,048 sampled cells. One is inside the body if it lies more than 0.01 L below the skin."""
     rows, geometry = sample_rows(case, "volume"), case.info.geometry
     points, fields = case.arrays["volume_mesh_centers"][rows], case.arrays["volume_fields"][rows]
     beyond = box_distances(case, points)
     candidates = points[beyond < 0]
     searched = candidates[:: len(candidates) // _SEARCHED_ROWS + 1]
-    depths = -query_mesh(tree(), np.ascontiguousarray(searched))[:, 0]
+    depths = -query_mesh(tree, np.ascontiguousarray(searched))[:, 0]
     inside = (depths > 0.01 * longest_side(geometry)).sum() * len(candidates) / max(len(searched), 1)
     found = Diagnostics(inside=[round(inside), len(points)])
     if fields.shape[1] >= 3:

@@ -10,9 +10,10 @@ from domino_pipe.config.findings import refuse_unless_accepted
 from domino_pipe.errors import DataError, listing
 from domino_pipe.ingest.tables.files import NUMBER, Row, count_filled, read_sheet
 from domino_pipe.ingest.tables.rows import RowFinder, WantedCase, column_key
-from domino_pipe.ingest.tables.units import SI_UNITS, is_certain, is_unit, road_speed_in, stated_factor, without_unit
+from domino_pipe.ingest.tables.units import SI_UNITS, is_certain, is_unit, stated_factor, without_unit
 
 _SMALL_FILE = 1 << 16
+_ROAD_SPEED = re.compile(r"\b(km/h|kmh|kph|mph|knots)\b", re.IGNORECASE)
 
 
 class Table:
@@ -59,7 +60,7 @@ class Table:
             case: Whose row to read.
             quantity: A key of `SI_UNITS`, if the value is wanted in SI. Else it is taken as written.
             mesh_scale: The factor on the meshes' coordinates.
-            accepted: The findings that the user vouches for.
+            accepted: The findings that the user has accepted.
 
         Raises:
             DataError: The row, the number or its unit is ambiguous.
@@ -118,11 +119,11 @@ class Table:
         stated[name] = stated_factor(re.sub(r"(\.values?)?(\.\d+)?$", "", name), quantity, is_name=True)
         factors = {label: factor for label, factor in stated.items() if factor is not None}
         if not factors:
-            unit = road_speed_in(self._sheet.remarks) if quantity == "speed" else None
-            if unit:
+            unit = _ROAD_SPEED.search(self._sheet.remarks)
+            if unit and quantity == "speed":
                 text = (
-                    f"{self.path}: a title or comment says {unit}, but the column of raw.conditions.inlet_velocity "
-                    f"states no unit, and would be read as m/s. Name it '{name} [{unit}]' or '{name} [m/s]'."
+                    f"{self.path}: a title or comment says {unit[0]}, but the column of raw.conditions.inlet_velocity "
+                    f"states no unit, and would be read as m/s. Name it '{name} [{unit[0]}]' or '{name} [m/s]'."
                 )
                 refuse_unless_accepted("speed_unit", accepted, text)
             return 1.0

@@ -84,8 +84,3 @@ def is_certain(factor: float, quantity: str, mesh_scale: float) -> bool:
     if power is None or factor == 1:
         return not math.isnan(factor)
     return math.isclose(factor, mesh_scale**power)
-
-
-def road_speed_in(text: str) -> str | None:
-    found = re.search(r"\b(km/h|kmh|kph|mph|knots)\b", text, re.IGNORECASE)
-    return found[0] if found else None
