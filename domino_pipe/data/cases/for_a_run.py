@@ -9,9 +9,8 @@ from domino_pipe.config.schema import ForcesConfig
 from domino_pipe.data.cache.diagnostics import cached_diagnostics
 from domino_pipe.data.cache.folder import Cache
 from domino_pipe.data.cache.skin import with_cached_skin
-from domino_pipe.ingest.checks.declared import accepted_for, is_curated
-from domino_pipe.ingest.checks.flow import FlowChecks
-from domino_pipe.ingest.checks.skin import SkinChecks
+from domino_pipe.ingest.checks.declared import is_curated
+from domino_pipe.ingest.checks.physics import has_thinned_surface
 
 
 def as_in_a_run(stored: Case, cache: Cache, references: ForceReference) -> Case:
@@ -23,9 +22,6 @@ def as_in_a_run(stored: Case, cache: Cache, references: ForceReference) -> Case:
         own = case.info.force_reference | {"area": ALONG_THE_INFLOW}
         return replace(case, info=replace(case.info, force_reference=own))
     case = replace(case, info=replace(case.info, force_reference=references))
-    if not case.info.loads or "partial_surface" in accepted_for(case):
-        return case
-    diagnostics = cached_diagnostics(stored, cache)
-    flow = FlowChecks(case, ForcesConfig(), diagnostics)
-    is_thinned = SkinChecks(case, diagnostics, flow.drag, flow.up).is_thinned()
-    return replace(case, info=replace(case.info, loads=[])) if is_thinned else case
+    if case.info.loads and has_thinned_surface(case, ForcesConfig(), cached_diagnostics(stored, cache)):
+        return replace(case, info=replace(case.info, loads=[]))
+    return case

@@ -5,6 +5,7 @@ import pytest
 import pyvista as pv
 
 import domino_pipe as dp
+from domino_pipe.cases.forces import force_reference
 from domino_pipe.config.schema import ForcesConfig
 from domino_pipe.data.cases.collection import CaseCollection
 from domino_pipe.data.cases.for_a_run import as_in_a_run
@@ -107,4 +108,5 @@ def test_a_curated_surface_gives_forces_only_if_it_closes(tmp_path, is_kept, shr
     found = findings_of(stored, ForcesConfig())
     assert [finding.name for finding in found if finding.is_refused] == refused
     assert any("no true forces" in finding.text for finding in found) != has_forces
-    assert bool(as_in_a_run(stored, cases.member("a").cache, ForcesConfig()).info.loads) == has_forces
+    in_a_run = as_in_a_run(stored, cases.member("a").cache, force_reference(ForcesConfig()))
+    assert bool(in_a_run.info.loads) == has_forces
