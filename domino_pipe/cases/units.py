@@ -68,7 +68,7 @@ def _field_terms(field: Field, info: CaseInfo) -> tuple[float, float]:
     return factors[field.scale], info.source_units["reference_pressure"] if has_gauge else 0.0
 
 
-def in_our_terms(fields: Sequence[Field], info: CaseInfo, *arrays: np.ndarray) -> np.ndarray:
+def to_nondimensional(fields: Sequence[Field], info: CaseInfo, *arrays: np.ndarray) -> np.ndarray:
     """The source's arrays, each (N, K), side by side as nondimensional float32 values (N, C).
 
     The arithmetic is in float64, so that a large reference pressure does not swamp the rest.

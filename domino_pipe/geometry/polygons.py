@@ -51,7 +51,7 @@ class Polygons(NamedTuple):
         second = first + 1 + np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
         faces = self.corners[np.stack([first, second, second + 1], axis=1)]
         if counts.max(initial=0) > 1:
-            _mend_fans(*self, faces)
+            _clip_ears(*self, faces)
         return faces, owners
 
 
@@ -67,7 +67,7 @@ def _turn(a: Any, b: Any, c: Any, normal: Any) -> Any:
 
 
 @kernel
-def _mend_fans(points: Any, offsets: Any, corners: Any, faces: Any) -> None:
+def _clip_ears(points: Any, offsets: Any, corners: Any, faces: Any) -> None:
     """Where a polygon's fan folds over, it is replaced by cutting off ears: corners with no other in their triangle."""
     stop = 0
     for polygon in range(len(offsets) - 1):

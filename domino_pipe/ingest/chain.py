@@ -11,7 +11,7 @@ import numpy as np
 
 from domino_pipe.cases.case import Case
 from domino_pipe.cases.forces import record_loads
-from domino_pipe.cases.units import in_our_terms
+from domino_pipe.cases.units import to_nondimensional
 from domino_pipe.config.findings import refuse_unless_accepted
 from domino_pipe.geometry.halves import Mirrored
 from domino_pipe.geometry.repair import Triangles, repaired_geometry
@@ -120,7 +120,7 @@ class Chain:
 
     def _kept_rows(self, part: Part) -> dict[str, Any]:
         """The part's arrays, lazy. Unless invalid rows may be dropped, the one pass that reads them checks them."""
-        arrays, numbers = self._in_our_terms(part), f"{part.name}_source_rows"
+        arrays, numbers = self._nondimensional_arrays(part), f"{part.name}_source_rows"
         for keep in (self._chosen_rows, self._finite_rows):
             mask = keep(part, arrays)
             if mask is not None:
@@ -128,7 +128,7 @@ class Chain:
                 arrays = {numbers: rows} | {name: chosen(array, rows) for name, array in arrays.items()}
         return {name: checked_rows(array, name, part.origin, self.section) for name, array in arrays.items()}
 
-    def _in_our_terms(self, part: Part) -> dict[str, Any]:
+    def _nondimensional_arrays(self, part: Part) -> dict[str, Any]:
         arrays, info = dict(part.arrays), self.case.info
         if part.polygons is not None:
             oriented = oriented_surface(part.polygons, part.winding or self.normals)
@@ -137,7 +137,7 @@ class Chain:
         for key, values in ((f"{part.name}_fields", part.fields), (f"{part.name}_extra_fields", part.extras)):
             if values:
                 fields, sources = [field for field, _ in values], [array for _, own in values for array in own]
-                arrays[key] = mapped(functools.partial(in_our_terms, fields, info), *sources)
+                arrays[key] = mapped(functools.partial(to_nondimensional, fields, info), *sources)
                 info.columns[key] = [column for field in fields for column in field.columns]
         return arrays
 

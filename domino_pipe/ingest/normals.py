@@ -18,14 +18,14 @@ def normal_signs(case: Case, arrays: dict[str, np.ndarray]) -> dict[str, np.ndar
     centers, normals, areas = (arrays[f"surface_{name}"] for name in ("mesh_centers", "normals", "areas"))
     tree, size = build_mesh_tree(*case.triangles()), longest_side(case.info.geometry)
 
-    def climb(rows: slice) -> tuple[np.ndarray, np.ndarray]:
+    def slopes_at(rows: slice) -> tuple[np.ndarray, np.ndarray]:
         """The slope of the signed distance along each normal, and whether its cell lies near the geometry."""
         on_body = query_mesh(tree, np.ascontiguousarray(centers[rows]))
         step = normals[rows] * np.float32(2e-4 * size)
         ahead, behind = (query_mesh(tree, on_body[:, 1:] + side * step)[:, 0] for side in (1, -1))
         return (ahead - behind) / (4e-4 * size), np.abs(on_body[:, 0]) < 0.02 * size
 
-    slope, is_near = climb(slice(None, None, max(len(centers) // 8192, 1)))
+    slope, is_near = slopes_at(slice(None, None, max(len(centers) // 8192, 1)))
     clear = slope[is_near & (np.abs(slope) > 0.7)]
     if len(clear) < len(slope) / 2:  # the cells do not follow the STL closely enough to ask it
         flux = np.einsum("i,ij,ij->", areas.astype(float), centers - np.array(case.info.geometry["centroid"]), normals)
@@ -35,5 +35,5 @@ def normal_signs(case: Case, arrays: dict[str, np.ndarray]) -> dict[str, np.ndar
     else:
         case.info.normal_sign = 0
         case.info.warnings.append("its surface normals face both ways, so each was turned outward by the STL.")
-        return {"surface_normal_signs": np.where(climb(slice(None))[0] < 0, -1, 1).astype(np.float32)}
+        return {"surface_normal_signs": np.where(slopes_at(slice(None))[0] < 0, -1, 1).astype(np.float32)}
     return {}

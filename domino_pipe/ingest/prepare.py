@@ -151,7 +151,7 @@ class _Refused(Exception):
     """Holds the findings on a case that is surely wrong."""
 
 
-class _Overtaken(Exception):
+class _StoredMeanwhile(Exception):
     """Holds the case that another job has stored meanwhile."""
 
 
@@ -171,7 +171,7 @@ def _prepare_one(source: RawCase, config: Config, store: WritableStore, budget: 
                 case, findings = _stored_anew(source, config, store)
         except _Refused as refusal:
             return _Outcome(findings=refusal.args[0])
-        except _Overtaken as other:
+        except _StoredMeanwhile as other:
             case, skipped = other.args[0], True
     if skipped:
         findings = findings_of(with_accepted(case, config.raw.accept), config.forces, section="raw")
@@ -184,15 +184,15 @@ def _stored_anew(source: RawCase, config: Config, store: WritableStore) -> tuple
     from domino_pipe.ingest.reading import read_raw_case
 
     @contextlib.contextmanager
-    def turn(draft: Path) -> Iterator[None]:
+    def replacing_alone(draft: Path) -> Iterator[None]:
         _check_is_whole(draft, store.address_of(source.name))
         with case_claim(store, source.name):
             if (theirs := _finished_case(source, config, store)) is not None:
-                raise _Overtaken(theirs)
+                raise _StoredMeanwhile(theirs)
             yield
 
     origin = provenance(source, config)
-    with store.replacement(source.name, turn) as group:
+    with store.replacement(source.name, replacing_alone) as group:
         writer = CaseWriter(group, store.address_of(source.name))
         case = read_raw_case(source, config, store.scratch, writer)
         case.info.provenance |= origin | {"evidence": diagnostics_of(case)}

@@ -104,7 +104,7 @@ class Source:
         references: The reference values that it records for those, in their order.
         units: Of the arrays whose units it states: "kinematic", "pascal", "coefficient", "velocity", or other text.
         inflow: The free-stream velocities that it prescribes, by where each was found.
-        dimensions: Those of its cells: 1 for lines, 2 for polygons, 3 for solids.
+        dimensions: Those of its cells: 1 for lines, 2 for polygons, 3 for volume cells.
         time: The time that was read, if it has a series.
         warnings: What is unusual about a file that could still be read.
         is_reordered: Whether its rows may have another order than the solver's own files have.

@@ -9,7 +9,7 @@ from domino_pipe.cases.records import Diagnostics
 from domino_pipe.errors import listing
 from domino_pipe.geometry.repair import longest_side
 from domino_pipe.ingest.checks.diagnostics import box_distances, diagnostics_of, sample_rows
-from domino_pipe.ingest.checks.flow import degrees_between, flow_direction, lean_of, nearest_axis
+from domino_pipe.ingest.checks.flow import centroid_offset, degrees_between, flow_direction, nearest_axis
 from domino_pipe.inspection.draft import Draft
 from domino_pipe.inspection.patches import Planes
 
@@ -78,7 +78,7 @@ def guess_upright(draft: Draft, case: Case, planes: Planes, geometry_straddles: 
     diagnostics = diagnostics_of(case)
     along = int(np.abs(stream_of(case, diagnostics)[0]).argmax())
     side, up = (axis for axis in range(3) if axis != along)  # the later axis is up, unless something says otherwise
-    is_cut, lean = _cut_planes(case, diagnostics), np.abs(lean_of(case))
+    is_cut, lean = _cut_planes(case, diagnostics), np.abs(centroid_offset(case))
     sides = np.ptp(case.info.geometry["bounds"], axis=0)
     spans_upward = sides[side] < _THIN * min(sides[along], sides[up])
     grounds = [axis for axis in (side, up) if planes.get(axis) == "ground"]

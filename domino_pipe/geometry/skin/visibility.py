@@ -11,7 +11,7 @@ from domino_pipe.geometry.polygons import Polygons
 from domino_pipe.geometry.skin.rays import first_hits
 from domino_pipe.kernels.cpu.search.mesh_tree import build_mesh_tree
 
-_FIRST_RAYS, _FURTHER_RAYS, _RAYS_BY_AREA = 8, 40, 4096  # from each side; where those leave a doubt; over all regions
+_FIRST_RAYS, _FURTHER_RAYS, _RAYS_BY_AREA = 8, 40, 4096  # from each side; from undecided sides; over all regions
 _PLAINLY_OPEN = 3 / 8  # of a side's rays escape at once
 _BOUNCES, _LEAST_ESCAPING = 16, 0.4  # so a cavity is wetted if its openings have 1/32 of its walls' area
 SIDES_AT_ONCE = 1 << 15
@@ -32,13 +32,13 @@ def wetted_sides(
     scene, outside = _Scene(mesh, normals, regions, lift), is_covered.size  # a side's number is 2 region + is_back
     counts = (_FIRST_RAYS + _RAYS_BY_AREA * scene.areas / scene.areas.sum()).astype(int).repeat(2)
     counts *= ~is_covered.ravel() & (scene.areas > 0).repeat(2)
-    sources, targets = scene.sightings(counts)
+    sources, targets = scene.trace(counts)
     escapes = np.bincount(sources[targets == outside], minlength=outside)
     is_open = escapes > _PLAINLY_OPEN * counts
-    is_in_doubt = (counts > 0) & ~is_open.reshape(-1, 2).any(1).repeat(2)
-    sources, targets = np.concatenate([(sources, targets), scene.sightings(_FURTHER_RAYS * is_in_doubt)], axis=1)
-    tells = ~np.append(is_covered, False)[targets]  # of two layers in one place, a ray may meet the hidden one
-    sources, targets = sources[tells], targets[tells]
+    is_undecided = (counts > 0) & ~is_open.reshape(-1, 2).any(1).repeat(2)
+    sources, targets = np.concatenate([(sources, targets), scene.trace(_FURTHER_RAYS * is_undecided)], axis=1)
+    is_informative = ~np.append(is_covered, False)[targets]  # of two layers in one place, a ray may meet the hidden one
+    sources, targets = sources[is_informative], targets[is_informative]
     counts = np.maximum(np.bincount(sources, minlength=outside), 1)
 
     def mean_seen(values: np.ndarray) -> np.ndarray:
@@ -67,7 +67,7 @@ class _Scene:
         shares = weights / np.bincount(regions, weights)[regions]
         self._ends = np.cumsum(shares[self._order])
 
-    def sightings(self, counts: np.ndarray) -> np.ndarray:
+    def trace(self, counts: np.ndarray) -> np.ndarray:
         """(2, N): for that many rays (2 R,) from each side, the side that it left and the side that it met."""
         found = []
         for start in range(0, len(counts), SIDES_AT_ONCE):

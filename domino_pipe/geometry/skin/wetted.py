@@ -54,13 +54,13 @@ def wetted_skin(
     cut = _joined(body, fragments, apart, is_in_contact)
     mesh = Polygons.of_faces(cut.vertices(vertices), cut.faces)
     front, back = wetted_sides(mesh, body.normals[cut.sources], regions, is_covered, 2 * body.rounding)[regions].T
-    senses = np.where(front, 1, np.where(back, -1, 0))  # 0 for what is hidden
+    orientations = np.where(front, 1, np.where(back, -1, 0))  # 1 as it is wound, -1 reversed, 0 hidden
     areas = np.linalg.norm(mesh.measure()[1], axis=1)
     # Where most of a surface is wetted on both sides, it is no sheet but a body with a hole, which the checks refuse.
     is_sheet = front & back & (areas[front & back].sum() < _MOST_SHEETS * areas[front | back].sum())
-    if (senses == 1).all() and not is_sheet.any():
+    if (orientations == 1).all() and not is_sheet.any():
         return None
-    first, second = (_kept(body, fragments, cut.sources, own, is_in_contact) for own in (senses, -1 * is_sheet))
+    first, second = (_kept(body, fragments, cut.sources, own, is_in_contact) for own in (orientations, -1 * is_sheet))
     second = second._replace(faces=second.faces + np.int32(len(first.corners)))
     return Skin(*map(np.concatenate, zip(first, second, strict=True)))
 
@@ -84,12 +84,14 @@ def _joined(body: Body, fragments: Fragments, whole: np.ndarray, is_in_contact: 
     return Skin(corners, weights.astype(np.float32), faces, sources, is_in_contact[sources])
 
 
-def _kept(body: Body, fragments: Fragments, sources: np.ndarray, senses: np.ndarray, is_in_contact: np.ndarray) -> Skin:
-    """Drops what is hidden, and turns what faces inward. A face whose fragments all fare alike stays in one piece."""
+def _kept(
+    body: Body, fragments: Fragments, sources: np.ndarray, orientations: np.ndarray, is_in_contact: np.ndarray
+) -> Skin:
+    """Drops what is hidden, and turns what faces inward. A face whose fragments all fare alike stays uncut."""
     count = len(body.faces)
-    sums, sizes = np.bincount(sources, senses, count), np.bincount(sources, minlength=count)
+    sums, sizes = np.bincount(sources, orientations, count), np.bincount(sources, minlength=count)
     is_whole = (sizes > 0) & (np.abs(sums) == sizes)
-    of_fragments = senses[: len(fragments.faces)]
+    of_fragments = orientations[: len(fragments.faces)]
     is_kept: Any = (of_fragments != 0) & ~is_whole[fragments.faces]
     skin = _joined(body, Fragments(*(own[is_kept] for own in fragments)), np.flatnonzero(is_whole), is_in_contact)
     is_turned = np.concatenate([of_fragments[is_kept], sums[is_whole]]) < 0

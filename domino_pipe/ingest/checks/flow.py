@@ -38,7 +38,7 @@ def flow_direction(case: Case, diagnostics: Diagnostics) -> np.ndarray | None:
     return friction * np.sign(agreement) if abs(agreement) > 0.5 else None
 
 
-def lean_of(case: Case) -> np.ndarray:
+def centroid_offset(case: Case) -> np.ndarray:
     """(3,) the centroid's offset from the middle of the box, over the box's sides. It is 0 across a symmetry plane."""
     low, high = np.array(case.info.geometry["bounds"])
     return (case.info.geometry["centroid"] - (low + high) / 2) / np.maximum(high - low, 1e-30)
@@ -177,8 +177,8 @@ class FlowChecks:
     def _wrong_angle(self) -> Finding | None:
         """Refuses an upstream flow that is over 1 degree further off the stream than the body can bend it.
 
-        It warns from 0.5 degrees. Each component may be off by `_bends` plus 0.7 times its interquartile range. The
-        upstream cells are judged only if their speed is within 15% of U.
+        It warns from 0.5 degrees. Each component may be off by `_deflections` plus 0.7 times its interquartile range.
+        The upstream cells are judged only if their speed is within 15% of U.
         """
         if "upstream_velocities" not in self._diagnostics:
             return None
@@ -188,8 +188,8 @@ class FlowChecks:
             return None
         low, flow, high = velocities / speed
         # The body turns some of those points, but only another stream turns them all.
-        bends = self._bends() + 0.7 * (high - low)  # points that disagree are no free stream
-        excess = degrees_between(np.clip(self._stream, low - bends, high + bends), self._stream)
+        deflections = self._deflections() + 0.7 * (high - low)  # points that disagree are no free stream
+        excess = degrees_between(np.clip(self._stream, low - deflections, high + deflections), self._stream)
         if excess < 0.5:
             return None
         angle = degrees_between(flow, self._stream)
@@ -199,10 +199,10 @@ class FlowChecks:
         )
         return refusal("flow_direction", text, angle, is_sure=excess > 1)
 
-    def _bends(self) -> np.ndarray:
+    def _deflections(self) -> np.ndarray:
         """(3,) how far the body itself may turn all the upstream cells one way, in radians, by potential flow.
 
-            bend = (A + F / 4) / (4 pi r^2)
+            deflection = (A + F / 4) / (4 pi r^2)
 
         A is the frontal area, F is the force across the stream over rho U^2, and r is the cells' distance from the box
         plus sqrt(A) / 2. The lift draws the flow up. The body's bulk parts the flow, which looks like a turn from one
@@ -245,11 +245,11 @@ class FlowChecks:
     def _upright(self, force: np.ndarray) -> Iterator[Finding]:
         """Warns if the body seems to lie on its side. Vehicles are symmetric from left to right, not top to bottom.
 
-        That is so if its `lean_of` is under 0.001 along the lift and over that sideways, and both its lean and its
-        force are over three times as large sideways.
+        That is so if its `centroid_offset` is under 0.001 along the lift and over that sideways, and both that
+        offset and its force are over three times as large sideways.
         """
-        side, lean = np.cross(self.up, self.drag), lean_of(self._case)
-        is_on_its_side = abs(lean @ self.up) < min(1e-3, abs(lean @ side) / 3) and abs(lean @ side) > 1e-3
+        side, offset = np.cross(self.up, self.drag), centroid_offset(self._case)
+        is_on_its_side = abs(offset @ self.up) < min(1e-3, abs(offset @ side) / 3) and abs(offset @ side) > 1e-3
         if is_on_its_side and abs(force @ self.up) < abs(force @ side) / 3:
             up = nearest_axis(np.abs(side))
             yield Finding(
@@ -264,9 +264,9 @@ class FlowChecks:
         """
         table, ours, area = self._case.info.solver_coefficients, *self._coefficients()
         ratio = ours["cd"] / table["cd"] if ours and table.get("cd") else 1.0
-        beside = f", and our Cd is {ours['cd']:.4g} beside the table's {table['cd']:.4g}" if ratio != 1 else ""
-        gauge, peak = self._gauge(), self._peak(ratio, beside)
-        if gauge and not self._peak(1.0, beside, self._far_cp()):  # the gauge explains the peak
+        table_note = f", and our Cd is {ours['cd']:.4g} beside the table's {table['cd']:.4g}" if ratio != 1 else ""
+        gauge, peak = self._gauge(), self._peak(ratio, table_note)
+        if gauge and not self._peak(1.0, table_note, self._far_cp()):  # the gauge explains the peak
             peak = None
         yield from filter(None, [gauge, peak, self._speed(), self._area()])
         if any(scale and scale.is_refused for scale in (gauge, peak)):
@@ -304,7 +304,7 @@ class FlowChecks:
         text = f"far from the body, Cp is {cp:.4g}, where the free stream has 0. {remedy}"
         return refusal("far_pressure", text, abs(cp), is_sure=self._has_units)
 
-    def _peak(self, ratio: float, beside: str, gauge: float = 0.0) -> Finding | None:
+    def _peak(self, ratio: float, table_note: str, gauge: float = 0.0) -> Finding | None:
         """Checks that the highest Cp, less `gauge`, is near the stagnation value of 1.
 
         `ratio` is our Cd over the table's. It is refused if Cp > 1.15 on 1 cell in 300, or if the peak is over 1.1 and
@@ -318,7 +318,7 @@ class FlowChecks:
         is_too_low = peak < 0.3 or ratio < 0.7 or self._diagnostics.get("free_speed", 1) < 0.8
         is_wrong = is_high or (is_too_low and not self._is_edge_on())
         keys = _CURATED_KEYS if is_curated(self._case) else _RAW_KEYS
-        text = f"the highest Cp is {peak:.4g}, where stagnation gives about 1{beside}. Correct {keys}."
+        text = f"the highest Cp is {peak:.4g}, where stagnation gives about 1{table_note}. Correct {keys}."
         size = abs(np.log(max(peak, 1e-30)))
         return refusal("peak_pressure", text, size, is_sure=self._has_units and is_wrong)
 
