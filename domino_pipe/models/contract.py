@@ -139,7 +139,17 @@ class Network(torch.nn.Module):
 
     def forward(self, batch: Sample) -> dict[str, Tensor]:
         """Scaled float32 predictions by part: (B, N, C), or in training also (members, B, N, C)."""
-        return self.predict(self.encode(batch), batch)
+        state = self.encode(batch)
+        if not self.couples_points:
+            return self._predicted(state, batch)
+        predictions: dict[str, Tensor] = {}
+        no_points = dict.fromkeys(batch.keys() & _PER_POINT)
+        for part in PARTS:
+            mask = batch.get(f"{part}_mask")
+            if mask is not None and (mask.device.type != "cpu" or mask.any()):  # asking a GPU would wait for it
+                own = without_padding(batch, part) | {f"{part}_mask": torch.ones_like(mask)}
+                predictions |= self._predicted(state, no_points | own)
+        return predictions
 
     def encode(self, batch: Sample) -> Any:
         context = {key: value for key, value in batch.items() if key not in _PER_POINT and key not in _HIDDEN}
@@ -157,19 +167,6 @@ class Network(torch.nn.Module):
                 "model.factory: the model must return (volume, surface), with None for a part that it lacks."
             )
         return outputs[0], outputs[1]
-
-    def predict(self, state: Any, batch: Sample) -> dict[str, Tensor]:
-        """As `forward`, for an encoded shape."""
-        if not self.couples_points:
-            return self._predicted(state, batch)
-        predictions: dict[str, Tensor] = {}
-        no_points = dict.fromkeys(batch.keys() & _PER_POINT)
-        for part in PARTS:
-            mask = batch.get(f"{part}_mask")
-            if mask is not None and (mask.device.type != "cpu" or mask.any()):  # asking a GPU would wait for it
-                own = without_padding(batch, part) | {f"{part}_mask": torch.ones_like(mask)}
-                predictions |= self._predicted(state, no_points | own)
-        return predictions
 
     def _predicted(self, state: Any, batch: Sample) -> dict[str, Tensor]:
         predictions = {}

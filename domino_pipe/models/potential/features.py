@@ -54,8 +54,8 @@ class Points(NamedTuple):
         return cls(positions, normals, zeros, zeros + 1)
 
     @classmethod
-    def joined(cls, *pieces: "Points") -> "Points":
-        return cls(*(torch.cat(same, 1) for same in zip(*pieces, strict=True)))
+    def joined(cls, *parts: "Points") -> "Points":
+        return cls(*(torch.cat(same, 1) for same in zip(*parts, strict=True)))
 
 
 class FlowReader(nn.Module):

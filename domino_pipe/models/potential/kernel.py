@@ -18,7 +18,7 @@ from domino_pipe.kernels.cpu.layers import (
     silu,
     softmax,
 )
-from domino_pipe.kernels.cpu.simd import WIDE_LANES, load_wide, root, splat_wide, store
+from domino_pipe.kernels.cpu.simd import WIDE_LANES
 from domino_pipe.runtime.threads import parallel_ranges
 
 _TILE_ROWS = 512  # for which one member's weights stay in the cache
@@ -59,12 +59,11 @@ def stack_of(
     return Stack(first, inner, outer, asking, keys, values, answer, final, not attentions, last.weight.shape[-1])
 
 
-def applied(stack: Stack, members: int, features: Tensor, terms: Tensor, conditions: Tensor) -> Tensor:
-    """(members, 1, N, outputs), of features (1, N, F), the `terms` (2, F) that standardise them, and conditions."""
-    rows = features[0].contiguous().numpy()
+def applied(stack: Stack, members: int, inputs: Tensor) -> Tensor:
+    """(members, 1, N, outputs), of the embedding's inputs (1, N, channels)."""
+    rows = inputs[0].contiguous().numpy()
     results = np.empty((members, len(rows), stack.outputs), np.float32)
-    constants = terms.numpy(), conditions.flatten().numpy()
-    parallel_ranges(lambda start, stop: _tile(stack, rows, *constants, start, stop, results), len(rows), _TILE_ROWS)
+    parallel_ranges(lambda start, stop: _tile(stack, rows, start, stop, results), len(rows), _TILE_ROWS)
     return torch.from_numpy(results)[:, None]
 
 
@@ -77,14 +76,17 @@ def _layers(layers: Sequence[Any]) -> np.ndarray:
 
 
 @kernel
-def _tile(stack: Any, features: Any, terms: Any, conditions: Any, start: int, stop: int, results: Any) -> None:
-    inputs = _inputs(features[start:stop], terms, conditions)
+def _tile(stack: Any, rows: Any, start: int, stop: int, results: Any) -> None:
+    blocks, channels = -(-(stop - start) // WIDE_LANES), rows.shape[1]
+    inputs = aligned(blocks * channels).reshape(blocks, channels, WIDE_LANES)
+    for block in range(blocks):
+        fill_block(rows, start + block * WIDE_LANES, inputs[block])
     width, narrow = stack.inner.shape[2] * OUTPUTS_AT_ONCE, stack.asking.shape[2] * OUTPUTS_AT_ONCE
     tokens = stack.keys.shape[3] * OUTPUTS_AT_ONCE
     hidden, normed, inner = aligned(width), aligned(max(width, narrow)), aligned(max(width, narrow))
     scores, outputs = aligned(tokens), aligned(stack.last.shape[1] * OUTPUTS_AT_ONCE)
     for member in range(len(results)):
-        for block in range(len(inputs)):
+        for block in range(blocks):
             linear(stack.embedding[member], inputs[block], hidden, False)
             for place in range(stack.inner.shape[1]):
                 layer_norm(hidden, normed)
@@ -107,19 +109,3 @@ def _tile(stack: Any, features: Any, terms: Any, conditions: Any, start: int, st
             for lane in range(min(WIDE_LANES, stop - first)):
                 for channel in range(stack.outputs):
                     results[member, first + lane, channel] = outputs[channel, lane]
-
-
-@kernel
-def _inputs(features: Any, terms: Any, conditions: Any) -> Any:
-    """(blocks, F + G, WIDE_LANES), standardised and softened as in `Potential._inputs`."""
-    count, blocks, channels = features.shape[1], -(-len(features) // WIDE_LANES), features.shape[1] + len(conditions)
-    inputs = aligned(blocks * channels).reshape(blocks, channels, WIDE_LANES)
-    for block in range(blocks):
-        own = inputs[block]
-        fill_block(features, block * WIDE_LANES, own)
-        for place in range(len(conditions)):
-            store(own, (count + place) * WIDE_LANES, splat_wide(conditions[place]))
-        for channel in range(count):
-            standard = (load_wide(own, channel * WIDE_LANES) - terms[0, channel]) * terms[1, channel]
-            store(own, channel * WIDE_LANES, standard / root(root(1 + standard * standard * 0.125)))
-    return inputs

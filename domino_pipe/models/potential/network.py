@@ -38,7 +38,6 @@ from domino_pipe.models.potential import kernel
 from domino_pipe.models.potential.features import FEATURES, FlowReader, Grids, Points
 from domino_pipe.runtime.memory import require_memory
 
-_ROWS_IN_CACHE = 2048  # over all members. A CPU predicts in blocks that stay in its cache.
 _BYTES_OF_A_CELL = 160  # at least: the flow's channels, and what is worked out from them
 _MINOR_CONDITION = 0.1  # with few shapes, a full-sized speed would let the network memorise each case by it
 
@@ -236,18 +235,13 @@ class Potential(nn.Module):
 
     def _applied(self, layers: Callable[[Tensor], Tensor], shape: EncodedShape, points: Points) -> Tensor:
         """(M, B, N, C), from the shape's stack or else from `layers`, which take embedded inputs (M, B * N, W)."""
-        members, results = len(shape.tokens[0] if shape.tokens else self.token_names), []
+        members = len(shape.tokens[0] if shape.tokens else self.token_names)
         with full_precision(shape.conditions):
-            features = self.reader(shape.grids, points)
-            if shape.stack is not None and not features.requires_grad:
-                return kernel.applied(shape.stack, members, features, self.feature_terms, shape.conditions)
-            inputs = self._inputs(features, shape.conditions)
-        is_whole = self.training or inputs.device.type != "cpu"
-        for block in [inputs] if is_whole else inputs.split(max(_ROWS_IN_CACHE // members, 1), 1):
-            with full_precision(block):
-                hidden = self.embedding(block.flatten(0, 1).expand(members, -1, -1))
-            results.append(layers(hidden).unflatten(1, (len(block), -1)))
-        return torch.cat(results, 2)
+            inputs = self._inputs(self.reader(shape.grids, points), shape.conditions)
+            if shape.stack is not None and not inputs.requires_grad:
+                return kernel.applied(shape.stack, members, inputs)
+            hidden = self.embedding(inputs.flatten(0, 1).expand(members, -1, -1))
+        return layers(hidden).unflatten(1, (len(inputs), -1))
 
     def _gathered(self, hidden: Tensor) -> Tensor:
         """(M, B * P, T + A): each probe's score for each token, and its value."""
@@ -264,18 +258,18 @@ class Potential(nn.Module):
 
     def _points(self, batch: dict[str, Any]) -> Points:
         """The surface's points, and then the volume's."""
-        pieces = []
+        parts = []
         if (scaled := batch.get("surface_mesh_centers")) is not None:
             middle, half = self.surface_terms
-            pieces.append(Points.of_surface(middle + scaled * half, batch["surface_normals"]))
+            parts.append(Points.of_surface(middle + scaled * half, batch["surface_normals"]))
         if (scaled := batch.get("volume_mesh_centers")) is not None:
             middle, half = self.volume_terms
             stretched = batch["pos_volume_closest"]
             # The wall's normal is perpendicular in the stretched space, so it maps back by the inverse stretch.
             normals = nn.functional.normalize(stretched / half, dim=-1)
             distances = (stretched * half * normals).sum(-1, keepdim=True)
-            pieces.append(Points(middle + scaled * half, normals, distances, torch.zeros_like(distances)))
-        return Points.joined(*pieces)
+            parts.append(Points(middle + scaled * half, normals, distances, torch.zeros_like(distances)))
+        return Points.joined(*parts)
 
 
 def _normed(values: Tensor) -> Tensor:
