@@ -18,7 +18,8 @@ from benchmarks.tables import duration, lead, size
 from domino_pipe.cli import main
 from domino_pipe.config.loading import load_config
 from domino_pipe.demo import RAW
-from domino_pipe.inference.export.vtu_writer import streamed_vtu
+from domino_pipe.inference.export.vtu_writer import write_vtk
+from domino_pipe.ingest.lazy_rows import LazyRows
 
 CAP = 8 * 10**9
 _FIELDS = {"UMean": slice(0, 3), "pMean": 3, "nutMean": 4}
@@ -85,21 +86,27 @@ def _write_huge_volume(path: Path, cells: int) -> None:
     plane = np.stack(np.meshgrid(0, ys, zs, indexing="ij"), -1).reshape(-1, 3).astype(np.float32)
     first = np.arange(len(plane)).reshape(side + 1, -1)[:-1, :-1].reshape(-1, 1)
     corners = first + np.add.outer([0, len(plane)], [0, side + 1, side + 2, 1]).ravel()
-    count, points, like = 4 * side**3, len(xs) * len(plane), car.fields_at(plane, 5)
-    layout = {("CellData", name): (count, like[:, columns]) for name, columns in _FIELDS.items()}
-    layout |= {("Points", "Points"): (points, plane), ("Cells", "types"): (count, np.empty(0, np.uint8))}
-    layout |= {("Cells", name): (n * count, np.empty(0, np.int32)) for name, n in (("connectivity", 8), ("offsets", 1))}
-    with streamed_vtu(path, points, count, layout) as file:
-        for layer, x in enumerate(xs):
-            plane[:, 0] = x
-            file.append("Points", "Points", plane)
-            if layer < 4 * side:
-                file.append("Cells", "connectivity", corners + layer * len(plane))
-                file.append("Cells", "offsets", 8 * (layer * side**2 + np.arange(1, side**2 + 1)))
-                file.append("Cells", "types", np.full(side**2, pv.CellType.HEXAHEDRON))
-                fields = car.fields_at(plane[first[:, 0]], 5)
-                for name, columns in _FIELDS.items():
-                    file.append("CellData", name, fields[:, columns])
+    count = 4 * side**3
+
+    def points(start: int, stop: int) -> np.ndarray:
+        layers, places = np.divmod(np.arange(start, stop), len(plane))
+        return np.column_stack([xs[layers], plane[places, 1:]])
+
+    def connectivity(start: int, stop: int) -> np.ndarray:
+        layers, places = np.divmod(np.arange(start, stop), corners.size)
+        return (corners.ravel()[places] + layers * len(plane)).astype(np.int32)
+
+    def fields(layer: int) -> dict[tuple[str, str], np.ndarray]:
+        values = car.fields_at(points(layer * len(plane), (layer + 1) * len(plane))[first[:, 0]], 5)
+        return {("CellData", name): values[:, columns] for name, columns in _FIELDS.items()}
+
+    mesh = {
+        ("Points", "Points"): LazyRows(len(xs) * len(plane), points),
+        ("Cells", "types"): np.broadcast_to(np.uint8(pv.CellType.HEXAHEDRON), count),
+        ("Cells", "connectivity"): LazyRows(8 * count, connectivity),
+        ("Cells", "offsets"): LazyRows(count, lambda start, stop: 8 * np.arange(start + 1, stop + 1, dtype=np.int32)),
+    }
+    write_vtk(path, mesh, count, map(fields, range(4 * side)))
 
 
 def _one_huge_case(work: Path, cells: int) -> Iterator[list[str]]:
