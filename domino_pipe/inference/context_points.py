@@ -8,6 +8,7 @@ from domino_pipe.inference.coupled_chunks import hashes
 from domino_pipe.kernels.search import signed_distance
 from domino_pipe.runs.description import VolumeCells
 
+_FACE_ARRAYS = {"stl_centers", "stl_areas", "stl_part_ids"}  # of which a curated case may have none
 _SPREAD = 0.01  # in the stretched volume box; it separates the copies of one training cell
 
 
@@ -23,7 +24,7 @@ def sorted_geometry(case: Case) -> dict[str, np.ndarray]:
     faces = np.argsort(order).astype(np.int32)[faces]
     faces = np.take_along_axis(faces, (faces.argmin(axis=1)[:, None] + np.arange(3)) % 3, axis=1)
     rows = np.lexsort(faces.T)
-    by_face = {name: case.arrays[name][rows] for name in ("stl_centers", "stl_areas", "stl_part_ids")}
+    by_face = {name: case.arrays[name][rows] for name in _FACE_ARRAYS & case.arrays.keys()}
     return by_face | {"stl_coordinates": vertices[order], "stl_faces": faces[rows].ravel()}
 
 

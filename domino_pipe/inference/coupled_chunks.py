@@ -76,12 +76,9 @@ def _in_hash_order(rows: Rows, position_key: str) -> tuple[np.ndarray, np.ndarra
     by_position = by_all = hashes(rows[position_key])
     for values in rows.values():
         by_all = hashes(values, by_all)
-    order = np.lexsort((by_all, by_position))
-    is_new = np.ones(len(order), bool)
-    is_new[1:] = np.diff(by_all[order]) != 0
-    places = np.empty_like(order)
-    places[order] = np.cumsum(is_new) - 1
-    return order[is_new], places
+    _, distinct, places = np.unique(by_all, return_index=True, return_inverse=True)
+    order = np.argsort(by_position[distinct], kind="stable")
+    return distinct[order], np.argsort(order)[places]
 
 
 def _shortfalls(areas: np.ndarray, size: int, asked: int) -> np.ndarray:

@@ -61,6 +61,13 @@ def test_results_depend_on_no_order_and_no_chunk_size(run, store, tmp_path):
     assert_scores_are_order_free(run, store, tmp_path, SliceAttention)
 
 
+def test_curated_cases_are_scored_from_their_geometry(mixed, tmp_path):
+    run = dp.train(mixed, tmp_path / "run", overrides=SETTINGS | {"split.val": ["run_11"]}, model=SliceAttention)
+    on_the_mesh = dp.evaluate(run, mixed, model=SliceAttention)
+    bare = dp.evaluate(run, mixed, model=SliceAttention, from_geometry=True)
+    assert bare["surface_pressure"] == pytest.approx(on_the_mesh["surface_pressure"], rel=0.2)
+
+
 def test_three_points_come_among_cells_like_a_solvers(run, store, seen):
     dp.evaluate(run, store, split=["run_41"], model=SliceAttention)
     solvers = torch.cat([batch["sdf_nodes"] for batch in seen if batch["sdf_nodes"] is not None])
