@@ -132,7 +132,7 @@ def _compare_with_parent(store: Addresses, run: Path, setup: Setup, request: Req
     if all(geometry_key(validation.case(index)) in learnt for index in range(len(validation))):
         return
     data, parent = setup.facts["config"]["data"], str(setup.config.train.init_from)
-    as_in_training = {f"data.{key}": data[key] for key in OVERRIDABLE}
+    as_in_training = {key: data[key.removeprefix("data.")] for key in OVERRIDABLE}
     volume_points = _VOLUME_POINTS_TO_COMPARE if "volume" in setup.training.config.parts else None
     options = Options(model=request.trusted_model(), volume_points=volume_points, overrides=as_in_training)
     try:

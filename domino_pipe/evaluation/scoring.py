@@ -17,11 +17,12 @@ from domino_pipe.data.cases.collection import CaseCollection
 from domino_pipe.data.cases.physics_checks import vet_cases
 from domino_pipe.data.dataset import DoMINODataset
 from domino_pipe.data.sampling.sampler import Sampler
-from domino_pipe.errors import ConfigError, listing, warn
+from domino_pipe.errors import listing, warn
 from domino_pipe.evaluation.cases import CaseScorer, Outputs
 from domino_pipe.evaluation.choosing import Chosen, chosen_cases
 from domino_pipe.evaluation.folder import ScoresFolder
 from domino_pipe.evaluation.scores import summary
+from domino_pipe.inference.settings import changed_keys
 from domino_pipe.inference.trained import CHUNK_ROWS, TrainedModel
 from domino_pipe.models.building import GivenModel
 from domino_pipe.runs.description import references_of_run
@@ -33,7 +34,7 @@ from domino_pipe.runtime.progress import Progress
 from domino_pipe.runtime.threads import thread_count
 from domino_pipe.store.stores import Addresses
 
-OVERRIDABLE = ("device", "cache_dir", "fetched_gb", "drop_invalid_rows", "curated", "accept")
+OVERRIDABLE = [f"data.{key}" for key in ("device", "cache_dir", "fetched_gb", "drop_invalid_rows", "curated", "accept")]
 _KEYS_TO_SCORE = ("surface_areas", "surface_mesh_centers", "volume_mesh_centers")
 _within_memory = functools.partial(within_memory, "Scoring", "Lower --chunk-size, or use a machine with more memory.")
 
@@ -130,16 +131,12 @@ def _finish(folder: ScoresFolder, evaluation: Evaluation, options: Options, writ
 
 
 def _load(run: Path, store: Addresses, options: Options) -> tuple[TrainedModel, DoMINODataset, Chosen]:
-    given = parse_overrides(options.overrides)
-    fixed = [*(given.keys() - {"data"}), *(f"data.{key}" for key in given.get("data") or () if key not in OVERRIDABLE)]
-    if fixed:
-        free = listing(f"data.{key}" for key in OVERRIDABLE)
-        raise ConfigError(f"{listing(fixed)}: a run fixes that. Only these can change: {free}.")
+    given = changed_keys(parse_overrides(options.overrides), OVERRIDABLE)
     trained = TrainedModel(run, load_config(None, options.overrides).data.device, options.checkpoint, options.model)
     if options.volume_points and "volume" not in trained.parts:
         warn(f"--volume-points: no effect, since {run} predicts no volume.")
     config = load_config(plain(trained.config) | {"data": plain(trained.data_config)}, options.overrides).data
-    if "accept" not in (given.get("data") or ()):
+    if "data.accept" not in given:
         config = replace(config, accept=inherited_accept(trained.state, store, config))
     cases = CaseCollection(store, config).for_a_run(references_of_run(trained.state, trained.config.forces))
     chosen = chosen_cases(trained.run, trained.state, cases, options.split, options.submits)

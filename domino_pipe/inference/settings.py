@@ -1,6 +1,6 @@
 """What a prediction may change of its run's settings: how new files are read, and the reference area and length."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from domino_pipe.cases.forces import refuse_column_names
@@ -17,7 +17,7 @@ FILE_KEYS = (*(f"raw.{key}" for key in _AS_TRAINED), "raw.accept", "forces.area"
 class ShapeSettings(NamedTuple):
     raw: RawConfig
     references: dict[str, Any]  # the area and the length, where they are given
-    given: frozenset[str]  # the keys that this call has set
+    given: set[str]  # the keys that this call has set
 
     @classmethod
     def of(
@@ -25,13 +25,21 @@ class ShapeSettings(NamedTuple):
     ) -> "ShapeSettings":
         """New shapes come from the same CAD and solver as the training shapes did, unless `sections` differ."""
         sections = sections or {}
-        given = frozenset(f"{name}.{key}" for name, section in sections.items() for key in section)
-        if fixed := sorted(given.difference(allowed)):
-            raise ConfigError(f"{listing(fixed)}: a run fixes that. Only these can change: {listing(allowed)}.")
+        given = changed_keys(sections, allowed)
         recipe = trained.training_set["recipe"]
         raw = plain(trained.config.raw) | {key: recipe[key] for key in _AS_TRAINED if key in recipe}
         raw |= sections.get("raw", {})
         return cls(load_config({"raw": raw}).raw, checked_sizes(sections.get("forces", {})), given)
+
+
+def changed_keys(sections: Mapping[str, Any], allowed: Collection[str]) -> set[str]:
+    """The dotted keys that overrides of a run's settings give. Any that is not `allowed` is refused."""
+    given: set[str] = set()
+    for name, section in sections.items():
+        given |= {f"{name}.{key}" for key in section} if isinstance(section, Mapping) else {name}
+    if fixed := sorted(given.difference(allowed)):
+        raise ConfigError(f"{listing(fixed)}: a run fixes that. Only these can change: {listing(allowed)}.")
+    return given
 
 
 def checked_sizes(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -150,6 +150,14 @@ def test_bad_requests_are_refused_and_good_files_still_served(trained, tmp_path)
     assert [row["case"] for row in table_of(tmp_path / "forces.csv")] == ["'=cmd"]
 
 
+@pytest.mark.parametrize("key", ["raw", "speed", "data.seed"])
+def test_an_override_that_a_run_does_not_allow_is_refused(trained, store, key):
+    with pytest.raises(dp.ConfigError, match=f"{key}: a run fixes that"):
+        dp.Predictor(trained, "cpu", overrides={key: 1})
+    with pytest.raises(dp.ConfigError, match=f"{key}: a run fixes that"):
+        dp.evaluate(trained, store, overrides={key: 1})
+
+
 @pytest.mark.parametrize(
     ("mode", "other", "files"),
     [("surface", "volume", ["ahmed_1_surface.vtp", "forces.csv"]), ("volume", "surface", ["ahmed_1_volume.vtu"])],
