@@ -8,7 +8,7 @@ from domino_pipe.api import evaluate, train
 from domino_pipe.config.loading import load_config
 from domino_pipe.inference.trained import TrainedModel
 from domino_pipe.ingest.prepare import prepare
-from domino_pipe.prediction.files import FilePredictor, Wishes
+from domino_pipe.prediction.files import FilePredictor, PredictOptions
 from domino_pipe.prediction.inputs import InputReader
 from domino_pipe.reports.comparison import write_comparison
 
@@ -23,5 +23,5 @@ def run_demo(out: Path, overrides: Sequence[str] = ()) -> tuple[dict[str, Any], 
     base, *variants = (next((RAW / name).glob("*.stl")) for name in metrics["cases"])
     trained, conditions = TrainedModel(out / "run"), {"inlet_velocity": 40}
     reader = InputReader(trained, None)
-    FilePredictor(trained, reader, Wishes()).predict([base], out / "prediction", conditions)
+    FilePredictor(trained, reader, PredictOptions()).predict([base], out / "prediction", conditions)
     return metrics, write_comparison(trained, reader, base, variants or [base], out / "comparison", conditions)

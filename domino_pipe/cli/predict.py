@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace, words: list[str]) -> None:
     with heavy_imports():
         from domino_pipe.inference.trained import TrainedModel
-        from domino_pipe.prediction.files import FilePredictor, Wishes
+        from domino_pipe.prediction.files import FilePredictor, PredictOptions
         from domino_pipe.prediction.inputs import InputReader
         from domino_pipe.runtime.files import local_path
 
@@ -37,7 +37,7 @@ def run(args: argparse.Namespace, words: list[str]) -> None:
         from domino_pipe.reports.prediction import write_prediction  # matplotlib takes a second to import
 
         reporter = write_prediction
-    options = Wishes(args.only, args.forces_only, args.gradient, args.smoothing, reporter)
+    options = PredictOptions(args.only, args.forces_only, args.gradient, args.smoothing, reporter)
     trained = TrainedModel(args.run, args.device, args.checkpoint, args.model)
     trained.say_if_no_intervals()
     predictor = FilePredictor(trained, InputReader(trained, sections, args.geometry), options, args.chunk_size)

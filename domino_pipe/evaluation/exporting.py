@@ -20,11 +20,11 @@ EXPORTED_ARRAYS = ("mesh_centers", "fields")
 
 def export_fields(case: Case, fields: Sequence[Field], rows: InSourceOrder, path: Path) -> None:
     """On the source's polygons, or on points where the case keeps no cells."""
-    pieces = rows.pieces(only_scored=True)
+    blocks = rows.blocks(only_scored=True)
     if fields[0].part == "volume":
-        named = ((piece["mesh_centers"], _named(case, fields, piece)) for piece in pieces)
+        named = ((block["mesh_centers"], _named(case, fields, block)) for block in blocks)
         return save_cloud(path, rows.scored_count, named, "CellData")
-    whole = joined(list(pieces))
+    whole = joined(list(blocks))
     if (polygons := stored_polygons(case)) is None:
         kept = Polygons.of_faces(whole["mesh_centers"], np.arange(rows.scored_count)[:, None])
     else:
@@ -38,10 +38,10 @@ def stored_polygons(case: Case) -> Polygons | None:
     return Polygons(*(case.arrays[f"surface_polygon_{name}"][:] for name in Polygons._fields))
 
 
-def _named(case: Case, fields: Sequence[Field], piece: Piece) -> dict[str, np.ndarray]:
-    predicted = in_source_terms(fields, piece["predicted"], case.info)
-    arrays = {"source_row": piece["source_rows"]} | {f"{name}_predicted": own for name, own in predicted.items()}
-    if "fields" in piece:
-        for name, true in in_source_terms(fields, piece["fields"], case.info).items():
+def _named(case: Case, fields: Sequence[Field], block: Piece) -> dict[str, np.ndarray]:
+    predicted = in_source_terms(fields, block["predicted"], case.info)
+    arrays = {"source_row": block["source_rows"]} | {f"{name}_predicted": own for name, own in predicted.items()}
+    if "fields" in block:
+        for name, true in in_source_terms(fields, block["fields"], case.info).items():
             arrays |= {f"{name}_true": true, f"{name}_error": predicted[name] - true}
     return arrays

@@ -98,15 +98,15 @@ class Submission:
         """`rows` holds every cell of one part."""
         dataset, part = dataset_of(case), fields[0].part
         on_points = part == "surface" and dataset.surface_rows == "points"
-        pieces: Iterable[np.ndarray] = (piece["predicted"] for piece in rows.pieces(only_scored=False))
+        blocks: Iterable[np.ndarray] = (block["predicted"] for block in rows.blocks(only_scored=False))
         if on_points:
-            pieces = _on_points(case, joined(list(rows.pieces(only_scored=False)))["predicted"])
+            blocks = _on_points(case, joined(list(rows.blocks(only_scored=False)))["predicted"])
         folder, chunks = self.folder_of(case.name, part), []
         remove_stale_temporaries(folder.parent)
         with LocalFolder(folder).replacement() as new, writing(folder):
             (new.scratch / "chunks").mkdir()
             count = 0
-            for index, values in enumerate(pieces):
+            for index, values in enumerate(blocks):
                 named = in_source_terms(fields, values, case.info)
                 arrays = {name: named[name] for name in dataset.fields[part]}
                 if not all(np.isfinite(own).all() for own in arrays.values()):

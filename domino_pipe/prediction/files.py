@@ -41,7 +41,7 @@ Reporter = Callable[[str, ShapeModel, Shape, SurfacePrediction, dict[str, np.nda
 
 
 @dataclass(frozen=True)
-class Wishes:
+class PredictOptions:
     """What to make of each file, as the flags of `predict` say."""
 
     only: str | None = None
@@ -83,7 +83,7 @@ class Job(NamedTuple):
 
 class FilePredictor:
     def __init__(
-        self, trained: TrainedModel, reader: InputReader, options: Wishes, chunk_size: int = CHUNK_ROWS
+        self, trained: TrainedModel, reader: InputReader, options: PredictOptions, chunk_size: int = CHUNK_ROWS
     ) -> None:
         self._trained, self._reader, self._options = trained, reader, options
         self._model, self._box = ShapeModel(trained, chunk_size, reader.settings), trained.normalization.volume_box

@@ -90,9 +90,10 @@ class Predictor:
 
         Returns:
             A dict. `surface` holds fields by name, with a row for each face: the mean over the part of it that the air
-            reaches, or NaN if there is none. The forces are the integral of these. `volume` holds `points` and the
-            fields there, NaN outside the box and inside the body. A part that was not predicted is None. `warnings`
-            lists the ways in which the input lies outside the training set, and `notes` says what was assumed.
+            reaches, or NaN if there is none. The forces are the integral of these, and of a half's mirror image.
+            `volume` holds `points` and the fields there, NaN outside the box and inside the body. A part that was not
+            predicted is None. `warnings` lists the ways in which the input lies outside the training set, and `notes`
+            says what was assumed.
             With the surface come `drag`, `side_force`, `lift`, `roll_moment`, `pitch_moment`, `yaw_moment`, their
             coefficients `cd`, `cs`, `cl`, `c_roll`, `c_pitch` and `c_yaw`, `reference_area`, `reference_length` and
             `force_units`. So do `cd_interval` and `cl_interval`, each `(low, high)` and meant to hold the solver's

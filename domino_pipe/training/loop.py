@@ -3,6 +3,7 @@
 import contextlib
 import math
 import signal
+import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
@@ -23,6 +24,7 @@ from domino_pipe.runs.journal import Journal
 from domino_pipe.runtime.devices import device_guard, resolve_device
 from domino_pipe.runtime.distributed.manager import (
     failing_together,
+    gather_from_ranks,
     join_ranks,
     peers_alive,
     raise_on_all_ranks,
@@ -226,19 +228,17 @@ class _Trainer:
 
     def _validate(self, record: dict[str, Any]) -> bool:
         """Adds the loss on a fixed sample of each validation case to the record. True if that is the best so far."""
-        data, sums, counts = self._setup.validation, dict.fromkeys(PARTS, 0.0), dict.fromkeys(PARTS, 0.0)
+        data = self._setup.validation
         if data is None:
             return True
         with failing_together():
-            for index in range(self._manager.rank, len(data), self._manager.world_size):
-                for part, loss in self._stepper.validation_losses(collate([data.sample(index)])).items():
-                    sums[part] += loss
-                    counts[part] += 1
-        totals = zip(sum_over_ranks(list(sums.values())), sum_over_ranks(list(counts.values())), strict=True)
-        means = [total / count for total, count in totals if count]
-        if not means:
+            mine = range(self._manager.rank, len(data), self._manager.world_size)
+            cases = [self._stepper.validation_losses(collate([data.sample(index)])) for index in mine]
+        cases = [losses for share in gather_from_ranks(cases) for losses in share]
+        by_part = [[losses[part] for losses in cases if part in losses] for part in PARTS]
+        if not any(by_part):
             return True
-        record["val_loss"] = sum(means)
+        record["val_loss"] = sum(statistics.fmean(losses) for losses in by_part if losses)
         is_best = record["val_loss"] < self._at.best_loss
         self._at.best_loss = min(self._at.best_loss, record["val_loss"])
         return is_best

@@ -89,7 +89,7 @@ def set_up(store: Addresses, run: Path, request: Request) -> Setup:
     dataset = functools.partial(DoMINODataset, cases, data_config, normalization=normalization, keys=keys)
     mirror = _mirror(config, normalization, training_cases, resumes=resumed is not None)
     shapes = shapes_for(keys, normalization, data_config)
-    familiarity = resumed["familiarity"] if resumed else shapes.training_shapes(dataset(split["train"]))
+    training_shapes = resumed["familiarity"] if resumed else shapes.training_shapes(dataset(split["train"]))
     if earlier:
         network.load_weights(earlier["model"], init_from if parent else run)
     else:
@@ -117,7 +117,7 @@ def set_up(store: Addresses, run: Path, request: Request) -> Setup:
         lineage=lineage if resumed else with_absent_cases(lineage, config.split, split, cases.names),
         training_set=resumed["training_set"] if resumed else describe_training_set(training_cases, config, cells),
         folds=folds,
-        familiarity=familiarity,
+        familiarity=training_shapes,
     )
     validation = dataset(split["val"]) if split["val"] else None
     return Setup(config, dataset(split["train"], transform=augmented), validation, network, facts, resumed)

@@ -40,15 +40,15 @@ def describe_training_set(cases: Sequence[Case], config: Config, cells: VolumeCe
 def remembered_cells(data: DoMINODataset) -> VolumeCells | None:
     """How a volume sample lies around its body: its real rows, and some cells' feet on the wall and offsets from it."""
     having = [index for index in range(len(data)) if data.case(index).rows("volume")]
-    counts, pieces = [], []
+    counts, blocks = [], []
     for index in having[:: len(having) // _REMEMBERED_CASES + 1]:
         sample: Any = data.sample(index)
         cells = np.hstack([sample[key][sample["volume_mask"]].cpu().numpy() for key in CELL_KEYS])
         counts.append(len(cells))
-        pieces.append(cells[:_REMEMBERED_CELLS])
-    if not pieces:
+        blocks.append(cells[:_REMEMBERED_CELLS])
+    if not blocks:
         return None
-    cells = np.random.default_rng(0).permutation(np.concatenate(pieces))[:_REMEMBERED_CELLS]
+    cells = np.random.default_rng(0).permutation(np.concatenate(blocks))[:_REMEMBERED_CELLS]
     centers, offsets = np.hsplit(cells, 2)
     return VolumeCells(count=min(counts), feet=(centers - offsets).tolist(), offsets=offsets.tolist())
 

@@ -1,5 +1,8 @@
 """A built-in network is one folder and one line of the registry, and no other code knows its name."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -63,6 +66,16 @@ def test_a_new_folder_and_one_line_give_a_network_that_trains_scores_and_predict
     assert scores["surface_pressure"] < 0.5 * scores["trivial"]["surface_pressure"]
     surface = dp.Predictor(tmp_path / "run", "cpu")(*egg(4))["surface"]
     assert np.corrcoef(surface["p"], egg_case(4)["surface_fields"][:, 0])[0, 1] > 0.9
+
+
+def test_no_code_outside_models_names_a_network_or_imports_from_its_folder():
+    package, names = Path(dp.__file__).parent, "|".join(registry.built_in_specs())
+    mention = re.compile(
+        rf"""(name|network)\b.{{0,16}}["'=]({names})(?![\w/-])|domino_pipe\.models\.({names}|physicsnemo)\b"""
+    )
+    outside = [path for path in package.rglob("*.py") if package / "models" not in path.parents]
+    found = [path.relative_to(package).as_posix() for path in outside if mention.search(path.read_text())]
+    assert found == ["config/upgrade.py"]  # a stored config with no name meant `stencil`
 
 
 def test_a_misspelt_name_gets_a_suggestion(mixed, tmp_path):
