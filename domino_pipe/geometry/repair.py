@@ -12,7 +12,6 @@ from domino_pipe.geometry.welding import number_rows, weld
 from domino_pipe.geometry.winding import outward_winding
 from domino_pipe.kernels.checks import checked_faces, checked_points
 from domino_pipe.kernels.cpu.draws import permutation
-from domino_pipe.kernels.cpu.gather import take_rows
 from domino_pipe.kernels.sampling import random_key
 from domino_pipe.runtime.profiling import profile
 
@@ -47,7 +46,7 @@ def repaired_geometry(triangles: Triangles, origin: str) -> tuple[dict[str, np.n
     kept = firsts[has_three_corners[firsts]].astype(np.int64)
     defects = {"doubled_triangles": len(faces) - len(firsts), "collapsed_triangles": len(firsts) - len(kept)}
 
-    mesh = Polygons.of_faces(vertices, take_rows(faces, kept))
+    mesh = Polygons.of_faces(vertices, faces.take(kept, axis=0))
     centers, vectors = mesh.measure()
     areas = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
     if not areas.sum() > 0:
@@ -78,7 +77,7 @@ def geometry_of(
     order = used[permutation(len(used), 0, len(used), random_key("vertices"))]
     places = np.empty(len(vertices), np.int32)
     places[order] = np.arange(len(order))
-    vertices = take_rows(vertices, order)
+    vertices = vertices.take(order, axis=0)
     arrays = {
         "stl_coordinates": vertices,
         "stl_faces": places[corners],

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from domino_pipe.kernels.cpu.gather import take_rows
 from domino_pipe.runtime.files import writing
 from domino_pipe.store.local import write_all
 
@@ -47,7 +46,7 @@ class ExternalShuffle(AbstractContextManager["ExternalShuffle"]):
         for name in self._names:
             records[name] = arrays[name]
         blocks = (places // PIECE_ROWS).astype(np.uint16)  # which NumPy sorts in linear time
-        records = take_rows(records, np.argsort(blocks, kind="stable"))
+        records = records.take(np.argsort(blocks, kind="stable"))
         sizes = np.bincount(blocks, minlength=self.piece_count)
         with self._lock:
             filled = self._filled.tolist()
@@ -62,7 +61,7 @@ class ExternalShuffle(AbstractContextManager["ExternalShuffle"]):
         os.preadv(self._file.fileno(), [records.view(np.uint8).data], self._offset(block, 0))
         order = np.full(PIECE_ROWS, -1)
         order[records["place"] - block * PIECE_ROWS] = np.arange(len(records))
-        records = take_rows(records, order[order >= 0])
+        records = records.take(order[order >= 0])
         return {name: records[name].copy() for name in self._names}
 
     def _offset(self, block: int, row: int) -> int:

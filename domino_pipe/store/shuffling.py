@@ -9,7 +9,6 @@ import numpy as np
 from domino_pipe.cases.case import CaseInfo
 from domino_pipe.cases.moments import merged, moments_of
 from domino_pipe.kernels.cpu.draws import permutation
-from domino_pipe.kernels.cpu.gather import take_rows
 from domino_pipe.kernels.sampling import random_key
 from domino_pipe.runtime.profiling import profile
 from domino_pipe.runtime.threads import parallel_ranges
@@ -50,7 +49,7 @@ def write_shuffled(sink: ArraySink, part: str, arrays: dict[str, Any], info: Cas
 
     def gather(start: int, stop: int) -> None:
         picks = permutation(count, start, stop, key)
-        rows = {name: take_rows(array, picks) for name, array in arrays.items()}
+        rows = {name: array.take(picks, axis=0) for name, array in arrays.items()}
         write(start, {numbers: picks.astype(np.int32)} | rows)
 
     def scatter(start: int, stop: int) -> None:

@@ -22,7 +22,6 @@ from domino_pipe.data.sampling.systematic import Draw, Measures, area_measures, 
 from domino_pipe.data.sampling.windows import AreaClass, Window, class_window, first_places, window_rows
 from domino_pipe.errors import DataError
 from domino_pipe.kernels.columns import Output
-from domino_pipe.kernels.cpu.gather import scatter_columns
 from domino_pipe.kernels.cpu.jit import frozen, kernel
 from domino_pipe.kernels.cpu.search.neighbors import PointTree, build_point_tree
 from domino_pipe.runtime.profiling import profile
@@ -163,8 +162,7 @@ class SurfaceTable:
             for start in range(0, len(places), _PIECE_ROWS):
                 span = slice(start, start + _PIECE_ROWS)
                 rows = self._case.outward_normals(span) if is_outward else arrays[name][span]
-                words = frozen(rows.reshape(-1, width).view(np.int32))
-                scatter_columns(words, places[span], cells.view(np.int32), first)
+                cells[places[span], first : first + width] = rows.reshape(-1, width)
             first += width
         np.maximum(cells[:, _AREA], _SMALLEST_AREA, out=cells[:, _AREA])
         return cells

@@ -7,9 +7,8 @@ import numpy as np
 from domino_pipe.kernels.columns import ColumnPlan
 from domino_pipe.kernels.cpu.jit import frozen, helper, kernel
 from domino_pipe.kernels.cpu.simd import LANES, load, prefetch, store
-from domino_pipe.runtime.threads import parallel_ranges
 
-_BLOCK, _AHEAD = 96, 32  # rows whose cache misses overlap
+_BLOCK = 96  # rows whose cache misses overlap
 _U = np.uint64
 
 
@@ -57,30 +56,3 @@ def _prefetch_rows(source: Any, stride: int, picks: Any, start: int, stop: int) 
     for item in range(0, stride + 15, 16):
         for i in range(start, stop):
             prefetch(source, picks[_U(i)] * stride + min(item, stride - 1))
-
-
-def take_rows(table: np.ndarray, picks: np.ndarray) -> np.ndarray:
-    """`table[picks]` on all threads, for a contiguous table of 4-byte items."""
-    result = np.empty((len(picks), *table.shape[1:]), table.dtype)
-    if result.size:
-        source, target = (array.view(np.int32).reshape(len(array), -1) for array in (table, result))
-        parallel_ranges(lambda a, b: _take(source, picks[a:b], target[a:b]), len(picks), 1 << 16)
-    return result
-
-
-@kernel
-def _take(source: Any, picks: Any, target: Any) -> None:
-    for i in range(len(picks)):
-        pick, later = _U(picks[i]), picks[min(i + _AHEAD, len(picks) - 1)]
-        prefetch(source, later * source.shape[1])
-        prefetch(source, (later + 1) * source.shape[1] - 1)
-        for column in range(source.shape[1]):
-            target[i, column] = source[pick, column]
-
-
-@kernel
-def scatter_columns(rows: Any, places: Any, table: Any, first_column: int) -> None:
-    """Writes rows (N, C) into the table's rows `places`, from `first_column` on."""
-    for i in range(len(rows)):
-        for column in range(rows.shape[1]):
-            table[_U(places[i]), first_column + column] = rows[i, column]

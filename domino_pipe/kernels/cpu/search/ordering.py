@@ -16,7 +16,9 @@ _MORTON_BITS = 7
 
 def tree_order(points: np.ndarray) -> np.ndarray:
     """Row numbers (N,) in which every aligned run of 8, 64, 512... points (N, 3) is compact in space."""
-    items = _numbered(points)
+    items = np.empty((len(points), 4), np.float32)
+    items[:, :3] = points
+    items.view(np.int32)[:, 3] = np.arange(len(points))
     size = 1 << (len(points) - 1).bit_length()
     while size > _SPLIT_GRAIN:
         parallel_ranges(functools.partial(_split, items, size, size), len(items), size)
@@ -37,16 +39,6 @@ def first_children(sizes: list[int]) -> np.ndarray:
     """(nodes,) the number of each inner node's first child. Leaves are numbered after the inner nodes."""
     starts = np.cumsum(sizes)
     return np.concatenate([starts[i] + LANES * np.arange(size) for i, size in enumerate(sizes[:-1])]).astype(np.int32)
-
-
-@kernel
-def _numbered(points: np.ndarray) -> np.ndarray:
-    items = np.empty((len(points), 4), np.float32)
-    numbers = items.view(np.int32)
-    for i in range(len(points)):
-        items[i, 0], items[i, 1], items[i, 2] = points[i, 0], points[i, 1], points[i, 2]
-        numbers[i, 3] = i
-    return items
 
 
 @kernel
