@@ -181,12 +181,15 @@ def _rms(values: Tensor) -> float:
 
 
 def _distances(features: Tensor, examples: Tensor) -> Tensor:
-    """(N,), from features (N, D) to the nearest of the examples (E, D), by |z - e|^2 = |z|^2 + |e|^2 - 2 z . e."""
+    """(N,), from features (N, D) to the nearest of the examples (E, D).
+
+    The nearest e minimises |e|^2 - 2 z . e. Adding |z|^2 to that would lose a small distance to rounding.
+    """
     if not len(examples):
         return torch.full((len(features),), torch.inf)
-    squares = examples.square().sum(1)
-    least = [torch.addmm(squares, block, examples.T, alpha=-2).amin(1) for block in features.split(_ROWS_IN_CACHE)]
-    return (torch.cat(least) + features.square().sum(1)).clamp_min(0).sqrt()
+    squares, blocks = examples.square().sum(1), features.split(_ROWS_IN_CACHE)
+    nearest = [torch.addmm(squares, block, examples.T, alpha=-2).numpy().argmin(1) for block in blocks]
+    return (features - examples[np.concatenate(nearest)]).norm(dim=1)
 
 
 def _farthest_points(features: Tensor, count: int) -> Tensor:
