@@ -8,7 +8,7 @@ ifeq ($(CUDA),12)
 TORCH ?= torch==2.9.1
 endif
 TORCH ?= torch==2.13.0
-# The peer brings a large torch of its own, so its venv lives outside the checkout. `make bench PEER=` goes without it.
+# PhysicsNeMo brings a large torch of its own, so its venv lives outside the checkout. `make bench PEER=` goes without it.
 PEER ?= $(HOME)/.cache/domino_pipe/physicsnemo-2.3.0
 
 .PHONY: demo test lint docs bench gpu-check gpu-wheels

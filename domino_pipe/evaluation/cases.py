@@ -24,7 +24,7 @@ from domino_pipe.inference.shape import Shape
 from domino_pipe.inference.shape_model import ShapeModel, SurfacePrediction
 from domino_pipe.inference.trained import TrainedModel
 from domino_pipe.inference.uncertainty.intervals import interval_columns, intervals
-from domino_pipe.ingest.lazy_rows import pieces_of
+from domino_pipe.ingest.lazy_rows import blocks_of
 from domino_pipe.kernels.arrays import to_host
 from domino_pipe.kernels.cpu.jit import frozen
 from domino_pipe.kernels.search import nearest
@@ -154,7 +154,7 @@ class CaseScorer:
 
     def _add_far_field(self, shape: Shape, case: Case, rows: InSourceOrder) -> None:
         normalization, first = self._trained.normalization, 0
-        for centers in pieces_of(case.arrays["volume_mesh_centers"]):
+        for centers in blocks_of(case.arrays["volume_mesh_centers"]):
             inside = rows_inside(frozen(centers), np.array(normalization.volume_box, np.float32))
             outside = np.delete(np.arange(len(centers)), inside)
             if len(outside):

@@ -13,7 +13,7 @@ from domino_pipe.geometry.polygons import Polygons
 from domino_pipe.inference.coupled_chunks import joined
 from domino_pipe.inference.export import fields as export
 from domino_pipe.inference.export.volumes import save_cloud
-from domino_pipe.store.external_shuffle import Piece
+from domino_pipe.store.external_shuffle import NamedRows
 
 EXPORTED_ARRAYS = ("mesh_centers", "fields")
 
@@ -38,7 +38,7 @@ def stored_polygons(case: Case) -> Polygons | None:
     return Polygons(*(case.arrays[f"surface_polygon_{name}"][:] for name in Polygons._fields))
 
 
-def _named(case: Case, fields: Sequence[Field], block: Piece) -> dict[str, np.ndarray]:
+def _named(case: Case, fields: Sequence[Field], block: NamedRows) -> dict[str, np.ndarray]:
     predicted = in_source_terms(fields, block["predicted"], case.info)
     arrays = {"source_row": block["source_rows"]} | {f"{name}_predicted": own for name, own in predicted.items()}
     if "fields" in block:

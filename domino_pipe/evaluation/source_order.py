@@ -8,8 +8,8 @@ import numpy as np
 
 from domino_pipe.cases.case import Case
 from domino_pipe.inference.coupled_chunks import joined
-from domino_pipe.ingest.lazy_rows import pieces_of
-from domino_pipe.store.external_shuffle import PIECE_ROWS, ExternalShuffle, Piece
+from domino_pipe.ingest.lazy_rows import blocks_of
+from domino_pipe.store.external_shuffle import BLOCK_ROWS, ExternalShuffle, NamedRows
 
 
 class InSourceOrder(AbstractContextManager["InSourceOrder"]):
@@ -18,10 +18,10 @@ class InSourceOrder(AbstractContextManager["InSourceOrder"]):
     def __init__(self, case: Case, part: str, width: int, arrays: tuple[str, ...], folder: Path) -> None:
         names = {name: f"{part}_{name}" for name in ("source_rows", *arrays)}
         self._arrays = {name: case.arrays[key] for name, key in names.items() if key in case.arrays}
-        last = max(int(block.max()) for block in pieces_of(self._arrays["source_rows"]))
+        last = max(int(block.max()) for block in blocks_of(self._arrays["source_rows"]))
         own = {"predicted": np.empty((0, width), np.float32), "is_scored": np.empty(0, np.int32)}
         self._shuffle = ExternalShuffle(last + 1, self._arrays | own, folder)
-        self._held: list[Piece] = []
+        self._held: list[NamedRows] = []
         self._held_rows = self.scored_count = 0
 
     def __exit__(self, *exception: object) -> None:
@@ -35,12 +35,12 @@ class InSourceOrder(AbstractContextManager["InSourceOrder"]):
         self._held.append(block)
         self._held_rows += len(rows)
         self.scored_count += len(rows) * is_scored
-        if self._held_rows >= PIECE_ROWS:
+        if self._held_rows >= BLOCK_ROWS:
             self._flush()
 
-    def blocks(self, only_scored: bool) -> Iterator[Piece]:
+    def blocks(self, only_scored: bool) -> Iterator[NamedRows]:
         self._flush()
-        for number in range(self._shuffle.piece_count):
+        for number in range(self._shuffle.block_count):
             block = self._shuffle.take(number)
             if only_scored and not block["is_scored"].all():
                 block = {name: values[block["is_scored"] > 0] for name, values in block.items()}

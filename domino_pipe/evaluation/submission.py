@@ -24,7 +24,7 @@ from domino_pipe.runtime.files import (
     write_json,
     writing,
 )
-from domino_pipe.store.external_shuffle import PIECE_ROWS
+from domino_pipe.store.external_shuffle import BLOCK_ROWS
 from domino_pipe.store.local import LocalFolder
 
 _ROLE = "local_evaluator_input_not_official_submission_artifact"
@@ -194,7 +194,7 @@ def _on_points(case: Case, values: np.ndarray) -> Iterator[np.ndarray]:
     weights = np.linalg.norm(polygons.measure()[1], axis=1) + 1e-30
     sums = [np.bincount(polygons.corners, np.repeat(weights * column, sizes), count) for column in values.T]
     means = np.stack(sums, 1) / np.bincount(polygons.corners, np.repeat(weights, sizes), count).clip(1e-300)[:, None]
-    return iter(np.split(means, range(PIECE_ROWS, count, PIECE_ROWS)))
+    return iter(np.split(means, range(BLOCK_ROWS, count, BLOCK_ROWS)))
 
 
 def _saved_chunk(folder: Path, index: int, start: int, arrays: dict[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from domino_pipe.cases.mirroring import field_signs, polar_signs
 from domino_pipe.geometry.halves import ON_THE_PLANE, Mirrored, mirrored
 from domino_pipe.geometry.polygons import Polygons, joined_polygons
 from domino_pipe.geometry.repair import Triangles, checked_triangles
-from domino_pipe.ingest.lazy_rows import mapped, pieces_of, stacked
+from domino_pipe.ingest.lazy_rows import blocks_of, mapped, stacked
 from domino_pipe.ingest.parts import FieldValues, Part
 from domino_pipe.ingest.source import Rows
 
@@ -34,7 +34,7 @@ def whole_part(part: Part, axis: int, accepted: Collection[str]) -> Part:
         rows: np.ndarray | None = keep
     else:
         centers, ends, off_plane = part.arrays["volume_mesh_centers"], [], []
-        for chunk in pieces_of(centers):
+        for chunk in blocks_of(centers):
             ends += [np.fmin.reduce(chunk[:, axis]), np.fmax.reduce(chunk[:, axis])]
             off_plane.append(chunk[:, axis] != 0)  # a point in the plane is its own image
         if not _is_half(np.array(ends)):

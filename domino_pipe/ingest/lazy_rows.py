@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from domino_pipe.ingest.source import Rows
-from domino_pipe.store.external_shuffle import PIECE_ROWS
+from domino_pipe.store.external_shuffle import BLOCK_ROWS
 
 
 class LazyRows:
@@ -64,12 +64,12 @@ def chosen(array: Rows, numbers: np.ndarray) -> LazyRows:
 
     def read(start: int, stop: int) -> np.ndarray:
         picks = numbers[start:stop]
-        runs = np.split(picks, np.flatnonzero(np.diff(picks // PIECE_ROWS)) + 1)
+        runs = np.split(picks, np.flatnonzero(np.diff(picks // BLOCK_ROWS)) + 1)
         return np.concatenate([array[int(run[0]) : int(run[-1]) + 1][run - run[0]] for run in runs])
 
     return LazyRows(len(numbers), read)
 
 
-def pieces_of(array: Rows) -> Iterator[np.ndarray]:
-    for start in range(0, len(array), PIECE_ROWS):
-        yield array[start : start + PIECE_ROWS]
+def blocks_of(array: Rows) -> Iterator[np.ndarray]:
+    for start in range(0, len(array), BLOCK_ROWS):
+        yield array[start : start + BLOCK_ROWS]

@@ -80,7 +80,10 @@ def nearest(points: Any, queries: Any, k: int) -> tuple[Any, Any]:
         flat = checked_points(queries, "queries")
         if home.gpu is None:
             require_memory(
-                28 * k * len(flat), f"k: {k} neighbours of {len(flat):,} queries", "Ask in pieces.", ConfigError
+                28 * k * len(flat),
+                f"k: {k} neighbours of {len(flat):,} queries",
+                "Ask for fewer at a time.",
+                ConfigError,
             )
             rows, squares = query_points(tree, flat, k)
         else:

@@ -13,13 +13,13 @@ import numpy as np
 from domino_pipe.runtime.files import writing
 from domino_pipe.store.local import write_all
 
-PIECE_ROWS = 1 << 19  # a multiple of every chunk length
+BLOCK_ROWS = 1 << 19  # a multiple of every chunk length
 MOST_THREADS = 12  # that each hold a block, which bounds the memory on a large machine
-Piece = dict[str, np.ndarray]
+NamedRows = dict[str, np.ndarray]
 
 
 class ExternalShuffle(AbstractContextManager["ExternalShuffle"]):
-    """Rows are added with their places in the new order, and come back in that order, PIECE_ROWS places at a time.
+    """Rows are added with their places in the new order, and come back in that order, BLOCK_ROWS places at a time.
 
     The file has one region for each block. `add` appends a row to its block's region, and `take` sorts one region.
     Places lie below `count`, and none is given twice. Threads may add at the same time, and afterwards take.
@@ -27,11 +27,11 @@ class ExternalShuffle(AbstractContextManager["ExternalShuffle"]):
 
     def __init__(self, count: int, like: Mapping[str, Any], folder: Path) -> None:
         """`like` has arrays of 4-byte items, with the shapes and types of those that will be added."""
-        self.piece_count, self._folder = -(-count // PIECE_ROWS), folder
+        self.block_count, self._folder = -(-count // BLOCK_ROWS), folder
         self._names = list(like)
         columns = [(name, array.dtype, array.shape[1:]) for name, array in like.items()]
         self._record = np.dtype([("place", np.int32, ()), *columns])
-        self._filled, self._lock = np.zeros(self.piece_count, np.int64), threading.Lock()
+        self._filled, self._lock = np.zeros(self.block_count, np.int64), threading.Lock()
         with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
             self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
@@ -45,9 +45,9 @@ class ExternalShuffle(AbstractContextManager["ExternalShuffle"]):
         records["place"] = places
         for name in self._names:
             records[name] = arrays[name]
-        blocks = (places // PIECE_ROWS).astype(np.uint16)  # which NumPy sorts in linear time
+        blocks = (places // BLOCK_ROWS).astype(np.uint16)  # which NumPy sorts in linear time
         records = records.take(np.argsort(blocks, kind="stable"))
-        sizes = np.bincount(blocks, minlength=self.piece_count)
+        sizes = np.bincount(blocks, minlength=self.block_count)
         with self._lock:
             filled = self._filled.tolist()
             self._filled += sizes
@@ -55,14 +55,14 @@ class ExternalShuffle(AbstractContextManager["ExternalShuffle"]):
             for block, group in enumerate(np.split(records, np.cumsum(sizes)[:-1])):
                 write_all(self._file.fileno(), self._offset(block, filled[block]), [group.view(np.uint8).data])
 
-    def take(self, block: int) -> Piece:
+    def take(self, block: int) -> NamedRows:
         """The rows whose places lie in that block, by rising place."""
         records = np.empty(self._filled[block], self._record)
         os.preadv(self._file.fileno(), [records.view(np.uint8).data], self._offset(block, 0))
-        order = np.full(PIECE_ROWS, -1)
-        order[records["place"] - block * PIECE_ROWS] = np.arange(len(records))
+        order = np.full(BLOCK_ROWS, -1)
+        order[records["place"] - block * BLOCK_ROWS] = np.arange(len(records))
         records = records.take(order[order >= 0])
         return {name: records[name].copy() for name in self._names}
 
     def _offset(self, block: int, row: int) -> int:
-        return self._record.itemsize * (block * PIECE_ROWS + row)
+        return self._record.itemsize * (block * BLOCK_ROWS + row)

@@ -12,7 +12,7 @@ from domino_pipe.kernels.cpu.draws import permutation
 from domino_pipe.kernels.sampling import random_key
 from domino_pipe.runtime.profiling import profile
 from domino_pipe.runtime.threads import parallel_ranges
-from domino_pipe.store.external_shuffle import MOST_THREADS, PIECE_ROWS, ExternalShuffle, Piece
+from domino_pipe.store.external_shuffle import BLOCK_ROWS, MOST_THREADS, ExternalShuffle, NamedRows
 
 
 class ArraySink(Protocol):
@@ -41,7 +41,7 @@ def write_shuffled(sink: ArraySink, part: str, arrays: dict[str, Any], info: Cas
         name: {} for name in (f"{part}_mesh_centers", f"{part}_fields") if name in like
     }
 
-    def write(start: int, block: Piece) -> None:
+    def write(start: int, block: NamedRows) -> None:
         for name, rows in block.items():
             sink.write(name, start, rows)
         for name, found in moments.items():
@@ -57,15 +57,15 @@ def write_shuffled(sink: ArraySink, part: str, arrays: dict[str, Any], info: Cas
         shuffle.add(permutation(count, start, stop, key), {numbers: np.arange(start, stop, dtype=np.int32)} | rows)
 
     # The two ways give inverse orders. A case's fingerprint depends on its order, so neither can replace the other.
-    if count <= PIECE_ROWS or all(isinstance(array, np.ndarray) for array in arrays.values()):
+    if count <= BLOCK_ROWS or all(isinstance(array, np.ndarray) for array in arrays.values()):
         arrays = {name: np.ascontiguousarray(array[:]) for name, array in arrays.items()}
         _each_block(count, gather)
     else:
         with ExternalShuffle(count, like, sink.folder) as shuffle:
             _each_block(count, scatter)
-            _each_block(count, lambda start, _: write(start, shuffle.take(start // PIECE_ROWS)))
+            _each_block(count, lambda start, _: write(start, shuffle.take(start // BLOCK_ROWS)))
     info.moments |= {name: merged(found[start] for start in sorted(found)) for name, found in moments.items()}
 
 
 def _each_block(count: int, work: Callable[[int, int], object]) -> None:
-    parallel_ranges(work, count, PIECE_ROWS, MOST_THREADS)
+    parallel_ranges(work, count, BLOCK_ROWS, MOST_THREADS)

@@ -108,7 +108,7 @@ def in_pieces(chance, rows):
 
     share = chance.choice([0, 2, 3, 7])  # 0 leaves one row for a last piece
     own_grains = set(map(_module, _OWN_GRAINS))
-    users = {name: _modules_with(name) for name in ("parallel_ranges", "PIECE_ROWS")}
+    users = {name: _modules_with(name) for name in ("parallel_ranges", "BLOCK_ROWS")}
     with _on_threads(chance.randint(2, 4)) as patch:
         for module, names in _SIZES.items():
             for name in names:
@@ -118,9 +118,9 @@ def in_pieces(chance, rows):
                 patch.setattr(_module(module), name, chance.randint(2, 9))
         for module in users["parallel_ranges"]:
             patch.setattr(module, "parallel_ranges", _in_ranges if module in own_grains else split_anyway)
-        piece_rows = max(below(rows) // (8 * _CHUNK_ROWS), 1) * 8 * _CHUNK_ROWS
-        for module in users["PIECE_ROWS"]:
-            patch.setattr(module, "PIECE_ROWS", piece_rows)
+        block_rows = max(below(rows) // (8 * _CHUNK_ROWS), 1) * 8 * _CHUNK_ROWS
+        for module in users["BLOCK_ROWS"]:
+            patch.setattr(module, "BLOCK_ROWS", block_rows)
         for module in ("store.groups", "data.cache.entries"):
             patch.setattr(_module(module), "CHUNK_ROWS", _CHUNK_ROWS)
         for part in ("surface", "volume"):

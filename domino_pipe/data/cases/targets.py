@@ -13,7 +13,7 @@ from domino_pipe.cases.moments import merged, moments_of
 from domino_pipe.cases.records import Moments
 from domino_pipe.data.cache.folder import Cache
 from domino_pipe.errors import ConfigError, DataError
-from domino_pipe.ingest.lazy_rows import pieces_of
+from domino_pipe.ingest.lazy_rows import blocks_of
 from domino_pipe.store.chunks import Span, prefetch_spans
 
 Targets = dict[str, dict[str, int]]  # by part and name: the number of components
@@ -101,13 +101,13 @@ def _check_learnable(case: Case, part: str, name: str, width: int) -> None:
 
 
 def _moments(extra: Any, places: list[int], origin: str, _: object) -> Moments:
-    pieces = []
-    for piece in pieces_of(extra):
-        rows = piece.take(places, axis=1)
+    shares = []
+    for block in blocks_of(extra):
+        rows = block.take(places, axis=1)
         if not np.isfinite(rows).all():
             raise DataError(
                 f"{origin} holds NaN or infinity, so it cannot be learnt. Mend the source and prepare it again, "
                 "or take it out of data.extra_targets."
             )
-        pieces.append(moments_of(rows))
-    return merged(pieces)
+        shares.append(moments_of(rows))
+    return merged(shares)

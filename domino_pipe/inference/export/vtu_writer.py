@@ -10,7 +10,7 @@ from xml.sax.saxutils import quoteattr
 import numpy as np
 
 from domino_pipe.ingest.formats.vtk.xml_layout import NUMBER_TYPES
-from domino_pipe.ingest.lazy_rows import pieces_of
+from domino_pipe.ingest.lazy_rows import blocks_of
 from domino_pipe.runtime.files import atomic_path
 
 MARK = b"<!-- Written by domino_pipe. -->\n"
@@ -35,7 +35,7 @@ def write_vtk(path: Path, whole: Arrays, count: int = 0, blocks: Iterable[Arrays
     sizes = {key: rows * math.prod(like.shape[1:]) * like.dtype.itemsize for key, (rows, like) in layout.items()}
     ends = list(itertools.accumulate(_SIZE.itemsize + size for size in sizes.values()))
     offsets = dict(zip(layout, [0, *ends], strict=False))
-    copies = ({key: rows} for key, array in whole.items() for rows in pieces_of(array))
+    copies = ({key: rows} for key, array in whole.items() for rows in blocks_of(array))
     with atomic_path(path) as temporary, temporary.open("wb") as file:
         origin = file.write(_header(layout, offsets, version))
 

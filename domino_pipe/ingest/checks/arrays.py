@@ -10,7 +10,7 @@ from domino_pipe.errors import DataError
 from domino_pipe.geometry.polygons import Polygons
 from domino_pipe.ingest.lazy_rows import LazyRows, mapped
 from domino_pipe.ingest.source import Rows
-from domino_pipe.store.external_shuffle import PIECE_ROWS
+from domino_pipe.store.external_shuffle import BLOCK_ROWS
 
 _LARGEST_FIELD = 1e30
 
@@ -57,9 +57,9 @@ def valid_rows(arrays: dict[str, Rows], origin: str) -> np.ndarray | None:
     """A mask (N,) of the rows without NaN or infinity, or None for all of them."""
     keep = np.ones(len(next(iter(arrays.values()))), bool)
     for name, array in arrays.items():
-        for start in range(0, len(array), PIECE_ROWS):
-            if (invalid := _invalid_rows(name, array[start : start + PIECE_ROWS])) is not None:
-                keep[start : start + PIECE_ROWS] &= ~invalid
+        for start in range(0, len(array), BLOCK_ROWS):
+            if (invalid := _invalid_rows(name, array[start : start + BLOCK_ROWS])) is not None:
+                keep[start : start + BLOCK_ROWS] &= ~invalid
     if not keep.any():
         raise DataError(f"{origin}: every row holds NaN or infinity. Mend the source.")
     return None if keep.all() else keep

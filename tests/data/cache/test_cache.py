@@ -158,7 +158,7 @@ def test_open_files_and_mappings_stay_bounded_over_1000_cases(cases, tmp_path):
 
 def test_a_foreign_case_larger_than_a_piece_is_shuffled_whole(tmp_path, monkeypatch):
     for module in (shuffling, external_shuffle):
-        monkeypatch.setattr(module, "PIECE_ROWS", 2048)
+        monkeypatch.setattr(module, "BLOCK_ROWS", 2048)
     arrays = curated_case(surface=0, volume=9001)
     case = dp.DoMINODataset(write_cases(tmp_path / "cases", a=arrays), small_config()).case(0)
     rows, centers = case.arrays["volume_source_rows"][:], case.arrays["volume_mesh_centers"][:]

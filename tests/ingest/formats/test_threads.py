@@ -13,7 +13,7 @@ import domino_pipe as dp
 from domino_pipe.ingest.formats.physicsnemo.curated import open_curated
 from domino_pipe.ingest.formats.registry import read_source
 from domino_pipe.ingest.source import Request
-from domino_pipe.store.external_shuffle import PIECE_ROWS
+from domino_pipe.store.external_shuffle import BLOCK_ROWS
 from tests.helpers import examples
 from tests.shapes import curated_case
 
@@ -75,7 +75,7 @@ def test_a_flipped_bit_is_found_although_the_rows_are_read_out_of_order(tmp_path
 def test_an_npz_of_several_chunks_keeps_each_rows_fields(tmp_path, monkeypatch):
     monkeypatch.setenv("DOMINO_PIPE_THREADS", "3")
     (tmp_path / "raw").mkdir()
-    np.savez(tmp_path / "raw/a.npz", **case_whose_fields_repeat_its_centres(2 * PIECE_ROWS + 1))
+    np.savez(tmp_path / "raw/a.npz", **case_whose_fields_repeat_its_centres(2 * BLOCK_ROWS + 1))
     config = dp.DataConfig(
         mode="volume", scaling="none", volume_box=[[-4] * 3, [4] * 3], cache_dir=str(tmp_path / "cache")
     )

@@ -16,7 +16,7 @@ import domino_pipe as dp
 from domino_pipe.ingest.formats.vtk import xml as vtk_xml
 from domino_pipe.ingest.formats.vtk.xml_arrays import NotStreamable
 from domino_pipe.ingest.source import Request
-from domino_pipe.store.external_shuffle import PIECE_ROWS
+from domino_pipe.store.external_shuffle import BLOCK_ROWS
 from tests.ingest.formats.cubes import cube, prepared
 from tests.raw_files import in_source_order
 
@@ -102,7 +102,7 @@ def test_both_readers_give_one_store(tmp_path_factory, form, codec, block, choic
 @pytest.mark.parametrize(("form", "codec"), [("inline", "None"), ("appended raw", "LZ4")])
 def test_a_volume_of_several_chunks_in_segments_keeps_every_row(tmp_path, form, codec):
     folder, mesh = case_folder(tmp_path), air((90, 80, 75))
-    assert mesh.n_cells > PIECE_ROWS
+    assert mesh.n_cells > BLOCK_ROWS
     content = save(mesh, tmp_path / "whole.vtu", form, codec).read_bytes()
     for number, (start, stop) in enumerate(itertools.pairwise([0, 1001, len(content) // 2 + 1, len(content)])):
         (folder / f"volume.vtu.{number:02}.part").write_bytes(content[start:stop])

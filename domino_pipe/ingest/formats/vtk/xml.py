@@ -17,7 +17,7 @@ from domino_pipe.ingest.formats.vtk.segments import JoinedFile
 from domino_pipe.ingest.formats.vtk.xml_arrays import NotStreamable, XmlArray
 from domino_pipe.ingest.formats.vtk.xml_damage import check_closed, most_bytes
 from domino_pipe.ingest.formats.vtk.xml_layout import XmlPiece
-from domino_pipe.ingest.lazy_rows import LazyRows, mapped, pieces_of
+from domino_pipe.ingest.lazy_rows import LazyRows, blocks_of, mapped
 from domino_pipe.ingest.source import Block, Request, Rows, Source
 from domino_pipe.runtime.memory import require_memory
 
@@ -78,7 +78,7 @@ class _Mesh:
         if types.dtype.kind not in "iu" or len(types.shape) > 1:
             raise NotStreamable
         found: set[int] = set()
-        for chunk in pieces_of(types):
+        for chunk in blocks_of(types):
             low, high = int(chunk.min()), int(chunk.max())
             if low < 0 or high > _POLYHEDRON:
                 raise NotStreamable
@@ -114,7 +114,7 @@ class _Mesh:
             return np.asarray(unmarked(dict(zip(marks, chunks, strict=True)), GHOST_CELL))
 
         if marks:
-            block.valid = np.concatenate(list(pieces_of(mapped(valid, *marks.values()))))
+            block.valid = np.concatenate(list(blocks_of(mapped(valid, *marks.values()))))
         return block
 
     def _arrays(self, section: str, names: Sequence[str]) -> dict[str, XmlArray]:
