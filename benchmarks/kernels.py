@@ -5,7 +5,7 @@ import torch
 
 from benchmarks import car
 from benchmarks.measuring import median_seconds
-from domino_pipe.data.cache.walls import fill_grid
+from domino_pipe.data.cache.walls import grid_nodes
 from domino_pipe.kernels import WeightTable, sample_indices, signed_distance
 
 
@@ -18,7 +18,7 @@ def stretched_mesh(kind: str, triangles: int = car.TRIANGLES) -> dict[str, np.nd
     return {
         "vertices": 2 * (vertices - low) / (high - low) - 1,
         "faces": faces,
-        "points": fill_grid(np.empty((128, 64, 64, 3), np.float32)).reshape(-1, 3),
+        "points": grid_nodes((128, 64, 64)).reshape(-1, 3),
     }
 
 

@@ -11,6 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import torch
 import yaml
 
@@ -72,6 +73,11 @@ def small_config(**changes):
         "device": "cpu",
     }
     return dp.DataConfig(**(settings | BOXES | changes))
+
+
+def with_random_inputs(network, sample):
+    drawn, device = network.random_inputs(np.random.default_rng(0)), sample["case_index"].device
+    return sample | {key: torch.from_numpy(values).to(device) for key, values in drawn.items()}
 
 
 def files_in(folder):

@@ -88,6 +88,30 @@ def collate(samples: Sequence[Sample]) -> Sample:
     return _batched("sample", list(samples))
 
 
+def samples_in(batch: Sample, count: int) -> list[Sample]:
+    """Views of its samples."""
+    rows = {key: [None] * count if values is None else values.unbind() for key, values in batch.items()}
+    return [{key: own[place] for key, own in rows.items()} for place in range(count)]
+
+
+def collate_in(batch: Sample, views: Sequence[Sample], samples: Sequence[Sample]) -> Sample:
+    """`collate(samples)`, with no copy of a key for which each sample still has its view from `samples_in(batch)`."""
+    _refuse_real_rows_without_values(samples)
+    result: Sample = {}
+    for key in dict.fromkeys(key for sample in samples for key in sample):
+        values, whole = [sample.get(key) for sample in samples], batch.get(key)
+        pairs = zip(values, views, strict=True)
+        is_in_place = whole is not None and all(own is view[key] and _is_row_of(own, whole) for own, view in pairs)
+        result[key] = whole if is_in_place else _batched(key, values)
+    return result
+
+
+def _is_row_of(view: Any, whole: torch.Tensor) -> bool:
+    """A transform may have reshaped the view in place, or given it other memory."""
+    has_its_memory = view.untyped_storage().data_ptr() == whole.untyped_storage().data_ptr()
+    return has_its_memory and view.shape == whole.shape[1:] and view.is_contiguous()
+
+
 def _batched(key: str, values: list[Any]) -> Any:
     present = [value for value in values if value is not None]
     if not present:

@@ -13,12 +13,12 @@ import torch
 from domino_pipe.cases.case import Case
 from domino_pipe.config.coercion import plain
 from domino_pipe.config.schema import DataConfig
-from domino_pipe.data.batch import Sample, chosen_keys, one_padding_row
+from domino_pipe.data.batch import Sample, chosen_keys, collate, collate_in, one_padding_row, samples_in
 from domino_pipe.data.cache.view import CaseView
 from domino_pipe.data.cases.collection import CaseCollection
+from domino_pipe.data.cases.index import index_of
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.data.sampling.sampler import Sampler, check_sample_size
-from domino_pipe.data.splits import geometry_key
 from domino_pipe.errors import ConfigError, warn
 from domino_pipe.kernels.sampling import random_key
 from domino_pipe.runtime.devices import resolve_device
@@ -26,7 +26,6 @@ from domino_pipe.runtime.distributed.manager import DistributedManager
 from domino_pipe.runtime.profiling import profile
 from domino_pipe.runtime.progress import Progress
 from domino_pipe.store.bytes import ChangedFile
-from domino_pipe.store.description import digest
 from domino_pipe.store.stores import Addresses
 
 Result = TypeVar("Result")
@@ -96,12 +95,11 @@ class DoMINODataset(torch.utils.data.Dataset[Sample]):
         self.epoch_choice = EpochChoice(0, 0)
         self._first_passes: Counter[int] = Counter()  # by rank
         self._counters = _shared(torch.zeros(3, dtype=torch.int64, device="cpu"))
-        self.geometries_digest: str | None = None  # known only if all cases are opened now, for their statistics
+        self.geometries_digest: str | None = None  # known only along with these cases' own statistics
         if normalization is None:
-            opened = list(self._cases)
-            normalization = Normalization.of_cases(opened, self.config)
-            self.geometries_digest = digest(list(map(geometry_key, opened)))
-        elif isinstance(normalization, Mapping):
+            index = index_of(self._cases, self.config)
+            normalization, self.geometries_digest = index["normalization"], index["geometries"]
+        if isinstance(normalization, Mapping):
             normalization = Normalization.from_dict(plain(normalization))
         self.normalization = normalization.agreeing_with(self.config)
 
@@ -150,13 +148,21 @@ class DoMINODataset(torch.utils.data.Dataset[Sample]):
         index, epoch = range(len(self))[index], operator.index(epoch)
         key = self._random_key(index, epoch)
         sample = self.with_view(index, lambda sampler, view: sampler.sample(view, key, index))
+        return self._transformed(sample, index, epoch)
+
+    @profile
+    def batch(self, indices: Sequence[int], epoch: int) -> Sample:
+        """Internal: what `collate` makes of those samples. Where they have equal shapes, they are built in place."""
+        batch = self._batch_in_place(indices, epoch) if type(self).sample is DoMINODataset.sample else None
+        if batch is None:
+            for index in indices:
+                self._prefetch(index, epoch)
+            return collate([self.sample(index, epoch) for index in indices])
         if self._transform is None:
-            return sample
-        generator = np.random.default_rng(self._random_key(index, epoch, "augment"))
-        transformed = self._transform(sample, generator)
-        if not isinstance(transformed, dict):
-            raise ConfigError(f"transform: it gave {type(transformed).__name__}. Make it return the sample.")
-        return transformed
+            return batch
+        given = samples_in(batch, len(indices))
+        samples = [self._transformed(dict(own), index, epoch) for own, index in zip(given, indices, strict=True)]
+        return collate_in(batch, given, samples)
 
     def fill_cache(self) -> None:
         """Does now all the work that first use would do. Ranks share the cases, and do not wait for each other.
@@ -174,11 +180,6 @@ class DoMINODataset(torch.utils.data.Dataset[Sample]):
     def case(self, index: int) -> Case:
         """Internal: the opened case."""
         return self._cases[self.names[index]]
-
-    def prefetch(self, index: int, epoch: int) -> None:
-        """Internal: starts to fetch what that sample will read from a bucket."""
-        if self.case(index).is_remote:
-            self.with_view(index, lambda sampler, view: sampler.prefetch(view, self._random_key(index, epoch)))
 
     @property
     def has_transform(self) -> bool:
@@ -226,6 +227,32 @@ class DoMINODataset(torch.utils.data.Dataset[Sample]):
                     raise
                 self._views.pop(name, None)
                 self._cases.reopen(name)
+
+    def _batch_in_place(self, indices: Sequence[int], epoch: int) -> Sample | None:
+        """None if the samples differ in shape, or if a case must be opened again."""
+        found = [self.with_view(index, lambda sampler, view: (view, sampler.program(view))) for index in indices]
+        if any(program.outputs != found[0][1].outputs for _, program in found):
+            return None
+        keys = [self._random_key(index, epoch) for index in indices]
+        with contextlib.suppress(ChangedFile):
+            return self._sampler.batch([view for view, _ in found], keys, indices)
+        return None
+
+    def _prefetch(self, index: int, epoch: int) -> None:
+        """Starts to fetch what that sample will read from a bucket."""
+        if self.case(index).is_remote:
+            self.with_view(index, lambda sampler, view: sampler.prefetch(view, self._random_key(index, epoch)))
+
+    def _transformed(self, sample: Sample, index: int, epoch: int) -> Sample:
+        if self._transform is None:
+            return sample
+        transformed = self._transform(sample, self._generator(index, epoch))
+        if not isinstance(transformed, dict):
+            raise ConfigError(f"transform: it gave {type(transformed).__name__}. Make it return the sample.")
+        return transformed
+
+    def _generator(self, index: int, epoch: int) -> np.random.Generator:
+        return np.random.default_rng(self._random_key(index, epoch, "augment"))
 
     def _random_key(self, index: int, epoch: int, *purpose: str) -> int:
         key = random_key(self.config.seed, epoch, self.names[index], *purpose)

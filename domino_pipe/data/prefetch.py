@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from domino_pipe.data.batch import Sample, collate, with_false_masks
+from domino_pipe.data.batch import Sample, with_false_masks
 from domino_pipe.data.dataset import DoMINODataset
 from domino_pipe.runtime.devices import device_guard
 from domino_pipe.runtime.profiling import profile
@@ -61,7 +61,5 @@ def _shut_down(pool: ThreadPoolExecutor, owner: int) -> None:
 def _build(data: DoMINODataset, share: Share) -> Sample:
     with device_guard(data.device):  # a new thread starts on GPU 0, which may be another rank's
         if not share.cases:
-            return with_false_masks(collate([data.sample(share.padding_case, share.epoch)]))
-        for index in share.cases:
-            data.prefetch(index, share.epoch)
-        return collate([data.sample(index, share.epoch) for index in share.cases])
+            return with_false_masks(data.batch([share.padding_case], share.epoch))
+        return data.batch(share.cases, share.epoch)

@@ -11,7 +11,6 @@ from domino_pipe.cases.case import Case
 from domino_pipe.cases.forces import Reference, Stresses, integrate
 from domino_pipe.data.batch import Sample
 from domino_pipe.data.cache.view import CaseView
-from domino_pipe.data.cache.volume_table import rows_inside
 from domino_pipe.data.sampling.sampler import Sampler
 from domino_pipe.errors import DataError
 from domino_pipe.evaluation.exporting import EXPORTED_ARRAYS, export_fields
@@ -26,6 +25,7 @@ from domino_pipe.inference.trained import TrainedModel
 from domino_pipe.inference.uncertainty.intervals import interval_columns, intervals
 from domino_pipe.ingest.lazy_rows import blocks_of
 from domino_pipe.kernels.arrays import to_host
+from domino_pipe.kernels.cpu.gather import rows_inside
 from domino_pipe.kernels.cpu.jit import frozen
 from domino_pipe.kernels.search import nearest
 from domino_pipe.store.chunks import Span

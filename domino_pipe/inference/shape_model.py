@@ -14,7 +14,6 @@ from domino_pipe.cases.units import in_source_terms
 from domino_pipe.config.schema import as_tuple
 from domino_pipe.data.cache.potential_flow import flow_direction
 from domino_pipe.data.cache.view import CaseView
-from domino_pipe.data.cache.volume_table import rows_inside
 from domino_pipe.errors import ConfigError, DataError, listing, log, warn
 from domino_pipe.geometry.halves import Mirrored
 from domino_pipe.geometry.quadrature_points import QuadraturePoints
@@ -39,6 +38,7 @@ from domino_pipe.ingest.chain import Chain
 from domino_pipe.ingest.checks.physics import shape_warnings
 from domino_pipe.ingest.parts import Part
 from domino_pipe.ingest.source import Rows
+from domino_pipe.kernels.cpu.gather import rows_inside
 from domino_pipe.kernels.cpu.jit import frozen
 from domino_pipe.models.out_of_distribution import NO_SCORE
 from domino_pipe.runtime.progress import Progress

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_LANES = 8
+from domino_pipe.kernels.cpu.gather import SEGMENT
+from domino_pipe.kernels.cpu.simd import SHORT_LANES
 
 
 class Output(NamedTuple):
@@ -21,7 +22,7 @@ class Output(NamedTuple):
 
 
 class ColumnPlan:
-    """The outputs lie one after another in a flat buffer, so that one kernel call fills them all."""
+    """`layout` and `affine` are for a GPU, where the outputs lie one after another in a flat buffer."""
 
     def __init__(self, outputs: Sequence[Output]) -> None:
         self.outputs = tuple(outputs)
@@ -34,28 +35,23 @@ class ColumnPlan:
             affine.append(np.stack([np.broadcast_to(term, output.shape).reshape(-1) for term in terms], axis=1))
         self.layout = np.array(layout, np.int32)  # (C, 3): table column; its output's first column and width
         self.affine = np.concatenate(affine).astype(np.float32)  # (C, 3): shift, scale, padding
-        self._segments: dict[tuple[int, int], tuple[np.ndarray, np.ndarray]] = {}
 
-    def segments(self, first_column: int, width: int) -> tuple[np.ndarray, np.ndarray]:
-        """Those of the table's columns as runs that a vector can move, and each run's shift and scale (S, 2, 8).
-
-        A run (S, 5) is its table column, its length, its output's first column and width, and its place in that.
-        """
-        if (first_column, width) not in self._segments:
-            runs: list[list[int]] = []
-            for place, (column, first, output_width) in enumerate(self.layout.tolist()):
-                column -= first_column
-                if not 0 <= column < width:
+    def segments(self, columns: Sequence[int]) -> np.ndarray:
+        """For the CPU: what to take from an array whose column i is the table's columns[i], in runs of one vector."""
+        own = {column: place for place, column in enumerate(columns)}
+        runs: list[list[int]] = []
+        for number, output in enumerate(self.outputs):
+            for within, column in enumerate(output.columns):
+                if column not in own:
                     continue
-                if runs and runs[-1][2] == first and runs[-1][0] + runs[-1][1] == column and runs[-1][1] < _LANES:
+                start, length, former, _, at = runs[-1] if runs else [-1] * 5
+                if length < SHORT_LANES and (former, start + length, at + length) == (number, own[column], within):
                     runs[-1][1] += 1
                 else:
-                    runs.append([column, 1, first, output_width, place - first])
-            terms = np.zeros((len(runs), 2, _LANES), np.float32)
-            for own, (_, length, first, _, within) in zip(terms, runs, strict=True):
-                own[:, :length] = self.affine[first + within :][:length, :2].T
-            self._segments[first_column, width] = np.array(runs, np.int64).reshape(-1, 5), terms
-        return self._segments[first_column, width]
+                    runs.append([own[column], 1, number, len(output.columns), within])
+        firsts = np.cumsum([0, *(len(output.columns) for output in self.outputs)])
+        terms = np.pad(self.affine, ((0, SHORT_LANES), (0, 0)))
+        return np.array([(*run, *terms[firsts[run[2]] + run[4] :][:SHORT_LANES].T) for run in runs], SEGMENT)
 
     def split(self, flat: Any, rows: int) -> Iterator[tuple[str, Any]]:
         """Each output, as a view (rows, *shape) of the flat buffer."""

@@ -48,7 +48,7 @@ class Model(Protocol):
         """Runs once for a shape.
 
         Args:
-            batch: The keys that describe whole cases, and any that `augment` added.
+            batch: The keys that describe whole cases, and any from `augment` and `random_inputs`.
 
         Returns:
             Any state, for `decode`.
@@ -84,6 +84,16 @@ class Model(Protocol):
             The sample to train on. It may have further keys.
         """
 
+    def random_inputs(self, generator: np.random.Generator) -> dict[str, np.ndarray]:
+        """Draws further keys for each training sample, such as noise. It costs a step less than `augment` does.
+
+        Args:
+            generator: Seeded by the seed, the epoch and the case's name.
+
+        Returns:
+            Arrays without a batch axis, of the same shapes in every call.
+        """
+
     def parameter_groups(self) -> list[dict[str, Any]]:
         """Says which parameters AdamW should not train in the usual way.
 
@@ -113,6 +123,7 @@ class Network(torch.nn.Module):
         declared: Any = getattr(module, "batch_keys", None)
         self.batch_keys: tuple[str, ...] | None = None if declared is None else tuple(declared)
         self.decodes = self._offered("decode") is not None
+        self.augments = self._offered("augment") is not None
         self.couples_points = bool(getattr(module, "couples_points", False))
         self.leaves_out_folds = bool(getattr(module, "leaves_out_folds", False))
         self.has_members = self.leaves_out_folds or bool(getattr(module, "stacks_members", False))
@@ -193,6 +204,10 @@ class Network(torch.nn.Module):
     def augment(self, sample: Sample, generator: np.random.Generator) -> Sample:
         augment = self._offered("augment")
         return augment(sample, generator) if augment else sample
+
+    def random_inputs(self, generator: np.random.Generator) -> dict[str, np.ndarray]:
+        draw = self._offered("random_inputs")
+        return draw(generator) if draw else {}
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         groups = self._offered("parameter_groups")

@@ -18,7 +18,7 @@ class Ensemble(Network):
         super().__init__(torch.nn.ModuleList(member.module for member in members))
         self._members = list(members)
         self.batch_keys, self.decodes = members[0].batch_keys, members[0].decodes
-        self.couples_points = members[0].couples_points
+        self.couples_points, self.augments = members[0].couples_points, members[0].augments
 
     def encode(self, batch: Sample) -> list[Any]:
         return [member.encode(batch) for member in self._members]
@@ -34,6 +34,9 @@ class Ensemble(Network):
 
     def augment(self, sample: Sample, generator: np.random.Generator) -> Sample:
         return self._members[0].augment(sample, generator)
+
+    def random_inputs(self, generator: np.random.Generator) -> dict[str, np.ndarray]:
+        return self._members[0].random_inputs(generator)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         return [group for member in self._members for group in member.parameter_groups()]

@@ -4,7 +4,6 @@ import contextlib
 from contextlib import AbstractContextManager
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -57,9 +56,3 @@ def minor_conditions(normalization: Normalization) -> list[bool]:
         for name, values in normalization.references.items()
         for _ in values
     ]
-
-
-def to_device(values: np.ndarray, device: torch.device) -> Tensor:
-    """Copies without waiting for the device."""
-    tensor = torch.from_numpy(values)
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)

@@ -10,8 +10,9 @@ from domino_pipe.reports.terminal import table_text
 
 _KINDS = {
     "walls": "wall distances of volume cells",
-    "surface": "surface cells, sorted by area",
+    "surface": "surface cells",
     "stencils": "surface cells with their neighbours",
+    "finished": "finished rows, for large samples",
     "neighbors": "search trees of surface cells",
     "tree": "search trees of triangles",
     "grid": "distance grids",

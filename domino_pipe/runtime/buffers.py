@@ -1,36 +1,39 @@
 """Reuses the memory of batches that have been dropped. Fresh pages cost several times more than filling them."""
 
+import contextlib
 import math
 import weakref
 from collections import deque
+from typing import Any
 
 import numpy as np
 
-_POOLED_FROM, _POOLED_UP_TO = 1 << 15, 1 << 24  # items
-_KEPT = 16
-_idle: deque[np.ndarray] = deque(maxlen=_KEPT)
+_POOLED_FROM, _MOST_IDLE = 1 << 16, 1 << 29  # bytes
+_idle: deque[np.ndarray] = deque(maxlen=64)
 
 
-def empty_floats(shape: tuple[int, ...]) -> np.ndarray:
-    """Like `np.empty(shape, np.float32)`. The memory returns to the pool when nothing refers to it any more."""
-    size = math.prod(shape)
-    if not _POOLED_FROM <= size <= _POOLED_UP_TO:
-        return np.empty(shape, np.float32)
+def empty(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
+    """Like `np.empty`. The memory returns to the pool only when nothing refers to it any more."""
+    count = math.prod(shape)
+    size = count * np.dtype(dtype).itemsize
+    if not _POOLED_FROM <= size <= _MOST_IDLE // 2:
+        return np.empty(shape, dtype)
     memory = _take(size)
     # Every view and tensor of the result keeps `lease` alive, but not the other way round.
-    lease = np.frombuffer(memory.data, np.float32, size)
+    lease = np.frombuffer(memory.data, dtype, count)
     weakref.finalize(lease, _idle.append, memory).atexit = False
     return lease.reshape(shape)
 
 
 def _take(size: int) -> np.ndarray:
     # Only atomic deque operations: finalizers may run in any thread, at any moment.
-    for _ in range(len(_idle)):
-        try:
-            memory = _idle.pop()
-        except IndexError:
-            break
-        if size <= len(memory) <= 1.25 * size:
-            return memory
-        _idle.appendleft(memory)
-    return np.empty(size, np.float32)
+    unsuited: list[np.ndarray] = []
+    with contextlib.suppress(IndexError):
+        while not size <= len(memory := _idle.pop()) <= 1.25 * size:
+            unsuited.append(memory)
+        _idle.extend(reversed(unsuited))
+        return memory
+    while sum(map(len, unsuited)) + size > _MOST_IDLE:
+        unsuited.pop()  # the one that has been idle the longest
+    _idle.extend(reversed(unsuited))
+    return np.empty(size, np.uint8)

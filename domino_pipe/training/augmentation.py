@@ -1,16 +1,21 @@
-"""Mirrored cases, which keep a model from memorising its few shapes."""
+"""Mirrored cases and random inputs, which keep a model from memorising its few shapes."""
 
-from collections.abc import Collection, Iterable
+import math
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 
 from domino_pipe.cases.case import Case
 from domino_pipe.cases.mirroring import field_signs, mirror_signs
 from domino_pipe.config.schema import ForcesConfig
 from domino_pipe.data.batch import Sample
+from domino_pipe.data.dataset import DoMINODataset
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.errors import ConfigError
+from domino_pipe.models.contract import Network
+from domino_pipe.training.folds import MEMBER_WEIGHTS
 
 _VECTORS = (
     "surface_mesh_centers",
@@ -69,24 +74,69 @@ class Mirror:
                     f"cases with inlet_velocity as a vector, or choose another axis. {_REMEDY}"
                 )
 
-    def __call__(self, sample: Sample) -> Sample:
-        """Edits the sample in place."""
-        present = {key: values for key, values in sample.items() if values is not None and values.numel()}
+    def __call__(self, sample: dict[str, Any]) -> dict[str, Any]:
+        """Edits the sample's tensors or NumPy arrays in place."""
+        present = {key: values for key, values in sample.items() if values is not None and math.prod(values.shape)}
         for key, place, offset in self._flips:
             if key in present:
-                column = present[key].select(-1, place).neg_()
+                column = present[key][..., place]
+                column *= -1
                 if offset:
-                    column.add_(offset)
+                    column += offset
         for key in present.keys() & _GRIDS:
-            sample[key] = present[key].flip(self._axis)
+            _reverse(present[key], self._axis)
         if "body_min_max" in present:
-            bounds = present["body_min_max"]
-            bounds[:, self._axis] = bounds[:, self._axis].flip(0)
+            _reverse(present["body_min_max"][:, self._axis], 0)
         for row in self._condition_rows if "global_params_values" in present else ():
-            present["global_params_values"][row].neg_()
+            condition = present["global_params_values"][row]
+            condition *= -1
         return sample
 
-    def half_the_time(self, sample: Sample, generator: np.random.Generator) -> Sample:
+    def half_the_time(self, sample: dict[str, Any], generator: np.random.Generator) -> dict[str, Any]:
         """A transform. It goes by the generator's seed, and so takes none of its numbers."""
         seed: Any = generator.bit_generator.seed_seq
         return self(sample) if seed.entropy & 1 else sample
+
+
+class AugmentedDataset(DoMINODataset):
+    """Its batches are those of training: half mirrored, with the model's random inputs and the members' weights.
+
+    It works on whole batches, and on a CPU through NumPy, since each call of torch would take the GIL from the step.
+    Only a model's own `augment` needs the samples one by one.
+
+    Args:
+        weights: (cases, members), if the members leave out folds.
+    """
+
+    def __init__(
+        self, *arguments: Any, network: Network, mirror: Mirror | None, weights: np.ndarray | None, **options: Any
+    ) -> None:
+        def augmented(sample: Sample, generator: np.random.Generator) -> Sample:
+            return network.augment(mirror.half_the_time(sample, generator) if mirror else sample, generator)
+
+        super().__init__(*arguments, transform=augmented if network.augments else None, **options)
+        self._network, self._weights = network, weights
+        self._mirror = None if network.augments else mirror
+
+    def batch(self, indices: Sequence[int], epoch: int) -> Sample:
+        batch = super().batch(indices, epoch)
+        generators = [self._generator(index, epoch) for index in indices]
+        if self._mirror:
+            arrays = {key: own.numpy() if own.is_cpu else own for key, own in batch.items() if own is not None}
+            for place, generator in enumerate(generators):
+                self._mirror.half_the_time({key: values[place] for key, values in arrays.items()}, generator)
+        drawn = list(map(self._network.random_inputs, generators))
+        inputs = {key: np.array([own[key] for own in drawn]) for key in drawn[0]}
+        if self._weights is not None:
+            inputs[MEMBER_WEIGHTS] = self._weights[list(indices)]
+        return batch | {key: _to_device(values, self.device) for key, values in inputs.items()}
+
+
+def _reverse(values: Any, axis: int) -> None:
+    values[...] = np.flip(values, axis) if isinstance(values, np.ndarray) else values.flip(axis)
+
+
+def _to_device(values: np.ndarray, device: torch.device) -> torch.Tensor:
+    """Copies without waiting for the device."""
+    tensor = torch.from_numpy(values)
+    return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)

@@ -2,12 +2,10 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import torch
 
 from domino_pipe.cases.case import Case
@@ -33,8 +31,8 @@ from domino_pipe.runtime.devices import resolve_device
 from domino_pipe.runtime.distributed.manager import DistributedManager
 from domino_pipe.runtime.files import local_path
 from domino_pipe.store.stores import Addresses
-from domino_pipe.training.augmentation import Mirror
-from domino_pipe.training.folds import MEMBER_WEIGHTS, assigned_folds, member_weights
+from domino_pipe.training.augmentation import AugmentedDataset, Mirror
+from domino_pipe.training.folds import assigned_folds, member_weights
 from domino_pipe.training.plan import resolve
 from domino_pipe.training.settings import Request, check_resumable, warn_of_settings_that_prepare_fixed
 from domino_pipe.training.training_set import CELL_KEYS, describe_training_set, remembered_cells
@@ -87,24 +85,21 @@ def set_up(store: Addresses, run: Path, request: Request) -> Setup:
         check_resumable(run, resumed, config)
 
     dataset = functools.partial(DoMINODataset, cases, data_config, normalization=normalization, keys=keys)
+    augmented = functools.partial(AugmentedDataset, *dataset.args, **dataset.keywords)
     mirror = _mirror(config, normalization, training_cases, resumes=resumed is not None)
     shapes = shapes_for(keys, normalization, data_config)
     training_shapes = resumed["familiarity"] if resumed else shapes.training_shapes(dataset(split["train"]))
     if earlier:
         network.load_weights(earlier["model"], init_from if parent else run)
     else:
-        network.calibrate(functools.partial(_some_batches, dataset(split["train"], transform=mirror)))
+        mirrored = dataset(split["train"], transform=mirror.half_the_time if mirror else None)
+        network.calibrate(functools.partial(_some_batches, mirrored))
 
     _load_kernels(dataset(split["train"]))
     folds = earlier["folds"] if earlier else {}
     if network.leaves_out_folds and not resumed:
         folds = assigned_folds(training_cases, config.model.members, set(past.learnt), folds)
-    weights = member_weights(training_cases, folds, config.model.members).to(device)
-
-    def augmented(sample: Any, generator: np.random.Generator) -> Sample:
-        sample = network.augment(mirror(sample, generator) if mirror else sample, generator)
-        # Plain indexing would wait for a GPU to give the index.
-        return sample | {MEMBER_WEIGHTS: weights.index_select(0, sample["case_index"][None])[0]} if folds else sample
+    weights = member_weights(training_cases, folds, config.model.members).numpy() if folds else None
 
     remembers_cells = network.couples_points and "volume" in data_config.parts and not resumed
     cells = remembered_cells(dataset(split["train"], keys=CELL_KEYS)) if remembers_cells else None
@@ -120,7 +115,8 @@ def set_up(store: Addresses, run: Path, request: Request) -> Setup:
         familiarity=training_shapes,
     )
     validation = dataset(split["val"]) if split["val"] else None
-    return Setup(config, dataset(split["train"], transform=augmented), validation, network, facts, resumed)
+    training = augmented(split["train"], network=network, mirror=mirror, weights=weights)
+    return Setup(config, training, validation, network, facts, resumed)
 
 
 def _parent(path: Path, store: Addresses, request: Request) -> Checkpoint:
@@ -157,9 +153,7 @@ def _normalization(
     return replace(normalization, ranges=ranges)
 
 
-def _mirror(
-    config: Config, normalization: Normalization, cases: list[Case], resumes: bool
-) -> Callable[[Sample, np.random.Generator], Sample] | None:
+def _mirror(config: Config, normalization: Normalization, cases: list[Case], resumes: bool) -> Mirror | None:
     if config.train.mirror is None:
         return None
     try:
@@ -170,7 +164,7 @@ def _mirror(
             raise
         mirror = Mirror(config.train.mirror, normalization, ["mirrored_fields"])
         warn(f"The run goes on with mirror images, as it began, but a new run would be refused: {refusal}")
-    return mirror.half_the_time
+    return mirror
 
 
 def _some_batches(data: DoMINODataset) -> Iterator[Sample]:

@@ -149,6 +149,7 @@ class ndarray:
         return self._values.__dlpack_device__()
 
     def copy(self):
+        _stream.uses(self._values)
         return ndarray(self._values.copy())  # the one call that may read another device
 
     def set(self, arr, stream=None):

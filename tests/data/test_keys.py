@@ -30,7 +30,8 @@ def test_keys_that_need_no_distance_cost_none_in_time_or_on_disk(cases, tmp_path
     data = dp.DoMINODataset(cases, small_config(grid=(600, 600, 600), cache_dir=tmp_path), keys=keys)
     data.fill_cache()
     assert data[0]["volume_fields"].shape == (120, 5)
-    assert {path.name.partition("-")[0] for path in files_in(tmp_path)} == {"state", "rows", "surface", "inside"}
+    kinds = {path.name.partition("-")[0] for path in files_in(tmp_path)}
+    assert kinds == {"state", "rows", "surface", "measures", "inside"}
 
 
 def test_a_cache_filled_for_all_keys_serves_any_of_them(cases, tmp_path):

@@ -15,7 +15,7 @@ from domino_pipe.models.potential.network import Potential
 from domino_pipe.training.augmentation import Mirror
 from domino_pipe.training.loss import Loss
 from domino_pipe.training.stepper import Stepper
-from tests.helpers import SMALL_POTENTIAL, assert_same, small_config
+from tests.helpers import SMALL_POTENTIAL, assert_same, small_config, with_random_inputs
 from tests.shapes import curated_case, write_cases
 
 CONFIG = load_config(None, SMALL_POTENTIAL | {"model.name": "potential"})
@@ -81,7 +81,7 @@ def test_the_cpu_kernel_gives_what_torch_gives(data, depth):
 
 
 def test_it_compiles_and_keeps_its_answers_under_bf16(data, network):
-    batch = dp.collate([network.augment(data.sample(0), np.random.default_rng(0))])
+    batch = dp.collate([with_random_inputs(network, data.sample(0))])
     exact = network(batch)
     with torch.autocast("cpu", torch.bfloat16):
         assert_same(network(batch), exact, atol=0.03)
@@ -125,7 +125,7 @@ def test_a_dataset_presets_network_has_the_published_size_and_takes_a_step(mixed
     if preset == "drivaerml":
         few_points = dataclasses.replace(data.config, surface_points=8, volume_points=8)
         data = dp.DoMINODataset(mixed, few_points, keys=model.sampling(few_points, data.normalization)[1])
-        batch = dp.collate([model.augment(data.sample(0), np.random.default_rng(0))])
+        batch = dp.collate([with_random_inputs(model, data.sample(0))])
         stepper, head = Stepper(model, config.train, data.normalization, torch.device("cpu")), model.module.head.weight
         decayed = head.detach() * (1 - 1e-3 * config.train.weight_decay)
         assert stepper.step(batch, {"surface": 1, "volume": 1}, 1e-3).isfinite().all() and head.grad.all()

@@ -20,7 +20,8 @@ _CHUNK_ROWS = 8  # a piece must hold whole chunks, and those of an array of one 
 _SIZES = {  # that may have any value. Each counts rows, or if its name says so, bytes.
     "data.cache.surface_table": ["_PIECE_ROWS"],
     "data.cache.volume_table": ["_SCAN_ROWS"],
-    "data.sampling.sampler": ["_ROWS_READ_AT_ONCE", "_SHARED_FROM"],
+    "data.sampling.sampler": ["_ROWS_READ_AT_ONCE"],
+    "data.sampling.placement": ["_SCRATCH_FLOATS"],
     "evaluation.cases": ["_CELLS_MATCHED_AT_ONCE"],
     "inference.evaluator": ["_MOST_ROWS_KEPT", "_ROWS_READ_AT_ONCE"],
     "inference.shape_model": ["_BLOCK_ROWS"],

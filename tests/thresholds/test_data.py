@@ -9,7 +9,7 @@ import pytest
 import zarr
 
 import domino_pipe as dp
-from domino_pipe.data.sampling import systematic as sweeps
+from domino_pipe.data.sampling import law
 from domino_pipe.store.groups import point_arrays, verify
 from tests.helpers import assert_same, seeds, small_config
 from tests.ingest.formats.test_vtk_xml import CODECS, FORMS, air, case_folder, save, stored
@@ -98,7 +98,7 @@ def test_samples(tmp_path, monkeypatch, seed):
     rows = chance.randint(600, 6000)
     cases = write_cases(tmp_path / "cases", a=curated_case(seed, surface=rows, volume=rows))
     points = [rows // 9, rows // 3, rows // 2, None][seed % 4]
-    monkeypatch.setattr(sweeps, "LARGE_SAMPLE", rows // 3)  # larger samples follow a law of their own, on both sides
+    monkeypatch.setattr(law, "_SLICE_PICKS", chance.randint(9, rows // 9))  # it decides the order, on both sides
     settings = {"surface_points": points, "volume_points": points, "seed": seed}
     settings |= {"surface_sampling": chance.choice(["area", "uniform"]), "surface_neighbors": chance.choice([1, 4])}
     with in_one_piece():
@@ -106,7 +106,6 @@ def test_samples(tmp_path, monkeypatch, seed):
         expected = [whole.sample(0, epoch) for epoch in range(2)]
         data = dp.DoMINODataset(cases, small_config(cache_dir=tmp_path / "split", **settings))  # in the same order
     with in_pieces(chance, rows // 9):
-        monkeypatch.setattr(sweeps, "_MOST_PICKS", chance.randint(9, rows // 9))
         if chance.random() < 0.5:
             data.fill_cache()
         found = [data.sample(0, epoch) for epoch in range(2)]

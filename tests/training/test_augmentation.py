@@ -1,13 +1,18 @@
 """`train.mirror` on conditions and fields whose image is not plain."""
 
 import dataclasses
+import itertools
 
+import numpy as np
 import pytest
 import torch
 
 import domino_pipe as dp
-from domino_pipe.training.augmentation import Mirror
-from tests.helpers import small_config
+from domino_pipe.config.schema import Config
+from domino_pipe.data.batch import POINT_KEYS
+from domino_pipe.models.building import build_network
+from domino_pipe.training.augmentation import AugmentedDataset, Mirror
+from tests.helpers import assert_same, small_config
 
 
 @pytest.fixture
@@ -41,3 +46,25 @@ def test_vorticity_keeps_only_its_component_normal_to_the_plane(plain):
 def test_a_stream_that_crosses_the_plane_is_refused(train):
     output = train("run", "train.steps=1", "train.mirror=y", "forces.drag_direction=[1,0.1,0]", status=1)
     assert "inlet_velocity as a vector" in output
+
+
+@pytest.mark.parametrize("indices", [[0, 3, 4], [0, 1, 2]], ids=["equal parts", "absent parts"])
+def test_a_training_batch_is_that_of_its_samples_one_by_one(mixed, indices):
+    config = Config(data=small_config(), model={"name": "stencil"})
+    plain = dp.DoMINODataset(mixed, config.data)
+    network, mirror = build_network(config, plain.normalization, None), Mirror("y", plain.normalization)
+    weights = np.random.default_rng(0).random((len(plain), 3), np.float32)
+
+    def one_by_one(sample, generator):
+        further = network.random_inputs(generator) | {"member_weights": weights[sample["case_index"]]}
+        return mirror.half_the_time(sample, generator) | {key: torch.tensor(own) for key, own in further.items()}
+
+    data = AugmentedDataset(mixed, config.data, network=network, mirror=mirror, weights=weights)
+    reference = dp.DoMINODataset(mixed, config.data, transform=one_by_one)
+    for epoch in range(4):
+        found, expected = data.batch(indices, epoch), dp.collate([reference.sample(index, epoch) for index in indices])
+        for batch, part in itertools.product((found, expected), ("surface", "volume")):
+            for key in POINT_KEYS[part]:
+                batch[key][~batch[f"{part}_mask"]] = 0  # an absent part is padded before it is mirrored
+        assert_same(found, expected)
+    assert not torch.equal(data.batch(range(5), 0)["surface_normals"], plain.batch(range(5), 0)["surface_normals"])

@@ -1,6 +1,5 @@
 """One step, on a device that is not there."""
 
-import numpy as np
 import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -12,7 +11,7 @@ from domino_pipe.data.batch import ALL_KEYS, with_false_masks
 from domino_pipe.models.building import build_network
 from domino_pipe.training.augmentation import Mirror
 from domino_pipe.training.stepper import Stepper
-from tests.helpers import small_config
+from tests.helpers import small_config, with_random_inputs
 
 
 @pytest.mark.parametrize("name", ["stencil", "potential"])
@@ -24,7 +23,7 @@ def test_a_training_step_makes_no_tensor_on_the_wrong_device(mixed, name):
         {key: None if value is None else value.to(elsewhere) for key, value in data[index].items()}
         for index in range(3)
     ]
-    samples = [model.augment(sample, np.random.default_rng(0)) for sample in samples]
+    samples = [with_random_inputs(model, sample) for sample in samples]
     stepper, mirror = Stepper(model, config.train, data.normalization, elsewhere), Mirror("y", data.normalization)
     # Without a shape environment, reading a value on the host would fail too: the step must not wait for the device.
     with FakeTensorMode(allow_non_fake_inputs=True):

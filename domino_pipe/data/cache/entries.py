@@ -22,7 +22,7 @@ from domino_pipe.store.chunks import CHUNK_ROWS, ChunkedArray, Repair, Span, crc
 from domino_pipe.store.local import LocalFile
 
 MOST_MAPPINGS = 20  # the trees and cells of two cases
-_MOST_FOOTER_BYTES = 1 << 26
+_MOST_FOOTER_BYTES, _CHECKED_ROWS = 1 << 26, 1 << 18
 Result = TypeVar("Result")
 # Builds an entry's file again, and gives `read(new_entry)` for the function `read` that it is passed.
 Rebuild = Callable[[Callable[["Entry"], Any]], Any]
@@ -83,22 +83,33 @@ class Entry:
         except DamagedFile:
             return array.rebuild(lambda entry: entry._mapped(name))
 
+    def check(self) -> None:
+        """Reads every array, so that a damaged entry is built again."""
+        for array in self.arrays.values():
+            for start in range(0, len(array), _CHECKED_ROWS):
+                array[start : start + _CHECKED_ROWS]
+
     def whole(self, name: str) -> np.ndarray:
         """An array that was added as one chunk, mapped."""
         return self.chunks(name)[0]
 
     def _mapped(self, name: str) -> np.ndarray:
-        version = self.verified.get(name)
+        array, version = self.arrays[name], self.verified.get(name)
         with contextlib.suppress(FileNotFoundError):  # a mapping outlives its file, but not a change in it
-            state = self.arrays[name].file.state()
+            state = array.file.state()
             version = state.inode, state.size, state.written
-        return _mapping(self, name, version)
+        # Without its builder, which would keep the whole dataset alive.
+        records = _mapping(ChunkedArray(array.file, array.shape, array.dtype, array.chunk_rows, array.offset), version)
+        chunks, checksums = records[:, :-CRC_BYTES], records[:, -CRC_BYTES:]
+        if (version is None or self.verified.get(name) != version) and broken_chunks(chunks, checksums):
+            raise damaged(array.file.path, "an array fails its checksum")
+        self.verified[name] = version
+        return chunks.view(array.dtype).reshape(-1, array.chunk_rows, *array.shape[1:])
 
 
 @functools.lru_cache(maxsize=MOST_MAPPINGS)
-def _mapping(entry: Entry, name: str, version: object) -> np.ndarray:
-    """The last few stay mapped: a new mapping pays a page fault for each scattered row."""
-    array = entry.arrays[name]
+def _mapping(array: ChunkedArray, version: object) -> np.ndarray:
+    """(chunks, bytes with the checksum). The last few stay mapped: a new mapping pays a page fault for each row."""
     lead = array.offset % mmap.ALLOCATIONGRANULARITY
     try:
         with Path(array.file.path).open("rb") as file:
@@ -110,12 +121,7 @@ def _mapping(entry: Entry, name: str, version: object) -> np.ndarray:
         raise DataError(
             f"{array.file.path}: cannot be mapped ({error.strerror}). Raise the memory limit, or check the disk."
         ) from None
-    records = np.frombuffer(memory, np.uint8, offset=lead).reshape(array.chunk_count, -1)
-    chunks, checksums = records[:, :-CRC_BYTES], records[:, -CRC_BYTES:]
-    if (version is None or entry.verified.get(name) != version) and broken_chunks(chunks, checksums):
-        raise damaged(array.file.path, "an array fails its checksum")
-    entry.verified[name] = version
-    return chunks.view(array.dtype).reshape(-1, array.chunk_rows, *array.shape[1:])
+    return np.frombuffer(memory, np.uint8, offset=lead).reshape(array.chunk_count, -1)
 
 
 class EntryWriter:

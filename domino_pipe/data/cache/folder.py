@@ -8,6 +8,7 @@ import atexit
 import contextlib
 import errno
 import functools
+import math
 import os
 import tempfile
 import threading
@@ -29,7 +30,7 @@ from domino_pipe.store.description import digest
 from domino_pipe.store.local import LocalFile
 from domino_pipe.store.remote.block_cache import BlockCache, note_use
 
-_LAYOUT_VERSION = 3  # part of every key: raise it when an entry's content changes
+_LAYOUT_VERSION = 4  # part of every key: raise it when an entry's content changes
 _ATTEMPTS = 4
 _rebuilding: dict[str, threading.Lock] = defaultdict(threading.Lock)  # by entry
 os.register_at_fork(after_in_child=_rebuilding.clear)
@@ -60,6 +61,19 @@ class Cache:
         name = _file_name(fingerprint, kind, settings)
         path, entry = next(self._found(name), None) or self._built(name, build, lambda entry: entry)
         return entry.kept_at(path, functools.partial(self._read_rebuilt, name, build))
+
+    def has(self, fingerprint: str, kind: str, settings: Any) -> bool:
+        return self.folder is not None and any(self._found(_file_name(fingerprint, kind, settings)))
+
+    def bytes_of(self, fingerprint: str) -> float:
+        """The room that a case's entries take. It is infinite where no further entry can be kept."""
+        if self.folder is None or self._overflow is not None or not os.access(self.folder, os.W_OK):
+            return math.inf
+        total = 0
+        for path in (self.folder / fingerprint[:24]).glob("*"):
+            with contextlib.suppress(FileNotFoundError):
+                total += path.stat().st_size
+        return total
 
     def _found(self, name: str) -> Iterator[tuple[Path, Entry]]:
         for folder in filter(None, (self.folder, self._overflow)):

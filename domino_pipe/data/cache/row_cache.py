@@ -21,12 +21,12 @@ class RowCache:
     """
 
     def __init__(self, array: ChunkedArray | None, writable: Callable[[], Path]) -> None:
-        self._array, self._writable = array, writable
+        self.array, self._writable = array, writable
         self._overflow: ChunkedArray | None = None  # where new blocks go, if the cache is read-only
 
     def read(self, spans: list[Span], compute: Callable[[list[Span]], np.ndarray]) -> list[np.ndarray]:
         """The rows of each span. `compute` gives the rows of the spans that it is passed, joined."""
-        array = self._array
+        array = self.array
         if array is None:
             return [compute([span]) for span in spans]
         size = array.chunk_rows

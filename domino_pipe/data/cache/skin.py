@@ -7,6 +7,7 @@ from domino_pipe.cases.skin import skin_geometry, with_skin
 from domino_pipe.data.cache.entries import EntryWriter
 from domino_pipe.data.cache.folder import Cache
 from domino_pipe.geometry.summary import GeometrySummary
+from domino_pipe.store.chunks import CHUNK_ROWS
 
 
 def with_cached_skin(case: Case, cache: Cache) -> Case:
@@ -17,7 +18,7 @@ def with_cached_skin(case: Case, cache: Cache) -> Case:
     def build(writer: EntryWriter) -> GeometrySummary:
         arrays, measures, _ = skin_geometry(case)
         for name, values in arrays.items():
-            writer.add(name, values)
+            writer.add(name, values, CHUNK_ROWS)
         return measures
 
     entry = cache.entry(case.fingerprint, "skin", None, build)

@@ -1,7 +1,7 @@
 """A case's surface cells as one table: centre (3), normal (3), area, fields, then those seven for each neighbour.
 
-Rows are grouped by area class, so that an area-weighted draw needs one short run of each. Cells with no area are never
-drawn, and come last; evaluation still covers them. No box crops the surface, since forces need all of it.
+For a draw by area, the rows are grouped in classes of similar areas, so that it needs one short run of each. Cells with
+no area are never drawn, and come last; evaluation still covers them. No box crops the surface, since forces need it.
 """
 
 import functools
@@ -17,28 +17,26 @@ from domino_pipe.data.batch import column_plan
 from domino_pipe.data.cache.entries import Entry, EntryWriter
 from domino_pipe.data.cache.folder import Cache
 from domino_pipe.data.cache.row_cache import joined_spans
+from domino_pipe.data.cache.table import PartTable, Source
 from domino_pipe.data.normalization import Normalization
-from domino_pipe.data.sampling.systematic import Draw, Measures, area_measures, surface_draw, uniform_measures
-from domino_pipe.data.sampling.windows import AreaClass, Window, class_window, first_places, window_rows
+from domino_pipe.data.sampling.law import Law, area_classes, area_measures, equal_chances
 from domino_pipe.errors import DataError
 from domino_pipe.kernels.columns import Output
 from domino_pipe.kernels.cpu.jit import frozen, kernel
 from domino_pipe.kernels.cpu.search.neighbors import PointTree, build_point_tree
 from domino_pipe.runtime.profiling import profile
-from domino_pipe.runtime.threads import parallel_each, parallel_ranges
-from domino_pipe.store.chunks import Span, read_into, read_spans
+from domino_pipe.runtime.threads import parallel_ranges
+from domino_pipe.store.chunks import Span, read_spans
 
 PointQuery = Callable[[PointTree, np.ndarray, int], np.ndarray]
-_BLOCK_ROWS, _CELL_ROWS, _PIECE_ROWS = 128, 512, 1 << 17
+_BLOCK_ROWS, _PIECE_ROWS = 128, 1 << 17
 _AREA, _CELL = 6, 7
 _NEVER_DRAWN = 255
 _NEIGHBOR_KEYS = frozenset({"surface_mesh_neighbors", "surface_neighbors_normals", "surface_neighbors_areas"})
 _SMALLEST_AREA = np.float32(1e-30)  # models take the logarithm of areas
 
 
-class SurfaceTable:
-    """Threads may share it. `count` is the number of rows, of which the first `drawable` have an area."""
-
+class SurfaceTable(PartTable):
     def __init__(
         self,
         case: Case,
@@ -54,18 +52,17 @@ class SurfaceTable:
         self._outward = config.normals == "outward" or case.info.normal_sign == 1
         self._neighbors = config.surface_neighbors - 1 if _NEIGHBOR_KEYS & set(keys) else 0
         self.area_column = _AREA if config.surface_sampling == "area" else None
-        self._measures: Entry | None = None
-        settings = [self._outward, case.info.columns.get("surface_fields")]
+        settings = [self._outward, case.info.columns.get("surface_fields"), config.surface_sampling]
         self._entry = cache.entry(case.fingerprint, "surface", settings, self._arrange)
-        self._classes = [AreaClass(*item) for item in self._entry.facts["classes"]]
-        self.drawable = sum(item.rows for item in self._classes)
+        self.settings = [*settings, self._neighbors]
+        self.drawable = sum(self._entry.facts["class_sizes"])
         self.count, own = self._entry.arrays["cells"].shape
         self.width = own + _CELL * self._neighbors
-        self._tree = cache.entry(case.fingerprint, "neighbors", None, self._build_tree) if self._neighbors else Entry()
+        self._tree = Entry()
+        if self._neighbors:
+            self._tree = cache.entry(case.fingerprint, "neighbors", config.surface_sampling, self._build_tree)
         shape = (self.count, self.width)
-        self._neighbor_rows = cache.row_cache(
-            case.fingerprint, "stencils", [*settings, self._neighbors], shape, _BLOCK_ROWS
-        )
+        self._neighbor_rows = cache.row_cache(case.fingerprint, "stencils", self.settings, shape, _BLOCK_ROWS)
 
         shift, scale = normalization.terms("surface_mesh_centers")
         around = own + _CELL * np.arange(self._neighbors)[:, None] + np.arange(_CELL)
@@ -83,34 +80,15 @@ class SurfaceTable:
             outputs.append(Output("surface_fields", (own - _CELL,), range(_CELL, own), *terms))
         self.plan = column_plan(outputs, keys)
 
-    def window(self, k: int, key: int) -> Window:
-        return class_window(self._classes, k, key, by_area=self.area_column is not None)
-
-    def draw(self, k: int, key: int) -> Draw:
-        """The rows of a large sample. `k` must be the same in every call."""
+    def law(self, k: int) -> Law:
         if self.area_column is None:
-            return surface_draw(self._classes, uniform_measures(self._classes, k), k, key)
-        if self._measures is None:
-            build = functools.partial(self._measure, k)
-            self._measures = self._cache.entry(self._case.fingerprint, "measures", k, build)
-        edges, sums = self._measures.arrays["blocks"][:]
-        return surface_draw(self._classes, Measures(edges, sums, **self._measures.facts), k, key)
+            return equal_chances(self.drawable, k)
+        entry = self._cache.entry(self._case.fingerprint, "measures", k, functools.partial(self._measure, k))
+        return Law.of(k, entry.facts["classes"], entry.arrays["sums"], entry.facts["block_rows"])
 
-    def read_into(self, spans: list[Span], target: np.ndarray, then: Callable[[int], object] | None = None) -> None:
-        """Reads on all threads. `then(i)` is called for span i while its rows are still in the processor's cache."""
-        starts = first_places(spans)
-
-        def read(place: int) -> None:
-            start, stop = spans[place]
-            own = target[starts[place] : starts[place] + stop - start]
-            if self._neighbors:
-                own[:] = self.read([spans[place]])
-            else:
-                read_into(self._entry.arrays["cells"], own, start)
-            if then is not None:
-                then(place)
-
-        parallel_each(read, sorted(range(len(spans)), key=lambda place: spans[place][0] - spans[place][1]))
+    def sources(self) -> list[Source]:
+        array = self._neighbor_rows.array if self._neighbors else self._entry.arrays["cells"]
+        return [Source(array, range(self.width))]
 
     @profile
     def read(self, spans: list[Span]) -> np.ndarray:
@@ -125,11 +103,9 @@ class SurfaceTable:
         self.read([span])
 
     def store_rows(self, span: Span) -> np.ndarray:
-        """The numbers of these rows in the case's arrays."""
         return self._entry.whole("order")[slice(*span)].astype(np.int64)
 
     def true_fields(self, span: Span) -> np.ndarray:
-        """Unscaled, and so free of the scaling's rounding."""
         return self._entry.arrays["cells"][slice(*span)][:, _CELL:].copy()
 
     @profile
@@ -143,13 +119,8 @@ class SurfaceTable:
         places[order] = np.arange(len(order), dtype=np.int32)
         del order
 
-        cells = self._cells_at(places)
-        writer.add("cells", cells, _CELL_ROWS)
-        groups = np.split(cells[: sizes.sum(), _AREA], np.cumsum(sizes)[:-1])
-        classes = [
-            (len(areas), float(areas.mean(dtype=np.float64)), float(areas.max())) for areas in groups if len(areas)
-        ]
-        return {"classes": classes}
+        writer.add("cells", self._cells_at(places), _BLOCK_ROWS)
+        return {"class_sizes": sizes[sizes > 0].tolist()}
 
     def _cells_at(self, places: np.ndarray) -> np.ndarray:
         """(S, 7 + C): the case's rows, each at its place (S,)."""
@@ -176,24 +147,24 @@ class SurfaceTable:
 
     def _measure(self, k: int, writer: EntryWriter) -> dict[str, Any]:
         areas = self._entry.chunks("cells")[..., _AREA].copy().reshape(-1)[: self.drawable]
-        measures = area_measures(areas, self._classes, k, _CELL_ROWS)
-        writer.add("blocks", np.stack([measures.edges, measures.sums]))
-        return {"scales": measures.scales, "shares": measures.shares}
+        classes, sums, block_rows = area_measures(areas, self._entry.facts["class_sizes"], k, _BLOCK_ROWS)
+        writer.add("sums", sums)
+        return {"classes": classes.tolist(), "block_rows": block_rows}
 
     def _area_classes(self) -> np.ndarray:
-        """(S,) uint8: h = max(floor(log2(4 A / mean A)) + 1, 0), so that a class spans a factor of two in area."""
+        """(S,) uint8. A uniform draw has only one class."""
         areas = self._case.arrays["surface_areas"][:]
         kept = np.flatnonzero(areas > 0)
         if not len(kept):
             raise DataError(f"{self._case.origin}: all of its 'surface_areas' are zero. Export its surface again.")
-        class_numbers, sizes = np.full(len(areas), _NEVER_DRAWN, np.uint8), areas[kept]
-        class_numbers[kept] = np.maximum(np.frexp(sizes / np.float32(sizes.mean(dtype=np.float64) / 4))[1], 0)
+        class_numbers = np.full(len(areas), _NEVER_DRAWN, np.uint8)
+        class_numbers[kept] = 0 if self.area_column is None else area_classes(areas[kept])
         return class_numbers
 
     @profile
     def _with_neighbors(self, spans: list[Span]) -> np.ndarray:
         cells = self._entry.chunks("cells")
-        numbers = window_rows(Window(spans))
+        numbers = np.concatenate([np.arange(start, stop) for start, stop in spans])
         own = cells[np.divmod(numbers, cells.shape[1])]
         wanted = min(self._neighbors + 1, self.drawable)
         tree = PointTree(*map(self._tree.whole, PointTree._fields))

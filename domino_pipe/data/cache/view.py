@@ -9,17 +9,18 @@ import numpy as np
 from domino_pipe.cases.case import Case
 from domino_pipe.config.schema import DataConfig
 from domino_pipe.data.batch import DEFAULT_BODY_GRID, parts_of
+from domino_pipe.data.cache.entries import Entry
+from domino_pipe.data.cache.finished_rows import finished_rows
 from domino_pipe.data.cache.folder import Cache
 from domino_pipe.data.cache.potential_flow import flow_grid_of, ideal_flow_of
 from domino_pipe.data.cache.surface_table import SurfaceTable
+from domino_pipe.data.cache.table import PartTable, VertexTable
 from domino_pipe.data.cache.volume_table import WALL_KEYS, VolumeTable
 from domino_pipe.data.cache.walls import Wall
 from domino_pipe.data.normalization import Normalization, with_conditions_like
-from domino_pipe.data.sampling.systematic import is_large
 from domino_pipe.kernels.cpu.search.mesh_tree import MeshTree
 from domino_pipe.kernels.cpu.search.neighbors import PointTree
 
-Table = SurfaceTable | VolumeTable
 FILL_ROWS = {"surface": 1 << 17, "volume": 1 << 20}  # enough for coherent searches, few enough to stream
 _GRID_KEYS = {"surface": {"box": "sdf_surf_grid", "body": "sdf_body_grid"}, "volume": {"box": "sdf_grid"}}
 
@@ -54,16 +55,32 @@ class CaseView:
             "surface": Wall(case, cache, normalization, "surface", searcher.query_mesh, keeps_tree=False),
             "volume": Wall(case, cache, normalization, "volume", searcher.query_mesh, keeps_tree=measures_points),
         }
-        self.is_warm = False  # whether a sample has been drawn, so that none of its pieces is still to be built
-        self._pieces: dict[str, Any] = {}
-        self._lock = threading.Lock()
+        self._made: dict[str, Any] = {}
+        self._lock = threading.RLock()
 
     def grids(self) -> dict[str, Any]:
         """By key, on disk or in memory."""
-        return self._piece("grids", self._grids)
+        return self.once("grids", self._grids)
 
-    def table(self, part: str) -> Table:
-        return self._piece(part, lambda: self._table(part))
+    def table(self, part: str) -> PartTable:
+        return self.once(part, lambda: self._table(part))
+
+    def vertices(self) -> VertexTable:
+        return self.once("vertices", lambda: VertexTable(self.case))
+
+    def points(self, part: str) -> int | None:
+        return getattr(self._config, f"{part}_points")
+
+    def finished(self, part: str, build: bool = False) -> Entry | None:
+        table = self.table(part)
+        return finished_rows(self.case, self._cache, table, table.picks(self.points(part)), build)
+
+    def once(self, name: str, make: Callable[[], Any]) -> Any:
+        """What `make` gave when this name was first asked for."""
+        with self._lock:  # two prefetch threads may reach a new case together
+            if name not in self._made:
+                self._made[name] = make()
+            return self._made[name]
 
     def fill(self) -> None:
         """Makes whatever the cache lacks, and checks what it has."""
@@ -71,11 +88,13 @@ class CaseView:
             grid[:]
         for part in self.parts:
             table = self.table(part)
-            k = getattr(self._config, f"{part}_points") or 0
-            if is_large(k, table.drawable):
-                table.draw(k, 0)
+            table.law(table.picks(self.points(part)))
             for start in range(0, table.count, FILL_ROWS[part]):
                 table.fill((start, min(start + FILL_ROWS[part], table.count)))
+        for part in self.parts:  # last, since they get only the room that is left
+            if finished := self.finished(part, build=True):
+                finished.check()
+        self._made.pop("program", None)
 
     def _grids(self) -> dict[str, Any]:
         sizes = {"box": self._config.grid, "body": self._config.body_grid or DEFAULT_BODY_GRID}
@@ -87,14 +106,8 @@ class CaseView:
             grids["ideal_flow"] = ideal_flow_of(self.case, self._cache, flow_grid_of(self._normalization, self._config))
         return grids
 
-    def _table(self, part: str) -> Table:
+    def _table(self, part: str) -> PartTable:
         if part == "volume":
             return VolumeTable(self.case, self._cache, self._normalization, self._keys, self._walls["volume"])
         search = self._searcher.query_points
         return SurfaceTable(self.case, self._cache, self._normalization, self._config, self._keys, search)
-
-    def _piece(self, name: str, make: Callable[[], Any]) -> Any:
-        with self._lock:  # two prefetch threads may reach a new case together
-            if name not in self._pieces:
-                self._pieces[name] = make()
-            return self._pieces[name]

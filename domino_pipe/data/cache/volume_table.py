@@ -3,7 +3,7 @@
 The wall's columns and the fields are left out where no key needs them.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -13,34 +13,21 @@ from domino_pipe.data.batch import column_plan
 from domino_pipe.data.cache.entries import EntryWriter
 from domino_pipe.data.cache.folder import Cache
 from domino_pipe.data.cache.skin import geometry_key
+from domino_pipe.data.cache.table import Crop, PartTable, Source, first_places
 from domino_pipe.data.cache.walls import Wall
+from domino_pipe.data.cases.targets import stored_columns
 from domino_pipe.data.normalization import Normalization
-from domino_pipe.data.sampling.systematic import Draw, volume_draw
-from domino_pipe.data.sampling.windows import Window, first_places, uniform_window
 from domino_pipe.errors import DataError
 from domino_pipe.kernels.columns import Output
+from domino_pipe.kernels.cpu.gather import rows_inside
 from domino_pipe.kernels.cpu.jit import frozen, kernel
+from domino_pipe.runtime.buffers import empty
 from domino_pipe.runtime.profiling import profile
 from domino_pipe.runtime.threads import parallel_ranges
 from domino_pipe.store.chunks import CHUNK_ROWS, Span, prefetch_spans, read_spans
 
 _BLOCK_ROWS, _SCAN_ROWS = 256, 1 << 18
 WALL_KEYS = frozenset({"sdf_nodes", "pos_volume_closest"})
-
-
-@kernel
-def rows_inside(points: np.ndarray, box: np.ndarray) -> np.ndarray:
-    """The rows of points (N, 3) that lie strictly inside box (2, 3)."""
-    (x0, y0, z0), (x1, y1, z1) = box[0], box[1]
-    flat, inside = np.ascontiguousarray(points).reshape(-1), np.empty(len(points), np.uint8)
-    for i in range(len(points)):  # a loop of its own, which the compiler vectorises
-        x, y, z = flat[3 * i], flat[3 * i + 1], flat[3 * i + 2]
-        inside[i] = (x0 < x) & (x < x1) & (y0 < y) & (y < y1) & (z0 < z) & (z < z1)
-    rows, count = np.empty(len(points) + 1, np.int64), 0
-    for i in range(len(points)):
-        rows[np.uint64(count)] = i
-        count += inside[i]
-    return rows[:count]
 
 
 def _nothing_inside(case: Case, box: Any) -> DataError:
@@ -54,10 +41,8 @@ def _nothing_inside(case: Case, box: Any) -> DataError:
     )
 
 
-class VolumeTable:
+class VolumeTable(PartTable):
     """Rows keep the store's order. Centres and fields are read from the store; only the wall columns are cached."""
-
-    area_column = None
 
     def __init__(
         self, case: Case, cache: Cache, normalization: Normalization, keys: Collection[str], wall: Wall
@@ -71,9 +56,11 @@ class VolumeTable:
         self.drawable = self.count = index.facts["count"]
         if not self.count:
             raise _nothing_inside(case, normalization.volume_box)
+        self.crop = Crop(self._box, self._marks, _BLOCK_ROWS) if self.count < len(self._centers) else None
         fields_at = 3 if self._wall is None else 7
         self.width = fields_at + (0 if self._fields is None else self._fields.shape[1])
         settings = [normalization.volume_box, geometry_key(case)]
+        self.settings = [*settings, case.info.columns.get("volume_fields")]
         self._wall_rows = cache.row_cache(case.fingerprint, "walls", settings, (self.count, 4), _BLOCK_ROWS)
 
         shift, scale = normalization.terms("volume_mesh_centers")
@@ -88,53 +75,45 @@ class VolumeTable:
             outputs.append(Output("volume_fields", (len(columns),), columns, *normalization.terms("volume_fields")))
         self.plan = column_plan(outputs, keys)
 
-    def window(self, k: int, key: int) -> Window:
-        return uniform_window(self.count, k, key)
-
-    def draw(self, k: int, key: int) -> Draw:
-        """The rows of a large sample."""
-        return volume_draw(self.count, k, key)
+    def sources(self) -> list[Source]:
+        sources = [Source(self._centers, range(3))]
+        if self._wall is not None:
+            sources.append(Source(self._wall_rows.array, range(3, 7), is_cropped=True))
+        if self._fields is not None:
+            columns = range(self.width - self._fields.shape[1], self.width)
+            sources += [Source(*own) for own in stored_columns(self._fields, columns)]
+        return sources
 
     def prefetch(self, spans: list[Span]) -> None:
         regions = self._regions(spans)
         prefetch_spans(self._centers, regions)
         prefetch_spans(self._fields, regions)
 
-    def read(self, spans: list[Span]) -> np.ndarray:
-        """(rows, width) float32."""
-        table = np.empty((first_places(spans)[-1], self.width), np.float32)
-        self.read_into(spans, table)
-        return table
-
     @profile
-    def read_into(self, spans: list[Span], target: np.ndarray) -> None:
-        for first_column, arrays, places in self.sources(spans):
-            for first, array, rows in zip(first_places(spans), arrays, places, strict=False):
-                _copy_rows(frozen(array), rows, target[first:], first_column)
-
-    def sources(self, spans: list[Span]) -> Iterator[tuple[int, list[np.ndarray], list[np.ndarray]]]:
-        """For the centres, the wall and the fields: the first column, and for each span an array and its rows in that.
-
-        Each is read as it is asked for, so that it is used while it is still in the processor's cache.
-        """
+    def read(self, spans: list[Span]) -> np.ndarray:
+        *firsts, count = first_places(spans)
+        table = empty((count, self.width))
         regions, centers, places = self._locate(spans)
-        yield 0, centers, places
+        blocks = [(0, centers, places)]
         if self._wall is not None:
-            yield 3, self._wall_rows.read(spans, self._wall_offsets), [np.arange(len(rows)) for rows in places]
+            counting = [np.arange(len(rows), dtype=np.int32) for rows in places]
+            blocks.append((3, self._wall_rows.read(spans, self._wall_offsets), counting))
         if self._fields is not None:
-            yield self.width - self._fields.shape[1], read_spans(self._fields, regions), places
+            blocks.append((self.width - self._fields.shape[1], read_spans(self._fields, regions), places))
+        for first_column, arrays, picks in blocks:
+            for first, array, rows in zip(firsts, arrays, picks, strict=True):
+                _copy_rows(frozen(array), rows, table[first:], first_column)
+        return table
 
     def fill(self, span: Span) -> None:
         if self._wall is not None:
             self._wall_rows.read([span], self._wall_offsets)
 
     def store_rows(self, span: Span) -> np.ndarray:
-        """The numbers of these rows in the case's arrays."""
         regions, _, places = self._locate([span])
-        return regions[0][0] + places[0]
+        return regions[0][0] + places[0].astype(np.int64)
 
     def true_fields(self, span: Span) -> np.ndarray:
-        """Unscaled, and so free of the scaling's rounding."""
         rows = self.store_rows(span)
         return self._all_fields[rows[0] : rows[-1] + 1][rows - rows[0]]  # type: ignore[index]
 
@@ -146,7 +125,7 @@ class VolumeTable:
 
     def _regions(self, spans: list[Span]) -> list[Span]:
         """For each span of the table, the span of the store that holds its rows, among rows outside the box."""
-        if self.count == len(self._centers):
+        if self.crop is None:
             return spans
         blocks = [(start // _BLOCK_ROWS, -(-stop // _BLOCK_ROWS) + 1) for start, stop in spans]
         return [(int(marks[0]), int(marks[-1])) for marks in read_spans(self._marks, blocks)]
@@ -155,8 +134,8 @@ class VolumeTable:
         """For each span: the region of the store that holds it, that region's centres, and its places among them."""
         regions = self._regions(spans)
         centers = read_spans(self._centers, regions)
-        if self.count == len(self._centers):
-            return spans, centers, [np.arange(stop - start) for start, stop in spans]
+        if self.crop is None:
+            return spans, centers, [np.arange(stop - start, dtype=np.int32) for start, stop in spans]
         places = [
             rows_inside(frozen(region), self._box)[start % _BLOCK_ROWS :][: stop - start]
             for region, (start, stop) in zip(centers, spans, strict=True)

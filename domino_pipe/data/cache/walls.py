@@ -14,7 +14,6 @@ from domino_pipe.data.cache.entries import Entry, EntryWriter
 from domino_pipe.data.cache.folder import Cache
 from domino_pipe.data.cache.skin import geometry_key
 from domino_pipe.data.normalization import Normalization
-from domino_pipe.kernels.cpu.jit import kernel
 from domino_pipe.kernels.cpu.search.mesh_tree import MeshTree, build_mesh_tree
 from domino_pipe.runtime.profiling import profile
 
@@ -22,22 +21,10 @@ BODY_GRID_SPAN = 1.5  # times the body's bounding box
 MeshQuery = Callable[[MeshTree, np.ndarray], np.ndarray]
 
 
-@kernel
-def fill_grid(nodes: np.ndarray) -> np.ndarray:
-    """Fills nodes (nx, ny, nz, 3) with coordinates from -1 to 1, ends included."""
-    nx, ny, nz, _ = nodes.shape
-    plane = nodes[0].reshape(-1)
-    for j in range(ny):
-        for k in range(nz):
-            nodes[0, j, k, 0], nodes[0, j, k, 1], nodes[0, j, k, 2] = 0.0, 2 * j / (ny - 1) - 1, 2 * k / (nz - 1) - 1
-    is_x = np.zeros(len(plane), np.float32)
-    for at in range(0, len(plane), 3):
-        is_x[at] = 1
-    for i in range(nx - 1, -1, -1):
-        x, target = np.float32(2 * i / (nx - 1) - 1), nodes[i].reshape(-1)
-        for at in range(len(plane)):
-            target[at] = plane[at] + is_x[at] * x
-    return nodes
+def grid_nodes(shape: tuple[int, ...]) -> np.ndarray:
+    """(nx, ny, nz, 3): coordinates from -1 to 1, ends included."""
+    axes = [(2 * np.arange(count) / (count - 1) - 1).astype(np.float32) for count in shape]
+    return np.stack(np.meshgrid(*axes, indexing="ij", copy=False), axis=-1)
 
 
 class Wall:
@@ -58,7 +45,7 @@ class Wall:
         tree = functools.cache(self._kept_tree if self._keeps_tree else self._new_tree)
 
         def build(kind: str, writer: EntryWriter) -> dict[str, Any]:
-            nodes = fill_grid(np.empty((*shapes[kind], 3), np.float32)).reshape(-1, 3)
+            nodes = grid_nodes(shapes[kind]).reshape(-1, 3)
             if kind == "body":
                 body = (np.array(self._case.info.geometry["bounds"], np.float32) - self._shift) * self._scale
                 nodes = body.mean(0) + nodes * (BODY_GRID_SPAN * (body[1] - body[0]) / 2)

@@ -46,6 +46,7 @@ class CaseCollection:
             for name, handle in find_cases(store).items()
         }
         self._opened: dict[str, Case] = {}
+        self._fingerprints: dict[str, str] = {}
         self._in_run: dict[str, Case] | None = None
         self._references: ForceReference = {}
 
@@ -72,7 +73,9 @@ class CaseCollection:
 
     def __getstate__(self) -> dict[str, Any]:
         """A loader's threads may be opening cases meanwhile."""
-        return self.__dict__ | {"_opened": self._opened.copy(), "_in_run": copy.copy(self._in_run)}
+        return self.__dict__ | {
+            name: copy.copy(self.__dict__[name]) for name in ("_opened", "_fingerprints", "_in_run")
+        }
 
     def __copy__(self) -> "CaseCollection":
         """A copy shares the opened cases."""
@@ -112,21 +115,24 @@ class CaseCollection:
         own = next((step for step in _steps(self._stores[0]) if step in prefixes), None)
         return [name.partition("/")[2] for name in names if name.partition("/")[0] == own]
 
+    def expect(self, fingerprints: Sequence[str]) -> None:
+        """One for each name. A case that has another when it is opened is refused."""
+        self._fingerprints.update(zip(self._members, fingerprints, strict=True))
+
     def reopen(self, name: str) -> None:
         """After a file of the case or of its cache was found damaged or replaced."""
-        former, case = self._opened.get(name), self._open(name, self._members[name].handle.refreshed())
-        if former is not None and case.fingerprint != former.fingerprint:
-            raise DataError(
-                f"{case.origin}: it was replaced by other data while it was in use. Start again, or resume the run, "
-                "to use the new case."
-            )
-        self._opened[name] = case
+        self._opened[name] = self._open(name, self._members[name].handle.refreshed())
         if self._in_run:
             self._in_run.pop(name, None)
 
     def _open(self, name: str, handle: CaseHandle) -> Case:
         cache = self._members[name].cache
         case = dataclasses.replace(open_case(handle, cache, self._config), name=name)
+        if self._fingerprints.setdefault(name, case.fingerprint) != case.fingerprint:
+            raise DataError(
+                f"{case.origin}: it was replaced by other data while it was in use. Start again, or resume the run, "
+                "to use the new case."
+            )
         return with_targets(case, self._config.extra_targets, cache)
 
 

@@ -28,18 +28,28 @@ class _WithColumns:
     dtype = np.dtype(np.float32)
 
     def __init__(self, first: Any, second: Any, columns: list[int]) -> None:
-        self._first, self._second, self._columns = first, second, columns
+        self.first, self.second, self.columns = first, second, columns
         self.shape = (len(first), first.shape[1] + len(columns))
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def prefetch(self, spans: Sequence[Span]) -> None:
-        prefetch_spans(self._first, spans)
-        prefetch_spans(self._second, spans)
+        prefetch_spans(self.first, spans)
+        prefetch_spans(self.second, spans)
 
     def __getitem__(self, rows: slice) -> np.ndarray:
-        return np.concatenate([self._first[rows], self._second[rows].take(self._columns, axis=1)], axis=1)
+        return np.concatenate([self.first[rows], self.second[rows].take(self.columns, axis=1)], axis=1)
+
+
+def stored_columns(fields: Any, numbers: Sequence[int]) -> list[tuple[Any, Sequence[int]]]:
+    """The stored arrays behind `fields`. Each comes with the one of `numbers` that each of its columns has, or -1."""
+    if not isinstance(fields, _WithColumns):
+        return [(fields, numbers)]
+    split, own = len(numbers) - len(fields.columns), [-1] * fields.second.shape[1]
+    for column, number in zip(fields.columns, numbers[split:], strict=True):
+        own[column] = number
+    return [*stored_columns(fields.first, numbers[:split]), (fields.second, own)]
 
 
 def stored_extras(case: Case, part: str) -> dict[str, range]:

@@ -1,21 +1,20 @@
 """A GPU's memory: one pool with torch, one budget for all datasets, and uploads that never stall the host."""
 
 import contextlib
-import math
 import threading
 import weakref
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 
-from domino_pipe.data.sampling.placement import Filler
 from domino_pipe.kernels.arrays import gpu_selected
 from domino_pipe.kernels.cuda.launch import load_cupy
 
-_STAGES = 4  # buffers for streamed windows, of which the one that was read longest ago is written next
+Filler = Callable[[np.ndarray], object]
+_STAGES = 4  # buffers for streamed arrays, of which the one that was read longest ago is written next
 _NO_STAGE: tuple[Any, Any] = ((), None)
 _used: Counter[int] = Counter()  # by device: the bytes that all datasets keep there
 _lock = threading.RLock()  # a finalizer may run in a thread that holds it
@@ -46,24 +45,21 @@ class GpuMemory:
         return True
 
     def copied(self, array: np.ndarray) -> Any:
-        return self.uploaded(array.shape, array.dtype, lambda target: np.copyto(target, array))
-
-    def uploaded(self, shape: tuple[int, ...], dtype: Any, fill: Filler) -> Any:
-        """A new array on the default stream, whose values `fill` writes."""
-        array = self._cupy.empty(shape, dtype)
-        self._send(array, fill, self._cupy.cuda.get_current_stream())
-        return array
+        """A small array, on the default stream."""
+        copy = self._cupy.empty(array.shape, array.dtype)
+        self._send(copy, lambda target: np.copyto(target, array), self._cupy.cuda.get_current_stream())
+        return copy
 
     @contextlib.contextmanager
-    def streamed(self, shape: tuple[int, ...], fill: Filler) -> Iterator[Any]:
-        """Float32 values for the work that the block queues. They travel on a stream of their own, beside the step."""
-        default, count = self._cupy.cuda.get_current_stream(), math.prod(shape)
+    def streamed(self, count: int, fill: Filler) -> Iterator[Any]:
+        """Bytes (count,) for the work that the block queues. They travel on a stream of their own, beside the step."""
+        default = self._cupy.cuda.get_current_stream()
         with _lock:
             self._stream = self._stream or self._cupy.cuda.Stream(non_blocking=True)
             stage, last_use = self._stages.popleft() if len(self._stages) >= _STAGES else _NO_STAGE
         if len(stage) < count:  # new memory may still be read by work that is queued
-            stage, last_use = self._cupy.empty(count + count // 8, np.float32), default.record()
-        array = stage[:count].reshape(shape)
+            stage, last_use = self._cupy.empty(count + count // 8, np.uint8), default.record()
+        array = stage[:count]
         self._stream.wait_event(last_use)
         default.wait_event(self._send(array, fill, self._stream))
         try:

@@ -1,42 +1,40 @@
 """Builds a sample's tensors on a GPU with CuPy, and hands them to torch without a copy.
 
-Both libraries compute on the default stream, so their work is ordered and a steady step never waits for the host.
+A table that is kept on the device is drawn from there. Everything else is finished on the host, in pinned memory, and
+uploaded on a stream of its own. Both libraries compute on the default stream, so a steady step never waits.
 """
 
-import functools
 import math
 import threading
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 import torch
 
-from domino_pipe.data.cache.view import FILL_ROWS, Table
+from domino_pipe.data.cache.table import Table
+from domino_pipe.data.cache.view import FILL_ROWS
 from domino_pipe.data.sampling.gpu_memory import GpuMemory
-from domino_pipe.data.sampling.placement import Filler, HostPlacement, KeptTable, Tensors
-from domino_pipe.data.sampling.systematic import Draw
-from domino_pipe.data.sampling.windows import first_places
-from domino_pipe.kernels.columns import ColumnPlan
+from domino_pipe.data.sampling.placement import HostPlacement, Tensors, fill
+from domino_pipe.data.sampling.tasks import ArraySpec, ArrayTask, PointsTask, Program, Task, fill_points, point_specs
 from domino_pipe.kernels.cpu.search.mesh_tree import MeshTree
 from domino_pipe.kernels.cpu.search.neighbors import PointTree
 from domino_pipe.kernels.cuda import search
 from domino_pipe.kernels.cuda.gather import gather_columns
 from domino_pipe.kernels.cuda.launch import load_cupy
-from domino_pipe.kernels.cuda.systematic import systematic_rows
+from domino_pipe.kernels.cuda.systematic import picked_rows
 from domino_pipe.runtime.profiling import profile
 
 # The few blocks that one training sample lacks are searched on the host, with the same answers: the GPU would need the
 # tree uploaded and the step stalled.
 GPU_SEARCH_FROM = 1 << 16
+_ALIGNMENT = 64  # bytes
 _TABLES_SHARE = 0.75  # of the budget. The rest is for grids, which spare far more uploads for their size.
 
 
 class GpuPlacement(HostPlacement):
     """First come, first kept: every epoch visits every case, so evicting one for another would gain nothing."""
-
-    shares_work = False
 
     def __init__(self, device: torch.device, budget_gb: float) -> None:
         super().__init__(device)
@@ -47,42 +45,21 @@ class GpuPlacement(HostPlacement):
     def selected(self) -> AbstractContextManager[Any]:
         return self._memory.selected()
 
-    def kept_table(self, table: Table) -> KeptTable | None:
-        with self._lock:
-            if table not in self._kept:
-                fits = self._memory.admits(4 * table.drawable * table.width, _TABLES_SHARE)
-                self._kept[table] = self._whole_table(table) if fits else None
-        return self._kept[table]
-
-    def kept_array(self, shape: tuple[int, ...], fill: Filler, name: Hashable) -> torch.Tensor | None:
-        if name not in self._kept:
-            self._kept[name] = self.filled(shape, fill) if self._memory.admits(4 * math.prod(shape)) else None
-        return self._kept[name]
-
-    def filled(self, shape: tuple[int, ...], fill: Filler) -> torch.Tensor:
-        return torch.from_dlpack(self._memory.uploaded(shape, np.float32, fill))
-
-    def number(self, value: int) -> torch.Tensor:
-        return torch.from_dlpack(self._cupy.arange(value, value + 1, dtype=np.int64))[0]
-
     @profile
-    def gathered(self, plan: ColumnPlan, table: Any, picks: np.ndarray, rows: int) -> Tensors:
-        if not isinstance(table, np.ndarray):
-            return self._gathered(plan, table, self._memory.copied(picks), rows)
-        with self._memory.streamed(
-            (len(picks), table.shape[1]), lambda target: table.take(picks, 0, target, "clip")
-        ) as own:
-            return self._gathered(plan, own, self._cupy.arange(len(picks), dtype=np.int64), rows)
+    def samples(self, programs: Sequence[Program], keys: Sequence[int], lead: tuple[int, ...]) -> Tensors:
+        samples = [self._sample(program, key) for program, key in zip(programs, keys, strict=True)]
+        return {key: _stacked([sample[key] for sample in samples], lead) for key in samples[0]}
 
-    @profile
-    def large_sample(self, table: Table, draw: Draw, k: int) -> Tensors:
-        """The rows are drawn on the device: among the kept table's, or among the windows that are streamed to it."""
-        spans, kept = [run.span for run in draw.runs], self.kept_table(table)
-        if kept is not None:
-            return self._sampled(table, kept.rows, [start for start, _ in spans], draw, k)
-        *starts, count = first_places(spans)
-        with self._memory.streamed((count, table.width), functools.partial(table.read_into, spans)) as rows:
-            return self._sampled(table, rows, starts, draw, k)
+    def numbers(self, values: Sequence[int], lead: tuple[int, ...]) -> torch.Tensor:
+        made = [self._cupy.arange(value, value + 1, dtype=np.int64) for value in values]
+        return torch.from_dlpack(self._cupy.concatenate(made)).reshape(lead)
+
+    def array(self, task: ArrayTask) -> Tensors:
+        return self._uploaded(task.outputs, lambda arrays: task.fill(0, arrays))
+
+    def points(self, table: Table, kind: str, rows: np.ndarray, length: int) -> Tensors:
+        picks = np.arange(len(rows), dtype=np.int32)
+        return self._uploaded(point_specs(table, kind, length), lambda arrays: fill_points(table, rows, picks, arrays))
 
     def query_mesh(self, tree: MeshTree, points: np.ndarray) -> np.ndarray:
         if len(points) < GPU_SEARCH_FROM and not self.may_wait:
@@ -97,30 +74,73 @@ class GpuPlacement(HostPlacement):
             found, _ = search.query_points(search.upload_tree(tree), self._memory.copied(queries), k)
             return self._cupy.asnumpy(found)
 
-    def _sampled(self, table: Table, rows: Any, starts: list[int], draw: Draw, k: int) -> Tensors:
-        layout, first_row, first_pick = [], 0, 0
-        for run, start in zip(draw.runs, starts, strict=True):
-            layout.append((first_row, first_pick, start, run.phase))
-            first_row, first_pick = first_row + run.span[1] - run.span[0], first_pick + run.picks
-        runs = self._memory.copied(np.array(layout, np.int64))
-        scales = self._memory.copied(np.array([run.scale for run in draw.runs], np.float64))
-        picks = systematic_rows(rows, table.area_column, runs, scales, first_row, k, draw.stride, draw.offset)
-        return self._gathered(table.plan, rows, picks, k)
+    def _sample(self, program: Program, key: int) -> Tensors:
+        tensors: Tensors = {}
+        streamed: list[Task] = []
+        for task in program.tasks:
+            if isinstance(task, PointsTask) and (rows := self._kept_table(task.table)) is not None:
+                tensors |= self._drawn(task, rows, key)
+            elif isinstance(task, ArrayTask) and (kept := self._kept_array(task)) is not None:
+                tensors[task.outputs[0].key] = kept.clone()
+            else:
+                streamed.append(task)
+        if streamed:
+            rest = self._once(tuple(streamed), lambda: Program(streamed))
+            tensors |= self._uploaded(rest.outputs, lambda arrays: fill([rest], [key], arrays))
+        return tensors
 
-    def _gathered(self, plan: ColumnPlan, table: Any, picks: Any, rows: int) -> Tensors:
+    def _once(self, name: Hashable, make: Callable[[], Any]) -> Any:
+        if name not in self._kept:
+            with self._lock:
+                if name not in self._kept:
+                    self._kept[name] = make()
+        return self._kept[name]
+
+    def _kept_table(self, table: Table) -> Any:
+        """(drawable, width) on the device, or None."""
+        size = 4 * table.drawable * table.width
+        return self._once(table, lambda: self._whole_table(table) if self._memory.admits(size, _TABLES_SHARE) else None)
+
+    def _kept_array(self, task: ArrayTask) -> torch.Tensor | None:
+        def make() -> torch.Tensor | None:
+            (spec,) = task.outputs
+            return self.array(task)[spec.key] if self._memory.admits(_bytes_of(spec)) else None
+
+        return self._once(task.name, make) if task.name else None
+
+    def _drawn(self, task: PointsTask, rows: Any, key: int) -> Tensors:
+        plan, copied = task.table.plan, self._memory.copied
+        picks = picked_rows(rows, task.table.area_column, task.runs(key), copied)
         terms = plan.layout.tobytes(), plan.affine.tobytes()
-        if terms not in self._kept:
-            self._kept[terms] = self._memory.copied(plan.layout), self._memory.copied(plan.affine)
-        flat = self._cupy.empty(rows * len(plan.layout), np.float32)
-        layout, affine = self._kept[terms]
-        gather_columns(table, picks, rows, layout, affine, flat)
-        return dict(plan.split(torch.from_dlpack(flat), rows))
+        layout, affine = self._once(terms, lambda: (copied(plan.layout), copied(plan.affine)))
+        flat = self._cupy.empty(task.rows * len(plan.layout), np.float32)
+        gather_columns(rows, picks, task.rows, layout, affine, flat)
+        mask = self._cupy.arange(task.rows, dtype=np.int64) < len(picks)
+        return dict(plan.split(torch.from_dlpack(flat), task.rows)) | {task.outputs[-1].key: torch.from_dlpack(mask)}
 
-    def _whole_table(self, table: Table) -> KeptTable:
-        rows, areas = self._cupy.empty((table.drawable, table.width), np.float32), []
+    def _uploaded(self, specs: Sequence[ArraySpec], fill_arrays: Callable[[list[np.ndarray]], object]) -> Tensors:
+        """The arrays travel as one."""
+        sizes = list(map(_bytes_of, specs))
+        *starts, total = np.cumsum([0, *(size - size % -_ALIGNMENT for size in sizes)]).tolist()
+
+        def split(flat: Any) -> list[Any]:
+            places = zip(specs, starts, sizes, strict=True)
+            return [flat[start : start + size].view(spec.dtype).reshape(spec.shape) for spec, start, size in places]
+
+        with self._memory.streamed(total, lambda pinned: fill_arrays(split(pinned))) as flat:
+            return {spec.key: torch.from_dlpack(own.copy()) for spec, own in zip(specs, split(flat), strict=True)}
+
+    def _whole_table(self, table: Table) -> Any:
+        rows = self._cupy.empty((table.drawable, table.width), np.float32)
         for start in range(0, table.drawable, FILL_ROWS["surface"]):
-            piece = table.read([(start, min(start + FILL_ROWS["surface"], table.drawable))])
-            rows[start : start + len(piece)] = self._cupy.asarray(piece, blocking=True)
-            if table.area_column is not None:
-                areas.append(piece[:, table.area_column].copy())
-        return KeptTable(rows, np.concatenate(areas) if areas else None)
+            block = table.read([(start, min(start + FILL_ROWS["surface"], table.drawable))])
+            rows[start : start + len(block)] = self._cupy.asarray(block, blocking=True)
+        return rows
+
+
+def _bytes_of(spec: ArraySpec) -> int:
+    return math.prod(spec.shape) * spec.dtype.itemsize
+
+
+def _stacked(tensors: list[torch.Tensor], lead: tuple[int, ...]) -> torch.Tensor:
+    return torch.stack(tensors) if len(tensors) > 1 else tensors[0].reshape(lead + tensors[0].shape)

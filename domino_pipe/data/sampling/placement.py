@@ -1,45 +1,30 @@
-"""Builds a sample's tensors on the host. `gpu_placement` does the same on a GPU."""
+"""Builds a batch's tensors on the host. `gpu_placement` does the same on a GPU."""
 
 import contextlib
-import itertools
-from collections.abc import Callable, Hashable
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 
-from domino_pipe.data.cache.surface_table import SurfaceTable
-from domino_pipe.data.cache.view import Table
-from domino_pipe.data.cache.volume_table import VolumeTable
-from domino_pipe.data.sampling.systematic import Draw
-from domino_pipe.data.sampling.windows import first_places
-from domino_pipe.kernels.columns import ColumnPlan
-from domino_pipe.kernels.cpu.gather import gather_columns
-from domino_pipe.kernels.cpu.jit import frozen
+from domino_pipe.data.cache.table import Table
+from domino_pipe.data.sampling.tasks import ArraySpec, ArrayTask, Program, fill_points, point_specs
+from domino_pipe.kernels.cpu.batches import fill_batch
 from domino_pipe.kernels.cpu.search.distance import query_mesh
 from domino_pipe.kernels.cpu.search.mesh_tree import MeshTree
 from domino_pipe.kernels.cpu.search.neighbors import PointTree, query_points
-from domino_pipe.kernels.cpu.systematic import mixed, systematic_rows
-from domino_pipe.runtime.buffers import empty_floats
+from domino_pipe.runtime.buffers import empty
 from domino_pipe.runtime.devices import device_guard
 from domino_pipe.runtime.profiling import profile
-from domino_pipe.runtime.threads import parallel_each, parallel_ranges
 
-Filler = Callable[[np.ndarray], object]
 Tensors = dict[str, torch.Tensor]
-_GATHERED_AT_ONCE = 1 << 15
-
-
-class KeptTable(NamedTuple):
-    rows: Any  # (drawable, width), on the device
-    areas: np.ndarray | None  # (drawable,), on the host
+_SCRATCH_FLOATS = 1 << 20
 
 
 class HostPlacement:
-    """With a GPU as `device`, finished tensors are pinned and sent there."""
+    """With a GPU as `device`, tensors are built in pinned memory and sent there."""
 
-    shares_work = True  # whether several threads may build one sample
     may_wait = False  # for the device, as when no training step is under way
 
     def __init__(self, device: torch.device) -> None:
@@ -48,44 +33,29 @@ class HostPlacement:
     def selected(self) -> AbstractContextManager[Any]:
         return contextlib.nullcontext() if self.device.type == "cpu" else device_guard(self.device)
 
-    def kept_table(self, table: Table) -> KeptTable | None:
-        """The table, if it stays on the device between samples. The host keeps none."""
-        return None
+    @profile
+    def samples(self, programs: Sequence[Program], keys: Sequence[int], lead: tuple[int, ...]) -> Tensors:
+        """The samples of programs with equal outputs. `lead` is (B,) for a batch, and () for a single sample."""
+        tensors = {spec.key: self._empty(spec, lead) for spec in programs[0].outputs}
+        fill(programs, keys, [tensor.numpy() for tensor in tensors.values()])
+        return self._sent(tensors)
 
-    def kept_array(self, shape: tuple[int, ...], fill: Filler, name: Hashable) -> torch.Tensor | None:
-        """The same for the values that `fill` writes. They must not be edited."""
-        return None
+    def numbers(self, values: Sequence[int], lead: tuple[int, ...]) -> torch.Tensor:
+        """int64."""
+        tensor = torch.from_numpy(np.array(values, np.int64).reshape(lead))
+        return tensor if self.device.type == "cpu" else tensor.pin_memory().to(self.device, non_blocking=True)
 
-    def filled(self, shape: tuple[int, ...], fill: Filler) -> torch.Tensor:
-        """A float32 tensor of the caller's own, whose values `fill` writes."""
-        array = empty_floats(shape)
-        fill(array)
-        return self._tensor(array)
-
-    def number(self, value: int) -> torch.Tensor:
-        """An int64 scalar."""
-        return self._tensor(np.array(value, np.int64))
+    def array(self, task: ArrayTask) -> Tensors:
+        tensor = self._empty(task.outputs[0])
+        task.fill(0, [tensor.numpy()])
+        return self._sent({task.outputs[0].key: tensor})
 
     @profile
-    def gathered(self, plan: ColumnPlan, table: Any, picks: np.ndarray, rows: int) -> Tensors:
-        """The plan's outputs, for the table's rows `picks`, padded to `rows`."""
-        flat = empty_floats((rows * len(plan.layout),))
-        gather_columns(plan, table, picks, flat)
-        if len(picks) < rows:
-            for output, (_, array) in zip(plan.outputs, plan.split(flat, rows), strict=True):
-                array[len(picks) :] = output.padding
-        return self._outputs(plan, flat, rows)
-
-    @profile
-    def large_sample(self, table: Table, draw: Draw, k: int) -> Tensors:
-        """The plan's outputs for a large sample, built on all threads."""
-        flat = empty_floats((k * len(table.plan.layout),))
-        firsts = [0, *itertools.accumulate(run.picks for run in draw.runs)]
-        if isinstance(table, VolumeTable):
-            _gather_volume(table, draw, firsts, flat)
-        else:
-            _gather_surface(table, draw, firsts, flat)
-        return self._outputs(table.plan, flat, k)
+    def points(self, table: Table, kind: str, rows: np.ndarray, length: int) -> Tensors:
+        """The keys of some of the table's rows (R, width), padded to `length`."""
+        tensors = {spec.key: self._empty(spec) for spec in point_specs(table, kind, length)}
+        fill_points(table, rows, np.arange(len(rows), dtype=np.int32), [own.numpy() for own in tensors.values()])
+        return self._sent(tensors)
 
     def query_mesh(self, tree: MeshTree, points: np.ndarray) -> np.ndarray:
         return query_mesh(tree, points)
@@ -93,37 +63,27 @@ class HostPlacement:
     def query_points(self, tree: PointTree, queries: np.ndarray, k: int) -> np.ndarray:
         return query_points(tree, queries, k)[0]
 
-    def _outputs(self, plan: ColumnPlan, flat: np.ndarray, rows: int) -> Tensors:
-        if self.device.type == "cpu":  # NumPy makes views several times faster than torch
-            return {name: torch.from_numpy(array) for name, array in plan.split(flat, rows)}
-        return dict(plan.split(self._tensor(flat), rows))
+    def _empty(self, spec: ArraySpec, lead: tuple[int, ...] = ()) -> torch.Tensor:
+        if self.device.type == "cpu":
+            return torch.from_numpy(empty(lead + spec.shape, spec.dtype))
+        # torch recycles pinned memory, once the copies from it have finished.
+        return torch.empty(lead + spec.shape, dtype=getattr(torch, spec.dtype.name), device="cpu", pin_memory=True)
 
-    def _tensor(self, array: np.ndarray) -> torch.Tensor:
-        tensor = torch.from_numpy(array)
-        return tensor if self.device.type == "cpu" else tensor.pin_memory().to(self.device, non_blocking=True)
-
-
-def _gather_volume(table: VolumeTable, draw: Draw, firsts: list[int], flat: np.ndarray) -> None:
-    """A volume's rows go from the arrays that were read straight to their places, with no table between."""
-
-    def gather(place: int) -> None:
-        for first_column, (array,), (picks,) in table.sources([draw.runs[place].span]):
-            gather_columns(table.plan, array, picks, flat, firsts[place], first_column)
-
-    parallel_each(gather, range(len(draw.runs)))
+    def _sent(self, tensors: Tensors) -> Tensors:
+        if self.device.type == "cpu":
+            return tensors
+        return {key: tensor.to(self.device, non_blocking=True) for key, tensor in tensors.items()}
 
 
-def _gather_surface(table: SurfaceTable, draw: Draw, firsts: list[int], flat: np.ndarray) -> None:
-    spans = [run.span for run in draw.runs]
-    *starts, count = first_places(spans)
-    rows, picks = empty_floats((count, table.width)), np.empty(firsts[-1], np.int32)
-
-    def pick(place: int) -> None:
-        run, own = draw.runs[place], picks[firsts[place] : firsts[place + 1]]
-        systematic_rows(frozen(rows), table.area_column or 0, starts[place], run.phase, run.scale, own)
-
-    def gather(start: int, stop: int) -> None:
-        gather_columns(table.plan, rows, mixed(picks, draw.stride, draw.offset, start, stop), flat, start)
-
-    table.read_into(spans, rows, then=pick)
-    parallel_ranges(gather, len(picks), _GATHERED_AT_ONCE)
+def fill(programs: Sequence[Program], keys: Sequence[int], arrays: Sequence[np.ndarray]) -> None:
+    """Fills contiguous arrays, one for each output, in which the samples follow each other."""
+    first = programs[0]
+    tasks = np.array([program.address for program in programs], np.int64)
+    addresses = np.array([array.__array_interface__["data"][0] for array in arrays], np.int64)
+    scratch = empty((_SCRATCH_FLOATS,))
+    failed = fill_batch(tasks, np.array(keys, np.uint64), len(first.tasks), addresses, first.sizes, scratch)
+    for sample, task in failed.tolist():
+        own = first.outputs_of(task)
+        pairs = zip(arrays[own], first.outputs[own], strict=True)
+        outputs = [array.reshape(len(programs), *spec.shape)[sample] for array, spec in pairs]
+        programs[sample].tasks[task].fill(keys[sample], outputs)

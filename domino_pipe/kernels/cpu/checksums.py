@@ -13,14 +13,14 @@ from numba.extending import intrinsic
 
 from domino_pipe.kernels.cpu.jit import frozen, helper, kernel
 
-_HAS_INSTRUCTION = numba.config.CPU_NAME is None and llvmlite.binding.get_host_cpu_features().get("sse4.2", False)
+HAS_CRC_INSTRUCTION = numba.config.CPU_NAME is None and llvmlite.binding.get_host_cpu_features().get("sse4.2", False)
 _ALL_ONES = np.uint64(0xFFFFFFFF)
 
 
 def chunk_checksums(chunks: np.ndarray) -> np.ndarray:
     """uint32 (N,), for uint8 `chunks` (N, B). Each row is contiguous, but the rows may lie apart."""
-    if _HAS_INSTRUCTION and chunks.shape[1] % 4 == 0:
-        return _checksums(frozen(chunks))
+    if HAS_CRC_INSTRUCTION and chunks.shape[1] % 4 == 0:
+        return checksums_of(frozen(chunks))
     return np.fromiter(map(google_crc32c.value, chunks), np.uint32, len(chunks))
 
 
@@ -50,7 +50,7 @@ def _finished(crc: Any, data: Any, start: int, length: int) -> Any:
 
 
 @kernel
-def _checksums(data: Any) -> np.ndarray:
+def checksums_of(data: Any) -> np.ndarray:
     """Three chunks at a time, since the instruction takes three cycles but can start in every one."""
     found, length, stride = np.empty(len(data), np.uint32), data.shape[1], data.strides[0]
     for first in range(0, len(found), 3):

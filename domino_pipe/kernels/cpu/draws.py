@@ -123,7 +123,7 @@ def _block_sums(weights: np.ndarray, scale: float, sums: np.ndarray) -> None:
 
 
 @helper
-def _below(random: Any, limit: Any) -> Any:
+def random_below(random: Any, limit: Any) -> Any:
     """The high word of random * limit: uniform below limit."""
     mask, half = _U(0xFFFFFFFF), _U(32)
     a, b, c, d = random >> half, random & mask, limit >> half, limit & mask
@@ -181,7 +181,7 @@ def _distinct_draws(
         if count == k:
             break
         i = _U(step) % _U(_RING)
-        targets[i] = _below(random_bits(key, step), _U(sums[-1]))
+        targets[i] = random_below(random_bits(key, step), _U(sums[-1]))
         prefetch(guide, targets[i] >> shift)
         if step >= _LAG:
             i = _U(step - _LAG) % _U(_RING)

@@ -1,58 +1,77 @@
 """Gathers rows. `gather.cu` mirrors `gather_columns`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from domino_pipe.kernels.columns import ColumnPlan
 from domino_pipe.kernels.cpu.jit import frozen, helper, kernel
-from domino_pipe.kernels.cpu.simd import LANES, load, prefetch, store
+from domino_pipe.kernels.cpu.simd import SHORT_LANES, array_at, load_short, store
 
-_BLOCK = 96  # rows whose cache misses overlap
+# `length` columns of a table, from `column` on, become those of an output of that `width`, from `within` on.
+SEGMENT = np.dtype(
+    [(name, "i8") for name in ("column", "length", "output", "width", "within")]
+    + [(name, "f4", SHORT_LANES) for name in ("shift", "scale", "padding")]
+)
+_BLOCK = 256  # rows that stay in the first cache while each segment passes over them
 _U = np.uint64
 
 
-def gather_columns(
-    plan: ColumnPlan, table: np.ndarray, picks: np.ndarray, flat: np.ndarray, first_row: int = 0, first_column: int = 0
-) -> None:
-    """Fills the plan's outputs in `flat`, from `first_row` on, with the rows `picks` of contiguous table (R, C).
-
-    The table may hold only some of the plan's columns, from `first_column` on.
-    """
-    segments, terms = plan.segments(first_column, table.shape[1])
-    _gather(frozen(table), picks, segments, terms, flat, first_row, len(flat) // len(plan.layout))
+def gather_columns(segments: np.ndarray, table: np.ndarray, picks: np.ndarray, outputs: Sequence[np.ndarray]) -> None:
+    """Fills contiguous `outputs` (rows, ...) from the rows `picks` of a table (R, C), and pads the rest."""
+    targets = np.array([output.ctypes.data for output in outputs], np.int64)
+    _gather_and_pad(frozen(np.ascontiguousarray(table, np.float32)), picks, segments, targets, len(outputs[0]))
 
 
 @kernel
-def _gather(table: Any, picks: Any, segments: Any, terms: Any, flat: Any, first_row: int, rows: int) -> None:
-    """In blocks of rows, so that each segment has a tight loop while the next block is on its way."""
-    source, stride, count = table.reshape(-1), table.shape[1], len(picks)
-    for start in range(0, count, _BLOCK):
-        stop = min(start + _BLOCK, count)
-        lowest = highest = picks[start]
+def _gather_and_pad(table: Any, picks: Any, segments: Any, targets: Any, rows: int) -> None:
+    values = array_at(np.int64(table.ctypes.data), table.size, np.float32)
+    gather_rows(values, table.shape[1], picks, segments, targets, np.int64(0))
+    pad_rows(segments, targets, len(picks), rows)
+
+
+@kernel
+def gather_rows(values: Any, stride: int, picks: Any, segments: Any, targets: Any, first_row: int) -> None:
+    """Writes (value - shift) * scale, for the rows `picks` of a flat table, to the outputs from `first_row` on."""
+    for start in range(0, len(picks), _BLOCK):
+        stop, highest = min(start + _BLOCK, len(picks)), np.int32(0)
         for i in range(start, stop):
-            lowest, highest = min(lowest, picks[_U(i)]), max(highest, picks[_U(i)])
-        if highest - lowest > 4 * _BLOCK:  # the processor foresees rows that come in order
-            _prefetch_rows(source, stride, picks, stop, min(stop + _BLOCK, count))
-        has_room = stop + LANES <= count and (highest + 1) * stride + LANES <= len(source)
-        for s in range(len(segments)):
-            column, length, width = segments[s, 0], segments[s, 1], segments[s, 3]
-            target = segments[s, 2] * rows + (first_row + start) * width + segments[s, 4]
-            if has_room and length == width:  # the spare lanes spill onto rows that are written later
-                shift, scale = load(terms, 2 * LANES * s), load(terms, 2 * LANES * s + LANES)
-                for i in range(start, stop):
-                    store(flat, target, (load(source, picks[_U(i)] * stride + column) - shift) * scale)
-                    target += width
-                continue
-            for item in range(length):
-                offset, factor = terms[s, 0, item], terms[s, 1, item]
-                for i in range(stop - start):
-                    value = source[_U(picks[_U(start + i)] * stride + column + item)]
-                    flat[_U(target + i * width + item)] = (value - offset) * factor
+            highest = max(highest, picks[_U(i)])
+        has_room = (highest + 1) * stride + SHORT_LANES <= len(values)
+        for segment in segments:
+            column, width = segment.column, segment.width
+            target = array_at(targets[segment.output] + 4 * (first_row * width + segment.within), 0, np.float32)
+            # A vector's spare lanes spill onto rows that are written later, so the last rows go one value at a time.
+            by_vectors = has_room and width > 1 and segment.length in (width, SHORT_LANES)
+            rest = max(min(stop, len(picks) - 1), start) if by_vectors else start
+            shift, scale = load_short(segment.shift, 0), load_short(segment.scale, 0)
+            for i in range(start, rest):
+                store(target, i * width, (load_short(values, picks[_U(i)] * stride + column) - shift) * scale)
+            for item in range(segment.length):
+                offset, factor = segment.shift[item], segment.scale[item]
+                for i in range(rest, stop):
+                    target[_U(i * width + item)] = (values[_U(picks[_U(i)] * stride + column + item)] - offset) * factor
 
 
 @helper
-def _prefetch_rows(source: Any, stride: int, picks: Any, start: int, stop: int) -> None:
-    for item in range(0, stride + 15, 16):
-        for i in range(start, stop):
-            prefetch(source, picks[_U(i)] * stride + min(item, stride - 1))
+def pad_rows(segments: Any, targets: Any, start: int, stop: int) -> None:
+    for segment in segments:
+        target = array_at(targets[segment.output], (stop, segment.width), np.float32)
+        for row in range(start, stop):
+            for item in range(segment.length):
+                target[row, segment.within + item] = segment.padding[item]
+
+
+@kernel
+def rows_inside(points: np.ndarray, box: np.ndarray) -> np.ndarray:
+    """The rows (int32) of points (N, 3) that lie strictly inside box (2, 3)."""
+    x0, y0, z0, x1, y1, z1 = box[0, 0], box[0, 1], box[0, 2], box[1, 0], box[1, 1], box[1, 2]
+    flat, inside = np.ascontiguousarray(points).reshape(-1), np.empty(len(points), np.uint8)
+    for i in range(len(points)):  # a loop of its own, which the compiler vectorises
+        x, y, z = flat[3 * i], flat[3 * i + 1], flat[3 * i + 2]
+        inside[i] = (x0 < x) & (x < x1) & (y0 < y) & (y < y1) & (z0 < z) & (z < z1)
+    rows, count = np.empty(len(points) + 1, np.int32), 0
+    for i in range(len(points)):
+        rows[_U(count)] = i
+        count += inside[i]
+    return rows[:count]

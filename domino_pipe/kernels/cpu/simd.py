@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-LANES = 8
+LANES, SHORT_LANES = 8, 4
 _HAS_AVX512 = binding.get_host_cpu_features().get("avx512f")
 WIDE_LANES = 64 if _HAS_AVX512 else 16  # four such vectors stay in the registers
 
@@ -110,6 +110,7 @@ def _loader(kind: Vector) -> Any:
 
 
 load, load_doubles, load_line, load_wide = map(_loader, (_FLOATS, _DOUBLES, _LINE, _WIDE))
+load_short = _loader(Vector(types.float32, SHORT_LANES))
 
 
 @intrinsic
@@ -241,3 +242,22 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(array, types.intp), generate
+
+
+@intrinsic
+def array_at(_: Any, address: Any, shape: Any, dtype: Any) -> Any:
+    """A contiguous view of memory that someone else keeps alive. `shape` is an int64, or a tuple of them."""
+    ndim = len(shape) if isinstance(shape, types.BaseTuple) else 0
+    kind = types.Array(dtype.dtype, ndim or 1, "C")
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        array = context.make_array(kind)(context, builder)
+        sizes = cgutils.unpack_tuple(builder, values[1]) if ndim else [values[1]]
+        strides = [context.get_constant(types.intp, context.get_abi_sizeof(context.get_data_type(kind.dtype)))]
+        for size in reversed(sizes[1:]):
+            strides.insert(0, builder.mul(size, strides[0]))
+        data = builder.inttoptr(values[0], array.data.type)
+        context.populate_array(array, data=data, shape=sizes, strides=strides, itemsize=strides[-1], meminfo=None)
+        return array._getvalue()
+
+    return kind(types.int64, types.UniTuple(types.intp, ndim) if ndim else types.intp, dtype), generate

@@ -33,7 +33,7 @@ from domino_pipe.data.cache.potential_flow import flow_grid_of
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.errors import ConfigError
 from domino_pipe.models.contract import Outputs
-from domino_pipe.models.layers import MemberLinear, full_precision, minor_conditions, split_by_part, to_device
+from domino_pipe.models.layers import MemberLinear, full_precision, minor_conditions, split_by_part
 from domino_pipe.models.potential import kernel
 from domino_pipe.models.potential.features import FEATURES, FlowReader, Grids, Points
 from domino_pipe.runtime.memory import require_memory
@@ -177,10 +177,10 @@ class Potential(nn.Module):
             deviation, mean = torch.std_mean(torch.cat(rows), 0, correction=0)
             self.feature_terms.copy_(torch.stack([mean, 1 / deviation.clamp_min(1e-2)]))
 
-    def augment(self, sample: dict[str, Any], generator: np.random.Generator) -> dict[str, Any]:
+    def random_inputs(self, generator: np.random.Generator) -> dict[str, np.ndarray]:
         """Training sees a shape through a few probes, which is quick and keeps it from memorising the shape."""
         draws = (np.arange(self._probes) + generator.random(self._probes)) / self._probes
-        return sample | {"probe_draws": to_device(draws.astype(np.float32), sample["ideal_flow"].device)}
+        return {"probe_draws": draws.astype(np.float32)}
 
     def encode(self, batch: dict[str, Any]) -> EncodedShape:
         conditions = (batch["global_params_values"].mT - self.condition_terms[0]) * self.condition_terms[1]

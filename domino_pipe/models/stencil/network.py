@@ -16,7 +16,7 @@ from domino_pipe.config.coercion import Section
 from domino_pipe.config.schema import Config, Count, Nodes, NonNegative, Positive
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.models.contract import Outputs
-from domino_pipe.models.layers import MemberLinear, full_precision, minor_conditions, split_by_part, to_device
+from domino_pipe.models.layers import MemberLinear, full_precision, minor_conditions, split_by_part
 from domino_pipe.models.stencil.features import LocalStencil, ShapeCode
 
 # In units of the surface box's mean side.
@@ -100,12 +100,10 @@ class Stencil(nn.Module):
     def calibrate(self, batches: Iterable[dict[str, Any]]) -> None:
         self.code.calibrate(torch.cat([self._shape_code(batch) for batch in batches]))
 
-    def augment(self, sample: dict[str, Any], generator: np.random.Generator) -> dict[str, Any]:
+    def random_inputs(self, generator: np.random.Generator) -> dict[str, np.ndarray]:
         """Noise on what measures the shape, against memorising a few."""
-        device = sample["body_min_max"].device
-        for key, shape in (("shape_noise", (self.members, self.code.width)), ("stretch", (3,))):
-            sample[key] = to_device(getattr(self._options, key) * generator.standard_normal(shape, np.float32), device)
-        return sample
+        shapes = {"shape_noise": (self.members, self.code.width), "stretch": (3,)}
+        return {key: getattr(self._options, key) * generator.standard_normal(shapes[key], np.float32) for key in shapes}
 
     def encode(self, batch: dict[str, Any]) -> EncodedShape:
         code = self._shape_code(batch).expand(self.members, -1, -1)  # (M, B, D)

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import domino_pipe as dp
-from domino_pipe.data.sampling import gpu_placement, systematic
+from domino_pipe.data.sampling import gpu_placement, law
 from tests.helpers import assert_same, small_config
 from tests.shapes import curated_case, write_cases
 
@@ -19,6 +19,8 @@ def test_the_loader_gives_the_cpus_batches(gpu, mixed, tmp_path, monkeypatch, bu
     write_cases(mixed, run_12=curated_case(5, surface=6000, volume=9000))
     config = small_config(geometry_points=geometry_points)
     on_gpu = dataclasses.replace(config, device=gpu.name, device_budget_gb=budget, cache_dir=tmp_path / "gpu cache")
+    if not gpu.is_real:
+        gpu.cupy.launches.clear()
     loaders = [dp.Loader(dp.DoMINODataset(mixed, settings), 2) for settings in (config, on_gpu)]
     for _ in range(2):
         for expected, found in zip(*loaders, strict=True):
@@ -27,7 +29,8 @@ def test_the_loader_gives_the_cpus_batches(gpu, mixed, tmp_path, monkeypatch, bu
                 assert value.device.type == ("cuda" if gpu.is_real else "cpu")
                 value.zero_()
     if not gpu.is_real:
-        assert {"signed_distance", "nearest", "gather_columns"} <= set(gpu.cupy.launches)
+        assert {"signed_distance", "nearest"} <= set(gpu.cupy.launches)
+        assert ("gather_columns" in gpu.cupy.launches) == bool(budget)
         assert gpu.opened == {2}
 
 
@@ -44,18 +47,18 @@ def test_a_steady_sample_never_waits_and_uploads_little(gpu, tmp_path, budget):
         finally:
             torch.cuda.set_sync_debug_mode("default")
         return
-    gpu.cupy.waits.clear()
-    gpu.cupy.uploads.clear()
+    for log in (gpu.cupy.waits, gpu.cupy.uploads, gpu.cupy.side_uploads):
+        log.clear()
     size = sum(value.nbytes for value in data.sample(0, 1).values())
     assert not gpu.cupy.waits
-    assert sum(gpu.cupy.uploads) == 8 * (100 + 120) if budget else sum(gpu.cupy.uploads) < size
+    assert sum(gpu.cupy.uploads) < 2000 if budget else gpu.cupy.uploads == gpu.cupy.side_uploads
+    assert sum(gpu.cupy.uploads) < 1.1 * size
 
 
 @pytest.mark.parametrize("budget", [0, 1], ids=["streamed", "kept"])
 @pytest.mark.parametrize("sampling", ["area", "uniform"])
-def test_large_samples_are_drawn_on_the_device_with_the_cpus_rows(gpu, tmp_path, monkeypatch, budget, sampling):
-    monkeypatch.setattr(systematic, "LARGE_SAMPLE", 500)
-    monkeypatch.setattr(systematic, "_MOST_PICKS", 300)
+def test_samples_of_several_slices_have_the_cpus_rows(gpu, tmp_path, monkeypatch, budget, sampling):
+    monkeypatch.setattr(law, "_SLICE_PICKS", 300)
     arrays = curated_case(surface=6000, volume=9000)
     arrays["surface_areas"][::500] *= 300
     folder, keys = write_cases(tmp_path / "cases", a=arrays), ["surface_normals", "surface_fields", "sdf_nodes"]
@@ -70,9 +73,9 @@ def test_large_samples_are_drawn_on_the_device_with_the_cpus_rows(gpu, tmp_path,
         for log in (gpu.cupy.waits, gpu.cupy.uploads, gpu.cupy.side_uploads, gpu.cupy.launches):
             log.clear()
         on_gpu.sample(0, 12)
-        assert not gpu.cupy.waits and gpu.cupy.launches.count("systematic_picks") == 2
-        assert sum(gpu.cupy.uploads) - sum(gpu.cupy.side_uploads) < 2000
-        assert len(gpu.cupy.side_uploads) == (0 if budget else 2)
+        assert not gpu.cupy.waits and gpu.cupy.launches.count("systematic_picks") == (2 if budget else 0)
+        assert sum(gpu.cupy.uploads) - sum(gpu.cupy.side_uploads) < 8000
+        assert len(gpu.cupy.side_uploads) == (0 if budget else 1)
 
 
 def test_datasets_share_one_budget_within_what_is_free_and_grids_stay_apart_from_tables(gpu, tmp_path, monkeypatch):
@@ -86,11 +89,11 @@ def test_datasets_share_one_budget_within_what_is_free_and_grids_stay_apart_from
         config = small_config(device=gpu.name, device_budget_gb=budget_bytes / 1e9)
         data = dp.DoMINODataset(folder, config, keys=keys)
         data.sample(0)
-        gpu.cupy.uploads.clear()
+        gpu.cupy.side_uploads.clear()
         data.sample(0, 1)
-        return data, sum(gpu.cupy.uploads)
+        return data, sum(gpu.cupy.side_uploads)
 
-    only_picks, only_rows = 100 * 8, 100 * 11 * 4
+    only_picks, only_rows = 0, 100 * 4 * 4 + 128  # the fields and their mask, but never the grid
     first, second = steady(2 * table_bytes), steady(2 * table_bytes)
     assert (first[1], second[1]) == (only_picks, only_rows)
     del first, second

@@ -7,18 +7,17 @@ from scipy.optimize import brentq
 from scipy.spatial import cKDTree
 
 import domino_pipe as dp
-from domino_pipe.data.sampling import systematic
+from domino_pipe.data.sampling import law
 from tests.helpers import small_config
 from tests.shapes import BOXES, curated_case, write_cases
 
 EPOCHS = 1200
 
 
-@pytest.fixture(params=["small", "large"])
-def size(request, monkeypatch):
-    """Large samples are drawn in another way, under the same law."""
-    if request.param == "large":
-        monkeypatch.setattr(systematic, "LARGE_SAMPLE", 500)
+@pytest.fixture(params=["one slice", "several slices"])
+def slices(request, monkeypatch):
+    if request.param == "several slices":
+        monkeypatch.setattr(law, "_SLICE_PICKS", 300)
 
 
 def draws(tmp_path, arrays, part, **settings):
@@ -45,7 +44,7 @@ def assert_law(rows, chances):
     assert shared == pytest.approx((chances**2).sum(), rel=0.25)
 
 
-def test_volume_rows_inside_the_box_are_equally_likely(tmp_path, size):
+def test_volume_rows_inside_the_box_are_equally_likely(tmp_path):
     arrays = curated_case(surface=0, volume=24_000)
     low, high = BOXES["volume_box"]
     inside = ((arrays["volume_mesh_centers"] > low) & (arrays["volume_mesh_centers"] < high)).all(1)
@@ -53,7 +52,7 @@ def test_volume_rows_inside_the_box_are_equally_likely(tmp_path, size):
 
 
 @pytest.mark.parametrize("sampling", ["area", "uniform"])
-def test_surface_rows_are_drawn_in_proportion_to_area_up_to_certainty(tmp_path, sampling, size):
+def test_surface_rows_are_drawn_in_proportion_to_area_up_to_certainty(tmp_path, sampling, slices):
     arrays = curated_case(surface=12_000, volume=0)
     arrays["surface_areas"][::1000] *= 300
     arrays["surface_areas"][5::1000] = 0

@@ -1,42 +1,34 @@
-"""Large samples: their law against closed forms, and their rows against the source's."""
+"""Systematic samples: their law against closed forms, and their rows against the source's."""
 
 import numpy as np
 import pytest
 from scipy.optimize import brentq
 
 import domino_pipe as dp
-from domino_pipe.data.sampling import systematic
-from domino_pipe.data.sampling.windows import AreaClass
-from domino_pipe.kernels.cpu.systematic import systematic_rows
+from domino_pipe.data.sampling import law
+from domino_pipe.kernels.cpu.systematic import picked_rows
 from tests import truth
 from tests.helpers import small_config
 from tests.shapes import curated_case, fields_at, write_cases
 
 
-def picked(areas, draw):
-    rows = [np.empty(run.picks, np.int32) for run in draw.runs]
-    for run, picks in zip(draw.runs, rows, strict=True):
-        systematic_rows(areas[: run.span[1], None].copy(), 0, run.span[0], run.phase, run.scale, picks)
-        assert run.span[0] <= picks[0] and picks[-1] < run.span[1]
-    return np.concatenate(rows)
-
-
 @pytest.mark.parametrize("by_area", [True, False])
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(20))
 def test_any_areas_give_k_distinct_rows_with_their_exact_chances(seed, by_area, monkeypatch):
-    monkeypatch.setattr(systematic, "_MOST_PICKS", 50)
+    monkeypatch.setattr(law, "_SLICE_PICKS", 50)
     rng, epochs = np.random.default_rng(seed), 400
     areas = rng.lognormal(0, (0, 0.3, 1, 4)[seed % 4], rng.integers(300, 600)).astype(np.float32)
-    k = int(len(areas) * (0.1, 0.5, 0.98)[seed % 3])
-    ranks = np.maximum(np.frexp(areas / areas.mean() * 4)[1], 0)
-    groups = [areas[ranks == rank] for rank in np.unique(ranks)]
-    areas, classes = np.concatenate(groups), [AreaClass(len(own), own.mean(), float(own.max())) for own in groups]
+    k = (1, 7, len(areas) // 10, len(areas) // 2, len(areas) - 1)[seed % 5]
+    classes = law.area_classes(areas)
+    areas, sizes = areas[np.argsort(classes, kind="stable")], np.unique(classes, return_counts=True)[1]
     weights = areas.astype(float) if by_area else np.ones(len(areas))
     chances = np.minimum(weights * brentq(lambda rate: np.minimum(rate * weights, 1).sum() - k, 0, 1e12), 1)
-    measures = systematic.area_measures(areas, classes, k, 16) if by_area else systematic.uniform_measures(classes, k)
+    own = law.Law.of(k, *law.area_measures(areas, sizes, k, 16)) if by_area else law.equal_chances(len(areas), k)
     counts = np.zeros(len(areas))
     for key in range(epochs):
-        rows = picked(areas, systematic.surface_draw(classes, measures, k, key))
+        runs = own.runs(key)
+        rows = picked_rows(areas, 1, 0, runs, runs["start"].copy())
+        assert np.isin(rows, np.concatenate([np.arange(run["start"], run["stop"]) for run in runs])).all()
         assert len(set(rows.tolist())) == len(rows) == k
         counts[rows] += 1
     assert (counts[chances == 1] == epochs).all()
@@ -45,7 +37,7 @@ def test_any_areas_give_k_distinct_rows_with_their_exact_chances(seed, by_area, 
 
 @pytest.mark.parametrize("sampling", ["area", "uniform"])
 def test_a_large_sample_holds_true_rows_in_a_fair_order(tmp_path, sampling):
-    arrays, k = curated_case(surface=90_000, volume=90_000), systematic.LARGE_SAMPLE + 5
+    arrays, k = curated_case(surface=90_000, volume=90_000), 32_773
     config = small_config(surface_points=k, volume_points=k, surface_sampling=sampling, surface_neighbors=2)
     data = dp.DoMINODataset(write_cases(tmp_path / "cases", a=arrays), config)
     sample, unscale = {key: value.numpy() for key, value in data.sample(0, 1).items()}, data.normalization.unscale
@@ -60,6 +52,8 @@ def test_a_large_sample_holds_true_rows_in_a_fair_order(tmp_path, sampling):
     stretched = data.normalization.scale("grid", vertices)
     truth.assert_signed_distances(stretched, faces, points, sample["sdf_nodes"][::200, 0], feet)
     sizes = np.log(sample["surface_areas"])
-    assert max(abs(piece.mean() - sizes.mean()) for piece in np.array_split(sizes, 100)) < 0.1
+    by_chance = 4 * sizes.std() / np.sqrt(k / 100)  # a sample by area is mixed more evenly than that
+    gap = max(abs(rows.mean() - sizes.mean()) for rows in np.array_split(sizes, 100))
+    assert gap < (0.1 if sampling == "area" else by_chance)
     lean = dp.DoMINODataset(tmp_path / "cases", config, keys=["surface_areas", "volume_fields"]).sample(0, 1)
     assert all((value.numpy() == sample[key]).all() for key, value in lean.items())

@@ -1,0 +1,81 @@
+"""Which rows a sample takes: systematic sampling, with exact chances. docs/sampling.md states the law too.
+
+Row i, of area A_i, is among the k drawn with the chance
+
+    p_i = min(1, c A_i),  with c such that sum_i p_i = k  (p_i = k / n for a uniform sample of n rows).
+
+Class h of the areas gets k_h picks: its share s_h = sum of p_i over the class, rounded at random so that E[k_h] = s_h.
+Its rows lie end to end on a ring of length M_h, each as long as its measure m_i = p_i M_h / s_h <= 1. The picks are the
+rows at
+
+    (u + j) mod M_h,  j = 0 .. k_h - 1,  with u uniform on [0, M_h).
+
+No row is long enough for two picks, so its chance is E[k_h] m_i / M_h = p_i. The measure m_i = A_i / max(A in class)
+makes the ring as long as it can be, so that the picks lie in few consecutive rows. Where that ring would be shorter
+than s_h + 1, m_i = p_i. Measures are held as whole multiples of 1 / ONE, so that their sums are exact.
+
+A uniform sample has one class with m_i = 1. So it is k consecutive rows, from a random place in their ring.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from domino_pipe.kernels.cpu.systematic import CLASS, EVERY_ROW, ONE, capped_rate, draw_runs, measure_sums
+
+_SLICE_PICKS = 1 << 15  # the classes are mixed in slices of about so many, whose rows fit in the processor's cache
+_NO_SUMS = np.zeros(0, np.int64)
+
+
+class Law(NamedTuple):
+    """The chances of a table's rows, for one size of sample."""
+
+    picks: int  # k
+    classes: np.ndarray  # of CLASS
+    slices: int = 1
+    sums: Any = _NO_SUMS  # the measure of all rows before each block, on disk or in memory
+    block_rows: int = 1
+
+    @classmethod
+    def of(cls, k: int, classes: Sequence[Sequence[float]], sums: Any, block_rows: int) -> "Law":
+        """From what `area_measures` gave."""
+        return cls(k, np.array(list(map(tuple, classes)), CLASS), -(-k // _SLICE_PICKS), sums, block_rows)
+
+    def runs(self, key: int) -> np.ndarray:
+        """One sample's, as records of RUN."""
+        return draw_runs(self.classes, self.sums[:], self.block_rows, self.picks, self.slices, np.uint64(key))
+
+
+def equal_chances(rows: int, k: int) -> Law:
+    return Law(k, np.array([(0, rows, 0, rows * ONE, k * ONE, EVERY_ROW)], CLASS))
+
+
+def area_classes(areas: np.ndarray) -> np.ndarray:
+    """For positive areas: h = max(floor(2 log2(4 A / mean A)) + 1, 0), so that a class spans a factor of 1.41."""
+    ratios = np.square(areas / np.float32(areas.mean(dtype=np.float64) / 4))
+    return np.where(ratios >= 1, np.frexp(ratios)[1], 0)
+
+
+def area_measures(
+    areas: np.ndarray, class_sizes: Sequence[int], k: int, chunk_rows: int
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """The classes, the measure before each block, and the rows of a block. `areas` are in the table's order."""
+    # A sample reads all the sums, and about one block too many in each class. This size balances the two.
+    block_rows = chunk_rows * math.ceil(math.sqrt(len(areas)) / (16 * chunk_rows))
+    rate = capped_rate(areas, k) * (1 + 1e-9) * ONE if k < len(areas) else EVERY_ROW
+    bounds, blocks = np.cumsum([0, *class_sizes]), np.arange(0, len(areas), block_rows)
+    edges = np.union1d(bounds, blocks)
+    classes, measures, low = [], [np.zeros(1, np.int64)], 0
+    for start, stop in itertools.pairwise(bounds):
+        own, longest = edges[(edges >= start) & (edges <= stop)], ONE / float(areas[start:stop].max())
+        chances, stretched = measure_sums(areas, own, rate), measure_sums(areas, own, longest)
+        # On the longer ring, a part of the class holds all its picks. The ring must have room for s_h rounded up.
+        has_room = stretched.sum() >= chances.sum() + ONE
+        measures.append(stretched if has_room else chances)
+        classes.append((start, stop, low, measures[-1].sum(), chances.sum(), longest if has_room else rate))
+        low += measures[-1].sum()
+    sums = np.cumsum(np.concatenate(measures))[np.searchsorted(edges, blocks)]
+    return np.array(classes, CLASS), sums, block_rows

@@ -1,0 +1,159 @@
+"""The tasks of a sample, each of which fills some of its arrays.
+
+The compiled call of `kernels/cpu/batches.py` does a task whose rows lie whole in local files. Otherwise the task's own
+`fill` gives the same bits: it reads from a bucket or from memory, makes what the cache lacks, and names any damage.
+"""
+
+import os
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from domino_pipe.data.cache.entries import Entry
+from domino_pipe.data.cache.table import Source, Table, first_places
+from domino_pipe.kernels.cpu import batches
+from domino_pipe.kernels.cpu.chunk_files import CAN_READ, UNPINNED
+from domino_pipe.kernels.cpu.gather import gather_columns
+from domino_pipe.kernels.cpu.systematic import picked_rows
+from domino_pipe.kernels.sampling import random_key
+from domino_pipe.store.chunks import ChunkedArray, Span, read_into
+from domino_pipe.store.local import LocalFile
+
+
+class ArraySpec(NamedTuple):
+    key: str
+    shape: tuple[int, ...]  # of one sample
+    dtype: np.dtype
+
+
+class Task:
+    """`record` is its TASK for the compiled call, and `outputs` are the arrays that it fills."""
+
+    outputs: list[ArraySpec]
+
+    def __init__(self) -> None:
+        self.record = np.zeros((), batches.TASK)
+        self._referred_to: list[np.ndarray] = []
+
+    def fill(self, key: int, outputs: Sequence[np.ndarray]) -> None:
+        raise NotImplementedError
+
+    def _address(self, array: np.ndarray) -> int:
+        self._referred_to.append(array)
+        return array.ctypes.data
+
+    def _set(self, **fields: Any) -> None:
+        for name, value in fields.items():
+            self.record[name] = value
+
+    def _read_from(self, arrays: Sequence[ChunkedArray], uses: Sequence[tuple[int, int, bool]] = ()) -> None:
+        """The first arrays are sources. `uses` has the address and count of each one's segments, and `is_cropped`."""
+        files = np.zeros(len(arrays), batches.SOURCE)
+        for place, array in enumerate(arrays):
+            assert isinstance(array.file, LocalFile)
+            path = self._address(np.frombuffer(os.fsencode(array.file.path) + b"\0", np.uint8))
+            layout = array.offset, len(array), array.chunk_rows, array.chunk_bytes // array.chunk_rows
+            use = uses[place] if place < len(uses) else (0, 0, False)
+            files[place] = path, *(array.file.pin or (0, UNPINNED, 0, 0)), *layout, *use
+        self._set(files=self._address(files), file_count=len(files), source_count=len(uses))
+
+
+class ArrayTask(Task):
+    """Copies an array, on disk or in memory. Under its `name`, if it has one, it may stay on a GPU."""
+
+    def __init__(self, key: str, array: Any, name: Hashable) -> None:
+        super().__init__()
+        self.array, self.name, self.outputs = array, name, [ArraySpec(key, array.shape, array.dtype)]
+        if isinstance(array, np.ndarray):
+            self._set(kind=batches.COPY, constant=self._address(np.ascontiguousarray(array)))
+        elif _is_readable(array) and len(array) % array.chunk_rows == 0:
+            self._set(kind=batches.WHOLE_FILE)
+            self._read_from([array])
+
+    def fill(self, key: int, outputs: Sequence[np.ndarray]) -> None:
+        read_into(self.array, outputs[0])
+
+
+class PointsTask(Task):
+    """Draws the points of a surface, a volume or a geometry. Its last output is their mask."""
+
+    def __init__(self, table: Table, kind: str, points: int | None, finished: Entry | None = None) -> None:
+        super().__init__()
+        self.table, self.law, self.rows = table, table.law(table.picks(points)), points or table.drawable
+        self.outputs = point_specs(table, kind, self.rows)
+        self._salt = random_key(kind)
+        self._set(classes=self._address(self.law.classes), class_count=len(self.law.classes), salt=self._salt)
+        self._set(picks=self.law.picks, slices=self.law.slices, rows=self.rows, block_rows=self.law.block_rows)
+        if finished and self.law.picks == self.rows:
+            self._compile(batches.FINISHED_ROWS, [], list(finished.arrays.values()))
+        elif table.area_column is not None:
+            self._set(area_column=table.area_column)
+            self._compile(batches.BY_AREA, table.sources(), [self.law.sums])
+        elif table.crop:
+            self._set(block_rows=table.crop.block_rows, box=table.crop.box)
+            self._compile(batches.EQUAL_CHANCES, table.sources(), [table.crop.marks])
+        else:
+            self._compile(batches.EQUAL_CHANCES, table.sources(), [])
+
+    def runs(self, key: int) -> np.ndarray:
+        return self.law.runs(key ^ self._salt)
+
+    def prefetch(self, key: int) -> None:
+        self.table.prefetch(spans_of(self.runs(key)))
+
+    def fill(self, key: int, outputs: Sequence[np.ndarray]) -> None:
+        runs, table = self.runs(key), self.table
+        rows, starts = table.read(spans_of(runs)), np.array(first_places(spans_of(runs)))
+        values = np.require(rows, requirements=["C", "W"]).reshape(-1)
+        fill_points(table, rows, picked_rows(values, table.width, table.area_column or 0, runs, starts), outputs)
+
+    def _compile(self, kind: int, sources: list[Source], others: list[Any]) -> None:
+        """Leaves the task to Python, unless all those arrays lie in files that the compiled call can read."""
+        arrays = [*(source.array for source in sources), *others]
+        if all(map(_is_readable, arrays)) and all(source.array.dtype == np.float32 for source in sources):
+            self._set(kind=kind)
+            self._read_from(arrays, list(map(self._use_of, sources)))
+
+    def _use_of(self, source: Source) -> tuple[int, int, bool]:
+        segments = self.table.plan.segments(source.columns)
+        return self._address(segments), len(segments), source.is_cropped
+
+
+class Program:
+    """The tasks of one case's samples. Cases with equal `outputs` can share a batch's arrays."""
+
+    def __init__(self, tasks: Sequence[Task]) -> None:
+        self.tasks = tasks
+        self.outputs = tuple(spec for task in tasks for spec in task.outputs)
+        self.sizes = np.array([np.prod(spec.shape, dtype=int) * spec.dtype.itemsize for spec in self.outputs], np.int64)
+        self._records = np.array([task.record for task in tasks], batches.TASK)
+        self._records["outputs"] = [len(task.outputs) for task in tasks]
+        self._records["first_output"] = np.cumsum(self._records["outputs"]) - self._records["outputs"]
+        self.address = self._records.ctypes.data
+
+    def outputs_of(self, task: int) -> slice:
+        first = int(self._records["first_output"][task])
+        return slice(first, first + len(self.tasks[task].outputs))
+
+
+def point_specs(table: Table, kind: str, rows: int) -> list[ArraySpec]:
+    specs = [ArraySpec(output.name, (rows, *output.shape), np.dtype(np.float32)) for output in table.plan.outputs]
+    return [*specs, ArraySpec(f"{kind}_mask", (rows,), np.dtype(bool))]
+
+
+def fill_points(table: Table, rows: np.ndarray, picks: np.ndarray, outputs: Sequence[np.ndarray]) -> None:
+    """Fills the arrays of `point_specs` with those picks among some of the table's rows."""
+    *arrays, mask = outputs
+    gather_columns(table.segments, rows, picks, arrays)
+    mask[: len(picks)], mask[len(picks) :] = True, False
+
+
+def spans_of(runs: np.ndarray) -> list[Span]:
+    return runs[["start", "stop"]].tolist()
+
+
+def _is_readable(array: Any) -> bool:
+    """By the compiled call."""
+    is_local = isinstance(array, ChunkedArray) and isinstance(array.file, LocalFile)
+    return CAN_READ and is_local and array.chunk_bytes % 4 == 0
