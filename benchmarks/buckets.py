@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import shutil
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -14,8 +13,8 @@ import domino_pipe as dp
 from benchmarks import car
 from benchmarks.loopback import Proxy, s3_server, variables
 from benchmarks.measuring import in_new_process, median_seconds, read_every_byte, seconds
+from benchmarks.opening import write_many_cases
 from benchmarks.tables import duration, lead
-from domino_pipe.demo import RAW
 from domino_pipe.runs.journal import read_journal
 from domino_pipe.store.chunks import ChunkedArray
 from domino_pipe.store.groups import open_stored_case
@@ -74,18 +73,6 @@ def data_wait(store: str, folder: str, steps: int = 100) -> dict:
     return {"share": float(np.mean([record["data_wait"] for record in read_journal(Path(folder, "run"))]))}
 
 
-def opening(store: str, cache: str) -> dict:
-    config, kind = dp.DataConfig(device="cpu", cache_dir=cache), dp.DoMINODataset
-    return {"seconds": seconds(lambda: kind(store, config))}
-
-
-def _many_cases(store: Path, count: int, work: Path) -> None:
-    shutil.copytree(RAW / "run_1", work / "raw/run_1")
-    dp.prepare(work / "raw", work / "one", "demo")
-    for number in range(count):
-        shutil.copytree(work / "one/run_1.zarr", store / f"run_{number}.zarr", copy_function=os.link)
-
-
 def _upload(store: Path, address: str, pattern: str) -> None:
     """Shards are tagged as `prepare` tags them."""
     cases = filter(None, map(open_stored_case, store.iterdir())) if "**" in pattern else ()
@@ -114,11 +101,11 @@ def _rows(args: argparse.Namespace, work: Path, proxy: Proxy) -> Iterator[list[s
         share = measured("data_wait", store="s3://bucket/cars", folder=work)["share"]
         yield (["Share of a step of preset `cars_rans` spent waiting for data", f"{share:.1%}", "", ""])
     if "opening" in args.only:
-        _many_cases(work / "many", args.cases, work)
+        write_many_cases(work / "many", args.cases)
         _upload(work / "many", "s3://bucket/many", "*/zarr.json")  # opening reads nothing else
         for label, store in (("on a disk", work / "many"), ("in the bucket", "s3://bucket/many")):
             proxy.requests.clear()
-            elapsed = measured("opening", store=store, cache=work / "cache")["seconds"]
+            elapsed = in_new_process("opening", "first", store=store, cache=work / "cache")["seconds"]
             yield (
                 [f"Opening {args.cases:,} cases {label}", duration(elapsed), "", f"{len(proxy.requests):,} requests"]
             )

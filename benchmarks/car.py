@@ -156,6 +156,18 @@ def write_car(
     return store
 
 
+def write_cars(store: Path, count: int, scale: float) -> Path:
+    """A store of the cases car_0, car_1 and so on, which differ in length. `scale` shrinks the counts of cells."""
+    store.mkdir(parents=True, exist_ok=True)
+    counts = [max(int(full * scale), 2000) for full in (SURFACE_CELLS, VOLUME_CELLS, TRIANGLES)]
+    for number in range(count):
+        if not (store / f"car_{number}.zarr").exists():
+            stretch = np.float32([1 - 0.01 * number, 1, 1])
+            single = write_car(store.with_name("one_car"), *counts, lambda rays, stretch=stretch: wall(rays) * stretch)
+            (single / "car.zarr").rename(store / f"car_{number}.zarr")
+    return store
+
+
 def write_raw_car(raw: Path, volume_cells: int = VOLUME_CELLS, compression: str | None = "zlib") -> Path:
     """The same sizes as raw files in the `ahmed_rans` layout, saved by pyvista, with a volume of hexahedra."""
     import pyvista as pv

@@ -11,13 +11,22 @@ import numpy as np
 import torch
 
 import domino_pipe as dp
-from benchmarks import samples
+from benchmarks import car, samples
 from benchmarks.measuring import seconds
 from domino_pipe.config.coercion import plain
 from domino_pipe.training.settings import Request
 from domino_pipe.training.setup import set_up
 from domino_pipe.training.stepper import Stepper
 
+SOLVED_PRESETS = ("demo", "ahmed_rans", "cars_rans")
+DATASET_PRESETS = ("drivaerml", "ahmedml", "windsorml", "drivaernet")
+# A dataset preset's own step takes minutes on a CPU, and would hide any loader. Its samples keep their sizes.
+_SHORT_STEP = {
+    "train.batch_size": 1,
+    "train.precision": "fp32",
+    "model.members": 1,
+    "model.options": {"width": 64, "depth": 3, "tokens": 16, "token_width": 32, "heads": 2, "probes": 128},
+}
 _FIRST_BATCH = """
 import domino_pipe as dp
 data = dp.DoMINODataset({store!r}, dp.DataConfig(**{settings!r}), keys={keys!r})
@@ -57,20 +66,28 @@ def little_operations(work: str, part: str, scale: float = 1.0) -> dict:
     return _with_and_without(dp.Loader(samples.dataset(work, part, scale)), step)
 
 
-def preset(raw: str, folder: str) -> dict:
-    """The steps of `train` with preset `ahmed_rans`, from a filled cache."""
-    store = Path(folder, "cases")
-    if not store.exists():
-        dp.prepare(raw, store, "ahmed_rans")
-    setup = set_up(
-        store, Path(folder, "no_run"), Request("ahmed_rans", {"data.device": "cpu", "model.name": "stencil"})
-    )
+def preset(raw: str, folder: str, name: str, network: str, scale: float = 1.0) -> dict:
+    """The steps of `train` with a preset's data settings, from a filled cache."""
+    overrides = {"data.device": "cpu", "model.name": network}
+    if name in SOLVED_PRESETS:
+        store = Path(folder, "cases")
+        if not store.exists():
+            dp.prepare(raw, store, "ahmed_rans")
+        overrides |= {"split.train": "run_{1..40}", "split.val": "run_{41..48}", "split.optional": True}
+    else:
+        store = car.write_cars(Path(folder, "cars"), 2, scale / 10)
+        overrides |= _SHORT_STEP | {
+            "data.accept": car.MADE_UP.strip("[]").split(","),
+            "split.train": ["car_0", "car_1"],
+        }
+    setup = set_up(store, Path(folder, "no_run"), Request(name, overrides))
     setup.training.fill_cache()
     settings = setup.config.train
     stepper = Stepper(setup.network, settings, setup.training.normalization, torch.device("cpu"))
     cases_with = dict.fromkeys(("surface", "volume"), settings.batch_size)
     loader = dp.Loader(setup.training, settings.batch_size)
-    return _with_and_without(loader, lambda batch: stepper.step(batch, cases_with, 1e-3))
+    lengths = {} if name in SOLVED_PRESETS else {"rounds": 8, "steps": 3}
+    return _with_and_without(loader, lambda batch: stepper.step(batch, cases_with, 1e-3), **lengths)
 
 
 def start_up(work: str, part: str, scale: float = 1.0) -> dict:

@@ -50,6 +50,11 @@ def reads_so_far() -> np.ndarray:
     return np.array(_proc("io", "syscr", "rchar"))
 
 
+def disk_reads_so_far() -> int:
+    """The bytes that this process has had fetched from a disk."""
+    return _proc("io", "read_bytes")[0]
+
+
 def private_bytes() -> int:
     return 1024 * sum(_proc("status", "RssAnon", "RssShmem"))
 
@@ -110,7 +115,12 @@ def drop_from_page_cache(*folders: Path) -> None:
 
 
 def in_new_process(
-    module: str, task: str, python: str = sys.executable, environment: dict | None = None, **arguments: object
+    module: str,
+    task: str,
+    python: str = sys.executable,
+    environment: dict | None = None,
+    on_one_core: bool = False,
+    **arguments: object,
 ) -> dict:
     """Calls a benchmark's function in a process of its own, so that memory and warm-up do not carry over."""
     print(f"... {module}.{task}", file=sys.stderr, flush=True)
@@ -119,8 +129,12 @@ def in_new_process(
         f"json.dumps({task}(**json.loads(sys.argv[1]))))"
     )
     variables = os.environ | {"PYTHONPATH": str(ROOT)} | (environment or {})
+    pinning = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))] if on_one_core else []
     done = subprocess.run(
-        [python, "-c", code, json.dumps(arguments, default=str)], env=variables, capture_output=True, text=True
+        [*pinning, python, "-c", code, json.dumps(arguments, default=str)],
+        env=variables,
+        capture_output=True,
+        text=True,
     )
     if done.returncode:
         raise SystemExit(f"{module}.{task} failed:\n{done.stdout[-2000:]}\n{done.stderr[-4000:]}")

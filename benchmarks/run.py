@@ -13,12 +13,13 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import car
+from benchmarks.feeding import DATASET_PRESETS, SOLVED_PRESETS
 from benchmarks.measuring import in_new_process
 from benchmarks.samples import KINDS, POINTS
 from benchmarks.tables import chart, table
 from domino_pipe.demo import RAW
 
-GROUPS = ("batches", "box", "samples", "feeding", "kernels", "commands", "large")
+GROUPS = ("batches", "box", "samples", "feeding", "opening", "ranks", "kernels", "commands", "large")
 SIZES = {"grid": [128, 64, 64], "surface_points": 8192, "volume_points": 8192, "geometry_points": 300_000}
 
 
@@ -101,25 +102,44 @@ class Bench:
 
     def samples(self) -> dict:
         common = {"work": self.work, "scale": self.args.scale}
-        found = {kind: in_new_process("samples", "timed", kind=kind, **common) for kind in KINDS}
-        found |= {"points": int(POINTS * self.args.scale), "agreement": {}}
-        for part in ("surface", "volume") if self.args.peer else ():
+        found = {"points": int(POINTS * self.args.scale), "agreement": {}}
+        for part in ("surface", "volume"):
+            for kind in [kind for kind, (own, _) in KINDS.items() if own == part]:
+                sizes = in_new_process("samples", "filled", kind=kind, **common)
+                found[kind] = sizes | in_new_process("samples", "timed", on_one_core=True, kind=kind, **common)
+            if not self.args.peer:
+                continue
             with tempfile.TemporaryDirectory(dir=self.work) as folder:
                 arrays, kept = Path(folder, "arrays.npz"), Path(folder, "sample.npz")
                 in_new_process("samples", "arrays_for_peer", part=part, keep=arrays, **common)
                 given = {"part": part, "arrays": arrays, "folder": folder, "points": found["points"], "keep": kept}
-                found[f"peer_{part}"] = in_new_process("peer_meshes", "timed", self.args.peer, **given)
+                found[f"peer_{part}"] = in_new_process(
+                    "peer_meshes", "timed", self.args.peer, on_one_core=True, **given
+                )
                 found["agreement"] |= in_new_process("samples", "agreement", part=part, peers_sample=kept, **common)
         return found
 
     def feeding(self) -> dict:
         common = {"work": self.work, "scale": self.args.scale}
+        training = {"raw": self.args.runs, "folder": self.work / "training", "scale": self.args.scale}
+        pairs = [("ahmed_rans", "stencil"), *((name, "potential") for name in SOLVED_PRESETS + DATASET_PRESETS)]
         return {
             "surface": in_new_process("feeding", "little_operations", part="surface", **common),
             "volume": in_new_process("feeding", "little_operations", part="volume", **common),
-            "preset": in_new_process("feeding", "preset", raw=self.args.runs, folder=self.work / "training"),
+            "presets": {
+                f"`{name}` with `{network}`": in_new_process(
+                    "feeding", "preset", name=name, network=network, **training
+                )
+                for name, network in pairs
+            },
             "start_up": in_new_process("feeding", "start_up", part="volume", **common),
         }
+
+    def opening(self) -> dict:
+        return in_new_process("opening", "timed", work=self.work, count=max(int(10_000 * self.args.scale), 100))
+
+    def ranks(self) -> dict:
+        return in_new_process("ranks", "timed", work=self.work, scale=self.args.scale)
 
     def kernels(self) -> dict:
         found = {"draw": in_new_process("kernels", "weighted_draw", rows=int(10_000_000 * self.args.scale))}
@@ -190,7 +210,7 @@ def main() -> None:
         shares = results[group].get("agreement", {})
         wrong = {key: share for key, share in shares.items() if share < 0.999 and "_neighbors_" not in key}
         if wrong:
-            raise SystemExit(f"{group}: our values differ from the peer's: {wrong}")
+            raise SystemExit(f"{group}: our values differ from PhysicsNeMo's: {wrong}")
 
 
 if __name__ == "__main__":

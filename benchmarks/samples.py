@@ -12,8 +12,8 @@ import numpy as np
 import domino_pipe as dp
 from benchmarks import car
 from benchmarks.loading import batch, copy_seconds, rows_at, shares_that_agree
-from benchmarks.measuring import drop_from_page_cache, median_seconds, reads_so_far
-from domino_pipe.data.cache.volume_table import rows_inside
+from benchmarks.measuring import disk_bytes, drop_from_page_cache, median_seconds, reads_so_far
+from domino_pipe.kernels.cpu.gather import rows_inside
 
 POINTS = 200_000
 KEYS = {
@@ -32,14 +32,20 @@ def dataset(work: str | Path, kind: str, scale: float = 1.0, device: str = "cpu"
     else:
         store = car.write_car(Path(work, "car"), surface, volume, triangles)
     settings = {f"{part}_points": int(POINTS * scale), "surface_sampling": sampling, **car.BOXES}
-    config = dp.DataConfig(mode=part, device=device, cache_dir=_cache(work, part), **settings)
+    config = dp.DataConfig(mode=part, device=device, cache_dir=_cache(work, kind), **settings)
     data = dp.DoMINODataset(store, config, keys=KEYS[part])
     data.fill_cache()
     return data
 
 
-def _cache(work: str | Path, part: str) -> Path:
-    return Path(work, f"cache-{part}")
+def _cache(work: str | Path, kind: str) -> Path:
+    return Path(work, f"cache-{kind}")
+
+
+def filled(work: str, kind: str, scale: float = 1.0) -> dict:
+    """The room on the disk."""
+    case = dataset(work, kind, scale).case(0)
+    return {"store_bytes": disk_bytes(Path(case.origin)), "cache_bytes": disk_bytes(_cache(work, kind))}
 
 
 def timed(work: str, kind: str, scale: float = 1.0) -> dict:
@@ -50,7 +56,7 @@ def timed(work: str, kind: str, scale: float = 1.0) -> dict:
     warm = median_seconds(lambda repeat: batch(data, repeat), 50)
     reads, read_bytes = ((reads_so_far() - before) / 50).tolist()
     copy, size = copy_seconds(data.sample(0))
-    folders = Path(data.case(0).origin), _cache(work, KINDS[kind][0])
+    folders = Path(data.case(0).origin), _cache(work, kind)
     cold = _cold(data, folders, Path(work, "consecutive"), size)
     return {"warm": warm, "copy": copy, "bytes": size, "reads": reads, "read_bytes": read_bytes} | cold
 

@@ -62,7 +62,7 @@ def _batch_rows(found: dict) -> list[list[str]]:
             fill["seconds"],
             "batch",
             duration,
-            lambda ratio: f"{ratio:.2f} peer batches",
+            lambda ratio: f"{ratio:.2f} of PhysicsNeMo's batches",
         ),
         beside_peer(
             "Peak private memory, cache filled ahead",
@@ -124,24 +124,48 @@ def _sample_rows(found: dict) -> list[list[str]]:
             _against_peer("... against it with every column stored ready", ours["warm"], peer.get("cloud")),
             _against_floor(f"... against a plain copy of its {size(ours['bytes'])}", ours["warm"], ours["copy"]),
             _against_floor("... page cache dropped, against one read of as much", ours["cold"], ours["consecutive"]),
+            [
+                "... its cache, against the store",
+                *(size(ours["cache_bytes"]), size(ours["store_bytes"])),
+                times(ours["cache_bytes"] / ours["store_bytes"]),
+            ],
         ]
     return rows
 
 
 def _feeding_rows(found: dict) -> list[list[str]]:
     steps = {
-        "surface": "many little operations, surface samples",
-        "volume": "many little operations, volume samples",
-        "preset": "preset `ahmed_rans` with `stencil`",
+        "many little operations, surface samples": found["surface"],
+        "many little operations, volume samples": found["volume"],
+        **{f"preset {name}": step for name, step in found["presets"].items()},
     }
     rows = []
-    for key, name in steps.items():
-        step = found[key]
+    for name, step in steps.items():
         figures = duration(step["loader"]), duration(step["kept"]), f"{step['ratio'] - 1:+.1%}"
         rows.append([f"A step with the loader, against a kept batch: {name}", *figures])
     ours, torch = found["start_up"]["first_batch"], found["start_up"]["torch"]
     name = "A new process's first batch, against importing torch"
     return [*rows, [name, duration(ours), duration(torch), f"{ours - torch:+.2f} s"]]
+
+
+def _opening_rows(found: dict) -> list[list[str]]:
+    labels = {"first": "for the first time", "again": "again"}
+    return [
+        _against_floor(f"Opening {found['cases']:,} cases {label}, against importing torch", found[key], found["torch"])
+        for key, label in labels.items()
+    ]
+
+
+def _rank_rows(found: dict) -> list[list[str]]:
+    return [
+        [
+            f"{run['sample']}, {run['ranks']} rank(s) on one store: samples a second, warm and cold",
+            f"{run['warm']:,.0f}, {run['cold']:,.0f}",
+            f"{run['reads']:.1f} reads of {size(run['read_bytes'])}",
+            f"{size(run['disk_bytes'])} from a cold disk",
+        ]
+        for run in found["runs"]
+    ]
 
 
 def _kernel_rows(found: dict) -> list[list[str]]:
@@ -195,6 +219,7 @@ def _large_rows(found: dict) -> list[list[str]]:
 
 def table(results: dict) -> str:
     makers = {"batches": _batch_rows, "box": _box_rows, "samples": _sample_rows, "feeding": _feeding_rows}
+    makers |= {"opening": _opening_rows, "ranks": _rank_rows}
     makers |= {"kernels": _kernel_rows, "commands": _command_rows, "large": _large_rows}
     rows = [
         ["Measure", "Ours", "Against", "Ratio"],
