@@ -27,7 +27,9 @@ class MemberLinear(nn.Module):
         return values @ weight if self.bias is None else torch.baddbmm(_first(self.bias, len(values)), values, weight)
 
     def added_to(self, residual: Tensor, values: Tensor) -> Tensor:
-        """`residual + self(values)` in one pass, for a layer with no bias."""
+        """`residual + self(values)`, for a layer with no bias. It takes one pass, unless autocast is on."""
+        if values.dtype != residual.dtype:  # `baddbmm` would round the residual to the values' precision
+            return residual + self(values)
         return torch.baddbmm(residual, values, _first(self.weight, len(values)))
 
 

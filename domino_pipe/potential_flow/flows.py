@@ -50,6 +50,7 @@ class PotentialFlow:
         self._wall_blur = [like.new_tensor(blurring(axis.edges, 0.7 * axis.step)) for axis in grid.axes]
         self._along_streamlines = StreamlineIntegral(grid, like)
 
+    @torch.autocast("cpu", enabled=False)  # a user's loop may draw its first sample under autocast
     def __call__(self, centers: Tensor, vectors: Tensor, direction: np.ndarray) -> Tensor:
         """The fields (nx, ny, nz, CHANNELS), for quadrature points with centres and outward area vectors (N, 3).
 

@@ -2,10 +2,12 @@
 
 import copy
 import dataclasses
+import re
 
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import domino_pipe as dp
 from domino_pipe.config.loading import load_config
@@ -86,6 +88,42 @@ def test_it_compiles_and_keeps_its_answers_under_bf16(data, network):
     with torch.autocast("cpu", torch.bfloat16):
         assert_same(network(batch), exact, atol=0.03)
     assert_same(torch.compile(network, backend="eager", fullgraph=True)(batch), exact, atol=1e-5)
+
+
+def test_under_bf16_the_residual_stream_keeps_its_precision(data, network):
+    layers, passed = [*network.module.blocks, *network.module.attentions], []
+    for name, weight in network.named_parameters():
+        if ".outer." in name or ".answer." in name:
+            weight.data.zero_()
+    for layer in layers:
+        layer.register_forward_hook(lambda _, inputs, output: passed.append((inputs[0], output)))
+    with torch.autocast("cpu", torch.bfloat16):
+        network(dp.collate([data.sample(0)]))
+    assert len(passed) == len(layers) + 1  # the probes pass the first block too
+    for before, after in passed:  # each layer adds zero
+        assert before.dtype == torch.float32 and torch.equal(before, after)
+
+
+def test_a_step_has_no_operation_that_deterministic_mode_refuses_on_cuda(mixed, data, network):
+    """The names are those in the documentation of `torch.use_deterministic_algorithms`."""
+    refused = (
+        "cumsum|pool|upsample|reflection_pad|_loss|embedding_bag.*backward|^put|histc|bincount|median|grid_sampler"
+    )
+    met = set()
+
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+            if "cumsum" not in operation.__name__ or args[0].is_floating_point():
+                met.add(operation.__name__)
+            return operation(*args, **kwargs or {})
+
+    data = dp.DoMINODataset(mixed, data.config, keys=network.sampling(data.config, data.normalization)[1])
+    sample = with_random_inputs(network, data.sample(0))
+    stepper = Stepper(network.train(), CONFIG.train, data.normalization, torch.device("cpu"))
+    with Recorder():
+        stepper.step(dp.collate([Mirror("y", data.normalization)(sample)]), {"surface": 1, "volume": 1}, 0.01)
+    assert {"searchsorted.Tensor", "silu_backward.default"} <= met
+    assert not [name for name in met if re.search(f"{refused}|scatter_reduce", name)]
 
 
 def first_steps_direction(gradient, is_matrix):

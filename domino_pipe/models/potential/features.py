@@ -32,6 +32,7 @@ _VIEWS = (
 # In the grid's units: how near the body, and how near a wall such as the ground.
 _BODY_SCALES, _WALL_SCALES, _NORMAL_SCALE = (0.001, 0.008, 0.03, 0.1, 0.3), (0.015, 0.05, 0.15), 0.15
 _FAINT_SLOPE = 0.04  # of the volume fraction, per cell; a cell with a smaller slope gives no probe
+_WEIGHT_STEPS = 2.0**32  # to a weight of 1, in fixed point
 _LAYER_CELLS = 1.5  # over which the volume fraction falls from 1 to 0
 FEATURES = 7 + len(_BODY_SCALES) + len(_WALL_SCALES) + 5 * (len(CHANNELS) + len(_VIEWS))
 
@@ -110,7 +111,9 @@ class FlowReader(nn.Module):
 
     def drawn_probes(self, grids: Grids, draws: Tensor) -> Points:
         """A probe for each of `draws` (B, P), which are shares of the surface's area."""
-        totals = _surface_weights(grids.fraction).flatten(1).cumsum(1)
+        weights = _surface_weights(grids.fraction).flatten(1)
+        # CUDA has no deterministic running sum of floats.
+        totals = (weights * _WEIGHT_STEPS).long().cumsum(1).to(weights.dtype)
         cells = torch.searchsorted(totals, draws * totals[:, -1:]).clamp_max(totals.shape[1] - 1)
         return self._probes_of(grids.fraction, cells)
 
