@@ -14,7 +14,7 @@ from domino_pipe.geometry.repair import Triangles
 from domino_pipe.inference.conditions import Conditions
 from domino_pipe.inference.forces import Forces
 from domino_pipe.inference.shape_model import ShapeModel
-from domino_pipe.inference.trained import CHUNK_ROWS, TrainedModel
+from domino_pipe.inference.trained import TrainedModel
 from domino_pipe.models.potential.network import Potential
 from domino_pipe.prediction.comparison import change_interval
 
@@ -67,7 +67,7 @@ if __name__ == "__main__":
         parser.add_argument(argument, type=Path)
     args = parser.parse_args()
     warnings.simplefilter("ignore")
-    predictor, model = dp.Predictor(args.run), ShapeModel(TrainedModel(args.run), CHUNK_ROWS)
+    predictor, model = dp.Predictor(args.run), ShapeModel(TrainedModel(args.run))
     cars = [Car(predictor, args.cars, number) for number in range(81, 97)]
     edits = [Car(predictor, args.edits, number) for number in range(81, 89)]
     forces = {car: _forces(model, car) for car in cars + edits}

@@ -11,7 +11,6 @@ from domino_pipe.config.loading import ConfigSource
 from domino_pipe.data.splits import geometry_key
 from domino_pipe.errors import ConfigError, DataError, log, warn
 from domino_pipe.evaluation.scoring import OVERRIDABLE, Evaluation, Options, score_run
-from domino_pipe.inference.trained import CHUNK_ROWS
 from domino_pipe.models.building import GivenModel
 from domino_pipe.reports.terminal import scores_text
 from domino_pipe.runtime.files import local_path
@@ -70,7 +69,7 @@ def evaluate(
     model: GivenModel = None,
     checkpoint: str = "latest",
     volume_points: int | None = None,
-    chunk_size: int = CHUNK_ROWS,
+    chunk_size: int | None = None,
     export: bool = False,
     report: bool = True,
     overrides: Mapping[str, Any] | Sequence[str] | None = None,
@@ -88,7 +87,7 @@ def evaluate(
         model: The run's own model, as given to `train`. A checkpoint alone never causes an import.
         checkpoint: "latest", or "best" for the one with the lowest validation loss.
         volume_points: Scores a fair sample of this many cells of each volume.
-        chunk_size: The points in one pass of the network.
+        chunk_size: The points in one pass of the network. By default it suits the device.
         export: Also writes predicted, true and error fields into `out`.
         report: Whether `out` gets `report.html`.
         overrides: `data.device`, `data.cache_dir`, `data.fetched_gb`, `data.drop_invalid_rows`, `data.curated` or

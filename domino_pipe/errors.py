@@ -1,12 +1,15 @@
 """Errors and warnings. A message names the file or key, the cause and the remedy."""
 
+import contextlib
 import difflib
 import logging
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 
 log = logging.getLogger("domino_pipe")
+_held: ContextVar[list[str] | None] = ContextVar("held_warnings", default=None)
 
 
 class DataError(ValueError):
@@ -31,7 +34,20 @@ class Stopped(Exception):
 
 def warn(message: str) -> None:
     """Something that may make a result wrong, though the work can go on."""
-    warnings.warn(message, stacklevel=2)
+    if (held := _held.get()) is None:
+        warnings.warn(message, stacklevel=2)
+    else:
+        held.append(message)
+
+
+@contextlib.contextmanager
+def warnings_held_in(messages: list[str]) -> Iterator[None]:
+    """`warn` only adds to the list, in this thread alone. `warnings.catch_warnings` would act on every thread."""
+    token = _held.set(messages)
+    try:
+        yield
+    finally:
+        _held.reset(token)
 
 
 def suggest(word: object, choices: Iterable[str]) -> str:

@@ -44,7 +44,9 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, metavar="DIR", help="the folder for the results")
     parser.add_argument("--checkpoint", choices=("latest", "best"), default="latest")
     parser.add_argument("--model", metavar="MODULE:NAME", help="allow the import of the run's own model")
-    parser.add_argument("--chunk-size", type=count, default=8192, metavar="N", help="points per pass of the network")
+    parser.add_argument(
+        "--chunk-size", type=count, metavar="N", help="points per pass of the network; default: by the device"
+    )
 
 
 def add_shape_options(parser: argparse.ArgumentParser, example: str) -> None:

@@ -49,8 +49,10 @@ class CaseScorer:
     `from_geometry`: predictions are those that `predict` makes of the case's bare triangles.
     """
 
-    def __init__(self, trained: TrainedModel, chunk_size: int, volume_points: int | None, from_geometry: bool) -> None:
-        self._trained, self._chunk_size, self._volume_points = trained, chunk_size, volume_points
+    def __init__(
+        self, trained: TrainedModel, chunk_size: int | None, volume_points: int | None, from_geometry: bool
+    ) -> None:
+        self._trained, self._volume_points = trained, volume_points
         self._model, self._from_geometry = ShapeModel(trained, chunk_size), from_geometry
         self.fields = [field for part in trained.parts for field in trained.normalization.fields(part)]
 
@@ -83,7 +85,7 @@ class CaseScorer:
     def _chunks(self, sampler: Sampler, view: CaseView, part: str, bare: SurfacePrediction | None) -> Chunks:
         """The predictions at the solver's cells. From a bare shape's surface, each cell takes its nearest tile's."""
         if part == "volume" or bare is None:
-            evaluator = Evaluator(self._trained, sampler, view, part, self._chunk_size)
+            evaluator = Evaluator(self._trained, sampler, view, part, self._model.chunk_size)
             yield from evaluator.chunks(self._volume_points if part == "volume" else None, self._from_geometry)
             return
         for span, chunk in sampler.chunks(view, part, _CELLS_MATCHED_AT_ONCE):

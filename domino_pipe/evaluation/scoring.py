@@ -23,7 +23,7 @@ from domino_pipe.evaluation.choosing import Chosen, chosen_cases
 from domino_pipe.evaluation.folder import ScoresFolder
 from domino_pipe.evaluation.scores import summary
 from domino_pipe.inference.settings import changed_keys
-from domino_pipe.inference.trained import CHUNK_ROWS, TrainedModel
+from domino_pipe.inference.trained import TrainedModel
 from domino_pipe.models.building import GivenModel
 from domino_pipe.runs.description import references_of_run
 from domino_pipe.runs.folder import output_folder
@@ -45,7 +45,7 @@ class Options:
     checkpoint: str = "latest"
     model: GivenModel = None
     volume_points: int | None = None
-    chunk_size: int = CHUNK_ROWS
+    chunk_size: int | None = None
     export: bool = False
     overrides: Overrides | None = ()
     from_geometry: bool = False

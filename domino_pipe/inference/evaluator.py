@@ -18,7 +18,7 @@ from domino_pipe.data.sampling.sampler import Sampler
 from domino_pipe.inference.context_points import likely_cells, vertex_order
 from domino_pipe.inference.coupled_chunks import CoupledChunks, Rows, joined
 from domino_pipe.inference.shape import bare
-from domino_pipe.inference.trained import CHUNK_ROWS, TrainedModel
+from domino_pipe.inference.trained import TrainedModel
 from domino_pipe.kernels.arrays import to_host
 from domino_pipe.models.contract import seed_generators
 from domino_pipe.store.chunks import Span
@@ -41,7 +41,7 @@ class Evaluator:
     sampler: Sampler
     view: CaseView
     part: str
-    chunk_rows: int = CHUNK_ROWS
+    chunk_rows: int
     inputs: Inputs = dataclasses.field(default_factory=dict)
     is_differentiable: bool = False
 

@@ -57,10 +57,11 @@ class SurfacePrediction(NamedTuple):
 
 
 class ShapeModel:
-    def __init__(self, trained: TrainedModel, chunk_size: int, settings: ShapeSettings | None = None) -> None:
-        if chunk_size < 1:
-            raise ConfigError(f"chunk_size: {chunk_size} is too small. Give at least 1.")
-        self.trained, self.chunk_size, self._settings = trained, chunk_size, settings or ShapeSettings.of(trained)
+    def __init__(
+        self, trained: TrainedModel, chunk_size: int | None = None, settings: ShapeSettings | None = None
+    ) -> None:
+        self.trained, self.chunk_size = trained, trained.chunk_rows(chunk_size)
+        self._settings = settings or ShapeSettings.of(trained)
 
     def checked_parts(self, parts: Any, also: Sequence[str] = ()) -> tuple[str, ...]:
         """The parts asked for, or else all that the model has."""

@@ -14,7 +14,7 @@ from domino_pipe.data.normalization import Normalization
 from domino_pipe.errors import ConfigError, listing, log, warn
 from domino_pipe.inference.uncertainty.intervals import FEWEST_MEMBERS, FEWEST_SHAPES
 from domino_pipe.models.building import GivenModel, build_network
-from domino_pipe.models.registry import DEFAULT_NETWORK
+from domino_pipe.models.registry import DEFAULT_NETWORK, spec_of
 from domino_pipe.models.shapes import shapes_for
 from domino_pipe.runs.checkpoint import BEST, load_checkpoint
 from domino_pipe.runtime.devices import Device, resolve_device
@@ -23,7 +23,8 @@ from domino_pipe.runtime.files import local_path
 from domino_pipe.runtime.forks import one_torch_thread_if_forked
 from domino_pipe.store.description import digest
 
-CHUNK_ROWS = 8192
+_USUAL_CHUNK_ROWS, _MOST_CHUNK_ROWS = 1 << 13, 1 << 20
+_SHARE_FOR_A_CHUNK = 0.25  # of a GPU's memory
 TRAIN_THE_DEFAULT = f"Train with model.name={DEFAULT_NETWORK}"
 _KEYS_TO_COUPLE_BY = ("surface_mesh_centers", "surface_areas", "volume_mesh_centers")
 # Those that are smooth functions of the vertices, or that do not depend on them, or that the surface never sees.
@@ -96,6 +97,20 @@ class TrainedModel:
     def width(self, part: str) -> int:
         """The number of columns of its fields."""
         return len(self.normalization.columns[f"{part}_fields"])
+
+    def chunk_rows(self, given: int | None = None) -> int:
+        """The points in one pass of the network. A GPU gets many, since the host waits for it after each pass."""
+        if given is not None:
+            if given < 1:
+                raise ConfigError(f"chunk_size: {given} is too small. Give at least 1.")
+            return given
+        activations = spec_of(self.config.model).footprint(self.config).activations
+        if self.device.type == "cpu" or not activations:  # the needs of a user's model are unknown
+            return _USUAL_CHUNK_ROWS
+        # By the whole memory and not the free part, so that a card always gives the same bits.
+        room = _SHARE_FOR_A_CHUNK * torch.cuda.get_device_properties(self.device).total_memory
+        fitting = max(int(room / (4 * activations)), 1)
+        return min(1 << fitting.bit_length() - 1, _MOST_CHUNK_ROWS)
 
     def member(self, index: int) -> "TrainedModel":
         """The same with one member of its ensemble alone."""

@@ -22,7 +22,7 @@ from domino_pipe.inference.gradient import USUAL_SMOOTHING, check_differentiable
 from domino_pipe.inference.references import check_area_is_known
 from domino_pipe.inference.shape import Shape
 from domino_pipe.inference.shape_model import ShapeModel, SurfacePrediction
-from domino_pipe.inference.trained import CHUNK_ROWS, TrainedModel
+from domino_pipe.inference.trained import TrainedModel
 from domino_pipe.inference.uncertainty.intervals import interval_columns
 from domino_pipe.ingest.discovery.layout import segments_of
 from domino_pipe.ingest.parts import volume_of
@@ -81,15 +81,20 @@ class Job(NamedTuple):
         }
 
 
+class Prepared(NamedTuple):
+    found: Input
+    parts: Sequence[str]  # to predict
+    shape: Shape
+
+
 class FilePredictor:
     def __init__(
-        self, trained: TrainedModel, reader: InputReader, options: PredictOptions, chunk_size: int = CHUNK_ROWS
+        self, trained: TrainedModel, reader: InputReader, options: PredictOptions, chunk_size: int | None = None
     ) -> None:
         self._trained, self._reader, self._options = trained, reader, options
         self._model, self._box = ShapeModel(trained, chunk_size, reader.settings), trained.normalization.volume_box
         self._model.checked_parts(options.only, also=["surface"] * options.needs_surface)
         self._wanted = self._model.checked_parts("surface" if options.forces_only else options.only)
-        self._last: dict[Path, tuple[Input, Shape]] = {}  # one file, for its next conditions
         if "surface" in self._wanted:
             check_area_is_known(trained, reader.settings.references)
         if options.gradient:
@@ -115,8 +120,13 @@ class FilePredictor:
             log.info(f"{out}: {done} of {len(names)} results were already done, and are skipped.")
         with contextlib.closing(folder), failing_together(), contextlib.ExitStack() as stack:
             stack.callback(folder.publish)
-            inputs, device = [job.path for job in jobs], self._trained.device
-            for outcome in run_jobs("predict", inputs, lambda at: self._result(folder, at, jobs[at], shapes), device):
+            for outcome in run_jobs(
+                "predict",
+                [job.path for job in jobs],
+                lambda at, earlier: self._prepared(jobs[at], earlier, shapes),
+                lambda at, prepared: self._result(folder, at, jobs[at], prepared),
+                self._trained.device,
+            ):
                 job = jobs[outcome.place]
                 failures += [outcome.failure] if outcome.failure else []
                 if keeps_table and outcome.failure:
@@ -160,18 +170,20 @@ class FilePredictor:
                 return True
         return False
 
+    def _prepared(self, job: Job, earlier: Prepared | None, shapes: list[Path]) -> Prepared:
+        """`earlier` is the same file under other conditions."""
+        found = earlier.found if earlier else self._reader.read(job.path, shapes)
+        parts, former = self._parts_for(job.path, found), earlier.shape if earlier else None
+        origin, with_forces = str(job.path), "surface" in parts
+        shape = self._model.shape_of(found.triangles, job.conditions, origin, found.surface, former, with_forces)
+        return Prepared(found, parts, shape)
+
     def _result(
-        self, folder: PredictionFolder, number: int, job: Job, shapes: list[Path]
+        self, folder: PredictionFolder, number: int, job: Job, prepared: Prepared
     ) -> tuple[dict[str, Any], dict[str, str]]:
         """Its cells of the table, and where its files wait."""
-        if job.path not in self._last:
-            self._last.clear()
-        found, earlier = self._last.get(job.path) or (self._reader.read(job.path, shapes), None)
-        wanted = self._parts_for(job.path, found)
-        origin, with_forces = str(job.path), "surface" in wanted
-        shape = self._model.shape_of(found.triangles, job.conditions, origin, found.surface, earlier, with_forces)
-        self._last[job.path] = found, shape
-        savers, cells = self._on_the_surface(job.name, shape) if with_forces else ({}, {})
+        found, wanted, shape = prepared
+        savers, cells = self._on_the_surface(job.name, shape) if "surface" in wanted else ({}, {})
         if "volume" in wanted and "volume" in found.parts:
             savers["volume"] = partial(self._save_on_mesh, shape, found.source)
         elif "volume" in wanted:

@@ -17,7 +17,7 @@ from domino_pipe.inference.settings import ShapeSettings, checked_sizes
 from domino_pipe.inference.shape import Shape
 from domino_pipe.inference.shape_model import ShapeModel
 from domino_pipe.inference.surface_points import means_by
-from domino_pipe.inference.trained import CHUNK_ROWS, TrainedModel
+from domino_pipe.inference.trained import TrainedModel
 from domino_pipe.kernels.arrays import to_host
 from domino_pipe.kernels.checks import checked_mesh, checked_points
 from domino_pipe.models.building import GivenModel
@@ -38,7 +38,7 @@ class Predictor:
         checkpoint: "latest", or "best" for the one with the lowest validation loss.
         model: For a run that trained a model of your own: its factory, the factory's name (which allows its import),
             or a `torch.nn.Module` to load the weights into.
-        chunk_size: How many points the network sees at once, which bounds its memory.
+        chunk_size: How many points the network sees at once, which bounds its memory. By default it suits the device.
         overrides: `raw.half_model`, which is as in training by default, and `raw.accept`.
 
     Attributes:
@@ -56,7 +56,7 @@ class Predictor:
         *,
         checkpoint: str = "latest",
         model: GivenModel = None,
-        chunk_size: int = CHUNK_ROWS,
+        chunk_size: int | None = None,
         overrides: Mapping[str, Any] | Sequence[str] | None = None,
     ) -> None:
         trained = TrainedModel(run, device, checkpoint, model)

@@ -11,8 +11,9 @@ from domino_pipe.errors import ConfigError, DataError
 from domino_pipe.geometry.repair import longest_side
 from domino_pipe.inference.conditions import combinations, condition_columns
 from domino_pipe.inference.export.fields import write_csv
+from domino_pipe.inference.shape import Shape
 from domino_pipe.inference.shape_model import ShapeModel
-from domino_pipe.inference.trained import CHUNK_ROWS, TrainedModel
+from domino_pipe.inference.trained import TrainedModel
 from domino_pipe.prediction.batch_jobs import Outcome, run_jobs, unreadable_is_named
 from domino_pipe.prediction.comparison import Predicted, changes, local_changes, running_change
 from domino_pipe.prediction.inputs import InputReader, files_for, result_names
@@ -36,15 +37,17 @@ def write_comparison(
     variants: Sequence[Path],
     out: Path,
     given: dict[str, Any],
-    chunk_size: int = CHUNK_ROWS,
+    chunk_size: int | None = None,
 ) -> list[dict[str, Any]]:
     """Returns the table's rows. A bad variant stops no other: one DataError at the end lists them."""
     model, writes = ShapeModel(trained, chunk_size, reader.settings), join_ranks().rank == 0
 
-    def predicted(path: Path, **sizes: float) -> Predicted:
+    def shape_in(path: Path, **sizes: float) -> Shape:
         found = reader.read(path)  # always as a bare shape, so that no solver's mesh shows in a change
         triangles = found.triangles or (found.surface.triangles() if found.surface else None)
-        shape = model.shape_of(triangles, conditions, str(path), sizes=sizes)
+        return model.shape_of(triangles, conditions, str(path), sizes=sizes)
+
+    def predicted(shape: Shape) -> Predicted:
         return Predicted(shape, model.forces(shape))
 
     with contextlib.ExitStack() as stack:
@@ -56,7 +59,7 @@ def write_comparison(
             files = _variant_files(base, variants)
             names = result_names(files)
             with unreadable_is_named(base):
-                baseline = predicted(base)
+                baseline = predicted(shape_in(base))
             if writes:
                 stack.enter_context(locked(out))
             for name, signature in _SIGNATURES.items():
@@ -66,7 +69,11 @@ def write_comparison(
         # Every variant is on the baseline's area, or else a thicker wing's drag could look lower.
         outcomes = list(
             run_jobs(
-                "compare", files, lambda at: _shown(baseline, predicted(files[at], area=area), axes), trained.device
+                "compare",
+                files,
+                lambda at, _: shape_in(files[at], area=area),
+                lambda _, shape: _shown(baseline, predicted(shape), axes),
+                trained.device,
             )
         )
         failures = list(dict.fromkeys(outcome.failure for outcome in outcomes if outcome.failure))

@@ -57,7 +57,7 @@ def case_figures(trained: TrainedModel, sampler: Sampler, view: CaseView) -> dic
 
 def _predicted_cells(trained: TrainedModel, sampler: Sampler, view: CaseView, part: str) -> Cells:
     key, limit, chunks = f"{part}_mesh_centers", _MOST_ROWS if part == "volume" else None, []
-    for span, predicted, chunk in Evaluator(trained, sampler, view, part).chunks(limit):
+    for span, predicted, chunk in Evaluator(trained, sampler, view, part, trained.chunk_rows()).chunks(limit):
         centers = trained.normalization.unscale(key, to_host(chunk[key]))
         chunks.append((centers, view.table(part).true_fields(span), predicted))
     return Cells(*map(np.concatenate, zip(*chunks, strict=True)))

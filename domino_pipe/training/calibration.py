@@ -11,7 +11,7 @@ from domino_pipe.data.dataset import DoMINODataset
 from domino_pipe.data.sampling.sampler import Sampler
 from domino_pipe.errors import log
 from domino_pipe.inference.shape_model import ShapeModel
-from domino_pipe.inference.trained import CHUNK_ROWS, TrainedModel
+from domino_pipe.inference.trained import TrainedModel
 from domino_pipe.inference.uncertainty.intervals import COEFFICIENTS, FEWEST_SHAPES, widening
 from domino_pipe.models.building import GivenModel
 from domino_pipe.runs.checkpoint import BEST, LATEST, TornCheckpoint, save_checkpoint
@@ -58,7 +58,7 @@ def _calibrate(run: Path, data: DoMINODataset, model: GivenModel) -> None:
 
 def left_out_predictions(trained: TrainedModel, data: DoMINODataset, indices: Sequence[int]) -> Iterator[LeftOut]:
     """For each of those cases, by the member that has not learnt from it."""
-    members = [ShapeModel(trained.member(index), CHUNK_ROWS) for index in range(trained.config.model.members)]
+    members = [ShapeModel(trained.member(index)) for index in range(trained.config.model.members)]
 
     def predicted(_: Sampler, view: CaseView) -> LeftOut:
         member = members[trained.state["folds"][view.case.info.geometry["digest"]]]

@@ -1,12 +1,21 @@
 """`predict` on many shapes and conditions."""
 
 import sys
+import threading
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import pyvista as pv
+import torch
 
 import domino_pipe as dp
+from domino_pipe.config.loading import load_config
+from domino_pipe.errors import warn
+from domino_pipe.inference.shape_model import ShapeModel
+from domino_pipe.inference.trained import TrainedModel
+from domino_pipe.prediction import batch_jobs
 from tests.helpers import MODULE, command, files_in, run, table_of, torchrun
 from tests.ingest.formats.test_vtk_xml import air, save
 from tests.shapes import egg
@@ -38,6 +47,57 @@ def test_workers_give_every_shape_and_condition_the_predictors_forces(egg_run, s
     for row in rows[-2:]:
         expected = predictor(*egg(27), {"inlet_velocity": float(row["inlet_velocity"])}, parts="surface")
         assert (float(row["cd"]), float(row["drag"])) == pytest.approx((expected["cd"], expected["drag"]), rel=1e-5)
+
+
+def test_beside_a_gpu_the_next_files_are_prepared_while_the_network_runs(monkeypatch):
+    monkeypatch.setenv("DOMINO_PIPE_THREADS", "1")
+    files = [Path(f"{name}.stl") for name in "aabcd"]
+    is_ready = [threading.Event() for _ in files]
+
+    def prepare(place, earlier):
+        warn(f"about {place}")
+        is_ready[place].set()
+        if place == 3:
+            raise dp.DataError("c is bad")
+        return place, earlier
+
+    def finish(place, prepared):
+        assert all(own.wait(10) for own in is_ready[: place + 2])
+        assert not any(own.is_set() for own in is_ready[place + 2 :])
+        return prepared
+
+    with pytest.warns(UserWarning, match="about"):
+        outcomes = list(batch_jobs.run_jobs("predict", files, prepare, finish, torch.device("cuda", 0)))
+    assert [own.result for own in outcomes] == [(0, None), (1, (0, None)), (2, None), None, (4, None)]
+    assert [own.failure for own in outcomes] == [None, None, None, "c is bad", None]
+    assert [own.warnings for own in outcomes] == [[f"about {place}"] for place in range(5)]
+
+
+def test_shapes_that_are_prepared_ahead_get_the_same_rows(egg_run, shapes, tmp_path, monkeypatch):
+    pv.PolyData.from_regular_faces(*egg(20)).save(shapes / "other.ply")
+    words = ["predict", egg_run, shapes, "--forces-only", "inlet_velocity=[30,45.5]", "--out"]
+    monkeypatch.setenv("DOMINO_PIPE_THREADS", "1")
+    command(*words, tmp_path / "in_turn")
+    monkeypatch.setenv("DOMINO_PIPE_THREADS", "3")
+    gpu = torch.device("cuda", 0)
+    monkeypatch.setattr("domino_pipe.prediction.files.run_jobs", lambda *given: batch_jobs.run_jobs(*given[:-1], gpu))
+    command(*words, tmp_path / "ahead")
+    assert table_of(tmp_path / "ahead/forces.csv") == table_of(tmp_path / "in_turn/forces.csv")
+
+
+def test_chunks_suit_the_device_unless_a_size_is_given(egg_run, monkeypatch):
+    trained = TrainedModel(egg_run, "cpu")
+    assert ShapeModel(trained).chunk_size == 8192
+    trained.device, trained.config = (
+        torch.device("cuda", 0),
+        load_config("drivaerml", ["model.name=potential"], "potential"),
+    )
+    for memory, rows in ((80e9, 65536), (16e9, 16384), (1e14, 1 << 20)):  # a point keeps 174 kB
+        card = SimpleNamespace(total_memory=memory)
+        monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _, card=card: card)
+        assert (ShapeModel(trained).chunk_size, ShapeModel(trained, 777).chunk_size) == (rows, 777)
+    trained.config = load_config(None, ["model.factory=mine:Model"])
+    assert ShapeModel(trained).chunk_size == 8192
 
 
 def test_a_sweep_redoes_only_what_has_changed(egg_run, shapes, tmp_path):
