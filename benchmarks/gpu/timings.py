@@ -16,8 +16,10 @@ from benchmarks import car, samples
 from benchmarks.gpu.runner import Setting
 from benchmarks.kernels import stretched_mesh
 from benchmarks.measuring import median_seconds
+from domino_pipe.config.loading import load_config
 from domino_pipe.kernels.arrays import to_host
 from domino_pipe.kernels.cuda.launch import load_cupy
+from domino_pipe.models.potential.network import Potential
 
 DEVICE = "cuda:0"
 MOST_BATCH_SECONDS = 1e-3
@@ -129,12 +131,23 @@ def batches(setting: Setting) -> Iterator[str]:
     on_cpu = dp.DataConfig(device="cpu", **car.BOXES)
     if setting.rehearsal:
         on_cpu = dataclasses.replace(on_cpu, grid=(8, 8, 8), surface_points=99, volume_points=99, geometry_points=99)
-    for name, budget in (("A cached batch, kept on the GPU", 4.0), ("A cached batch, streamed", 0.0)):
+    yield from _kept_and_streamed("A cached batch", store, on_cpu, None, setting)
+    sizes = ["data.flow_resolution=8", "data.surface_points=99", "data.volume_points=99"] if setting.rehearsal else []
+    preset = load_config("drivaerml", ["model.name=potential", "data.device=cpu", *sizes], "potential").data
+    keys = [*Potential.batch_keys, "surface_fields", "volume_fields"]
+    yield from _kept_and_streamed("A batch of preset drivaerml for the default network", store, preset, keys, setting)
+
+
+def _kept_and_streamed(
+    title: str, store: Path, on_cpu: dp.DataConfig, keys: list[str] | None, setting: Setting
+) -> Iterator[str]:
+    for name, budget in ((f"{title}, kept on the GPU", 4.0), (f"{title}, streamed", 0.0)):
         with _cupy(setting):
-            data = dp.DoMINODataset(store, dataclasses.replace(on_cpu, device=DEVICE, device_budget_gb=budget))
+            on_gpu = dataclasses.replace(on_cpu, device=DEVICE, device_budget_gb=budget)
+            data = dp.DoMINODataset(store, on_gpu, keys=keys)
             data.fill_cache()
             found = data.sample(0)
-            for key, expected in dp.DoMINODataset(store, on_cpu).sample(0).items():
+            for key, expected in dp.DoMINODataset(store, on_cpu, keys=keys).sample(0).items():
                 _require_equal(found[key], expected, f"{name}, {key}")
             one, rate = _batch_speed(data, setting)
         figures = f"{_milliseconds(one)}; {rate:,.0f} a second from the loader"

@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import torch
 
+import domino_pipe as dp
 from benchmarks import car
 from benchmarks.gpu.runner import Setting
 from domino_pipe.cli import main
@@ -25,33 +27,35 @@ def ellipsoid(radii: np.ndarray, directions: np.ndarray) -> np.ndarray:
     return ((-0.6, 0.0, 0.22) + directions * radii).astype(np.float32)
 
 
-def small_store(folder: Path) -> Path:
+def small_store(folder: Path, surface_cells: int = 2000) -> Path:
     """Ellipsoids with smooth fields. The first step that needs them writes them."""
-    store = folder / "cases"
+    store = folder / f"cases_of_{surface_cells}"
     store.mkdir(exist_ok=True)
     for seed, name in enumerate(CASES):
         if not (store / f"{name}.zarr").exists():
             radii = RADII * np.random.default_rng(seed).uniform(0.8, 1.1, 3)
-            single = car.write_car(folder / name, 2000, 8000, 1200, functools.partial(ellipsoid, radii))
+            single = car.write_car(folder / name, surface_cells, 8000, 1200, functools.partial(ellipsoid, radii))
             (single / "car.zarr").rename(store / f"{name}.zarr")
     return store
 
 
-def _command(*words: object) -> None:
+def command(*words: object) -> None:
     if main([str(word) for word in words]):
         raise SystemExit(f"`{words[0]}` failed.")
 
 
-def _trained(setting: Setting, name: str, *overrides: str) -> list[dict]:
+def _trained(
+    setting: Setting, name: str, *overrides: str, preset: str = "ahmed_rans", store: Path | None = None
+) -> list[dict]:
     """The records of a run. A run that an earlier step has finished is only read."""
-    run, store = setting.folder / name, small_store(setting.folder)
-    _command(
+    run, store = setting.folder / name, store or small_store(setting.folder)
+    command(
         "train",
         store,
         "--out",
         run,
         "--config",
-        "ahmed_rans",
+        preset,
         "train.validations=1",
         f"data.accept={car.MADE_UP}",
         *overrides,
@@ -61,7 +65,7 @@ def _trained(setting: Setting, name: str, *overrides: str) -> list[dict]:
 
 def _scores(setting: Setting, name: str, device: str) -> list[float]:
     run, out = setting.folder / name, setting.folder / f"{name} scored on {device}"
-    _command("evaluate", run, small_store(setting.folder), "--out", out, "--no-report", f"data.device={device}")
+    command("evaluate", run, small_store(setting.folder), "--out", out, "--no-report", f"data.device={device}")
     metrics = json.loads((out / "metrics.json").read_text())
     return [metrics[score] for score in SCORES]
 
@@ -97,6 +101,31 @@ def compiled(setting: Setting) -> Iterator[str]:
         os.environ["TORCHDYNAMO_DISABLE"] = "1"
         yield "  The compiler itself is off in a rehearsal: it would take longer than all the other steps."
     yield from _follows_the_cpu("compiled", "train.compile=true", setting)
+
+
+def deterministic(setting: Setting) -> Iterator[str]:
+    os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"  # some versions of torch ask for it
+    torch.use_deterministic_algorithms(True)
+    overrides = *TINY, "train.steps=5", "split.train=run_{1..2}", f"data.device={device_of(setting)}"
+    first, second = ([own["loss"] for own in _trained(setting, name, *overrides)] for name in ("once", "again"))
+    np.testing.assert_array_equal(first, second, "two runs differ")
+    yield f"  Losses of two runs of 5 steps on {device_of(setting)}: equal to the last bit"
+
+
+def preset_sizes(setting: Setting) -> Iterator[str]:
+    """The network, grid, points and precision of preset drivaerml, on cars with fewer cells than that dataset's."""
+    store, device = car.write_cars(setting.folder / "cars", 3, 0.02 * setting.scale), device_of(setting)
+    overrides = ["split.train=car_{0..1}", "split.val=car_2", f"data.device={device}"]
+    if setting.rehearsal:
+        overrides += [*TINY, "data.surface_points=99", "data.volume_points=99", "model.options.probes=16"]
+    steps = 2 if setting.rehearsal else 10
+    records = _trained(setting, "preset", *overrides, f"train.steps={steps}", preset="drivaerml", store=store)
+    scores = dp.evaluate(setting.folder / "preset", store, overrides=[f"data.device={device}"])
+    if not np.isfinite([*(record["loss"] for record in records), *(scores[name] for name in SCORES)]).all():
+        raise SystemExit("A loss or a score is not finite.")
+    yield f"  {steps} steps of preset drivaerml on {device}, and its scores: all finite"
+    if not setting.rehearsal:
+        yield f"  The most memory that torch held: {torch.cuda.max_memory_allocated() / 1e9:.1f} GB"
 
 
 def learning(setting: Setting) -> Iterator[str]:

@@ -9,11 +9,12 @@ import pytest
 import torch
 
 from benchmarks.gpu import __main__ as check
-from benchmarks.gpu import timings, training, wheels
+from benchmarks.gpu import predictions, timings, training, wheels
 from benchmarks.gpu.runner import Runner, Setting, Step
 from domino_pipe.kernels.cuda import launch
 from domino_pipe.runtime.files import is_running
 from tests.helpers import run
+from tests.shapes import egg
 
 NOT_ON_A_BARE_NODE = (
     "line_profiler",
@@ -38,8 +39,9 @@ def test_the_rehearsal_passes_on_a_bare_node_and_gives_no_times(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.modules.update(dict.fromkeys({NOT_ON_A_BARE_NODE}))")
     assert "pyvista" in run(sys.executable, "-c", "import pyvista", status=1, PYTHONPATH=tmp_path)
     output = run(sys.executable, "-m", "benchmarks.gpu", "--rehearse", "--wheels", tmp_path, PYTHONPATH=tmp_path)
-    assert output.startswith("No card") and output.endswith("12 of 12 steps passed in rehearsal.\n")
-    assert output.count("equal to the CPU, not timed") == 14
+    assert output.startswith("No card") and output.endswith("15 of 15 steps passed in rehearsal.\n")
+    assert output.count("equal to the CPU, not timed") == 16
+    assert "`compare` was left out: its page needs matplotlib" in output
     assert not re.search(r"\d ms|\d%|a second|\bmet\b|MISSED|cuda", output)
 
 
@@ -60,6 +62,15 @@ def test_a_wrong_result_gets_no_time(tmp_path, monkeypatch, timing, kernel):
     monkeypatch.setattr(launch, "_compiled", one_thread_short)
     with pytest.raises(AssertionError, match="not the CPU's result"):
         next(timing(Setting(tmp_path, check.REHEARSAL_SCALE, rehearsal=True)))
+
+
+def test_compare_is_checked_where_its_page_can_be_drawn(egg_run, tmp_path):
+    files = [tmp_path / f"egg_{seed}.stl" for seed in (24, 25)]
+    for seed, path in enumerate(files, 24):
+        vertices, faces = egg(seed)
+        predictions.write_stl(path, vertices[faces])
+    (line,) = predictions.table_gap(Setting(tmp_path, 1, rehearsal=True), "changes.csv", "compare", egg_run, *files)
+    assert "`compare` of 1 shapes on cpu" in line and (tmp_path / "compare on cpu/report.html").exists()
 
 
 def test_losses_that_differ_or_are_not_finite_fail():
