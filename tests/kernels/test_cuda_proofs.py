@@ -91,13 +91,17 @@ def test_without_cupy_batches_are_moved_and_one_line_says_so(mixed, four_gpus, m
     expected, moves = dp.DoMINODataset(mixed, small_config())[0], []
     monkeypatch.setitem(sys.modules, "cupy", None)
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda self: self)
+    empty, pinned = torch.empty, []
+    monkeypatch.setattr(
+        torch, "empty", lambda *given, pin_memory, **more: pinned.append(pin_memory) or empty(*given, **more)
+    )
     monkeypatch.setattr(
         torch.Tensor, "to", lambda self, device, non_blocking: moves.append((str(device), non_blocking)) or self
     )
     with pytest.warns(UserWarning, match=r"domino-pipe\[cuda13\]") as warnings:
         data = dp.DoMINODataset(mixed, small_config(device="cuda:1"))
         samples = data[0], data[0]
-    assert len(warnings) == 1 and set(moves) == {("cuda:1", True)}
+    assert len(warnings) == 1 and set(moves) == {("cuda:1", True)} and set(pinned) == {True}
     with pytest.raises(dp.ConfigError, match="CuPy"):
         dp.kernels.sample_indices(5, 2, device="cuda")
     monkeypatch.undo()

@@ -85,7 +85,8 @@ def test_a_warm_start_is_silent(fresh_kernel, capsys):
 
 
 def test_an_edit_to_simd_reaches_its_users_alone(monkeypatch, tmp_path):
-    modules = [f"domino_pipe.kernels.cpu.{name}" for name in ("distance", "neighbors", "triples", "raster")]
+    names = ("search.distance", "search.neighbors", "triples", "raster")
+    modules = [f"domino_pipe.kernels.cpu.{name}" for name in names]
     for name in modules:
         importlib.import_module(name)
 

@@ -16,6 +16,7 @@ from tests.shapes import curated_case, write_cases
 @pytest.mark.parametrize("geometry_points", [50, 500])
 def test_the_loader_gives_the_cpus_batches(gpu, mixed, tmp_path, monkeypatch, budget, geometry_points):
     monkeypatch.setattr(gpu_placement, "GPU_SEARCH_FROM", 1)
+    gc.collect()  # earlier tests' datasets give their share of the budget back
     write_cases(mixed, run_12=curated_case(5, surface=6000, volume=9000))
     config = small_config(geometry_points=geometry_points)
     on_gpu = dataclasses.replace(config, device=gpu.name, device_budget_gb=budget, cache_dir=tmp_path / "gpu cache")
