@@ -251,8 +251,8 @@ class DoMINODataset(torch.utils.data.Dataset[Sample]):
             raise ConfigError(f"transform: it gave {type(transformed).__name__}. Make it return the sample.")
         return transformed
 
-    def _generator(self, index: int, epoch: int) -> np.random.Generator:
-        return np.random.default_rng(self._random_key(index, epoch, "augment"))
+    def _generator(self, index: int, epoch: int, purpose: str = "augment") -> np.random.Generator:
+        return np.random.default_rng(self._random_key(index, epoch, purpose))
 
     def _random_key(self, index: int, epoch: int, *purpose: str) -> int:
         key = random_key(self.config.seed, epoch, self.names[index], *purpose)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 _POOLED_FROM, _MOST_IDLE = 1 << 16, 1 << 29  # bytes
-_idle: deque[np.ndarray] = deque(maxlen=64)
+_idle: deque[np.ndarray] = deque(maxlen=64)  # the one that has been idle the longest comes first
 
 
 def empty(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
@@ -21,19 +21,24 @@ def empty(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
     memory = _take(size)
     # Every view and tensor of the result keeps `lease` alive, but not the other way round.
     lease = np.frombuffer(memory.data, dtype, count)
-    weakref.finalize(lease, _idle.append, memory).atexit = False
+    weakref.finalize(lease, _give_back, memory).atexit = False
     return lease.reshape(shape)
 
 
+# Both use only atomic deque operations: finalizers may run in any thread, at any moment.
 def _take(size: int) -> np.ndarray:
-    # Only atomic deque operations: finalizers may run in any thread, at any moment.
     unsuited: list[np.ndarray] = []
-    with contextlib.suppress(IndexError):
+    try:
         while not size <= len(memory := _idle.pop()) <= 1.25 * size:
             unsuited.append(memory)
-        _idle.extend(reversed(unsuited))
-        return memory
-    while sum(map(len, unsuited)) + size > _MOST_IDLE:
-        unsuited.pop()  # the one that has been idle the longest
+    except IndexError:
+        memory = np.empty(size, np.uint8)
     _idle.extend(reversed(unsuited))
-    return np.empty(size, np.uint8)
+    return memory
+
+
+def _give_back(memory: np.ndarray) -> None:
+    _idle.append(memory)
+    with contextlib.suppress(IndexError, RuntimeError):  # another thread has changed it meanwhile
+        while sum(map(len, _idle)) > _MOST_IDLE:
+            _idle.popleft()

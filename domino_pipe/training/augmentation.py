@@ -102,7 +102,7 @@ class AugmentedDataset(DoMINODataset):
     """Its batches are those of training: half mirrored, with the model's random inputs and the members' weights.
 
     It works on whole batches, and on a CPU through NumPy, since each call of torch would take the GIL from the step.
-    Only a model's own `augment` needs the samples one by one.
+    Only a model's own `augment` needs the samples one by one. So take batches from it, and not single samples.
 
     Args:
         weights: (cases, members), if the members leave out folds.
@@ -120,7 +120,8 @@ class AugmentedDataset(DoMINODataset):
 
     def batch(self, indices: Sequence[int], epoch: int) -> Sample:
         batch = super().batch(indices, epoch)
-        generators = [self._generator(index, epoch) for index in indices]
+        purpose = "inputs" if self._network.augments else "augment"  # so that the two never draw the same numbers
+        generators = [self._generator(index, epoch, purpose) for index in indices]
         if self._mirror:
             arrays = {key: own.numpy() if own.is_cpu else own for key, own in batch.items() if own is not None}
             for place, generator in enumerate(generators):

@@ -11,6 +11,7 @@ import domino_pipe as dp
 from domino_pipe.config.schema import Config
 from domino_pipe.data.batch import POINT_KEYS
 from domino_pipe.models.building import build_network
+from domino_pipe.models.contract import Network
 from domino_pipe.training.augmentation import AugmentedDataset, Mirror
 from tests.helpers import assert_same, small_config
 
@@ -68,3 +69,18 @@ def test_a_training_batch_is_that_of_its_samples_one_by_one(mixed, indices):
                 batch[key][~batch[f"{part}_mask"]] = 0  # an absent part is padded before it is mirrored
         assert_same(found, expected)
     assert not torch.equal(data.batch(range(5), 0)["surface_normals"], plain.batch(range(5), 0)["surface_normals"])
+
+
+def test_augment_and_random_inputs_draw_other_numbers(mixed):
+    class Noisy(torch.nn.Module):
+        batch_keys = ("surface_normals",)
+
+        def augment(self, sample, generator):
+            return sample | {"first": torch.tensor(generator.random(3))}
+
+        def random_inputs(self, generator):
+            return {"second": generator.random(3)}
+
+    data = AugmentedDataset(mixed, small_config(), network=Network(Noisy()), mirror=None, weights=None)
+    batch = data.batch([0, 4], 0)
+    assert len(torch.cat([batch["first"], batch["second"]]).unique()) == 12

@@ -94,7 +94,8 @@ class CaseView:
         for part in self.parts:  # last, since they get only the room that is left
             if finished := self.finished(part, build=True):
                 finished.check()
-        self._made.pop("program", None)
+        with self._lock:
+            self._made.pop("program", None)
 
     def _grids(self) -> dict[str, Any]:
         sizes = {"box": self._config.grid, "body": self._config.body_grid or DEFAULT_BODY_GRID}

@@ -14,6 +14,8 @@ from domino_pipe.store.description import digest
 from domino_pipe.version import VERSION
 
 INDEXED_FROM = 50  # cases. Fewer open in a twentieth of a second.
+# All that opening a case and its statistics depend on.
+_SETTINGS = ("mode", "surface_box", "volume_box", "scaling", "extra_targets", "accept", "curated", "drop_invalid_rows")
 
 
 class Index(TypedDict):
@@ -31,7 +33,7 @@ def index_of(cases: CaseCollection, config: DataConfig) -> Index:
     states = _states(cases) if len(cases.names) >= INDEXED_FROM else None
     if states is None:
         return _new_index(cases, config)
-    settings = [VERSION, plain(config) | {"seed": None, "device": None}, cases.names, states]
+    settings = [VERSION, [plain(getattr(config, name)) for name in _SETTINGS], cases.names, states]
     index = cast(Index, cases.caches[0].entry(STATES, "index", settings, lambda _: _new_index(cases, config)).facts)
     if index["has_curated"]:  # another program wrote their arrays, and may change them without the metadata
         return _new_index(cases, config)

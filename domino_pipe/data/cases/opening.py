@@ -27,7 +27,7 @@ from domino_pipe.store.groups import verify
 from domino_pipe.store.seal import is_sealed
 from domino_pipe.store.stores import SUFFIXES, CaseHandle, Store, is_single_case
 
-STATES = "states"  # the cache's subfolder for the hashes of curated files
+STATES = "states"  # the cache's subfolder for what depends on files' states: hashes of curated files, and indexes
 
 
 def holds_cases(path: Path) -> bool:

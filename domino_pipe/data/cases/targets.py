@@ -34,6 +34,11 @@ class _WithColumns:
     def __len__(self) -> int:
         return self.shape[0]
 
+    @property
+    def stored_bytes(self) -> int:
+        """Of the first array. The second is among the case's arrays anyway."""
+        return self.first.stored_bytes
+
     def prefetch(self, spans: Sequence[Span]) -> None:
         prefetch_spans(self.first, spans)
         prefetch_spans(self.second, spans)

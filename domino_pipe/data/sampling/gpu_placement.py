@@ -16,8 +16,17 @@ import torch
 from domino_pipe.data.cache.table import Table
 from domino_pipe.data.cache.view import FILL_ROWS
 from domino_pipe.data.sampling.gpu_memory import GpuMemory
-from domino_pipe.data.sampling.placement import HostPlacement, Tensors, fill
-from domino_pipe.data.sampling.tasks import ArraySpec, ArrayTask, PointsTask, Program, Task, fill_points, point_specs
+from domino_pipe.data.sampling.placement import HostPlacement, Tensors
+from domino_pipe.data.sampling.tasks import (
+    ArraySpec,
+    ArrayTask,
+    PointsTask,
+    Program,
+    Task,
+    fill_points,
+    point_specs,
+    run_programs,
+)
 from domino_pipe.kernels.cpu.search.mesh_tree import MeshTree
 from domino_pipe.kernels.cpu.search.neighbors import PointTree
 from domino_pipe.kernels.cuda import search
@@ -86,7 +95,7 @@ class GpuPlacement(HostPlacement):
                 streamed.append(task)
         if streamed:
             rest = self._once(tuple(streamed), lambda: Program(streamed))
-            tensors |= self._uploaded(rest.outputs, lambda arrays: fill([rest], [key], arrays))
+            tensors |= self._uploaded(rest.outputs, lambda arrays: run_programs([rest], [key], arrays))
         return tensors
 
     def _once(self, name: Hashable, make: Callable[[], Any]) -> Any:

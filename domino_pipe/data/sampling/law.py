@@ -54,7 +54,7 @@ def equal_chances(rows: int, k: int) -> Law:
 
 
 def area_classes(areas: np.ndarray) -> np.ndarray:
-    """For positive areas: h = max(floor(2 log2(4 A / mean A)) + 1, 0), so that a class spans a factor of 1.41."""
+    """For positive areas: h = max(floor(2 log2(4 A / mean A)) + 1, 0), so a class above 0 spans a factor of 1.41."""
     ratios = np.square(areas / np.float32(areas.mean(dtype=np.float64) / 4))
     return np.where(ratios >= 1, np.frexp(ratios)[1], 0)
 

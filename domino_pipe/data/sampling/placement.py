@@ -9,8 +9,7 @@ import numpy as np
 import torch
 
 from domino_pipe.data.cache.table import Table
-from domino_pipe.data.sampling.tasks import ArraySpec, ArrayTask, Program, fill_points, point_specs
-from domino_pipe.kernels.cpu.batches import fill_batch
+from domino_pipe.data.sampling.tasks import ArraySpec, ArrayTask, Program, fill_points, point_specs, run_programs
 from domino_pipe.kernels.cpu.search.distance import query_mesh
 from domino_pipe.kernels.cpu.search.mesh_tree import MeshTree
 from domino_pipe.kernels.cpu.search.neighbors import PointTree, query_points
@@ -19,7 +18,6 @@ from domino_pipe.runtime.devices import device_guard
 from domino_pipe.runtime.profiling import profile
 
 Tensors = dict[str, torch.Tensor]
-_SCRATCH_FLOATS = 1 << 20
 
 
 class HostPlacement:
@@ -37,7 +35,7 @@ class HostPlacement:
     def samples(self, programs: Sequence[Program], keys: Sequence[int], lead: tuple[int, ...]) -> Tensors:
         """The samples of programs with equal outputs. `lead` is (B,) for a batch, and () for a single sample."""
         tensors = {spec.key: self._empty(spec, lead) for spec in programs[0].outputs}
-        fill(programs, keys, [tensor.numpy() for tensor in tensors.values()])
+        run_programs(programs, keys, [tensor.numpy() for tensor in tensors.values()])
         return self._sent(tensors)
 
     def numbers(self, values: Sequence[int], lead: tuple[int, ...]) -> torch.Tensor:
@@ -73,17 +71,3 @@ class HostPlacement:
         if self.device.type == "cpu":
             return tensors
         return {key: tensor.to(self.device, non_blocking=True) for key, tensor in tensors.items()}
-
-
-def fill(programs: Sequence[Program], keys: Sequence[int], arrays: Sequence[np.ndarray]) -> None:
-    """Fills contiguous arrays, one for each output, in which the samples follow each other."""
-    first = programs[0]
-    tasks = np.array([program.address for program in programs], np.int64)
-    addresses = np.array([array.__array_interface__["data"][0] for array in arrays], np.int64)
-    scratch = empty((_SCRATCH_FLOATS,))
-    failed = fill_batch(tasks, np.array(keys, np.uint64), len(first.tasks), addresses, first.sizes, scratch)
-    for sample, task in failed.tolist():
-        own = first.outputs_of(task)
-        pairs = zip(arrays[own], first.outputs[own], strict=True)
-        outputs = [array.reshape(len(programs), *spec.shape)[sample] for array, spec in pairs]
-        programs[sample].tasks[task].fill(keys[sample], outputs)

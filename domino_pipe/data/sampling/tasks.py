@@ -4,8 +4,9 @@ The compiled call of `kernels/cpu/batches.py` does a task whose rows lie whole i
 `fill` gives the same bits: it reads from a bucket or from memory, makes what the cache lacks, and names any damage.
 """
 
+import itertools
 import os
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,8 +18,11 @@ from domino_pipe.kernels.cpu.chunk_files import CAN_READ, UNPINNED
 from domino_pipe.kernels.cpu.gather import gather_columns
 from domino_pipe.kernels.cpu.systematic import picked_rows
 from domino_pipe.kernels.sampling import random_key
+from domino_pipe.runtime.buffers import empty
 from domino_pipe.store.chunks import ChunkedArray, Span, read_into
 from domino_pipe.store.local import LocalFile
+
+_SCRATCH_FLOATS = 1 << 20
 
 
 class ArraySpec(NamedTuple):
@@ -78,20 +82,18 @@ class ArrayTask(Task):
 class PointsTask(Task):
     """Draws the points of a surface, a volume or a geometry. Its last output is their mask."""
 
-    def __init__(self, table: Table, kind: str, points: int | None, finished: Entry | None = None) -> None:
+    def __init__(self, table: Table, kind: str, points: int | None) -> None:
         super().__init__()
         self.table, self.law, self.rows = table, table.law(table.picks(points)), points or table.drawable
         self.outputs = point_specs(table, kind, self.rows)
         self._salt = random_key(kind)
         self._set(classes=self._address(self.law.classes), class_count=len(self.law.classes), salt=self._salt)
         self._set(picks=self.law.picks, slices=self.law.slices, rows=self.rows, block_rows=self.law.block_rows)
-        if finished and self.law.picks == self.rows:
-            self._compile(batches.FINISHED_ROWS, [], list(finished.arrays.values()))
-        elif table.area_column is not None:
+        if table.area_column is not None:
             self._set(area_column=table.area_column)
             self._compile(batches.BY_AREA, table.sources(), [self.law.sums])
         elif table.crop:
-            self._set(block_rows=table.crop.block_rows, box=table.crop.box)
+            self._set(block_rows=table.crop.block_rows, box=table.crop.box, has_box=True)
             self._compile(batches.EQUAL_CHANCES, table.sources(), [table.crop.marks])
         else:
             self._compile(batches.EQUAL_CHANCES, table.sources(), [])
@@ -120,6 +122,19 @@ class PointsTask(Task):
         return self._address(segments), len(segments), source.is_cropped
 
 
+class FinishedTask(PointsTask):
+    """Reads a sample without padding from finished rows, or from the table's own files if those are lost."""
+
+    def __init__(self, table: Table, kind: str, points: int | None, finished: Entry) -> None:
+        super().__init__(table, kind, points)
+        self._from_the_table = Program([PointsTask(table, kind, points)])
+        if self.law.picks == self.rows:
+            self._compile(batches.FINISHED_ROWS, [], list(finished.arrays.values()))
+
+    def fill(self, key: int, outputs: Sequence[np.ndarray]) -> None:
+        run_programs([self._from_the_table], [key], outputs)
+
+
 class Program:
     """The tasks of one case's samples. Cases with equal `outputs` can share a batch's arrays."""
 
@@ -135,6 +150,22 @@ class Program:
     def outputs_of(self, task: int) -> slice:
         first = int(self._records["first_output"][task])
         return slice(first, first + len(self.tasks[task].outputs))
+
+
+def run_programs(programs: Sequence[Program], keys: Sequence[int], arrays: Sequence[np.ndarray]) -> None:
+    """Fills contiguous arrays, one for each output, in which the samples follow each other."""
+    first = programs[0]
+    left: Iterable[Sequence[int]] = itertools.product(range(len(programs)), range(len(first.tasks)))
+    if CAN_READ:  # elsewhere it would not even compile
+        tasks = np.array([program.address for program in programs], np.int64)
+        addresses = np.array([array.__array_interface__["data"][0] for array in arrays], np.int64)
+        layout = len(first.tasks), addresses, first.sizes
+        left = batches.fill_batch(tasks, np.array(keys, np.uint64), *layout, empty((_SCRATCH_FLOATS,))).tolist()
+    for sample, task in left:
+        own = first.outputs_of(task)
+        pairs = zip(arrays[own], first.outputs[own], strict=True)
+        outputs = [array.reshape(len(programs), *spec.shape)[sample] for array, spec in pairs]
+        programs[sample].tasks[task].fill(keys[sample], outputs)
 
 
 def point_specs(table: Table, kind: str, rows: int) -> list[ArraySpec]:

@@ -23,7 +23,7 @@ SOURCE = np.dtype([*FILE_FIELDS, ("segments", "i8"), ("segment_count", "i8"), ("
 TASK = np.dtype(
     [(name, "i8") for name in ("kind", "first_output", "outputs", "constant", "files", "file_count", "source_count")]
     + [(name, "i8") for name in ("classes", "class_count", "block_rows", "picks", "slices", "rows", "area_column")]
-    + [("salt", "u8"), ("box", "f4", (2, 3))]
+    + [("salt", "u8"), ("has_box", "i8"), ("box", "f4", (2, 3))]
 )
 _PIECE_ROWS = 2048  # three times as many are read at once
 
@@ -129,7 +129,7 @@ def _fill_by_area(task: Any, files: Any, descriptors: Any, key: Any, targets: An
 @kernel
 def _fill_finished(task: Any, files: Any, descriptors: Any, key: Any, targets: Any, scratch: Any) -> bool:
     """Each output has a source of its own. Only the chunks at the ends of a run pass through `scratch`."""
-    runs = draw_runs(array_at(task.classes, 1, CLASS), targets[:0], task.block_rows, task.picks, task.slices, key)
+    runs = _equal_runs(task, key)
     for place in range(len(files)):
         for run in runs:
             announce(descriptors[place], files[place], run.start, run.stop)
@@ -153,8 +153,8 @@ def _fill_finished(task: Any, files: Any, descriptors: Any, key: Any, targets: A
 @kernel
 def _fill_in_order(task: Any, files: Any, descriptors: Any, key: Any, targets: Any, scratch: Any) -> bool:
     """For rows that are equally likely, and so follow each other in the sample as they do in the table."""
-    runs = draw_runs(array_at(task.classes, 1, CLASS), targets[:0], task.block_rows, task.picks, task.slices, key)
-    has_box, size = task.file_count > task.source_count, files[0].chunk_rows
+    runs = _equal_runs(task, key)
+    has_box, size = task.has_box != 0, files[0].chunk_rows
     piece_rows, filled = min(3 * size * max(_PIECE_ROWS // size, 1), files[0].rows), np.int64(0)
     counting = np.empty(min(piece_rows, task.picks), np.int32)
     for i in range(len(counting)):
@@ -188,6 +188,12 @@ def _fill_in_order(task: Any, files: Any, descriptors: Any, key: Any, targets: A
                 _gather(file, values, own, targets, filled)
             start, row, filled = stop, row + len(picks), filled + len(picks)
     return filled == task.picks
+
+
+@kernel
+def _equal_runs(task: Any, key: Any) -> np.ndarray:
+    no_sums = np.empty(0, np.int64)
+    return draw_runs(array_at(task.classes, 1, CLASS), no_sums, task.block_rows, task.picks, task.slices, key)
 
 
 @kernel

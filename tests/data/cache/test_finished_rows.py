@@ -61,12 +61,14 @@ def test_other_statistics_get_rows_of_their_own_until_the_cache_is_twice_the_sto
     assert 1.5 * size_of(case) < size_of(f"{case}.cache") <= 2 * size_of(case)
 
 
-def test_damaged_ones_change_no_sample_and_are_mended_by_filling(case):
+def test_damaged_ones_change_no_sample_and_are_mended_by_filling(case, monkeypatch):
     data = dp.DoMINODataset(case, config_of(None), keys=KEYS)
     data.fill_cache()
     expected, sound = data.sample(0), {path: path.read_bytes() for path in entries(case)}
     for path, content in sound.items():
         path.write_bytes(content[:99] + b"fault" + content[104:])
+    if CAN_READ:
+        monkeypatch.setattr(tasks.PointsTask, "fill", None)
     assert_same(data.sample(0), expected)
     data.fill_cache()
     assert {path: path.read_bytes() for path in entries(case)} == sound

@@ -11,8 +11,10 @@ import pytest
 import torch
 
 import domino_pipe as dp
-from domino_pipe.data.sampling import law, placement, tasks
+from domino_pipe.data.sampling import law, tasks
+from domino_pipe.kernels.cpu import batches
 from domino_pipe.kernels.cpu.chunk_files import CAN_READ
+from domino_pipe.runtime import buffers
 from tests.helpers import assert_same, seeds, small_config
 from tests.shapes import curated_case, write_cases
 
@@ -22,6 +24,7 @@ pytestmark = pytest.mark.skipif(not CAN_READ, reason="this system has only the p
 def plain_batch(folder, config, indices, epoch, **more):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tasks, "CAN_READ", False)
+        patch.setattr(batches, "fill_batch", None)  # on such a system, compiling it ends the process
         data = dp.DoMINODataset(folder, config, **more)
         return dp.collate([data.sample(index, epoch) for index in indices])
 
@@ -29,14 +32,14 @@ def plain_batch(folder, config, indices, epoch, **more):
 @pytest.fixture
 def calls(monkeypatch):
     """For each compiled call, how many of its tasks failed."""
-    failures, fill_batch = [], placement.fill_batch
+    failures, fill_batch = [], batches.fill_batch
 
     def counting(*arguments):
         failed = fill_batch(*arguments)
         failures.append(len(failed))
         return failed
 
-    monkeypatch.setattr(placement, "fill_batch", counting)
+    monkeypatch.setattr(batches, "fill_batch", counting)
     return failures
 
 
@@ -159,3 +162,10 @@ def test_a_transform_gives_what_it_gives_sample_by_sample(mixed, transform):
     found, expected = data.batch([0, 3, 4], 1), dp.collate([data.sample(index, 1) for index in (0, 3, 4)])
     assert found.pop("name", None) == expected.pop("name", None)
     assert_same(found, expected)
+
+
+def test_the_pool_keeps_a_bounded_part_of_what_is_dropped(monkeypatch):
+    monkeypatch.setattr(buffers, "_MOST_IDLE", 1 << 20)
+    held = [buffers.empty((1 << 16,)) for _ in range(20)]
+    del held
+    assert 1 << 19 < sum(map(len, buffers._idle)) <= 1 << 20
