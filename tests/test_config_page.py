@@ -90,4 +90,4 @@ def test_the_values_that_train_chooses_are_the_stated_ones(cases, is_gpu):
     rows = rows_under(CHOSEN)
     assert {key for key, value in ends[0].items() if isinstance(value, int | float)} == rows.keys()
     for key, cells in rows.items():
-        assert set(map(float, code_in(cells[is_gpu]))) == {end[key] for end in ends}, key
+        assert set(map(yaml.safe_load, code_in(cells[is_gpu]))) == {end[key] for end in ends}, key

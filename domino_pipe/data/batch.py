@@ -41,7 +41,9 @@ POINT_KEYS: dict[str, dict[str, float | tuple[float, float, float]]] = {
 PADDING = {key: value for keys in POINT_KEYS.values() for key, value in keys.items()}
 _VOLUME_BOX_KEYS = ("volume_min_max", "grid", "sdf_grid")
 _CASE_KEYS = ("global_params_values", "global_params_reference", "body_min_max", "surface_min_max")
-_GRID_KEYS = ("surf_grid", "sdf_surf_grid", "sdf_body_grid", "ideal_flow")
+FLOW_KEY, PACKED_FLOW_KEYS = "ideal_flow", ("packed_flow", "flow_levels")
+FLOW_KEYS = (FLOW_KEY, *PACKED_FLOW_KEYS)
+_GRID_KEYS = ("surf_grid", "sdf_surf_grid", "sdf_body_grid", *FLOW_KEYS)
 ALL_KEYS = (*PADDING, *_CASE_KEYS, *_GRID_KEYS, *_VOLUME_BOX_KEYS, "case_index")
 DEFAULT_BODY_GRID = (73, 37, 37)
 
@@ -49,7 +51,7 @@ DEFAULT_BODY_GRID = (73, 37, 37)
 def chosen_keys(config: DataConfig, wanted: Iterable[str] | None) -> tuple[str, ...]:
     """The keys of a sample: those that are wanted with their masks and `case_index`, or all that the config gives."""
     if wanted is None:
-        left_out = ["ideal_flow"] if config.body_grid else ["ideal_flow", "sdf_body_grid"]
+        left_out = [*FLOW_KEYS] if config.body_grid else [*FLOW_KEYS, "sdf_body_grid"]
         left_out += [] if "volume" in config.parts else _VOLUME_BOX_KEYS
         return tuple(key for key in ALL_KEYS if key not in left_out)
     names = {wanted} if isinstance(wanted, str) else set(wanted)

@@ -3,6 +3,7 @@
 import contextlib
 import operator
 import os
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self, TypeVar
@@ -13,7 +14,8 @@ import torch
 from domino_pipe.cases.case import Case
 from domino_pipe.config.coercion import plain
 from domino_pipe.config.schema import DataConfig
-from domino_pipe.data.batch import Sample, chosen_keys, collate, collate_in, one_padding_row, samples_in
+from domino_pipe.data.batch import FLOW_KEYS, Sample, chosen_keys, collate, collate_in, one_padding_row, samples_in
+from domino_pipe.data.cache.potential_flow import flow_grid_of, most_solves_at_once
 from domino_pipe.data.cache.view import CaseView
 from domino_pipe.data.cases.collection import CaseCollection
 from domino_pipe.data.cases.index import index_of
@@ -25,6 +27,7 @@ from domino_pipe.runtime.devices import resolve_device
 from domino_pipe.runtime.distributed.manager import DistributedManager
 from domino_pipe.runtime.profiling import profile
 from domino_pipe.runtime.progress import Progress
+from domino_pipe.runtime.threads import one_torch_thread, parallel_ranges
 from domino_pipe.store.bytes import ChangedFile
 from domino_pipe.store.stores import Addresses
 
@@ -170,12 +173,43 @@ class DoMINODataset(torch.utils.data.Dataset[Sample]):
         Raises:
             DataError: A case cannot be used, or the cache cannot be written.
         """
-        manager = DistributedManager()
-        mine = range(manager.rank, len(self), manager.world_size)
+        self.solve_flows()
+        mine = self._share()
         with Progress("cache") as progress:
             for done, index in enumerate(mine, 1):
                 self.with_view(index, lambda _, view: view.fill())
                 progress.update(done / len(mine), f"{done}/{len(mine)} cases")
+
+    def _share(self) -> range:
+        """The cases on which this rank does work that the ranks divide."""
+        manager = DistributedManager()
+        return range(manager.rank, len(self), manager.world_size)
+
+    def solve_flows(self) -> None:
+        """Internal: caches the potential flows of this rank's share, if the keys need them."""
+        if not set(FLOW_KEYS).isdisjoint(self._keys):
+            self.on_all_cores("flows", self._share(), CaseView.flow)
+
+    def on_all_cores(self, title: str, indices: Sequence[int], work: Callable[[CaseView], Result]) -> list[Result]:
+        """Internal: `work` on each of those cases. It may take as much memory as a potential flow's solve does.
+
+        Each case gets one thread, so no result depends on the number of cores. Unlike a fork, that is safe with CUDA.
+        """
+        results: dict[int, Result] = {}
+        most = most_solves_at_once(map(self.case, indices), flow_grid_of(self.normalization, self.config))
+        reporting = threading.Lock()
+
+        def do(place: int, _: int) -> None:
+            with one_torch_thread():
+                result = self.with_view(indices[place], lambda _, view: work(view))
+            with reporting:
+                results[place] = result
+                progress.update(len(results) / len(indices), f"{len(results)}/{len(indices)} cases")
+
+        # The count that was set last is also that of threads yet to start, so this thread's must be restored last.
+        with Progress(title) as progress, one_torch_thread():
+            parallel_ranges(do, len(indices), 1, most)
+        return [results[place] for place in range(len(indices))]
 
     def case(self, index: int) -> Case:
         """Internal: the opened case."""

@@ -17,7 +17,7 @@ from domino_pipe.evaluation.exporting import EXPORTED_ARRAYS, export_fields
 from domino_pipe.evaluation.scores import RelativeErrors, field_scores, finite
 from domino_pipe.evaluation.source_order import InSourceOrder
 from domino_pipe.evaluation.submission import Submission
-from domino_pipe.inference.evaluator import Evaluator
+from domino_pipe.inference.evaluator import Evaluator, Inputs
 from domino_pipe.inference.far_field import far_field
 from domino_pipe.inference.shape import Shape
 from domino_pipe.inference.shape_model import ShapeModel, SurfacePrediction
@@ -60,14 +60,15 @@ class CaseScorer:
         trained, case = self._trained, view.case
         result: dict[str, Any] = dict.fromkeys((*field_scores(self.fields), "cd", "cl", "cd_true", "cl_true"))
         result["trivial"] = dict(trained.training_set["mean_coefficients"])
-        needs_shape = self._from_geometry or trained.ood or (outputs and outputs.submission)
+        needs_shape = self._from_geometry or trained.ood or trained.uncached_keys or (outputs and outputs.submission)
         shape = self._model.of_solved(view) if needs_shape else None
+        inputs = {key: shape.inputs[key] for key in trained.uncached_keys} if shape else {}
         bare = None
         if shape and self._from_geometry and "surface" in trained.parts:
             bare = self._model.surface(shape, with_novelty=False)
         for part in view.parts:
             with self._written(shape, case, part, outputs) as written:
-                chunks = self._chunks(sampler, view, part, bare)
+                chunks = self._chunks(sampler, view, part, inputs, bare)
                 if part == "volume":
                     errors, trivial = self._errors(view, part, chunks, written)
                 else:
@@ -82,10 +83,12 @@ class CaseScorer:
         strangeness = shape.ood.strangeness if shape and trained.ood else None
         return result | interval_columns(intervals(result, residuals, strangeness or 0)) | {"strangeness": strangeness}
 
-    def _chunks(self, sampler: Sampler, view: CaseView, part: str, bare: SurfacePrediction | None) -> Chunks:
+    def _chunks(
+        self, sampler: Sampler, view: CaseView, part: str, inputs: Inputs, bare: SurfacePrediction | None
+    ) -> Chunks:
         """The predictions at the solver's cells. From a bare shape's surface, each cell takes its nearest tile's."""
         if part == "volume" or bare is None:
-            evaluator = Evaluator(self._trained, sampler, view, part, self._model.chunk_size)
+            evaluator = Evaluator(self._trained, sampler, view, part, self._model.chunk_size, inputs)
             yield from evaluator.chunks(self._volume_points if part == "volume" else None, self._from_geometry)
             return
         for span, chunk in sampler.chunks(view, part, _CELLS_MATCHED_AT_ONCE):

@@ -141,7 +141,8 @@ def _load(run: Path, store: Addresses, options: Options) -> tuple[TrainedModel, 
     cases = CaseCollection(store, config).for_a_run(references_of_run(trained.state, trained.config.forces))
     chosen = chosen_cases(trained.run, trained.state, cases, options.split, options.submits)
     vet_cases(cases.only(chosen.names), trained.config.forces)
-    data = DoMINODataset(cases, config, chosen.names, trained.normalization, keys=trained.keys_with(*_KEYS_TO_SCORE))
+    keys = set(trained.keys_with(*_KEYS_TO_SCORE)) - trained.uncached_keys
+    data = DoMINODataset(cases, config, chosen.names, trained.normalization, keys=keys)
     return trained, data, chosen
 
 

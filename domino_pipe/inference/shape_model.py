@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from domino_pipe.cases.case import Case, CaseInfo
@@ -123,7 +122,7 @@ class ShapeModel:
         kept = ("conditions", "source_units", "force_reference", "geometry", "geometry_patches")
         info = CaseInfo(**{name: getattr(stored.info, name) for name in kept})
         body = self._body(Case(stored.name, stored.origin, arrays, info, is_solved=False))
-        cached = {key: torch.tensor(view.grids()[key][:], device="cpu") for key in self.trained.shapes.keys}
+        cached = self.trained.shapes.cached_inputs(view)
         ignoring = info.geometry["digest"] if is_left_out else None
         shape = self._with_inputs(body, body.wetted, Conditions(info.conditions, ()), cached, ignoring)
         return shape._replace(reference=solved_reference(self.trained, shape.case), area_factor=1.0)

@@ -55,7 +55,8 @@ class TrainedModel:
         self.network = build_network(self.config, self.normalization, own, self.state["model"])
         self.network.load_weights(self.state["model"], run)
         self.network.to(self.device).eval().requires_grad_(False)
-        data_config, self.keys = self.network.sampling(self.config.data, self.normalization)
+        data_config, self._training_keys = self.network.sampling(self.config.data, self.normalization)
+        self.keys = chosen_keys(data_config, [self.network.exact_keys.get(key, key) for key in self._training_keys])
         self.data_config = dataclasses.replace(data_config, device=self.device, device_budget_gb=0)
         self.parts = data_config.parts
         self.shapes = shapes_for(self.keys, self.normalization, data_config)
@@ -140,6 +141,11 @@ class TrainedModel:
         """What to sample for a caller that reads further keys itself."""
         coupled_by = _KEYS_TO_COUPLE_BY if self.network.couples_points else ()
         return chosen_keys(self.data_config, [*self.keys, *coupled_by, *further])
+
+    @property
+    def uncached_keys(self) -> set[str]:
+        """The shape's inputs that training did not read. Scoring computes them anew, so that the cache stays small."""
+        return set(self.shapes.keys).difference(self._training_keys)
 
     def hold_constant_conditions(self, conditions: torch.Tensor) -> None:
         """Resets those of `global_params_values` (G, 1) that never varied in training, and so taught it nothing."""

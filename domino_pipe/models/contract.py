@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -38,11 +38,14 @@ class Model(Protocol):
             as `run_config.model.members`, that its outputs have a leading axis of them, and that it offers `member`.
             Each member then leaves out a fold of the shapes, which gives Cd and Cl their intervals. Members must share
             no weights.
+        exact_keys: Optional. It maps some of `batch_keys` to the keys that the model gets in their place once it is
+            trained, such as `packed_flow` and `flow_levels` to `ideal_flow`, which is smooth in the vertices.
     """
 
     batch_keys: Sequence[str]
     couples_points: bool
     leaves_out_folds: bool
+    exact_keys: Mapping[str, str]
 
     def encode(self, batch: Sample) -> Any:
         """Runs once for a shape.
@@ -122,6 +125,7 @@ class Network(torch.nn.Module):
         self.fast_path = functools.partial(fast_path, module) if fast_path else None  # see `ModelSpec`
         declared: Any = getattr(module, "batch_keys", None)
         self.batch_keys: tuple[str, ...] | None = None if declared is None else tuple(declared)
+        self.exact_keys: Mapping[str, str] = self._offered("exact_keys") or {}
         self.decodes = self._offered("decode") is not None
         self.augments = self._offered("augment") is not None
         self.couples_points = bool(getattr(module, "couples_points", False))

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from domino_pipe.cases.case import Case
 from domino_pipe.config.schema import DataConfig
-from domino_pipe.data.cache.potential_flow import FLOW_KEY
+from domino_pipe.data.batch import FLOW_KEY, PACKED_FLOW_KEYS
+from domino_pipe.data.cache.view import CaseView
 from domino_pipe.data.dataset import DoMINODataset
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.geometry.quadrature_points import QuadraturePoints
@@ -39,6 +40,10 @@ class PlainShapes:
         """The keys that are differentiable functions of the quadrature points, without a batch axis."""
         return {}
 
+    def cached_inputs(self, view: CaseView) -> dict[str, Tensor]:
+        """The same keys for a stored case, if the view holds them in any form."""
+        return {}
+
     def exposure(self, centers: Tensor, solved_extent: list[list[float]] | None) -> Tensor:
         """(P,): 1 for points (P, 3) in the air, and 0 for those in the ground."""
         return torch.ones_like(centers[:, 0])
@@ -52,4 +57,5 @@ class PlainShapes:
 
 
 def shapes_for(keys: Collection[str], normalization: Normalization, config: DataConfig) -> PlainShapes | FlowShapes:
-    return FlowShapes(normalization, config) if FLOW_KEY in keys else PlainShapes()
+    reads_flow = FLOW_KEY in keys or all(key in keys for key in PACKED_FLOW_KEYS)
+    return FlowShapes(normalization, config) if reads_flow else PlainShapes()

@@ -11,7 +11,8 @@ from domino_pipe.cases.case import Case
 from domino_pipe.cases.forces import Reference
 from domino_pipe.data.cache.view import CaseView
 from domino_pipe.data.sampling.sampler import Sampler
-from domino_pipe.inference.evaluator import Evaluator
+from domino_pipe.inference.evaluator import Evaluator, Inputs
+from domino_pipe.inference.shape_model import ShapeModel
 from domino_pipe.inference.trained import TrainedModel
 from domino_pipe.kernels.arrays import to_host
 from domino_pipe.kernels.search import nearest, signed_distance
@@ -34,8 +35,9 @@ def case_figures(trained: TrainedModel, sampler: Sampler, view: CaseView) -> dic
     """By caption: the surface's pressure, the flow's velocity, and each further field."""
     case, figures = view.case, {}
     axes = Reference.of(case, trained.config.forces).axes
+    inputs = ShapeModel(trained).of_solved(view).inputs if trained.uncached_keys else {}
     for part in [part for part in view.parts if f"{part}_fields" in case.arrays]:
-        all_cells = _predicted_cells(trained, sampler, view, part)
+        all_cells = _predicted_cells(trained, sampler, view, part, inputs)
         for field in trained.normalization.fields(part):
             cells = all_cells.through(lambda values, places=field.places: values[:, places])
             if field.name == "surface_pressure":
@@ -55,9 +57,9 @@ def case_figures(trained: TrainedModel, sampler: Sampler, view: CaseView) -> dic
     return figures
 
 
-def _predicted_cells(trained: TrainedModel, sampler: Sampler, view: CaseView, part: str) -> Cells:
+def _predicted_cells(trained: TrainedModel, sampler: Sampler, view: CaseView, part: str, inputs: Inputs) -> Cells:
     key, limit, chunks = f"{part}_mesh_centers", _MOST_ROWS if part == "volume" else None, []
-    for span, predicted, chunk in Evaluator(trained, sampler, view, part, trained.chunk_rows()).chunks(limit):
+    for span, predicted, chunk in Evaluator(trained, sampler, view, part, trained.chunk_rows(), inputs).chunks(limit):
         centers = trained.normalization.unscale(key, to_host(chunk[key]))
         chunks.append((centers, view.table(part).true_fields(span), predicted))
     return Cells(*map(np.concatenate, zip(*chunks, strict=True)))

@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from domino_pipe.runtime.threads import one_torch_thread
+
 _FIRST_PID = os.getpid()
 _FORKED_WITHOUT_EXEC = 0x40  # among the flags of /proc/PID/stat
 
@@ -28,13 +30,6 @@ def one_torch_thread_if_forked() -> None:
 @contextlib.contextmanager
 def torch_safe_after_fork() -> Iterator[None]:
     """In a forked child, torch works on one thread during the block. Elsewhere nothing changes."""
-    torch = sys.modules.get("torch")
-    if torch is None or not _is_forked(os.getpid()):
+    is_at_risk = sys.modules.get("torch") is not None and _is_forked(os.getpid())
+    with one_torch_thread() if is_at_risk else contextlib.nullcontext():
         yield
-        return
-    former = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(former)

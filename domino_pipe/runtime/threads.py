@@ -1,9 +1,11 @@
 """This rank's share of the cores, and one pool that runs GIL-free kernels on them."""
 
+import contextlib
 import functools
 import os
+import sys
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -42,6 +44,18 @@ def _container_cores() -> int:
         return -(-int(quota) // int(period))
     except (OSError, ValueError):
         return 1 << 16
+
+
+@contextlib.contextmanager
+def one_torch_thread() -> Iterator[None]:
+    """During the block, torch uses no further threads for the calling thread's work."""
+    torch = sys.modules["torch"]
+    former = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(former)
 
 
 def parallel_ranges(work: Callable[[int, int], object], count: int, grain: int, most: int = 1 << 16) -> None:

@@ -13,6 +13,7 @@ from domino_pipe.config.schema import ForcesConfig
 from domino_pipe.data.batch import Sample
 from domino_pipe.data.dataset import DoMINODataset
 from domino_pipe.data.normalization import Normalization
+from domino_pipe.data.packed_flow import cells_of
 from domino_pipe.errors import ConfigError
 from domino_pipe.models.contract import Network
 from domino_pipe.training.folds import MEMBER_WEIGHTS
@@ -85,6 +86,8 @@ class Mirror:
                     column += offset
         for key in present.keys() & _GRIDS:
             _reverse(present[key], self._axis)
+        if "packed_flow" in present:
+            _reverse(cells_of(present["packed_flow"]), self._axis)
         if "body_min_max" in present:
             _reverse(present["body_min_max"][:, self._axis], 0)
         for row in self._condition_rows if "global_params_values" in present else ():

@@ -8,7 +8,7 @@ from domino_pipe.cases.case import Case
 from domino_pipe.cases.forces import force_reference
 from domino_pipe.config.coercion import differences, plain
 from domino_pipe.config.schema import Config
-from domino_pipe.config.syntax import as_written
+from domino_pipe.config.syntax import as_written, overlaid
 from domino_pipe.data.cases.collection import CaseCollection
 from domino_pipe.data.splits import NO_PAST, Past, Split, geometry_key, named_as_held_out, split_cases
 from domino_pipe.errors import ConfigError, DataError, listing, log, warn
@@ -47,7 +47,9 @@ def resolve(store: Addresses, request: Request, earlier: Checkpoint | None = Non
 
     device = resolve_device(given.data.device).type
     defaults = spec.defaults(training_cases, device == "cuda")
-    config = request.config(earlier, resumed is not None, _inherited(earlier, spec, defaults) if earlier else defaults)
+    if earlier:
+        defaults = _inherited(earlier, spec, defaults, resumed is not None)
+    config = request.config(earlier, resumed is not None, defaults)
     if earlier and resumed:
         parent = earlier["config"]["train"]["init_from"]
         if config.train.init_from not in (None, parent):
@@ -62,13 +64,17 @@ def resolve(store: Addresses, request: Request, earlier: Checkpoint | None = Non
     return Plan(config, cases, past, split, training_cases)
 
 
-def _inherited(earlier: Checkpoint, spec: ModelSpec, defaults: Sections) -> Sections:
-    """The settings of `defaults` as the existing weights have them, whatever the cases and the device now are."""
+def _inherited(earlier: Checkpoint, spec: ModelSpec, defaults: Sections, resumes: bool) -> Sections:
+    """The settings of `defaults` as the existing weights have them, whatever the cases and the device now are.
+
+    An option that is newer than those weights applies to a fine-tuned run, but not to a resumed one.
+    """
     saved = earlier["config"]
+    kept = {"data": {key: saved["data"][key] for key in ("body_grid", "device_budget_gb")}}
     if saved["model"]["name"] != spec.name:  # a user's model, or another network's weights, which will be refused
-        return {"data": {"body_grid": saved["data"]["body_grid"]}}
-    keys = defaults | {"data": {"body_grid": None, **defaults.get("data", {})}}
-    return {section: {key: saved[section][key] for key in own} for section, own in keys.items()}
+        return kept
+    as_trained = {section: {key: saved[section][key] for key in own} for section, own in defaults.items()}
+    return overlaid(overlaid({} if resumes else dict(defaults), as_trained), kept)
 
 
 def _new_split(cases: CaseCollection, config: Config, past: Past) -> Split:

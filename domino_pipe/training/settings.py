@@ -10,6 +10,7 @@ from domino_pipe.config.coercion import differences, plain
 from domino_pipe.config.loading import ConfigSource, load_config, presets
 from domino_pipe.config.schema import Config
 from domino_pipe.config.syntax import Overrides, as_written, parse_overrides
+from domino_pipe.data.batch import FLOW_KEYS
 from domino_pipe.errors import ConfigError, listing, log, warn
 from domino_pipe.models.building import GivenModel, name_of
 from domino_pipe.models.registry import DEFAULT_NETWORK, built_in_specs
@@ -20,6 +21,7 @@ _FREE_KEYS = (
     "raw.",
     "data.accept",
     "data.device",
+    "data.device_budget_gb",
     "data.cache_dir",
     "data.fetched_gb",
     "split.manifest",
@@ -36,7 +38,7 @@ _SPLIT_LISTS = ("split.train", "split.val", "split.test", "split.optional")
 _KEYS_OF_SETTING = {
     "grid": {"surf_grid", "sdf_surf_grid", "grid", "sdf_grid"},
     "body_grid": {"sdf_body_grid"},
-    "flow_resolution": {"ideal_flow"},
+    "flow_resolution": set(FLOW_KEYS),
     "geometry_points": {"geometry_mask"},
     "surface_points": {"surface_mask"},
     "volume_points": {"volume_mask"},

@@ -84,9 +84,11 @@ def set_up(store: Addresses, run: Path, request: Request) -> Setup:
     if resumed:
         check_resumable(run, resumed, config)
 
-    dataset = functools.partial(DoMINODataset, cases, data_config, normalization=normalization, keys=keys)
-    augmented = functools.partial(AugmentedDataset, *dataset.args, **dataset.keywords)
+    # What is read only to set up must not stay on a GPU, where it would take the room of the steps and of their cases.
+    passing = replace(data_config, device_budget_gb=0)
+    dataset = functools.partial(DoMINODataset, cases, passing, normalization=normalization, keys=keys)
     mirror = _mirror(config, normalization, training_cases, resumes=resumed is not None)
+    dataset(used.names).solve_flows()
     shapes = shapes_for(keys, normalization, data_config)
     training_shapes = resumed["familiarity"] if resumed else shapes.training_shapes(dataset(split["train"]))
     if earlier:
@@ -114,8 +116,10 @@ def set_up(store: Addresses, run: Path, request: Request) -> Setup:
         folds=folds,
         familiarity=training_shapes,
     )
-    validation = dataset(split["val"]) if split["val"] else None
-    training = augmented(split["train"], network=network, mirror=mirror, weights=weights)
+    validation = DoMINODataset(cases, data_config, split["val"], normalization, keys=keys) if split["val"] else None
+    training = AugmentedDataset(
+        cases, data_config, split["train"], normalization, keys=keys, network=network, mirror=mirror, weights=weights
+    )
     return Setup(config, training, validation, network, facts, resumed)
 
 

@@ -181,3 +181,9 @@ def test_a_dataset_presets_network_has_the_published_size_and_takes_a_step(mixed
 def test_wrong_sizes_are_refused(data, option, message):
     with pytest.raises(dp.ConfigError, match=message):
         build_network(load_config(None, ["model.name=potential", f"model.options.{option}"]), data.normalization, None)
+
+
+def test_it_compiles_with_the_packed_flow(mixed, data, network):
+    keys = {*Potential.batch_keys, "packed_flow", "flow_levels"} - {"ideal_flow"}
+    batch = dp.collate([with_random_inputs(network, dp.DoMINODataset(mixed, data.config, keys=keys).sample(0))])
+    assert_same(torch.compile(network, backend="eager", fullgraph=True)(batch), network(batch), atol=1e-5)

@@ -14,10 +14,12 @@ from domino_pipe.training.stepper import Stepper
 from tests.helpers import small_config, with_random_inputs
 
 
-@pytest.mark.parametrize("name", ["stencil", "potential"])
-def test_a_training_step_makes_no_tensor_on_the_wrong_device(mixed, name):
+@pytest.mark.parametrize(
+    ("name", "unread"), [("stencil", ""), ("potential", "packed_flow"), ("potential", "ideal_flow")]
+)
+def test_a_training_step_makes_no_tensor_on_the_wrong_device(mixed, name, unread):
     config = Config(data=small_config(flow_resolution=6), model={"name": name}, train={"micro_batch_size": 2})
-    data, elsewhere = dp.DoMINODataset(mixed, config.data, keys=ALL_KEYS), torch.device("meta")
+    data, elsewhere = dp.DoMINODataset(mixed, config.data, keys=set(ALL_KEYS) - {unread}), torch.device("meta")
     model = build_network(config, data.normalization, None).to(elsewhere)
     samples = [
         {key: None if value is None else value.to(elsewhere) for key, value in data[index].items()}

@@ -8,11 +8,11 @@ import numpy as np
 
 from domino_pipe.cases.case import Case
 from domino_pipe.config.schema import DataConfig
-from domino_pipe.data.batch import DEFAULT_BODY_GRID, parts_of
+from domino_pipe.data.batch import DEFAULT_BODY_GRID, FLOW_KEYS, parts_of
 from domino_pipe.data.cache.entries import Entry
 from domino_pipe.data.cache.finished_rows import finished_rows
 from domino_pipe.data.cache.folder import Cache
-from domino_pipe.data.cache.potential_flow import flow_grid_of, ideal_flow_of
+from domino_pipe.data.cache.potential_flow import flow_arrays, flow_grid_of
 from domino_pipe.data.cache.surface_table import SurfaceTable
 from domino_pipe.data.cache.table import PartTable, VertexTable
 from domino_pipe.data.cache.volume_table import WALL_KEYS, VolumeTable
@@ -62,6 +62,10 @@ class CaseView:
         """By key, on disk or in memory."""
         return self.once("grids", self._grids)
 
+    def flow(self) -> dict[str, Any]:
+        """Those of `grids` that hold the potential flow."""
+        return self.once("flow", self._flow)
+
     def table(self, part: str) -> PartTable:
         return self.once(part, lambda: self._table(part))
 
@@ -103,9 +107,12 @@ class CaseView:
         for part, keys in _GRID_KEYS.items():
             wanted = {kind: sizes[kind] for kind, key in keys.items() if key in self._keys}
             grids |= {keys[kind]: grid for kind, grid in self._walls[part].grids(wanted).items()}
-        if "ideal_flow" in self._keys:
-            grids["ideal_flow"] = ideal_flow_of(self.case, self._cache, flow_grid_of(self._normalization, self._config))
-        return grids
+        return grids | self.flow()
+
+    def _flow(self) -> dict[str, Any]:
+        if set(FLOW_KEYS).isdisjoint(self._keys):
+            return {}
+        return flow_arrays(self.case, self._cache, flow_grid_of(self._normalization, self._config), self._keys)
 
     def _table(self, part: str) -> PartTable:
         if part == "volume":

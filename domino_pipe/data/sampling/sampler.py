@@ -39,6 +39,7 @@ def _working_bytes(config: DataConfig, keys: Collection[str]) -> int:
         **dict.fromkeys((*_NODE_KEYS, "sdf_surf_grid", "sdf_grid"), 4 * math.prod(config.grid)),
         "sdf_body_grid": 8 * math.prod(config.body_grid or ()),
         "ideal_flow": 16 * config.flow_resolution**3,
+        "packed_flow": 4 * config.flow_resolution**3,
         "geometry_mask": 4 * (config.geometry_points or 0),
         "volume_mask": 32 * (config.volume_points or 0),
         "surface_mask": surface_floats * (config.surface_points or 0),

@@ -29,8 +29,10 @@ from torch import Tensor, nn
 
 from domino_pipe.config.coercion import Section
 from domino_pipe.config.schema import Config, Count
+from domino_pipe.data.batch import FLOW_KEY, PACKED_FLOW_KEYS
 from domino_pipe.data.cache.potential_flow import flow_grid_of
 from domino_pipe.data.normalization import Normalization
+from domino_pipe.data.packed_flow import unpacked
 from domino_pipe.errors import ConfigError
 from domino_pipe.models.contract import Outputs
 from domino_pipe.models.layers import MemberLinear, full_precision, minor_conditions, split_by_part
@@ -38,6 +40,10 @@ from domino_pipe.models.potential import kernel
 from domino_pipe.models.potential.features import FEATURES, FlowReader, Grids, Points
 from domino_pipe.runtime.memory import require_memory
 
+_OTHER_KEYS = (
+    "global_params_values",
+    *("surface_mesh_centers", "surface_normals", "volume_mesh_centers", "pos_volume_closest"),
+)
 _BYTES_OF_A_CELL = 160  # at least: the flow's channels, and what is worked out from them
 _MINOR_CONDITION = 0.1  # with few shapes, a full-sized speed would let the network memorise each case by it
 
@@ -52,6 +58,7 @@ class Options(Section):
     token_width: Count = 32
     heads: Count = 2
     probes: Count = 128
+    packed_flow: bool = False  # for the runs that do not record it. New runs choose True.
 
     def check(self) -> None:
         if self.token_width % self.heads:
@@ -113,10 +120,8 @@ class Attention(nn.Module):
 
 
 class Potential(nn.Module):
-    batch_keys = (
-        *("ideal_flow", "global_params_values"),
-        *("surface_mesh_centers", "surface_normals", "volume_mesh_centers", "pos_volume_closest"),
-    )
+    batch_keys: tuple[str, ...] = (FLOW_KEY, *_OTHER_KEYS)
+    exact_keys = dict.fromkeys(PACKED_FLOW_KEYS, FLOW_KEY)
     leaves_out_folds = True
 
     feature_terms: Tensor  # (2, FEATURES): the training points' mean, and the inverse of their deviation
@@ -130,6 +135,8 @@ class Potential(nn.Module):
         super().__init__()
         members, sizes = run_config.model.members, Options.of(run_config.model.options)
         self._probes, self._surface_channels = sizes.probes, surface_channels
+        if sizes.packed_flow:
+            self.batch_keys = (*PACKED_FLOW_KEYS, *_OTHER_KEYS)
         self._fits_kernel = kernel.fits(sizes.width, sizes.tokens, sizes.token_width // sizes.heads)
         grid = self.grid = flow_grid_of(normalization, run_config.data)
         require_memory(
@@ -171,7 +178,7 @@ class Potential(nn.Module):
         for batch in batches:
             masks = [batch[key] for key in ("surface_mask", "volume_mask") if batch.get(key) is not None]
             if masks:
-                features = self.reader(self.reader.grids(batch["ideal_flow"]), self._points(batch))
+                features = self.reader(self._grids(batch), self._points(batch))
                 rows.append(features[torch.cat(masks, 1)])
         if rows:
             deviation, mean = torch.std_mean(torch.cat(rows), 0, correction=0)
@@ -185,7 +192,7 @@ class Potential(nn.Module):
     def encode(self, batch: dict[str, Any]) -> EncodedShape:
         conditions = (batch["global_params_values"].mT - self.condition_terms[0]) * self.condition_terms[1]
         with full_precision(conditions):
-            shape = EncodedShape(self.reader.grids(batch["ideal_flow"]), conditions, [])
+            shape = EncodedShape(self._grids(batch), conditions, [])
             if "probe_draws" in batch:
                 probes = self.reader.drawn_probes(shape.grids, batch["probe_draws"])
                 weights = torch.ones_like(batch["probe_draws"])
@@ -215,6 +222,10 @@ class Potential(nn.Module):
             return None, None
         fields = self._applied(functools.partial(self._fields, shape), shape, self._points(points))
         return split_by_part(fields, points, self._surface_channels)
+
+    def _grids(self, batch: dict[str, Any]) -> Grids:
+        flow = batch[FLOW_KEY] if FLOW_KEY in batch else unpacked(*(batch[key] for key in PACKED_FLOW_KEYS))
+        return self.reader.grids(flow)
 
     def _uses_kernel(self, conditions: Tensor) -> bool:
         is_inference = not (self.training or torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))

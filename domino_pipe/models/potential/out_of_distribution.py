@@ -21,7 +21,13 @@ import torch
 from torch import Tensor
 
 from domino_pipe.cases.case import Case
-from domino_pipe.data.cache.potential_flow import FLOW_KEY, flow_direction, quadrature_points_of, volume_fraction_of
+from domino_pipe.data.batch import FLOW_KEY
+from domino_pipe.data.cache.potential_flow import (
+    flow_direction,
+    fraction_around,
+    quadrature_points_of,
+    volume_fraction_of,
+)
 from domino_pipe.data.cache.view import CaseView
 from domino_pipe.geometry.quadrature_points import QuadraturePoints
 from domino_pipe.models.out_of_distribution import OodScore, TrainingShapes
@@ -58,8 +64,9 @@ class Descriptors:
         self._read = SplineReader()
 
     def of_case(self, view: CaseView) -> DescribedCase:
-        case, fraction = view.case, volume_fraction_of(view.grids()[FLOW_KEY][:])
-        features = self.features(fraction, *self.probes(quadrature_points_of(case, self._grid), _POINTS_A_SHAPE))
+        case, points = view.case, quadrature_points_of(view.case, self._grid)
+        fraction = fraction_around(points, self._grid)  # the cache may hold only a rounded one
+        features = self.features(fraction, *self.probes(points, _POINTS_A_SHAPE))
         return DescribedCase(case.name, case.info.geometry["digest"], self.outline(fraction), features)
 
     def outline(self, fraction: Tensor) -> Tensor:
