@@ -163,7 +163,7 @@ class DataConfig(Section):
         device: Where batches are built: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"` or a `torch.device`. Kept as text.
         cache_dir: The folder of the cache. `None` puts it beside the store.
         body_grid: Nodes of a further grid, around each body. `None` makes no such grid.
-        device_budget_gb: The GPU memory in which a dataset may keep cases.
+        device_budget_gb: The GPU memory in which a dataset may keep cases. `None` follows the free memory.
         drop_invalid_rows: Whether rows of curated files with NaN or infinity are dropped, rather than refused.
         curated: How PhysicsNeMo's curator scaled its files, as a mapping of the `data.curated` keys.
         extra_targets: Stored fields to learn beside the standard ones, by name.
@@ -190,7 +190,7 @@ class DataConfig(Section):
     device: Any = "auto"
     cache_dir: str | None = None
     body_grid: tuple[Nodes, Nodes, Nodes] | None = None
-    device_budget_gb: NonNegative = 4.0
+    device_budget_gb: NonNegative | None = None
     drop_invalid_rows: bool = False
     curated: CuratedConfig | None = None
     extra_targets: tuple[str, ...] = ()

@@ -15,14 +15,15 @@ from domino_pipe.kernels.cuda.launch import load_cupy
 
 Filler = Callable[[np.ndarray], object]
 _STAGES = 4  # buffers for streamed arrays, of which the one that was read longest ago is written next
+_FIRST_PASS_BYTES = 4e9  # until steps have run, the free memory includes what they will need
 _NO_STAGE: tuple[Any, Any] = ((), None)
 _used: Counter[int] = Counter()  # by device: the bytes that all datasets keep there
 _lock = threading.RLock()  # a finalizer may run in a thread that holds it
 
 
 class GpuMemory:
-    def __init__(self, device: torch.device, budget_gb: float) -> None:
-        self._cupy, self._device, self._budget = load_cupy(), device, budget_gb * 1e9
+    def __init__(self, device: torch.device, budget_gb: float | None) -> None:
+        self._cupy, self._device, self._budget_gb = load_cupy(), device, budget_gb
         self._uploads: deque[tuple[Any, np.ndarray]] = deque()
         self._stages: deque[tuple[Any, Any]] = deque()  # each buffer, and the event after its last use
         self._stream: Any = None
@@ -33,12 +34,20 @@ class GpuMemory:
         with gpu_selected(self._device.index), self._cupy.cuda.using_allocator(self._from_torchs_pool):
             yield
 
-    def admits(self, size: int, share: float = 1.0) -> bool:
-        """Claims bytes, if all that is kept then stays within that share of the budget, and leaves as much free."""
+    def admits(self, size: int, share: float, is_first_pass: bool) -> bool:
+        """Claims bytes, if all that is kept then stays within that share of the budget, and leaves as much free.
+
+        With no budget given, it is half of what the steps leave. Torch holds on to their memory, so that is not free.
+        """
         index = self._device.index
         with _lock:
-            wanted = _used[index] + size
-            if wanted > share * self._budget or wanted + size > self._cupy.cuda.runtime.memGetInfo()[0]:
+            wanted, free = _used[index] + size, self._cupy.cuda.runtime.memGetInfo()[0]
+            budget = (_used[index] + free) / 2
+            if self._budget_gb is not None:
+                budget = self._budget_gb * 1e9
+            elif is_first_pass:
+                budget = min(budget, _FIRST_PASS_BYTES)
+            if wanted > share * budget or wanted + size > free:
                 return False
             _used[index] = wanted
         weakref.finalize(self, _release, index, size)

@@ -45,10 +45,11 @@ _TABLES_SHARE = 0.75  # of the budget. The rest is for grids, which spare far mo
 class GpuPlacement(HostPlacement):
     """First come, first kept: every epoch visits every case, so evicting one for another would gain nothing."""
 
-    def __init__(self, device: torch.device, budget_gb: float) -> None:
+    def __init__(self, device: torch.device, budget_gb: float | None) -> None:
         super().__init__(device)
         self._cupy, self._memory = load_cupy(), GpuMemory(device, budget_gb)
         self._kept: dict[Hashable, Any] = {}  # None for what did not fit
+        self._refused_once: set[Hashable] = set()
         self._lock = threading.Lock()
 
     def selected(self) -> AbstractContextManager[Any]:
@@ -108,14 +109,27 @@ class GpuPlacement(HostPlacement):
     def _kept_table(self, table: Table) -> Any:
         """(drawable, width) on the device, or None."""
         size = 4 * table.drawable * table.width
-        return self._once(table, lambda: self._whole_table(table) if self._memory.admits(size, _TABLES_SHARE) else None)
+        return self._kept_if_it_fits(table, size, _TABLES_SHARE, lambda: self._whole_table(table))
 
     def _kept_array(self, task: ArrayTask) -> torch.Tensor | None:
-        def make() -> torch.Tensor | None:
-            (spec,) = task.outputs
-            return self.array(task)[spec.key] if self._memory.admits(_bytes_of(spec)) else None
+        if not task.name:
+            return None
+        (spec,) = task.outputs
+        return self._kept_if_it_fits(task.name, _bytes_of(spec), 1.0, lambda: self.array(task)[spec.key])
 
-        return self._once(task.name, make) if task.name else None
+    def _kept_if_it_fits(self, name: Hashable, size: int, share: float, make: Callable[[], Any]) -> Any:
+        """What is refused gets one more chance, in the next pass. By then the steps have taken their own memory."""
+        if name not in self._kept:
+            with self._lock:
+                if name not in self._kept:
+                    is_first_pass = name not in self._refused_once
+                    if self._memory.admits(size, share, is_first_pass):
+                        self._kept[name] = make()
+                    elif is_first_pass:
+                        self._refused_once.add(name)
+                    else:
+                        self._kept[name] = None
+        return self._kept.get(name)
 
     def _drawn(self, task: PointsTask, rows: Any, key: int) -> Tensors:
         plan, copied = task.table.plan, self._memory.copied

@@ -2,12 +2,13 @@
 
 import dataclasses
 import gc
+from collections import Counter
 
 import pytest
 import torch
 
 import domino_pipe as dp
-from domino_pipe.data.sampling import gpu_placement, law
+from domino_pipe.data.sampling import gpu_memory, gpu_placement, law
 from tests.helpers import assert_same, small_config
 from tests.shapes import curated_case, write_cases
 
@@ -119,3 +120,33 @@ def test_scoring_and_prediction_search_on_the_gpu(gpu, mixed):
     assert gpu.is_real or launches.count("signed_distance") == 1
     on_cpu = dataclasses.replace(config, device="cpu", cache_dir=mixed.parent / "other cache")
     assert torch.equal(found, dp.DoMINODataset(mixed, on_cpu, ["run_0"], keys=["sdf_nodes"]).with_view(0, distances))
+
+
+@pytest.mark.parametrize(
+    ("budget", "free", "kept"),
+    [(None, 20, [1, 4]), (None, 8, [1, 3]), (None, 2, [0, 0]), (3, 20, [2, 2])],
+    ids=["a large card", "a small card", "a full card", "a given budget"],
+)
+def test_with_no_budget_the_free_memory_counts_once_steps_have_run(gpu, tmp_path, monkeypatch, budget, free, kept):
+    """Sizes are in tables. `kept` is their number after each of two passes."""
+    if gpu.is_real:
+        pytest.skip("this sets the free memory of the simulated GPU")
+    gc.collect()
+    folder = write_cases(tmp_path / "cases", **{name: curated_case(ord(name), 6000, 0) for name in "abcd"})
+    table_bytes = 6000 * 11 * 4
+    monkeypatch.setattr(gpu_memory, "_used", Counter())
+    monkeypatch.setattr(gpu_memory, "_FIRST_PASS_BYTES", 2 * table_bytes)
+    config = small_config(device=gpu.name, device_budget_gb=budget and budget * table_bytes / 1e9)
+    data, found = dp.DoMINODataset(folder, config, keys=["surface_fields"]), []
+    for epoch in range(2):
+        for index in range(4):
+            monkeypatch.setattr(gpu.cupy, "free_bytes", free * table_bytes - sum(gpu_memory._used.values()))
+            data.sample(index, epoch)
+        gpu.cupy.launches.clear()
+        found.append(sum(gpu_memory._used.values()) / table_bytes)
+    assert found == kept
+    for index in range(4):
+        data.sample(index, 2)
+    assert gpu.cupy.launches.count("gather_columns") == kept[-1]
+    del data
+    gc.collect()
