@@ -8,19 +8,16 @@ from typing import Any
 import numpy as np
 
 import domino_pipe as dp
-from benchmarks import car, samples
+from benchmarks import car, flow_bytes, samples
 from benchmarks.measuring import disk_reads_so_far, drop_from_page_cache, read_every_byte, reads_so_far
-from domino_pipe.config.loading import load_config
-from domino_pipe.models.potential.network import Potential
 
 RANKS, CASES = (1, 2, 4, 8), 8
 _WARM_EPOCHS, _COLD_EPOCHS = 20, 5
 
 
 def _datasets(store: Path, scale: float) -> dict[str, dp.DoMINODataset]:
-    preset = load_config("drivaerml", {"data.device": "cpu"}, network="potential").data
     large = dp.DataConfig(mode="volume", volume_points=int(samples.POINTS * scale), device="cpu", **car.BOXES)
-    keys = [*Potential.batch_keys, "surface_fields", "volume_fields"]
+    preset, keys = flow_bytes.new_run(store)
     return {
         "Preset `drivaerml`": dp.DoMINODataset(store, preset, keys=keys),
         f"{large.volume_points:,} volume points": dp.DoMINODataset(store, large, keys=samples.KEYS["volume"]),

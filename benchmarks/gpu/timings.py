@@ -12,14 +12,13 @@ import numpy as np
 import torch
 
 import domino_pipe as dp
-from benchmarks import car, samples
+from benchmarks import car, flow_bytes, samples
 from benchmarks.gpu.runner import Setting
 from benchmarks.kernels import stretched_mesh
 from benchmarks.measuring import median_seconds
-from domino_pipe.config.loading import load_config
+from domino_pipe.data.packed_flow import unpacked
 from domino_pipe.kernels.arrays import to_host
 from domino_pipe.kernels.cuda.launch import load_cupy
-from domino_pipe.models.potential.network import Potential
 
 DEVICE = "cuda:0"
 MOST_BATCH_SECONDS = 1e-3
@@ -133,27 +132,32 @@ def batches(setting: Setting) -> Iterator[str]:
         on_cpu = dataclasses.replace(on_cpu, grid=(8, 8, 8), surface_points=99, volume_points=99, geometry_points=99)
     yield from _kept_and_streamed("A cached batch", store, on_cpu, None, setting)
     sizes = ["data.flow_resolution=8", "data.surface_points=99", "data.volume_points=99"] if setting.rehearsal else []
-    preset = load_config("drivaerml", ["model.name=potential", "data.device=cpu", *sizes], "potential").data
-    keys = [*Potential.batch_keys, "surface_fields", "volume_fields"]
+    preset, keys = flow_bytes.new_run(store, *sizes)
     yield from _kept_and_streamed("A batch of preset drivaerml for the default network", store, preset, keys, setting)
 
 
 def _kept_and_streamed(
-    title: str, store: Path, on_cpu: dp.DataConfig, keys: list[str] | None, setting: Setting
+    title: str, store: Path, on_cpu: dp.DataConfig, keys: tuple[str, ...] | None, setting: Setting
 ) -> Iterator[str]:
-    for name, budget in ((f"{title}, kept on the GPU", 4.0), (f"{title}, streamed", 0.0)):
+    for name, budget in ((f"{title}, kept on the GPU", None), (f"{title}, streamed", 0.0)):
         with _cupy(setting):
             on_gpu = dataclasses.replace(on_cpu, device=DEVICE, device_budget_gb=budget)
             data = dp.DoMINODataset(store, on_gpu, keys=keys)
             data.fill_cache()
-            found = data.sample(0)
-            for key, expected in dp.DoMINODataset(store, on_cpu, keys=keys).sample(0).items():
-                _require_equal(found[key], expected, f"{name}, {key}")
+            found, expected = data.sample(0), dp.DoMINODataset(store, on_cpu, keys=keys).sample(0)
+            for key, values in expected.items():
+                _require_equal(found[key], values, f"{name}, {key}")
+            if "packed_flow" in found:
+                _require_equal(_flow_of(found), _flow_of(expected), f"{name}, the unpacked flow")
             one, rate = _batch_speed(data, setting)
         figures = f"{_milliseconds(one)}; {rate:,.0f} a second from the loader"
-        if budget:
+        if budget != 0:
             figures += f"; target {MOST_BATCH_SECONDS * 1e3:g} ms, {_verdict(one < MOST_BATCH_SECONDS)}"
         yield _line(name, figures, setting)
+
+
+def _flow_of(sample: dict) -> torch.Tensor:
+    return unpacked(sample["packed_flow"][None], sample["flow_levels"][None])
 
 
 def large_samples(setting: Setting) -> Iterator[str]:
