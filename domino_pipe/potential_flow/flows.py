@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from domino_pipe.potential_flow.grid import FlowGrid, blurring, carrying, midway, smooth_step
-from domino_pipe.potential_flow.poisson import PoissonSolver, net_inflow, potential
+from domino_pipe.potential_flow.poisson import Cells, PoissonSolver, net_inflow, potential
 from domino_pipe.potential_flow.products import along, along_each
 from domino_pipe.potential_flow.splines import spread_normals
 from domino_pipe.potential_flow.streamlines import StreamlineIntegral
@@ -26,6 +26,7 @@ CHANNELS = (
 )
 _LEAK = 0.02  # the body's conductivity; less would take more iterations
 _WAKE_REACH, _WAKE_OPACITY = 2.0, 24.0  # a tenth of a unit of the body casts a shadow of 70%, which fades over two
+_FAINT = 1e-5  # a solid fraction that changes the flow no more than rounding does
 _STEEP_RISE = 10.0  # of the pressure coefficient, over a unit
 
 
@@ -38,9 +39,9 @@ class _Flow(NamedTuple):
 class PotentialFlow:
     """Lengths are in the grid's units, and the stream's speed is 1."""
 
-    def __init__(self, grid: FlowGrid, dtype: torch.dtype = torch.float32) -> None:
+    def __init__(self, grid: FlowGrid) -> None:
         self._grid = grid
-        self._like = like = torch.zeros((), dtype=dtype, device="cpu")
+        self._like = like = torch.zeros((), dtype=torch.float32, device="cpu")
         widths = [axis.widths / grid.unit for axis in grid.axes]
         self._poisson_in_cells = PoissonSolver([np.ones(count) for count in grid.shape], like)
         self._poisson = PoissonSolver(widths, like)
@@ -64,7 +65,8 @@ class PotentialFlow:
         plain, with_wake = self._flow(1 - body, direction), self._flow((1 - body) * (1 - wake), direction)
         passed = self._along_streamlines(self._source_terms(body, plain, with_wake), plain.velocity, axis, sign)
         channels = [body, wake, plain.potential, plain.pressure, with_wake.potential, with_wake.pressure, *passed]
-        return torch.stack(channels, -1)
+        # This way of putting the channels last is the quickest.
+        return torch.stack(channels)[None].contiguous(memory_format=torch.channels_last_3d)[0].movedim(0, -1)
 
     def volume_fraction(self, centers: Tensor, vectors: Tensor) -> Tensor:
         """The body's indicator chi (nx, ny, nz): 1 inside, 0 outside, and smooth between.
@@ -81,12 +83,15 @@ class PotentialFlow:
 
     def _flow(self, fluid: Tensor, direction: np.ndarray) -> _Flow:
         """For a fluid fraction (nx, ny, nz). Velocity and Cp are fluid-weighted means, so they extend into the wall."""
-        conductances, blocked = [], []
+        changes, blocked, box = [], [], _box_around(fluid)
+        solid = 1 - fluid[box]
         for axis, (face, gap, speed) in enumerate(zip(self._faces, self._gaps, direction.tolist(), strict=True)):
-            conductivity = _LEAK + (1 - _LEAK) * midway(fluid, axis)
-            conductances.append(conductivity * (face / gap))
-            blocked.append((1 - conductivity) * (face * speed))
-        disturbance = potential(net_inflow(blocked), conductances, self._poisson)
+            inner = tuple(slice(own.start, own.stop - (at == axis)) for at, own in enumerate(box))
+            face, gap = (own[inner] for own in torch.broadcast_tensors(face, gap))
+            loss = (1 - _LEAK) * midway(solid, axis) * face  # of conductivity, times the area
+            changes.append(-loss / gap)
+            blocked.append(loss * speed)
+        disturbance = potential(net_inflow(blocked), changes, self._poisson, box)
         velocity = self._gradient(disturbance) + self._like.new_tensor(direction)[:, None, None, None]
         values = torch.cat([velocity, 1 - velocity.square().sum(0, keepdim=True)])
         weight = fluid + 1e-3
@@ -113,3 +118,12 @@ class PotentialFlow:
             closed_ends = [0, 0] * (2 - axis) + [1, 1]
             slopes.append(midway(torch.nn.functional.pad(field.diff(dim=axis) / gap, closed_ends), axis))
         return torch.stack(slopes)
+
+
+def _box_around(fluid: Tensor) -> Cells:
+    """The cells that hold solid, with a cell to spare on each side, since a face lies between two."""
+    is_solid, box = fluid.detach().numpy() < 1 - _FAINT, []
+    for axis, count in enumerate(is_solid.shape):
+        met = np.asarray(is_solid.any(tuple(other for other in range(3) if other != axis)))
+        box.append(slice(max(int(met.argmax()) - 1, 0), min(count - int(met[::-1].argmax()) + 1, count)))
+    return tuple(box)

@@ -10,6 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from domino_pipe.kernels.cpu.simd import LANES
+from domino_pipe.kernels.cpu.splines import read_quadratic, spread_cubic
+from domino_pipe.potential_flow.products import suit_kernels
+
 _PLACES_AT_ONCE = 1 << 12
 _QUADRATIC = np.array([[0.5, -1, 0.5], [0.5, 1, -1], [0, 0, 0.5]])  # each cell's weight, by powers of the offset
 _QUADRATIC_SLOPES = _QUADRATIC @ np.diag([1.0, 2.0], -1)
@@ -20,6 +24,10 @@ def spread_normals(places: Tensor, vectors: Tensor, shape: Sequence[int]) -> Ten
 
     Cell c gets sum_n a_n . grad B(p_n - c), where B is the tricubic B-spline.
     """
+    if suit_kernels(places, vectors):
+        sums = np.zeros(shape, np.float32)
+        spread_cubic(places.contiguous().numpy(), vectors.contiguous().numpy(), sums)
+        return torch.from_numpy(sums)
     chunks = zip(places.split(_PLACES_AT_ONCE), vectors.split(_PLACES_AT_ONCE), strict=True)
     return functools.reduce(torch.add, (_spread(*chunk, shape) for chunk in chunks))
 
@@ -60,6 +68,11 @@ class SplineReader(nn.Module):
         Gives (B, N, 4, C): the values, and then their derivatives per cell along the three axes.
         """
         cases, *shape, channels = fields.shape
+        if suit_kernels(fields, shares) and channels >= LANES:
+            readings = np.empty((*shares.shape[:2], 4, channels), np.float32)
+            for own in zip(fields.contiguous().numpy(), shares.contiguous().numpy(), readings, strict=True):
+                read_quadratic(*own)
+            return torch.from_numpy(readings)
         three = torch.arange(3, device=fields.device)
         cells, steps, powers = torch.arange(cases, device=fields.device)[:, None], three[:1], []
         for share, count in zip(shares.unbind(-1), shape, strict=True):

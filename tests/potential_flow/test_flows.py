@@ -68,12 +68,13 @@ def test_a_turned_body_in_a_turned_stream_gives_the_turned_fields():
         assert before[CHANNELS.index(name)] < 0.01 and behind[CHANNELS.index(name)] > 0.5
 
 
-def test_splines_give_a_polynomials_values_and_slopes_up_to_the_ends():
+@pytest.mark.parametrize("copies", [1, 5], ids=["torch", "kernel"])
+def test_splines_give_a_polynomials_values_and_slopes_up_to_the_ends(copies):
     x, y, z = torch.meshgrid(*(torch.arange(count) + 0.5 for count in (5, 4, 3)), indexing="ij")
-    fields = torch.stack([x * y * z, 2 * x - z], -1)
+    fields = torch.stack([x * y * z, 2 * x - z] * copies, -1)
     places = torch.rand(50, 3, generator=torch.Generator().manual_seed(0)) * torch.tensor([5, 4, 3])
     readings = SplineReader()(torch.stack([0 * fields, fields]), (places / torch.tensor([5, 4, 3])).expand(2, -1, -1))
     x, y, z = places.T
     torch.testing.assert_close(readings[1, ..., 0], torch.stack([x * y * z, y * z, x * z, x * y], 1), atol=1e-4, rtol=0)
-    torch.testing.assert_close(readings[1, :, 0, 1], 2 * x - z)
+    torch.testing.assert_close(readings[1, :, 0, -1], 2 * x - z)
     assert not readings[0].any()
