@@ -71,9 +71,9 @@ def test_a_mirrored_sample_has_the_potential_flow_of_the_mirrored_case(tmp_path)
     assert (mirrored - data.sample(0)["ideal_flow"]).abs().max() > 0.5
 
 
-@pytest.mark.parametrize("depth", [1, 4])
-def test_the_cpu_kernel_gives_what_torch_gives(data, depth):
-    options = {"width": 24, "depth": depth, "tokens": 8, "token_width": 16, "heads": 2}
+@pytest.mark.parametrize(("depth", "width", "tokens"), [(1, 24, 8), (3, 7, 19), (4, 32, 6)])
+def test_the_cpu_kernel_gives_what_torch_gives(data, depth, width, tokens):
+    options = {"width": width, "depth": depth, "tokens": tokens, "token_width": 10, "heads": 2}
     config = load_config(None, SMALL_POTENTIAL | {"model.name": "potential", "model.options": options})
     network, batch = build_network(config, data.normalization, None).eval(), dp.collate([data.sample(0)])
     by_torch = network(batch | {"ideal_flow": batch["ideal_flow"].clone().requires_grad_()})
@@ -104,7 +104,7 @@ def test_under_bf16_the_residual_stream_keeps_its_precision(data, network):
         assert before.dtype == torch.float32 and torch.equal(before, after)
 
 
-def test_a_step_has_no_operation_that_deterministic_mode_refuses_on_cuda(mixed, data, network):
+def test_a_step_has_no_operation_that_deterministic_mode_refuses_on_cuda(mixed, data, network, monkeypatch):
     """The names are those in the documentation of `torch.use_deterministic_algorithms`."""
     refused = (
         "cumsum|pool|upsample|reflection_pad|_loss|embedding_bag.*backward|^put|histc|bincount|median|grid_sampler"
@@ -120,9 +120,10 @@ def test_a_step_has_no_operation_that_deterministic_mode_refuses_on_cuda(mixed, 
     data = dp.DoMINODataset(mixed, data.config, keys=network.sampling(data.config, data.normalization)[1])
     sample = with_random_inputs(network, data.sample(0))
     stepper = Stepper(network.train(), CONFIG.train, data.normalization, torch.device("cpu"))
+    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)  # so that no CPU kernel stands in for torch
     with Recorder():
         stepper.step(dp.collate([Mirror("y", data.normalization)(sample)]), {"surface": 1, "volume": 1}, 0.01)
-    assert {"searchsorted.Tensor", "silu_backward.default"} <= met
+    assert {"searchsorted.Tensor", "silu_backward.default"} <= met and any("embedding_bag" in name for name in met)
     assert not [name for name in met if re.search(f"{refused}|scatter_reduce", name)]
 
 

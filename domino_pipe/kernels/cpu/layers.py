@@ -21,11 +21,11 @@ from domino_pipe.kernels.cpu.simd import (
     two_to,
 )
 
-OUTPUTS_AT_ONCE = 4
+OUTPUTS_AT_ONCE = 6  # their sums fill three quarters of the registers
 
 
 def packed(weight: np.ndarray, bias: np.ndarray | None = None) -> np.ndarray:
-    """Of (..., inputs, outputs) and (..., 1, outputs): (..., groups of outputs, inputs and then the bias, 4)."""
+    """Of (..., inputs, outputs) and (..., 1, outputs): (..., groups of outputs, inputs and then the bias, 6)."""
     *leading, inputs, outputs = weight.shape
     whole = np.zeros((*leading, inputs + 1, outputs + -outputs % OUTPUTS_AT_ONCE), np.float32)
     whole[..., :inputs, :outputs] = weight
@@ -52,23 +52,31 @@ def fill_block(rows: Any, first: int, block: Any) -> None:
 
 @helper
 def linear(matrix: Any, source: Any, target: Any, adds: bool) -> None:
-    """`matrix` is `packed`. The result replaces the target's first channels, or `adds` to them."""
+    """`matrix` is `packed`. The result replaces the target's first channels, or `adds` to them.
+
+    The target needs room for a whole number of groups.
+    """
     inputs = matrix.shape[1] - 1
     for group in range(len(matrix)):
         own, at = matrix[group], group * OUTPUTS_AT_ONCE * WIDE_LANES
         a, b = splat_wide(own[inputs, 0]), splat_wide(own[inputs, 1])
         c, d = splat_wide(own[inputs, 2]), splat_wide(own[inputs, 3])
+        e, f = splat_wide(own[inputs, 4]), splat_wide(own[inputs, 5])
         if adds:
             a, b = a + load_wide(target, at), b + load_wide(target, at + WIDE_LANES)
             c, d = c + load_wide(target, at + 2 * WIDE_LANES), d + load_wide(target, at + 3 * WIDE_LANES)
+            e, f = e + load_wide(target, at + 4 * WIDE_LANES), f + load_wide(target, at + 5 * WIDE_LANES)
         for channel in range(inputs):
             value = load_wide(source, channel * WIDE_LANES)
             a, b = multiply_add(value, own[channel, 0], a), multiply_add(value, own[channel, 1], b)
             c, d = multiply_add(value, own[channel, 2], c), multiply_add(value, own[channel, 3], d)
+            e, f = multiply_add(value, own[channel, 4], e), multiply_add(value, own[channel, 5], f)
         store(target, at, a)
         store(target, at + WIDE_LANES, b)
         store(target, at + 2 * WIDE_LANES, c)
         store(target, at + 3 * WIDE_LANES, d)
+        store(target, at + 4 * WIDE_LANES, e)
+        store(target, at + 5 * WIDE_LANES, f)
 
 
 @helper
@@ -90,6 +98,14 @@ def silu(values: Any) -> None:
     for at in range(0, values.size, WIDE_LANES):
         value = load_wide(values, at)
         store(values, at, value / (1 + _exp(0 - value)))
+
+
+@helper
+def soften(values: Any, means: Any, scales: Any) -> None:
+    """Standardises the first channels to z, and then makes them z / (1 + z^2 / 8)^(1/4)."""
+    for channel in range(len(means)):
+        standard = (load_wide(values, channel * WIDE_LANES) - means[channel]) * scales[channel]
+        store(values, channel * WIDE_LANES, standard / root(root(multiply_add(standard * 0.125, standard, 1))))
 
 
 @helper

@@ -12,14 +12,17 @@ The features are:
     f, grad f and m . grad f                                    1 + 3 + 1 for each channel and view
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from domino_pipe.kernels.cpu.jit import kernel
+from domino_pipe.kernels.cpu.simd import LANES, load, splat, store
 from domino_pipe.potential_flow.flows import CHANNELS
 from domino_pipe.potential_flow.grid import FlowGrid
+from domino_pipe.potential_flow.products import suit_kernels
 from domino_pipe.potential_flow.splines import SplineReader
 from domino_pipe.potential_flow.surroundings import Surroundings, View
 
@@ -93,8 +96,7 @@ class FlowReader(nn.Module):
         unit = self._grid.unit
         places, rates = self._grid.places(points.positions)
         shares = self._grid.shares(places)
-        readings = torch.cat([self.read(fields, shares) for fields in (grids.fine, grids.coarse)], -1)
-        slopes = readings[:, :, 1:] * (rates * unit)[..., None]
+        readings = [self.read(fields, shares) for fields in (grids.fine, grids.coarse)]
         # Far from the body, the direction from its nearest point jumps, so it must not count there.
         normals = points.normals * _decay(points.distances * (-1 / _NORMAL_SCALE / unit))
         features = [
@@ -103,11 +105,8 @@ class FlowReader(nn.Module):
             points.on_surface,
             _decay(points.distances * self.body_rates),
             self._nearness_to_walls(points.positions),
-            readings[:, :, 0],
-            slopes.flatten(2),
-            (slopes * normals[..., None]).sum(2),
         ]
-        return torch.cat(features, -1)
+        return _with_readings(torch.cat(features, -1), readings, rates * unit, normals)
 
     def drawn_probes(self, grids: Grids, draws: Tensor) -> Points:
         """A probe for each of `draws` (B, P), which are shares of the surface's area."""
@@ -141,6 +140,38 @@ class FlowReader(nn.Module):
         for gaps in self._grid.gaps_to_walls(positions):
             nearness = nearness + _decay(gaps.clamp_min(0)[..., None] * self.wall_rates)
         return nearness
+
+
+def _with_readings(leading: Tensor, readings: list[Tensor], rates: Tensor, normals: Tensor) -> Tensor:
+    """The leading features, and then f, grad f and m . grad f, of two grids' readings (B, N, 4, C)."""
+    if suit_kernels(leading, *readings, rates, normals):
+        features = leading.new_empty(*leading.shape[:2], FEATURES)
+        _fill(*(own.contiguous().flatten(0, 1).numpy() for own in (features, leading, *readings, rates, normals)))
+        return features
+    both = torch.cat(readings, -1)
+    slopes = both[:, :, 1:] * rates[..., None]
+    return torch.cat([leading, both[:, :, 0], slopes.flatten(2), (slopes * normals[..., None]).sum(2)], -1)
+
+
+@kernel
+def _fill(features: Any, leading: Any, fine: Any, coarse: Any, rates: Any, normals: Any) -> None:
+    """Each grid has at least `LANES` channels."""
+    channels = fine.shape[2] + coarse.shape[2]
+    for point in range(len(features)):
+        for column in range(leading.shape[1]):
+            features[point, column] = leading[point, column]
+        first = point * features.shape[1] + leading.shape[1]
+        for readings in (fine, coarse):
+            count = readings.shape[2]
+            for group in range(0, count, LANES):
+                channel, along_normal = min(group, count - LANES), splat(0)
+                store(features, first + channel, load(readings, 4 * point * count + channel))
+                for axis in range(3):
+                    slope = load(readings, (4 * point + 1 + axis) * count + channel) * rates[point, axis]
+                    store(features, first + (1 + axis) * channels + channel, slope)
+                    along_normal = along_normal + slope * normals[point, axis]
+                store(features, first + 4 * channels + channel, along_normal)
+            first += count
 
 
 def _surface_weights(fraction: Tensor) -> Tensor:

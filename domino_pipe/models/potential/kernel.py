@@ -16,6 +16,7 @@ from domino_pipe.kernels.cpu.layers import (
     linear,
     packed,
     silu,
+    soften,
     softmax,
 )
 from domino_pipe.kernels.cpu.simd import WIDE_LANES
@@ -35,12 +36,10 @@ class Stack(NamedTuple):
     values: np.ndarray
     answer: np.ndarray
     last: np.ndarray
+    shortcut: np.ndarray  # the last block's `outer` times `last`, which is far smaller, if nothing lies between them
     norms_last: bool
+    tokens: int
     outputs: int
-
-
-def fits(*sizes: int) -> bool:
-    return all(size % OUTPUTS_AT_ONCE == 0 for size in sizes)
 
 
 def stack_of(
@@ -56,14 +55,18 @@ def stack_of(
         keys = packed(offered[:, :, :, 0].transpose(0, 1, 3, 4, 2) * offered.shape[-1] ** -0.5)
         values = packed(offered[:, :, :, 1].swapaxes(2, 3))
     first, final = _packed(embedding), _packed(last)
-    return Stack(first, inner, outer, asking, keys, values, answer, final, not attentions, last.weight.shape[-1])
+    shortcut = final[:, :0].copy()
+    if attentions and len(blocks) > 1:
+        shortcut = packed((blocks[-1].outer.weight @ last.weight).detach().numpy())
+    sizes = values.shape[-2] - 1, last.weight.shape[-1]
+    return Stack(first, inner, outer, asking, keys, values, answer, final, shortcut, not attentions, *sizes)
 
 
-def applied(stack: Stack, members: int, inputs: Tensor) -> Tensor:
-    """(members, 1, N, outputs), of the embedding's inputs (1, N, channels)."""
-    rows = inputs[0].contiguous().numpy()
-    results = np.empty((members, len(rows), stack.outputs), np.float32)
-    parallel_ranges(lambda start, stop: _tile(stack, rows, start, stop, results), len(rows), _TILE_ROWS)
+def applied(stack: Stack, members: int, features: Tensor, terms: Tensor, conditions: Tensor) -> Tensor:
+    """(members, 1, N, outputs), of features (1, N, F), their standardising terms (2, F), and conditions (1, 1, G)."""
+    inputs = features[0].contiguous().numpy(), terms.numpy(), conditions[0, 0].contiguous().numpy()
+    results = np.empty((members, features.shape[1], stack.outputs), np.float32)
+    parallel_ranges(lambda start, stop: _tile(stack, *inputs, start, stop, results), features.shape[1], _TILE_ROWS)
     return torch.from_numpy(results)[:, None]
 
 
@@ -76,35 +79,41 @@ def _layers(layers: Sequence[Any]) -> np.ndarray:
 
 
 @kernel
-def _tile(stack: Any, rows: Any, start: int, stop: int, results: Any) -> None:
-    blocks, channels = -(-(stop - start) // WIDE_LANES), rows.shape[1]
+def _tile(stack: Any, rows: Any, terms: Any, conditions: Any, start: int, stop: int, results: Any) -> None:
+    blocks, channels = -(-(stop - start) // WIDE_LANES), rows.shape[1] + len(conditions)
     inputs = aligned(blocks * channels).reshape(blocks, channels, WIDE_LANES)
     for block in range(blocks):
         fill_block(rows, start + block * WIDE_LANES, inputs[block])
-    width, narrow = stack.inner.shape[2] * OUTPUTS_AT_ONCE, stack.asking.shape[2] * OUTPUTS_AT_ONCE
-    tokens = stack.keys.shape[3] * OUTPUTS_AT_ONCE
-    hidden, normed, inner = aligned(width), aligned(max(width, narrow)), aligned(max(width, narrow))
-    scores, outputs = aligned(tokens), aligned(stack.last.shape[1] * OUTPUTS_AT_ONCE)
+        soften(inputs[block], terms[0], terms[1])
+        for place, condition in enumerate(conditions):
+            inputs[block, rows.shape[1] + place] = condition
+    width, depth = stack.last.shape[2] - 1, stack.inner.shape[1]
+    room = max(width, stack.answer.shape[3], stack.tokens, stack.outputs) + OUTPUTS_AT_ONCE
+    hidden, normed, inner, scores, outputs = aligned(room), aligned(room), aligned(room), aligned(room), aligned(room)
+    has_shortcut = stack.shortcut.size > 0
     for member in range(len(results)):
         for block in range(blocks):
             linear(stack.embedding[member], inputs[block], hidden, False)
-            for place in range(stack.inner.shape[1]):
-                layer_norm(hidden, normed)
+            for place in range(depth):
+                layer_norm(hidden[:width], normed)
                 linear(stack.inner[member, place], normed, inner, False)
                 silu(inner[:width])
-                linear(stack.outer[member, place], inner, hidden, True)
+                if place < depth - 1 or not has_shortcut:
+                    linear(stack.outer[member, place], inner, hidden, True)
                 if place % 2 == 0 and place // 2 < stack.asking.shape[1]:
-                    layer_norm(hidden, normed)
+                    layer_norm(hidden[:width], normed)
                     linear(stack.asking[member, place // 2], normed, inner, False)
                     for head in range(stack.keys.shape[2]):
                         first = head * (stack.keys.shape[4] - 1)
                         linear(stack.keys[member, place // 2, head], inner[first:], scores, False)
-                        softmax(scores)
+                        softmax(scores[: stack.tokens])
                         linear(stack.values[member, place // 2, head], scores, normed[first:], False)
                     linear(stack.answer[member, place // 2], normed, hidden, True)
             if stack.norms_last:
-                layer_norm(hidden, hidden)
+                layer_norm(hidden[:width], hidden)
             linear(stack.last[member], hidden, outputs, False)
+            if has_shortcut:
+                linear(stack.shortcut[member], inner, outputs, True)
             first = start + block * WIDE_LANES
             for lane in range(min(WIDE_LANES, stop - first)):
                 for channel in range(stack.outputs):

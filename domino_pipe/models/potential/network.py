@@ -137,7 +137,6 @@ class Potential(nn.Module):
         self._probes, self._surface_channels = sizes.probes, surface_channels
         if sizes.packed_flow:
             self.batch_keys = (*PACKED_FLOW_KEYS, *_OTHER_KEYS)
-        self._fits_kernel = kernel.fits(sizes.width, sizes.tokens, sizes.token_width // sizes.heads)
         grid = self.grid = flow_grid_of(normalization, run_config.data)
         require_memory(
             _BYTES_OF_A_CELL * math.prod(grid.shape),
@@ -230,13 +229,7 @@ class Potential(nn.Module):
     def _uses_kernel(self, conditions: Tensor) -> bool:
         is_inference = not (self.training or torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
         is_plain = conditions.is_cpu and conditions.dtype == torch.float32 and not conditions.requires_grad
-        return (
-            is_inference
-            and is_plain
-            and self._fits_kernel
-            and len(conditions) == 1
-            and not torch.compiler.is_compiling()
-        )
+        return is_inference and is_plain and len(conditions) == 1 and not torch.compiler.is_compiling()
 
     def _inputs(self, features: Tensor, conditions: Tensor) -> Tensor:
         """(B, N, FEATURES + G)."""
@@ -248,9 +241,10 @@ class Potential(nn.Module):
         """(M, B, N, C), from the shape's stack or else from `layers`, which take embedded inputs (M, B * N, W)."""
         members = len(shape.tokens[0] if shape.tokens else self.token_names)
         with full_precision(shape.conditions):
-            inputs = self._inputs(self.reader(shape.grids, points), shape.conditions)
-            if shape.stack is not None and not inputs.requires_grad:
-                return kernel.applied(shape.stack, members, inputs)
+            features = self.reader(shape.grids, points)
+            if shape.stack is not None and not features.requires_grad:
+                return kernel.applied(shape.stack, members, features, self.feature_terms, shape.conditions)
+            inputs = self._inputs(features, shape.conditions)
             hidden = self.embedding(inputs.flatten(0, 1).expand(members, -1, -1))
         return layers(hidden).unflatten(1, (len(inputs), -1))
 

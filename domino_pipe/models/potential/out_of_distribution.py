@@ -32,7 +32,7 @@ from domino_pipe.data.cache.view import CaseView
 from domino_pipe.geometry.quadrature_points import QuadraturePoints
 from domino_pipe.models.out_of_distribution import OodScore, TrainingShapes
 from domino_pipe.potential_flow.grid import FlowGrid, blurring
-from domino_pipe.potential_flow.products import along_each
+from domino_pipe.potential_flow.products import along, along_each
 from domino_pipe.potential_flow.splines import SplineReader
 from domino_pipe.potential_flow.surroundings import Surroundings, View
 
@@ -77,9 +77,10 @@ class Descriptors:
         """(2 * shifts, O): those of the shape shifted along an axis, first as it is and then turned round."""
         shifts = _SHIFTS * self._grid.unit
         matrices = [self._coarsening(at) for at in range(3)]
-        size = len(matrices[axis])
-        matrices[axis] = torch.cat([self._coarsening(axis, 1, shifts), self._coarsening(axis, -1, 2 * middle + shifts)])
-        return along_each(fraction, matrices).unflatten(axis, (-1, size)).movedim(axis, 0).flatten(1)
+        shifted = torch.cat([self._coarsening(axis, 1, shifts), self._coarsening(axis, -1, 2 * middle + shifts)])
+        for at in {0, 1, 2} - {axis}:  # first, since they shrink the field
+            fraction = along(fraction, matrices[at], at)
+        return along(fraction, shifted, axis).unflatten(axis, (-1, len(matrices[axis]))).movedim(axis, 0).flatten(1)
 
     def features(self, fraction: Tensor, centers: Tensor, normals: Tensor) -> Tensor:
         """(N, D), for surface points (N, 3): the position, the normal, and blurs of the volume fraction there."""
