@@ -4,6 +4,7 @@ Each figure is a median over rounds that take turns, since the machine's speed d
 """
 
 import argparse
+import functools
 import os
 import shutil
 import subprocess
@@ -27,21 +28,42 @@ def _timed(*words: object, threads: int = 1) -> float:
     return seconds(lambda: subprocess.run(command, env=variables, check=True, capture_output=True))
 
 
-def measure(run: Path, shapes: list[Path], generator: Path, out: Path, rounds: int) -> dict[str, float]:
-    def predict(*words: object, threads: int = 1) -> float:
-        shutil.rmtree(out, ignore_errors=True)
-        return _timed("-m", "domino_pipe", "predict", run, *words, "--out", out, "--device", "cpu", threads=threads)
+def _predict(run: Path, out: Path, *words: object, threads: int = 1) -> float:
+    shutil.rmtree(out, ignore_errors=True)
+    return _timed("-m", "domino_pipe", "predict", run, *words, "--out", out, "--device", "cpu", threads=threads)
 
+
+def _cars(folder: Path) -> list[Path]:
+    return [folder / f"run_{number}/car_{number}.stl" for number in range(66, 97)]
+
+
+def _against_the_solver(run: Path, shapes: list[Path], generator: Path, out: Path, turn: int) -> dict[str, float]:
+    """One round. A further shape costs what all the shapes take beyond the first."""
+    solve = _timed("-B", generator, out, 81 + turn, 81 + turn)
+    one = _predict(run, out, shapes[0], "--forces-only")
+    further = (_predict(run, out, *shapes, "--forces-only") - one) / (len(shapes) - 1)
+    return {"solve": solve, "one": one, "further": further}
+
+
+def further_shape(run: str, cars: str, generator: str, work: str, rounds: int = 3) -> dict:
+    """Seconds for a `further` shape's forces, and to `solve` a car. Results are written into the folder `work`."""
+    shapes, out = _cars(Path(cars)), Path(work, "further_shape")
+    _predict(Path(run), out, shapes[0], "--forces-only")  # it compiles
+    found = [_against_the_solver(Path(run), shapes, Path(generator), out, turn) for turn in range(rounds)]
+    return {name: float(np.median([own[name] for own in found])) for name in ("further", "solve")}
+
+
+def measure(run: Path, shapes: list[Path], generator: Path, out: Path, rounds: int) -> dict[str, float]:
+    predict = functools.partial(_predict, run, out)
     found, cores, predictor = defaultdict(list), len(os.sched_getaffinity(0)), dp.Predictor(run, "cpu")
     mesh = pv.read(shapes[0])
     predict(shapes[0], "--gradient", "cd")  # it compiles
     predictor.gradient(mesh.points, mesh.regular_faces)
     for turn in range(rounds):
-        found["solve"].append(_timed("-B", generator, out, 81 + turn, 81 + turn))
-        one = predict(shapes[0], "--forces-only")
-        found["further"].append((predict(*shapes, "--forces-only") - one) / (len(shapes) - 1))
+        for name, took in _against_the_solver(run, shapes, generator, out, turn).items():
+            found[name].append(took)
+        one = found["one"][-1]
         found["shared"].append((predict(*shapes, "--forces-only", threads=cores) - one) / (len(shapes) - 1))
-        found["one"].append(one)
         found["torch"].append(_timed("-c", "import torch"))
         found["single"].append(predict(shapes[0]))
         found["single_shared"].append(predict(shapes[0], threads=cores))
@@ -59,9 +81,8 @@ if __name__ == "__main__":
     args = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = "1"
     warnings.simplefilter("ignore")
-    files = [args.cars / f"run_{number}/car_{number}.stl" for number in range(66, 97)]
     with tempfile.TemporaryDirectory() as scratch:
-        took = measure(args.run, files, args.generator, Path(scratch, "out"), args.rounds)
+        took = measure(args.run, _cars(args.cars), args.generator, Path(scratch, "out"), args.rounds)
     for label, ours, against in (
         ("A further shape's forces, against solving it", "further", "solve"),
         ("... on all cores", "shared", "solve"),

@@ -1,5 +1,6 @@
 """A shape's surface fields at its points, and the forces that are their integral."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ class Forces(NamedTuple):
     loads: np.ndarray  # (patches, 3, 3), as `integrate` gives them
     values: dict[str, Any]  # forces, coefficients and references
     intervals: dict[str, Interval | None]
-    by_member: list[dict[str, Any]]  # each member's coefficients
+    by_member: Callable[[], list[dict[str, Any]]]  # works out each member's coefficients
 
 
 def surface_fields(trained: TrainedModel, shape: Shape, points: SurfacePoints, chunk_rows: int) -> Tensor:
@@ -60,5 +61,8 @@ def forces_on(trained: TrainedModel, shape: Shape, points: SurfacePoints, chunk_
     values |= {"reference_area": reference.area, "reference_length": reference.length}
     residuals = None if shape.area_factor is None else trained.state["residuals"]
     bounds = intervals(values, residuals, shape.ood.strangeness, shape.area_factor or 1.0)
-    by_member = [reference.coefficients(integrate(*cells, Stresses.of(described, own))[0]) for own in members.numpy()]
+
+    def by_member() -> list[dict[str, Any]]:
+        return [reference.coefficients(integrate(*cells, Stresses.of(described, own))[0]) for own in members.numpy()]
+
     return Forces(points, fields, stresses, names, loads, values, bounds, by_member)

@@ -13,7 +13,7 @@ from domino_pipe.prediction.inputs import is_shape
 from domino_pipe.prediction.preparing import Prepare, Preparer
 from domino_pipe.runtime.distributed.manager import gather_from_ranks, join_ranks
 from domino_pipe.runtime.forks import one_torch_thread_if_forked
-from domino_pipe.runtime.memory import available_memory
+from domino_pipe.runtime.memory import available_memory, keep_freed_memory
 from domino_pipe.runtime.progress import Progress
 from domino_pipe.runtime.threads import thread_count
 from domino_pipe.runtime.workers import in_workers
@@ -43,6 +43,8 @@ def run_jobs(
     workers, threads = (at_once, 0) if device.type == "cpu" else (1, min(at_once, len(set(files)), _MOST_THREADS))
     torch.set_num_threads(max(thread_count() // max(threads, 1), 1))
     one_torch_thread_if_forked()
+    if at_once and len(files) > 1:
+        keep_freed_memory()
     preparer = Preparer(prepare, {place: files[place] for place in mine}, threads)
 
     def attempt(index: int) -> Outcome:

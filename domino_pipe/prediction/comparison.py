@@ -43,7 +43,7 @@ def change_interval(base: Forces, variant: Forces, name: str) -> Interval | None
     sqrt(h_a^2 + h_b^2) * min(sqrt(var(b - a) / (var a + var b)), 1), and at least the effect of a triangulation.
     """
     bounds = [forces.intervals[f"{name}_interval"] for forces in (base, variant)]
-    first, second = (np.array([own[name] for own in forces.by_member]) for forces in (base, variant))
+    first, second = (np.array([own[name] for own in forces.by_member()]) for forces in (base, variant))
     if bounds[0] is None or bounds[1] is None:
         return None
     apart = first.var() + second.var()  # the variance of the difference, if nothing cancelled

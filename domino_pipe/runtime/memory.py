@@ -12,6 +12,7 @@ import psutil
 from domino_pipe.errors import ConfigError, DataError
 
 _CHECKED_FROM = 1 << 28  # smaller requests are not worth the system calls
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _NO_MEMORY = re.compile(r"can't allocate memory|out of memory|bad_alloc")  # torch raises these as RuntimeErrors
 
 
@@ -62,6 +63,13 @@ def _cgroup_caps() -> list[int]:
             except (OSError, ValueError):
                 continue
     return caps
+
+
+def keep_freed_memory() -> None:
+    """For a command that repeats one job. glibc would give back each job's pages, and the next would fault them in."""
+    if option := getattr(ctypes.CDLL(None), "mallopt", None):
+        option(_M_MMAP_THRESHOLD, 32 << 20)
+        option(_M_TRIM_THRESHOLD, 256 << 20)
 
 
 def release_freed_memory() -> None:
