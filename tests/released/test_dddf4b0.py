@@ -9,8 +9,7 @@ import domino_pipe as dp
 from tests.helpers import FIXTURES, command, copy_runs, files_in
 from tests.released import program
 
-# Steps of the optimiser magnify the rounding in which processors differ.
-TOLERANCES = {"scores": 2e-4, "predictions": 2e-4, "resumed": 2e-3}
+TOLERANCES = {"scores": 2e-4, "predictions": 2e-4}
 
 
 @pytest.fixture
@@ -27,6 +26,16 @@ def test_its_runs_give_what_they_gave(kept, tmp_path, step):
         assert (found[key].shape, found[key].dtype) == (values.shape, values.dtype), key
         size = max(np.nanmax(np.abs(values), initial=0), 0.1)
         np.testing.assert_allclose(found[key], values, rtol=0, atol=TOLERANCES[step] * size, err_msg=key)
+
+
+def test_its_half_finished_runs_move_on_as_they_would_have(kept, tmp_path):
+    """Not exactly so, since a seed draws other rows now."""
+    found, expected = program.numbers(program.resumed(kept, tmp_path)), dict(np.load(kept / "resumed.npz"))
+    for run in ("half_run", "own_run"):
+        stored = program.numbers({run: {"model": dp.load_checkpoint(kept / run, device="cpu")["model"]}})
+        moves = [np.concatenate([np.ravel(end[key] - stored[key]) for key in stored]) for end in (found, expected)]
+        assert found[f"/{run}/step"] == expected[f"/{run}/step"]
+        assert np.linalg.norm(moves[0] - moves[1]) < 0.3 * np.linalg.norm(moves[1])
 
 
 def test_its_finished_cases_are_not_prepared_again(kept, tmp_path):
