@@ -19,7 +19,7 @@ from benchmarks.samples import KINDS, POINTS
 from benchmarks.tables import chart, table
 from domino_pipe.demo import RAW
 
-GROUPS = ("batches", "box", "samples", "feeding", "opening", "ranks", "kernels", "commands", "large")
+GROUPS = ("batches", "box", "samples", "feeding", "opening", "ranks", "flow", "forces", "kernels", "commands", "large")
 SIZES = {"grid": [128, 64, 64], "surface_points": 8192, "volume_points": 8192, "geometry_points": 300_000}
 
 
@@ -141,6 +141,16 @@ class Bench:
     def ranks(self) -> dict:
         return in_new_process("ranks", "timed", work=self.work, scale=self.args.scale)
 
+    def flow(self) -> dict:
+        return in_new_process("flow_bytes", "counted", work=self.work, scale=self.args.scale)
+
+    def forces(self) -> dict:
+        """It is left out unless the cars are given."""
+        if not self.args.cars:
+            return {}
+        given = dict(zip(("run", "cars", "generator"), self.args.cars, strict=True))
+        return in_new_process("predicting", "further_shape", work=self.work, **given)
+
     def kernels(self) -> dict:
         found = {"draw": in_new_process("kernels", "weighted_draw", rows=int(10_000_000 * self.args.scale))}
         mesh, ours, theirs = (self.work / name for name in ("mesh.npz", "ours.npy", "theirs.npy"))
@@ -183,6 +193,13 @@ def main() -> None:
     )
     parser.add_argument("--case", type=Path, help="a prepared or curated case of your own, for the batch figures")
     parser.add_argument("--runs", type=Path, default=RAW, help="raw runs in the ahmed_rans layout, for the data wait")
+    parser.add_argument(
+        "--cars",
+        nargs=3,
+        type=Path,
+        metavar=("RUN", "RAW", "GENERATOR"),
+        help="a run of preset cars_rans, its raw cars and their OpenFOAM generator, for a further shape's forces",
+    )
     parser.add_argument("--peer-batches", type=int, default=3, help="how many of the peer's batches to time")
     parser.add_argument("--only", nargs="+", choices=GROUPS, default=GROUPS)
     parser.add_argument("--scale", type=float, default=1.0, help="shrinks the car, for a quick look")

@@ -168,6 +168,22 @@ def _rank_rows(found: dict) -> list[list[str]]:
     ]
 
 
+def _flow_rows(found: dict) -> list[list[str]]:
+    rows = []
+    for key, name in (("moved", "in a training sample"), ("cached", "in the cache")):
+        packed, floats = found[key], found[f"{key}_float"]
+        label = f"Preset `drivaerml`: a case's packed flow {name}, against float32"
+        rows.append([label, size(packed), size(floats), f"1/{floats / packed:.1f}"])
+    return rows
+
+
+def _force_rows(found: dict) -> list[list[str]]:
+    if not found:
+        return []
+    ours, solver = found["further"], found["solve"]
+    return [["A further shape's forces, against OpenFOAM", duration(ours), duration(solver), f"1/{solver / ours:.0f}"]]
+
+
 def _kernel_rows(found: dict) -> list[list[str]]:
     rows, draw = [], found["draw"]
     for kind, name in (("clean", "a clean mesh"), ("hard", "an open mesh of 201 parts")):
@@ -219,7 +235,7 @@ def _large_rows(found: dict) -> list[list[str]]:
 
 def table(results: dict) -> str:
     makers = {"batches": _batch_rows, "box": _box_rows, "samples": _sample_rows, "feeding": _feeding_rows}
-    makers |= {"opening": _opening_rows, "ranks": _rank_rows}
+    makers |= {"opening": _opening_rows, "ranks": _rank_rows, "flow": _flow_rows, "forces": _force_rows}
     makers |= {"kernels": _kernel_rows, "commands": _command_rows, "large": _large_rows}
     rows = [
         ["Measure", "Ours", "Against", "Ratio"],
