@@ -15,7 +15,7 @@ from numba.extending import intrinsic, models, overload, register_model
 
 LANES, SHORT_LANES = 8, 4
 _HAS_AVX512 = binding.get_host_cpu_features().get("avx512f")
-WIDE_LANES = 64 if _HAS_AVX512 else 16  # four such vectors stay in the registers
+WIDE_LANES = 64 if _HAS_AVX512 else 16  # six such vectors stay in the registers
 
 
 class Vector(types.Type):
