@@ -38,5 +38,5 @@ for_model:
     data: {surface_points: 8192, volume_points: 8192, flow_resolution: 96}
     model:
       members: 5
-      options: {width: 256, depth: 8, tokens: 256, token_width: 128, heads: 4, probes: 4096}
+      options: {width: 256, depth: 8, tokens: 256, token_width: 128, heads: 4, probes: 4096, packed_flow: true}
     train: {micro_batch_size: 1, learning_rate: 0.002, precision: bf16}

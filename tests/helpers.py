@@ -41,6 +41,7 @@ TINY = [  # of the default network
 TINY_STENCIL = [*TINY_DATA, "model.name=stencil", "data.body_grid=[13,7,7]", "model.width=16", "model.depth=2"]
 TINY_OVERRIDES = {key: yaml.safe_load(value) for key, _, value in (word.partition("=") for word in TINY)}
 SMALL_POTENTIAL = {
+    "model.options.packed_flow": True,
     "data.flow_resolution": 8,
     "data.surface_points": 64,
     "data.volume_points": 16,

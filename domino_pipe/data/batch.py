@@ -9,6 +9,7 @@ from domino_pipe.cases.case import PARTS
 from domino_pipe.config.schema import DataConfig
 from domino_pipe.errors import ConfigError, DataError, suggest
 from domino_pipe.kernels.columns import ColumnPlan, Output
+from domino_pipe.runtime.buffers import empty
 
 Sample = dict[str, torch.Tensor | None]
 
@@ -158,7 +159,7 @@ def _stacked(key: str, tensors: list[torch.Tensor | None]) -> torch.Tensor:
         return present[0][None]
     shapes = {tensor.shape for tensor in present}
     if len(present) == len(tensors) and len(shapes) == 1:
-        return torch.stack(present)
+        return torch.stack(present, out=_recycled(present))
     if key not in PADDING or len({shape[1:] for shape in shapes}) > 1:
         raise DataError(
             f"collate: '{key}' differs between samples in shape, and cannot be padded. Give it one shape in all."
@@ -171,6 +172,13 @@ def _stacked(key: str, tensors: list[torch.Tensor | None]) -> torch.Tensor:
         if tensor is not None:
             result[place, : len(tensor)] = tensor
     return result
+
+
+def _recycled(tensors: list[torch.Tensor]) -> torch.Tensor | None:
+    """Memory in which to stack plain float32 tensors of one shape. None leaves any others to torch."""
+    if all(own.is_cpu and own.dtype == torch.float32 and not own.requires_grad for own in tensors):
+        return torch.from_numpy(empty((len(tensors), *tensors[0].shape)))
+    return None
 
 
 def with_false_masks(batch: Sample) -> Sample:

@@ -1,6 +1,7 @@
 """Batches in a seeded order, prefetched on threads. The order and the samples do not depend on the number of ranks."""
 
 import copy
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
@@ -201,8 +202,7 @@ class Loader:
         count, (rank, world_size) = len(self.data), self._ranks()
         epoch, start = divmod(position, count)
         stop = min(start + self.batch_size, count)
-        key = random_key(self.data.config.seed, epoch, "order")
-        cases = permutation(count, start, stop, key).tolist() if self.shuffle else range(start, stop)
+        cases = (_shuffled(count, self.data.config.seed, epoch) if self.shuffle else range(count))[start:stop]
         return Share(epoch, tuple(cases[rank::world_size]), cases[0])
 
     def _order(self) -> str:
@@ -216,6 +216,11 @@ class Loader:
     def __getstate__(self) -> dict[str, Any]:
         """Even a shallow copy goes through its epochs by itself."""
         return self.__dict__ | {"_passes": copy.copy(self._passes), "_prefetcher": copy.copy(self._prefetcher)}
+
+
+@functools.lru_cache(maxsize=8)
+def _shuffled(count: int, seed: int, epoch: int) -> tuple[int, ...]:
+    return tuple(permutation(count, 0, count, random_key(seed, epoch, "order")).tolist())
 
 
 def _check_dataset(data: object) -> None:

@@ -16,6 +16,7 @@ from domino_pipe.data.normalization import Normalization
 from domino_pipe.data.packed_flow import cells_of
 from domino_pipe.errors import ConfigError
 from domino_pipe.models.contract import Network
+from domino_pipe.runtime.buffers import empty
 from domino_pipe.training.folds import MEMBER_WEIGHTS
 
 _VECTORS = (
@@ -137,7 +138,12 @@ class AugmentedDataset(DoMINODataset):
 
 
 def _reverse(values: Any, axis: int) -> None:
-    values[...] = np.flip(values, axis) if isinstance(values, np.ndarray) else values.flip(axis)
+    if not isinstance(values, np.ndarray):
+        values[...] = values.flip(axis)
+        return
+    spare = empty(values.shape, values.dtype)  # NumPy's own would be fresh pages, whose faults also slow the step
+    spare[...] = np.flip(values, axis)
+    values[...] = spare
 
 
 def _to_device(values: np.ndarray, device: torch.device) -> torch.Tensor:

@@ -33,7 +33,7 @@ def test_a_model_gets_all_that_it_offers_and_pays_for_no_key_that_it_does_not_re
     assert dp.Predictor(run, "cpu", model=SurfaceAttention).parts == ("surface",)
     command("cache", mixed, "model.factory=tests.own_model:SurfaceAttention", "split.val=[run_11]")
     kinds = {path.name.partition("-")[0] for path in files_in(tmp_path / "mixed.cache")}
-    assert kinds == {"state", "rows", "surface", "evidence"}
+    assert kinds == {"state", "rows", "surface", "evidence", "measures"}
 
 
 @pytest.mark.parametrize("model", [Pointwise, SurfaceAttention])

@@ -47,7 +47,7 @@ def test_a_trained_network_hardly_notices_the_packing(eggs, egg_run):
 
 
 @pytest.mark.parametrize("names_a_config", [False, True])
-def test_an_older_run_resumes_on_floats_and_its_budget_and_is_fine_tuned_packed(
+def test_an_older_run_resumes_on_floats_and_its_budget_and_can_be_fine_tuned_packed(
     eggs, egg_run, tmp_path, names_a_config
 ):
     old, state = shutil.copytree(egg_run, tmp_path / "old"), load_checkpoint(egg_run)
@@ -59,5 +59,6 @@ def test_an_older_run_resumes_on_floats_and_its_budget_and_is_fine_tuned_packed(
     resumed = set_up(eggs, old, Request(source)).training
     assert resumed.sample(0).keys() & FLOW_KEYS == {"ideal_flow"}
     assert resumed.config.device_budget_gb == 4
-    tuned = set_up(eggs, tmp_path / "tuned", Request(source, {"train.init_from": old})).training
+    changes = {"train.init_from": old, "model.options.packed_flow": True}
+    tuned = set_up(eggs, tmp_path / "tuned", Request(source, changes)).training
     assert tuned.sample(0).keys() & FLOW_KEYS == {"packed_flow", "flow_levels"}

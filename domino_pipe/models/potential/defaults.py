@@ -34,7 +34,7 @@ _GROUND_GAP = 0.25  # of the bodies' size: a flow that ends this near them ends 
 def chosen_settings(cases: Sequence[Case], is_gpu: bool) -> Sections:
     """The device sets the most points and cells, and the cases may call for fewer."""
     chosen = plain(_ON_A_GPU if is_gpu else _ON_A_CPU)
-    chosen["model"]["options"]["packed_flow"] = True
+    chosen["model"]["options"]["packed_flow"] = is_gpu  # on a CPU, unpacking costs more than reading floats
     data = chosen["data"]
     data["surface_box"], data["volume_box"] = _boxes(cases)
     for part in PARTS:

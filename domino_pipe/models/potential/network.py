@@ -58,7 +58,7 @@ class Options(Section):
     token_width: Count = 32
     heads: Count = 2
     probes: Count = 128
-    packed_flow: bool = False  # for the runs that do not record it. New runs choose True.
+    packed_flow: bool = False  # also for the runs that do not record it
 
     def check(self) -> None:
         if self.token_width % self.heads:
