@@ -6,7 +6,7 @@ The compiled call of `kernels/cpu/batches.py` does a task whose rows lie whole i
 
 import itertools
 import os
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from domino_pipe.kernels.cpu.gather import gather_columns
 from domino_pipe.kernels.cpu.systematic import picked_rows
 from domino_pipe.kernels.sampling import random_key
 from domino_pipe.runtime.buffers import empty
+from domino_pipe.runtime.threads import parallel_each
 from domino_pipe.store.chunks import ChunkedArray, Span, read_into
 from domino_pipe.store.local import LocalFile
 
@@ -155,17 +156,20 @@ class Program:
 def run_programs(programs: Sequence[Program], keys: Sequence[int], arrays: Sequence[np.ndarray]) -> None:
     """Fills contiguous arrays, one for each output, in which the samples follow each other."""
     first = programs[0]
-    left: Iterable[Sequence[int]] = itertools.product(range(len(programs)), range(len(first.tasks)))
+    left = list(itertools.product(range(len(programs)), range(len(first.tasks))))
     if CAN_READ:  # elsewhere it would not even compile
         tasks = np.array([program.address for program in programs], np.int64)
         addresses = np.array([array.__array_interface__["data"][0] for array in arrays], np.int64)
         layout = len(first.tasks), addresses, first.sizes
         left = batches.fill_batch(tasks, np.array(keys, np.uint64), *layout, empty((_SCRATCH_FLOATS,))).tolist()
-    for sample, task in left:
+
+    def in_python(sample: int, task: int) -> None:
         own = first.outputs_of(task)
         pairs = zip(arrays[own], first.outputs[own], strict=True)
         outputs = [array.reshape(len(programs), *spec.shape)[sample] for array, spec in pairs]
         programs[sample].tasks[task].fill(keys[sample], outputs)
+
+    parallel_each(lambda pair: in_python(*pair), left)
 
 
 def point_specs(table: Table, kind: str, rows: int) -> list[ArraySpec]:
