@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
+import numpy as np
 import torch
 
 from domino_pipe.config.devices import device_name
@@ -41,6 +42,12 @@ def resolve_device(device: Device = "auto") -> torch.device:
             "or check CUDA_VISIBLE_DEVICES."
         )
     return torch.device("cuda", index)
+
+
+def to_device(values: np.ndarray, device: torch.device) -> torch.Tensor:
+    """Copies without waiting for the device."""
+    tensor = torch.from_numpy(values)
+    return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
 
 
 def _own_gpu(visible: int) -> int:

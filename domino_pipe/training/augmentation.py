@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
 from domino_pipe.cases.case import Case
 from domino_pipe.cases.mirroring import field_signs, mirror_signs
@@ -17,6 +16,7 @@ from domino_pipe.data.packed_flow import cells_of
 from domino_pipe.errors import ConfigError
 from domino_pipe.models.contract import Network
 from domino_pipe.runtime.buffers import empty
+from domino_pipe.runtime.devices import to_device
 from domino_pipe.training.folds import MEMBER_WEIGHTS
 
 _VECTORS = (
@@ -134,7 +134,7 @@ class AugmentedDataset(DoMINODataset):
         inputs = {key: np.array([own[key] for own in drawn]) for key in drawn[0]}
         if self._weights is not None:
             inputs[MEMBER_WEIGHTS] = self._weights[list(indices)]
-        return batch | {key: _to_device(values, self.device) for key, values in inputs.items()}
+        return batch | {key: to_device(values, self.device) for key, values in inputs.items()}
 
 
 def _reverse(values: Any, axis: int) -> None:
@@ -144,9 +144,3 @@ def _reverse(values: Any, axis: int) -> None:
     spare = empty(values.shape, values.dtype)  # NumPy's own would be fresh pages, whose faults also slow the step
     spare[...] = np.flip(values, axis)
     values[...] = spare
-
-
-def _to_device(values: np.ndarray, device: torch.device) -> torch.Tensor:
-    """Copies without waiting for the device."""
-    tensor = torch.from_numpy(values)
-    return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)

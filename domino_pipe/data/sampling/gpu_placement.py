@@ -4,7 +4,6 @@ A table that is kept on the device is drawn from there. Everything else is finis
 uploaded on a stream of its own. Both libraries compute on the default stream, so a steady step never waits.
 """
 
-import math
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
@@ -115,7 +114,7 @@ class GpuPlacement(HostPlacement):
         if not task.name:
             return None
         (spec,) = task.outputs
-        return self._kept_if_it_fits(task.name, _bytes_of(spec), 1.0, lambda: self.array(task)[spec.key])
+        return self._kept_if_it_fits(task.name, spec.nbytes, 1.0, lambda: self.array(task)[spec.key])
 
     def _kept_if_it_fits(self, name: Hashable, size: int, share: float, make: Callable[[], Any]) -> Any:
         """What is refused gets one more chance, in the next pass. By then the steps have taken their own memory."""
@@ -143,7 +142,7 @@ class GpuPlacement(HostPlacement):
 
     def _uploaded(self, specs: Sequence[ArraySpec], fill_arrays: Callable[[list[np.ndarray]], object]) -> Tensors:
         """The arrays travel as one."""
-        sizes = list(map(_bytes_of, specs))
+        sizes = [spec.nbytes for spec in specs]
         *starts, total = np.cumsum([0, *(size - size % -_ALIGNMENT for size in sizes)]).tolist()
 
         def split(flat: Any) -> list[Any]:
@@ -159,10 +158,6 @@ class GpuPlacement(HostPlacement):
             block = table.read([(start, min(start + FILL_ROWS["surface"], table.drawable))])
             rows[start : start + len(block)] = self._cupy.asarray(block, blocking=True)
         return rows
-
-
-def _bytes_of(spec: ArraySpec) -> int:
-    return math.prod(spec.shape) * spec.dtype.itemsize
 
 
 def _stacked(tensors: list[torch.Tensor], lead: tuple[int, ...]) -> torch.Tensor:

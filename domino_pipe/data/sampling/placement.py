@@ -14,7 +14,7 @@ from domino_pipe.kernels.cpu.search.distance import query_mesh
 from domino_pipe.kernels.cpu.search.mesh_tree import MeshTree
 from domino_pipe.kernels.cpu.search.neighbors import PointTree, query_points
 from domino_pipe.runtime.buffers import empty
-from domino_pipe.runtime.devices import device_guard
+from domino_pipe.runtime.devices import device_guard, to_device
 from domino_pipe.runtime.profiling import profile
 
 Tensors = dict[str, torch.Tensor]
@@ -40,8 +40,7 @@ class HostPlacement:
 
     def numbers(self, values: Sequence[int], lead: tuple[int, ...]) -> torch.Tensor:
         """int64."""
-        tensor = torch.from_numpy(np.array(values, np.int64).reshape(lead))
-        return tensor if self.device.type == "cpu" else tensor.pin_memory().to(self.device, non_blocking=True)
+        return to_device(np.array(values, np.int64).reshape(lead), self.device)
 
     def array(self, task: ArrayTask) -> Tensors:
         tensor = self._empty(task.outputs[0])

@@ -5,6 +5,7 @@ The compiled call of `kernels/cpu/batches.py` does a task whose rows lie whole i
 """
 
 import itertools
+import math
 import os
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
@@ -30,6 +31,10 @@ class ArraySpec(NamedTuple):
     key: str
     shape: tuple[int, ...]  # of one sample
     dtype: np.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
 
 
 class Task:
@@ -107,7 +112,8 @@ class PointsTask(Task):
 
     def fill(self, key: int, outputs: Sequence[np.ndarray]) -> None:
         runs, table = self.runs(key), self.table
-        rows, starts = table.read(spans_of(runs)), np.array(first_places(spans_of(runs)))
+        spans = spans_of(runs)
+        rows, starts = table.read(spans), np.array(first_places(spans))
         values = np.require(rows, requirements=["C", "W"]).reshape(-1)
         fill_points(table, rows, picked_rows(values, table.width, table.area_column or 0, runs, starts), outputs)
 
@@ -142,7 +148,7 @@ class Program:
     def __init__(self, tasks: Sequence[Task]) -> None:
         self.tasks = tasks
         self.outputs = tuple(spec for task in tasks for spec in task.outputs)
-        self.sizes = np.array([np.prod(spec.shape, dtype=int) * spec.dtype.itemsize for spec in self.outputs], np.int64)
+        self.sizes = np.array([spec.nbytes for spec in self.outputs], np.int64)
         self._records = np.array([task.record for task in tasks], batches.TASK)
         self._records["outputs"] = [len(task.outputs) for task in tasks]
         self._records["first_output"] = np.cumsum(self._records["outputs"]) - self._records["outputs"]
@@ -156,12 +162,13 @@ class Program:
 def run_programs(programs: Sequence[Program], keys: Sequence[int], arrays: Sequence[np.ndarray]) -> None:
     """Fills contiguous arrays, one for each output, in which the samples follow each other."""
     first = programs[0]
-    left = list(itertools.product(range(len(programs)), range(len(first.tasks))))
     if CAN_READ:  # elsewhere it would not even compile
         tasks = np.array([program.address for program in programs], np.int64)
         addresses = np.array([array.__array_interface__["data"][0] for array in arrays], np.int64)
         layout = len(first.tasks), addresses, first.sizes
         left = batches.fill_batch(tasks, np.array(keys, np.uint64), *layout, empty((_SCRATCH_FLOATS,))).tolist()
+    else:
+        left = list(itertools.product(range(len(programs)), range(len(first.tasks))))
 
     def in_python(sample: int, task: int) -> None:
         own = first.outputs_of(task)
