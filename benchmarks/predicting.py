@@ -14,6 +14,7 @@ import warnings
 from collections import defaultdict
 from pathlib import Path
 
+import llvmlite.binding
 import numpy as np
 import pyvista as pv
 
@@ -22,8 +23,25 @@ from benchmarks.measuring import seconds
 from benchmarks.tables import duration, times
 
 
+def without_avx512() -> dict[str, str]:
+    """Variables that keep Numba, torch, its libraries and NumPy to AVX2, which most laptops have."""
+    features = llvmlite.binding.get_host_cpu_features()
+    if not features.get("avx512f"):
+        return {}
+    features.update({name: False for name in features if name.startswith(("avx512", "avx10", "evex"))})
+    return {
+        "NUMBA_CPU_FEATURES": features.flatten(),
+        "ATEN_CPU_CAPABILITY": "avx2",
+        "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+        "ONEDNN_MAX_CPU_ISA": "AVX2",
+        "OPENBLAS_CORETYPE": "Haswell",
+        "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+    }
+
+
 def _timed(*words: object, threads: int = 1) -> float:
-    variables = os.environ | {"OMP_NUM_THREADS": str(threads), "DOMINO_PIPE_THREADS": str(threads)}
+    variables = os.environ | without_avx512()
+    variables |= {"OMP_NUM_THREADS": str(threads), "DOMINO_PIPE_THREADS": str(threads)}
     command = [sys.executable, *map(str, words)]
     return seconds(lambda: subprocess.run(command, env=variables, check=True, capture_output=True))
 

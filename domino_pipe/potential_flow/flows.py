@@ -14,9 +14,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from domino_pipe.kernels.cpu.layouts import interleave
 from domino_pipe.potential_flow.grid import FlowGrid, blurring, carrying, midway, smooth_step
 from domino_pipe.potential_flow.poisson import Cells, PoissonSolver, net_inflow, potential
-from domino_pipe.potential_flow.products import along, along_each
+from domino_pipe.potential_flow.products import along, along_each, suit_kernels
 from domino_pipe.potential_flow.splines import spread_normals
 from domino_pipe.potential_flow.streamlines import StreamlineIntegral
 
@@ -65,8 +66,7 @@ class PotentialFlow:
         plain, with_wake = self._flow(1 - body, direction), self._flow((1 - body) * (1 - wake), direction)
         passed = self._along_streamlines(self._source_terms(body, plain, with_wake), plain.velocity, axis, sign)
         channels = [body, wake, plain.potential, plain.pressure, with_wake.potential, with_wake.pressure, *passed]
-        # This way of putting the channels last is the quickest.
-        return torch.stack(channels)[None].contiguous(memory_format=torch.channels_last_3d)[0].movedim(0, -1)
+        return _channels_last(channels)
 
     def volume_fraction(self, centers: Tensor, vectors: Tensor) -> Tensor:
         """The body's indicator chi (nx, ny, nz): 1 inside, 0 outside, and smooth between.
@@ -118,6 +118,14 @@ class PotentialFlow:
             closed_ends = [0, 0] * (2 - axis) + [1, 1]
             slopes.append(midway(torch.nn.functional.pad(field.diff(dim=axis) / gap, closed_ends), axis))
         return torch.stack(slopes)
+
+
+def _channels_last(channels: list[Tensor]) -> Tensor:
+    if not suit_kernels(*channels):
+        return torch.stack(channels)[None].contiguous(memory_format=torch.channels_last_3d)[0].movedim(0, -1)
+    flow = channels[0].new_empty(*channels[0].shape, len(channels))
+    interleave(tuple(own.numpy().ravel() for own in channels), flow.flatten(0, 2).numpy())
+    return flow
 
 
 def _box_around(fluid: Tensor) -> Cells:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from domino_pipe.kernels.cpu.products import product
 from domino_pipe.kernels.cpu.simd import LANES
-from domino_pipe.kernels.cpu.stencils import add_outflow, add_scaled, dot, scale_and_add, solve_lines
+from domino_pipe.kernels.cpu.stencils import add_scaled, dot, outflow, outflow_at, scale_and_add, solve_lines
 from domino_pipe.potential_flow.products import along_each
 
 # A fixed number keeps the solution a smooth function of k. With fewer, the residual would spoil its derivative.
@@ -146,9 +146,9 @@ def _conjugate_gradients(
     to_next_cell = sources.new_zeros(3, ny, nx, nz)
     for axis, own in enumerate(changes):
         to_next_cell[axis].transpose(0, 1).narrow(axis, 0, own.shape[axis]).copy_(own.detach())
-    uniform = preconditioner.conductances(box)
-    varying, reverse = (own.reshape(3, -1) for own in (to_next_cell.numpy() + uniform, -uniform))
-    is_outermost = np.pad(np.zeros((ny - 2, nx - 2, nz - 2), np.float32), 1, constant_values=1)
+    changed = to_next_cell.numpy().reshape(3, -1)
+    varying = changed + preconditioner.conductances(box).reshape(3, -1)
+    outermost = np.flatnonzero(np.pad(np.zeros((ny - 2, nx - 2, nz - 2), bool), 1, constant_values=True))
     direction, direction_sources, solution, solution_sources = (np.zeros_like(residual) for _ in range(4))
     image, size = np.empty_like(residual), np.inf
     for _ in range(ITERATIONS):
@@ -156,10 +156,9 @@ def _conjugate_gradients(
         former, size = size, dot(residual, preconditioned)
         scale_and_add(direction, size / former, preconditioned)
         scale_and_add(direction_sources, size / former, residual)
-        image[:] = direction_sources
-        add_outflow(direction.reshape(-1), reverse, strides, image.reshape(-1))
-        image *= is_outermost  # what leaves the box. Further in it is rounding, which a low k would magnify.
-        add_outflow(direction.reshape(-1), varying, strides, image.reshape(-1))
+        # A p = L p + (A - L) p holds everywhere. Further in, it would lose digits, which a low k would magnify.
+        outflow(direction.ravel(), varying, strides, image.ravel())
+        outflow_at(outermost, direction.ravel(), changed, strides, direction_sources.ravel(), image.ravel())
         curvature = dot(direction, image)
         if not (curvature > 0 and size > 0):  # nothing is left to solve
             break

@@ -14,8 +14,8 @@ from domino_pipe.data.dataset import DoMINODataset
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.data.packed_flow import cells_of
 from domino_pipe.errors import ConfigError
+from domino_pipe.kernels.cpu.layouts import reverse
 from domino_pipe.models.contract import Network
-from domino_pipe.runtime.buffers import empty
 from domino_pipe.runtime.devices import to_device
 from domino_pipe.training.folds import MEMBER_WEIGHTS
 
@@ -88,7 +88,8 @@ class Mirror:
         for key in present.keys() & _GRIDS:
             _reverse(present[key], self._axis)
         if "packed_flow" in present:
-            _reverse(cells_of(present["packed_flow"]), self._axis)
+            lines = present["packed_flow"]
+            _reverse(lines if self._axis < 2 else cells_of(lines), self._axis)
         if "body_min_max" in present:
             _reverse(present["body_min_max"][:, self._axis], 0)
         for row in self._condition_rows if "global_params_values" in present else ():
@@ -140,7 +141,7 @@ class AugmentedDataset(DoMINODataset):
 def _reverse(values: Any, axis: int) -> None:
     if not isinstance(values, np.ndarray):
         values[...] = values.flip(axis)
-        return
-    spare = empty(values.shape, values.dtype)  # NumPy's own would be fresh pages, whose faults also slow the step
-    spare[...] = np.flip(values, axis)
-    values[...] = spare
+    elif values.flags.c_contiguous:
+        reverse(values, axis)
+    else:
+        values[...] = np.flip(values, axis)

@@ -9,7 +9,6 @@ import pytest
 import zarr
 
 import domino_pipe as dp
-from domino_pipe.data.sampling import law
 from domino_pipe.store.groups import point_arrays, verify
 from tests.helpers import assert_same, seeds, small_config
 from tests.ingest.formats.test_vtk_xml import CODECS, FORMS, air, case_folder, save, stored
@@ -93,12 +92,11 @@ def test_curated_files(tmp_path, seed):
 
 
 @pytest.mark.parametrize("seed", seeds(4))
-def test_samples(tmp_path, monkeypatch, seed):
+def test_samples(tmp_path, seed):
     chance = random.Random(seed)
     rows = chance.randint(600, 6000)
     cases = write_cases(tmp_path / "cases", a=curated_case(seed, surface=rows, volume=rows))
     points = [rows // 9, rows // 3, rows // 2, None][seed % 4]
-    monkeypatch.setattr(law, "_SLICE_PICKS", chance.randint(9, rows // 9))  # it decides the order, on both sides
     settings = {"surface_points": points, "volume_points": points, "seed": seed}
     settings |= {"surface_sampling": chance.choice(["area", "uniform"]), "surface_neighbors": chance.choice([1, 4])}
     with in_one_piece():

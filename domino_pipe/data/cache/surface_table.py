@@ -19,7 +19,7 @@ from domino_pipe.data.cache.folder import Cache
 from domino_pipe.data.cache.row_cache import joined_spans
 from domino_pipe.data.cache.table import PartTable, Source
 from domino_pipe.data.normalization import Normalization
-from domino_pipe.data.sampling.law import Law, area_classes, area_measures, equal_chances
+from domino_pipe.data.sampling.law import FINE_FROM, Law, area_classes, area_measures, equal_chances
 from domino_pipe.errors import DataError
 from domino_pipe.kernels.columns import Output
 from domino_pipe.kernels.cpu.jit import frozen, kernel
@@ -52,7 +52,9 @@ class SurfaceTable(PartTable):
         self._outward = config.normals == "outward" or case.info.normal_sign == 1
         self._neighbors = config.surface_neighbors - 1 if _NEIGHBOR_KEYS & set(keys) else 0
         self.area_column = _AREA if config.surface_sampling == "area" else None
-        settings = [self._outward, case.info.columns.get("surface_fields"), config.surface_sampling]
+        self._is_fine = self.area_column is not None and (config.surface_points or 0) >= FINE_FROM
+        self._order = [config.surface_sampling, self._is_fine]
+        settings = [self._outward, case.info.columns.get("surface_fields"), *self._order]
         self._entry = cache.entry(case.fingerprint, "surface", settings, self._arrange)
         self.settings = [*settings, self._neighbors]
         self.drawable = sum(self._entry.facts["class_sizes"])
@@ -60,7 +62,7 @@ class SurfaceTable(PartTable):
         self.width = own + _CELL * self._neighbors
         self._tree = Entry()
         if self._neighbors:
-            self._tree = cache.entry(case.fingerprint, "neighbors", config.surface_sampling, self._build_tree)
+            self._tree = cache.entry(case.fingerprint, "neighbors", self._order, self._build_tree)
         shape = (self.count, self.width)
         self._neighbor_rows = cache.row_cache(case.fingerprint, "stencils", self.settings, shape, _BLOCK_ROWS)
 
@@ -83,7 +85,8 @@ class SurfaceTable(PartTable):
     def law(self, k: int) -> Law:
         if self.area_column is None:
             return equal_chances(self.drawable, k)
-        entry = self._cache.entry(self._case.fingerprint, "measures", k, functools.partial(self._measure, k))
+        measure = functools.partial(self._measure, k)
+        entry = self._cache.entry(self._case.fingerprint, "measures", [k, *self._order], measure)
         return Law.of(k, entry.facts["classes"], entry.arrays["sums"], entry.facts["block_rows"])
 
     def sources(self) -> list[Source]:
@@ -158,7 +161,8 @@ class SurfaceTable(PartTable):
         if not len(kept):
             raise DataError(f"{self._case.origin}: all of its 'surface_areas' are zero. Export its surface again.")
         class_numbers = np.full(len(areas), _NEVER_DRAWN, np.uint8)
-        class_numbers[kept] = 0 if self.area_column is None else area_classes(areas[kept])
+        mean = float(areas[kept].mean(dtype=np.float64))
+        class_numbers[kept] = 0 if self.area_column is None else area_classes(areas[kept], mean, self._is_fine)
         return class_numbers
 
     @profile

@@ -7,6 +7,7 @@ uploaded on a stream of its own. Both libraries compute on the default stream, s
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -132,7 +133,7 @@ class GpuPlacement(HostPlacement):
 
     def _drawn(self, task: PointsTask, rows: Any, key: int) -> Tensors:
         plan, copied = task.table.plan, self._memory.copied
-        picks = picked_rows(rows, task.table.area_column, task.runs(key), copied)
+        picks = picked_rows(rows, task.table.area_column, task.runs(key), partial(task.in_order, key), copied)
         terms = plan.layout.tobytes(), plan.affine.tobytes()
         layout, affine = self._once(terms, lambda: (copied(plan.layout), copied(plan.affine)))
         flat = self._cupy.empty(task.rows * len(plan.layout), np.float32)

@@ -24,9 +24,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from domino_pipe.kernels.cpu.systematic import CLASS, EVERY_ROW, ONE, capped_rate, draw_runs, measure_sums
+from domino_pipe.kernels.cpu.systematic import CLASS, EVERY_ROW, ONE, capped_rate, draw_runs, measure_sums, sample_order
+from domino_pipe.store.chunks import Span
 
-_SLICE_PICKS = 1 << 15  # the classes are mixed in slices of about so many, whose rows fit in the processor's cache
+FINE_FROM = 1 << 15  # points, from which a sample gains by fine classes
 _NO_SUMS = np.zeros(0, np.int64)
 
 
@@ -35,27 +36,34 @@ class Law(NamedTuple):
 
     picks: int  # k
     classes: np.ndarray  # of CLASS
-    slices: int = 1
     sums: Any = _NO_SUMS  # the measure of all rows before each block, on disk or in memory
     block_rows: int = 1
 
     @classmethod
     def of(cls, k: int, classes: Sequence[Sequence[float]], sums: Any, block_rows: int) -> "Law":
         """From what `area_measures` gave."""
-        return cls(k, np.array(list(map(tuple, classes)), CLASS), -(-k // _SLICE_PICKS), sums, block_rows)
+        return cls(k, np.array(list(map(tuple, classes)), CLASS), sums, block_rows)
 
-    def runs(self, key: int) -> np.ndarray:
-        """One sample's, as records of RUN."""
-        return draw_runs(self.classes, self.sums[:], self.block_rows, self.picks, self.slices, np.uint64(key))
+    def runs(self, key: int, window: Span) -> np.ndarray:
+        """Records of RUN, for that window of one sample's picks."""
+        return draw_runs(self.classes, self.sums[:], self.block_rows, self.picks, np.uint64(key), *window)
+
+    def in_order(self, key: int, window: Span, picks: np.ndarray) -> np.ndarray:
+        """The int32 picks of those runs, as the sample holds them."""
+        return sample_order(self.classes, self.picks, np.uint64(key), *window, picks)
 
 
 def equal_chances(rows: int, k: int) -> Law:
     return Law(k, np.array([(0, rows, 0, rows * ONE, k * ONE, EVERY_ROW)], CLASS))
 
 
-def area_classes(areas: np.ndarray) -> np.ndarray:
-    """For positive areas: h = max(floor(2 log2(4 A / mean A)) + 1, 0), so a class above 0 spans a factor of 1.41."""
-    ratios = np.square(areas / np.float32(areas.mean(dtype=np.float64) / 4))
+def area_classes(areas: np.ndarray, mean: float, is_fine: bool) -> np.ndarray:
+    """For positive areas. Class 0 holds those below a share of the mean, and each further class spans a factor.
+
+    These are 1/4 and 1.41. Fine classes have 1/16 and 1.19, and so take more reads, but fewer bytes.
+    """
+    share, steps = (1 / 16, 4) if is_fine else (1 / 4, 2)
+    ratios = (areas / (share * mean)).astype(np.float64) ** steps
     return np.where(ratios >= 1, np.frexp(ratios)[1], 0)
 
 

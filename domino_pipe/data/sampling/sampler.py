@@ -16,7 +16,7 @@ from domino_pipe.data.cache.walls import grid_nodes
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.data.sampling.gpu_placement import GpuPlacement
 from domino_pipe.data.sampling.placement import HostPlacement, Tensors
-from domino_pipe.data.sampling.tasks import ArrayTask, FinishedTask, PointsTask, Program
+from domino_pipe.data.sampling.tasks import WHOLE, ArrayTask, FinishedTask, PointsTask, Program
 from domino_pipe.errors import ConfigError, warn
 from domino_pipe.kernels.cuda.launch import INSTALL_HINT, has_cupy
 from domino_pipe.runtime.forks import one_torch_thread_if_forked
@@ -125,7 +125,7 @@ class Sampler:
     def _points_tasks(self, view: CaseView) -> list[PointsTask]:
         tasks = []
         for part in view.parts:
-            wanted, finished = (view.table(part), part, view.points(part)), view.finished(part)
+            wanted, finished = (view.table(part), part, view.points(part), WHOLE), view.finished(part)
             tasks.append(FinishedTask(*wanted, finished) if finished else PointsTask(*wanted))
         if "geometry_mask" in self._keys:
             tasks.append(PointsTask(view.vertices(), "geometry", self._config.geometry_points))

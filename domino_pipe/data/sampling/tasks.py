@@ -24,7 +24,22 @@ from domino_pipe.runtime.threads import parallel_each
 from domino_pipe.store.chunks import ChunkedArray, Span, read_into
 from domino_pipe.store.local import LocalFile
 
-_SCRATCH_FLOATS = 1 << 20
+_SCRATCH_FLOATS = 1 << 22
+
+
+class Shard(NamedTuple):
+    """One of `total` shares of a sample's points."""
+
+    number: int
+    total: int
+
+    def rows_of(self, count: int) -> Span:
+        """As `torch.chunk` and a DTensor divide them: only the last shares may be shorter."""
+        size = -(-count // self.total)
+        return min(self.number * size, count), min((self.number + 1) * size, count)
+
+
+WHOLE = Shard(0, 1)
 
 
 class ArraySpec(NamedTuple):
@@ -86,15 +101,23 @@ class ArrayTask(Task):
 
 
 class PointsTask(Task):
-    """Draws the points of a surface, a volume or a geometry. Its last output is their mask."""
+    """Draws the points of a surface, a volume or a geometry. Its last output is their mask.
 
-    def __init__(self, table: Table, kind: str, points: int | None) -> None:
+    Attributes:
+        window: Those of the sample's picks that the shard takes.
+        rows: Their number, with the padding.
+    """
+
+    def __init__(self, table: Table, kind: str, points: int | None, shard: Shard = WHOLE) -> None:
         super().__init__()
-        self.table, self.law, self.rows = table, table.law(table.picks(points)), points or table.drawable
+        self.table, self.kind, self.law = table, kind, table.law(table.picks(points))
+        first, last = shard.rows_of(points or table.drawable)
+        self.window, self.rows = (min(first, self.law.picks), min(last, self.law.picks)), last - first
         self.outputs = point_specs(table, kind, self.rows)
         self._salt = random_key(kind)
         self._set(classes=self._address(self.law.classes), class_count=len(self.law.classes), salt=self._salt)
-        self._set(picks=self.law.picks, slices=self.law.slices, rows=self.rows, block_rows=self.law.block_rows)
+        self._set(picks=self.law.picks, block_rows=self.law.block_rows)
+        self._set(first=self.window[0], last=self.window[1], rows=self.rows)
         if table.area_column is not None:
             self._set(area_column=table.area_column)
             self._compile(batches.BY_AREA, table.sources(), [self.law.sums])
@@ -105,7 +128,10 @@ class PointsTask(Task):
             self._compile(batches.EQUAL_CHANCES, table.sources(), [])
 
     def runs(self, key: int) -> np.ndarray:
-        return self.law.runs(key ^ self._salt)
+        return self.law.runs(key ^ self._salt, self.window)
+
+    def in_order(self, key: int, picks: np.ndarray) -> np.ndarray:
+        return self.law.in_order(key ^ self._salt, self.window, picks)
 
     def prefetch(self, key: int) -> None:
         self.table.prefetch(spans_of(self.runs(key)))
@@ -113,9 +139,11 @@ class PointsTask(Task):
     def fill(self, key: int, outputs: Sequence[np.ndarray]) -> None:
         runs, table = self.runs(key), self.table
         spans = spans_of(runs)
-        rows, starts = table.read(spans), np.array(first_places(spans))
+        rows = table.read(spans) if spans else np.empty((0, table.width), np.float32)
+        starts = np.array(first_places(spans))
         values = np.require(rows, requirements=["C", "W"]).reshape(-1)
-        fill_points(table, rows, picked_rows(values, table.width, table.area_column or 0, runs, starts), outputs)
+        picks = picked_rows(values, table.width, table.area_column or 0, runs, starts)
+        fill_points(table, rows, self.in_order(key, picks), outputs)
 
     def _compile(self, kind: int, sources: list[Source], others: list[Any]) -> None:
         """Leaves the task to Python, unless all those arrays lie in files that the compiled call can read."""
@@ -132,10 +160,10 @@ class PointsTask(Task):
 class FinishedTask(PointsTask):
     """Reads a sample without padding from finished rows, or from the table's own files if those are lost."""
 
-    def __init__(self, table: Table, kind: str, points: int | None, finished: Entry) -> None:
-        super().__init__(table, kind, points)
-        self._from_the_table = Program([PointsTask(table, kind, points)])
-        if self.law.picks == self.rows:
+    def __init__(self, table: Table, kind: str, points: int | None, shard: Shard, finished: Entry) -> None:
+        super().__init__(table, kind, points, shard)
+        self._from_the_table = Program([PointsTask(table, kind, points, shard)])
+        if self.window[1] - self.window[0] == self.rows:
             self._compile(batches.FINISHED_ROWS, [], list(finished.arrays.values()))
 
     def fill(self, key: int, outputs: Sequence[np.ndarray]) -> None:

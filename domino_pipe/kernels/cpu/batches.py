@@ -12,20 +12,22 @@ from domino_pipe.kernels.cpu.chunk_files import FILE_FIELDS, announce, chunked_r
 from domino_pipe.kernels.cpu.gather import SEGMENT, gather_rows, pad_rows, rows_inside
 from domino_pipe.kernels.cpu.jit import helper, kernel
 from domino_pipe.kernels.cpu.simd import array_at
-from domino_pipe.kernels.cpu.systematic import CLASS, draw_runs, picked_rows
+from domino_pipe.kernels.cpu.systematic import CLASS, draw_runs, pick_from_run, sample_order
 
 # The kinds of task. One that is left to Python counts as failed.
 LEFT_TO_PYTHON, COPY, WHOLE_FILE, FINISHED_ROWS, EQUAL_CHANCES, BY_AREA = range(6)
 # A file with some of a table's columns. If the table is cropped to a box, the file may hold all rows or only those.
 SOURCE = np.dtype([*FILE_FIELDS, ("segments", "i8"), ("segment_count", "i8"), ("is_cropped", "i8")])
 # After its `source_count` sources, a task may have one more file as its index. That holds the measure before each block
-# of rows, or for a cropped table, the row of the first source at which each block begins.
+# of rows, or for a cropped table, the row of the first source at which each block begins. Of a sample's `picks`, the
+# task takes those from `first` to `last`, and pads them to `rows`.
 TASK = np.dtype(
     [(name, "i8") for name in ("kind", "first_output", "outputs", "constant", "files", "file_count", "source_count")]
-    + [(name, "i8") for name in ("classes", "class_count", "block_rows", "picks", "slices", "rows", "area_column")]
-    + [("salt", "u8"), ("has_box", "i8"), ("box", "f4", (2, 3))]
+    + [(name, "i8") for name in ("classes", "class_count", "block_rows", "picks", "first", "last", "rows")]
+    + [("area_column", "i8"), ("salt", "u8"), ("has_box", "i8"), ("box", "f4", (2, 3))]
 )
 _PIECE_ROWS = 2048  # three times as many are read at once
+_WINDOW_PICKS = 1 << 18  # of a sample by area, which are read and mixed at once
 
 
 @kernel
@@ -89,40 +91,37 @@ def _fill_from_files(task: Any, key: Any, targets: Any, scratch: Any) -> bool:
 @helper
 def _pad(task: Any, files: Any, targets: Any) -> None:
     """The last target is the mask."""
+    mask, picks = array_at(targets[-1], task.rows, np.bool_), task.last - task.first
     for place in range(task.source_count):
         file = files[place]
-        pad_rows(array_at(file.segments, file.segment_count, SEGMENT), targets, task.picks, task.rows)
-    mask, picks = array_at(targets[-1], task.rows, np.bool_), task.picks
+        pad_rows(array_at(file.segments, file.segment_count, SEGMENT), targets, picks, task.rows)
     for row in range(len(mask)):
         mask[row] = row < picks
 
 
 @kernel
 def _fill_by_area(task: Any, files: Any, descriptors: Any, key: Any, targets: Any, scratch: Any) -> bool:
-    """One slice at a time: its runs are read side by side, and its picks are mixed."""
+    """One window at a time: its runs are read side by side, and its picks are mixed."""
     table, index, width = files[0], files[1], files[0].row_bytes // 4
     sums = np.empty(index.rows, np.int64)
     if not read_rows(descriptors[1], index, np.int64(0), index.rows, _address(sums)):
         return False
     classes = array_at(task.classes, task.class_count, CLASS)
-    for run in draw_runs(classes, sums, task.block_rows, task.picks, np.int64(1), key):  # the same rows, unsliced
-        announce(descriptors[0], table, run.start, run.stop)
-    runs = draw_runs(classes, sums, task.block_rows, task.picks, task.slices, key)
-    starts, first = np.empty(len(runs), np.int64), 0
-    while first < len(runs):
-        end, rows = first, 0
-        while end < len(runs) and runs[end].first == runs[first].first:
-            starts[end] = rows + runs[end].start % table.chunk_rows
-            end, rows = end + 1, rows + chunked_rows(table, runs[end].start, runs[end].stop)
-        values = _room(scratch, rows * width)
-        for place in range(first, end):
-            run = runs[place]
-            address = _address(values) + (starts[place] - run.start % table.chunk_rows) * table.row_bytes
-            if not read_rows(descriptors[0], table, run.start, run.stop, address):
+    for first in range(task.first, task.last, _WINDOW_PICKS):
+        last, rows = min(first + _WINDOW_PICKS, task.last), 0
+        runs = draw_runs(classes, sums, task.block_rows, task.picks, key, first, last)
+        for run in runs:
+            announce(descriptors[0], table, run.start, run.stop)
+            rows += chunked_rows(table, run.start, run.stop)
+        values, picks = _room(scratch, rows * width), np.empty(last - first, np.int32)
+        row = found = 0
+        for run in runs:  # each is picked from while it is in the processor's cache, and a cold disk fetches the next
+            if not read_rows(descriptors[0], table, run.start, run.stop, _address(values) + row * table.row_bytes):
                 return False
-        picks = picked_rows(values, width, task.area_column, runs[first:end], starts[first:end])
-        _gather(table, values, picks, targets, runs[first].first)
-        first = end
+            own = picks[found : found + run.picks]
+            pick_from_run(values, width, task.area_column, run, row + run.start % table.chunk_rows, own)
+            row, found = row + chunked_rows(table, run.start, run.stop), found + run.picks
+        _gather(table, values, sample_order(classes, task.picks, key, first, last, picks), targets, first - task.first)
     return True
 
 
@@ -187,13 +186,13 @@ def _fill_in_order(task: Any, files: Any, descriptors: Any, key: Any, targets: A
                 own = counting[: len(picks)] if file.is_cropped else picks
                 _gather(file, values, own, targets, filled)
             start, row, filled = stop, row + len(picks), filled + len(picks)
-    return filled == task.picks
+    return filled == task.last - task.first
 
 
 @kernel
 def _equal_runs(task: Any, key: Any) -> np.ndarray:
-    no_sums = np.empty(0, np.int64)
-    return draw_runs(array_at(task.classes, 1, CLASS), no_sums, task.block_rows, task.picks, task.slices, key)
+    one_class, no_sums = array_at(task.classes, 1, CLASS), np.empty(0, np.int64)
+    return draw_runs(one_class, no_sums, task.block_rows, task.picks, key, task.first, task.last)
 
 
 @kernel

@@ -51,16 +51,28 @@ def _finished(crc: Any, data: Any, start: int, length: int) -> Any:
 
 @kernel
 def checksums_of(data: Any) -> np.ndarray:
-    """Three chunks at a time, since the instruction takes three cycles but can start in every one."""
+    """Several chunks at a time, since the instruction takes three cycles, but one or more can start in every cycle."""
     found, length, stride = np.empty(len(data), np.uint32), data.shape[1], data.strides[0]
-    for first in range(0, len(found), 3):
-        second, third = min(first + 1, len(found) - 1), min(first + 2, len(found) - 1)
-        a = b = c = _ALL_ONES
-        for at in range(0, length - 7, 8):
-            a = _eight_bytes(a, data, first * stride + at)
-            b = _eight_bytes(b, data, second * stride + at)
-            c = _eight_bytes(c, data, third * stride + at)
-        found[first] = _finished(a, data, first * stride, length)
-        found[second] = _finished(b, data, second * stride, length)
-        found[third] = _finished(c, data, third * stride, length)
+    in_sixes = len(found) - len(found) % 6
+    for first in range(0, in_sixes, 6):
+        low, high = (_ALL_ONES, _ALL_ONES, _ALL_ONES), (_ALL_ONES, _ALL_ONES, _ALL_ONES)
+        for at in range(first * stride, first * stride + length - 7, 8):
+            low = _advanced(low, data, at, stride, 2 * stride)
+            high = _advanced(high, data, at + 3 * stride, stride, 2 * stride)
+        for own in range(3):
+            found[first + own] = _finished(low[own], data, (first + own) * stride, length)
+            found[first + 3 + own] = _finished(high[own], data, (first + 3 + own) * stride, length)
+    for first in range(in_sixes, len(found), 3):
+        last, low = min(len(found) - first, 3) - 1, (_ALL_ONES, _ALL_ONES, _ALL_ONES)
+        for at in range(first * stride, first * stride + length - 7, 8):
+            low = _advanced(low, data, at, min(last, 1) * stride, last * stride)
+        for own in range(last + 1):
+            found[first + own] = _finished(low[own], data, (first + own) * stride, length)
     return found
+
+
+@helper
+def _advanced(crcs: Any, data: Any, at: int, to_second: int, to_third: int) -> Any:
+    """Three checksums, each by eight bytes."""
+    first, second = _eight_bytes(crcs[0], data, at), _eight_bytes(crcs[1], data, at + to_second)
+    return first, second, _eight_bytes(crcs[2], data, at + to_third)

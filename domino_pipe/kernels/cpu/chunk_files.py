@@ -86,7 +86,7 @@ def read_rows(descriptor: int, file: Any, start: int, stop: int, address: int) -
     """Puts the chunks that hold those rows at `address`, without their checksums. False if any fails its check."""
     size = file.chunk_rows * file.row_bytes
     first, end = start // file.chunk_rows, -(-stop // file.chunk_rows)
-    step = min(3 * max(_CHECKED_AT_ONCE // (3 * size), 1), _MOST_CHUNKS)  # checksums are computed in threes
+    step = min(6 * max(_CHECKED_AT_ONCE // (6 * size), 1), _MOST_CHUNKS)  # checksums are computed in sixes
     buffers, stored = np.empty(4 * step, np.int64), np.empty(step, np.uint32)
     for chunk in range(first, end, step):
         count, target = min(step, end - chunk), address + (chunk - first) * size

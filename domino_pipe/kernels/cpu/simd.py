@@ -9,12 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import binding, ir
-from numba import types
+from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES, SHORT_LANES = 8, 4
-_HAS_AVX512 = binding.get_host_cpu_features().get("avx512f")
+_HAS_AVX512 = "+avx512f" in (config.CPU_FEATURES or binding.get_host_cpu_features().flatten())
 WIDE_LANES = 64 if _HAS_AVX512 else 16  # six such vectors stay in the registers
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from domino_pipe.kernels.cpu.jit import kernel
+from domino_pipe.kernels.cpu.jit import helper, kernel
 from domino_pipe.kernels.cpu.simd import LANES, load, multiply_add, store
 
 
@@ -30,19 +30,39 @@ def solve_lines(values: Any, couplings: Any, inverse_pivots: Any) -> None:
 
 
 @kernel
-def add_outflow(field: Any, conductances: Any, strides: Any, result: Any) -> None:
-    """Of a flat field. `conductances` (3, N) join each cell to the one a stride further, and are 0 at the ends."""
-    flows = np.empty(4096, field.dtype)
-    for start in range(0, len(field), len(flows)):
+def outflow(field: Any, conductances: Any, strides: Any, result: Any) -> None:
+    """The net flow out of each cell of a flat field, but for those of the first and the last plane.
+
+    `conductances` (3, N) join each cell to the one a stride further, and are 0 at the ends. The second stride is the
+    longest.
+    """
+    x, y, z = np.uint64(strides[0]), np.uint64(strides[1]), np.uint64(strides[2])
+    along_x, along_y, along_z = conductances[0], conductances[1], conductances[2]
+    for i in range(y, np.uint64(len(field)) - y):
+        result[i] = (
+            _through_both_faces(field, along_x, i, x)
+            + _through_both_faces(field, along_y, i, y)
+            + _through_both_faces(field, along_z, i, z)
+        )
+
+
+@helper
+def _through_both_faces(field: Any, conductances: Any, i: Any, stride: Any) -> Any:
+    return conductances[i] * (field[i] - field[i + stride]) + conductances[i - stride] * (field[i] - field[i - stride])
+
+
+@kernel
+def outflow_at(cells: Any, field: Any, conductances: Any, strides: Any, base: Any, result: Any) -> None:
+    """The same for any of the cells, added to their values in `base`."""
+    for i in cells:
+        total = base[i]
         for axis in range(3):
-            near, far = field[start:], field[start + strides[axis] :]
-            own, leaving, arriving = conductances[axis, start:], result[start:], result[start + strides[axis] :]
-            count = min(len(flows), len(far))
-            for i in range(count):
-                flows[i] = own[i] * (near[i] - far[i])
-                leaving[i] += flows[i]
-            for i in range(count):
-                arriving[i] -= flows[i]
+            after, before = i + strides[axis], i - strides[axis]
+            if after < len(field):
+                total += conductances[axis, i] * (field[i] - field[after])
+            if before >= 0:
+                total += conductances[axis, before] * (field[i] - field[before])
+        result[i] = total
 
 
 @kernel

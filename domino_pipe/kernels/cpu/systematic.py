@@ -2,6 +2,9 @@
 
 Row i has the measure m_i = min(floor(scale A_i) + 1, ONE). Pick j of a run is the first row whose running sum of
 measures exceeds phase + j ONE. `data/sampling/law.py` derives the chances.
+
+A sample's k picks are listed class by class. Its row i belongs to the class that holds entry (offset + i stride) mod k
+of that list, and each class hands out its picks in order. So any window of the sample needs one run of each class.
 """
 
 import math
@@ -20,12 +23,9 @@ EVERY_ROW = 1e200  # a scale at which any area has that measure
 
 # Consecutive rows of a table. `low` is the measure of all rows before them, and `length` is their own.
 CLASS = np.dtype([(name, "i8") for name in ("start", "stop", "low", "length", "share")] + [("scale", "f8")])
-# The rows from `start` to `stop` give `picks` picks. The runs of one slice fill `size` rows of the sample, from `first`
-# on. Row first + i is the slice's pick number (offset + i stride) mod size.
-RUN = np.dtype(
-    [(name, "i8") for name in ("start", "stop", "picks", "phase", "first", "size", "stride", "offset")]
-    + [("scale", "f8")]
-)
+# The rows from `start` to `stop` give `picks` picks.
+RUN = np.dtype([(name, "i8") for name in ("start", "stop", "picks", "phase")] + [("scale", "f8")])
+_GUIDE_BITS = 11  # of the table that finds an entry's class
 
 
 @helper
@@ -61,32 +61,91 @@ def capped_rate(areas: np.ndarray, k: int) -> float:
 
 
 @kernel
-def draw_runs(classes: Any, sums: Any, block_rows: int, k: int, slices: int, key: Any) -> np.ndarray:
-    """The runs of a sample of k rows, slice after slice. `sums` has the measure before each block of rows."""
+def draw_runs(classes: Any, sums: Any, block_rows: int, k: int, key: Any, first: int, last: int) -> np.ndarray:
+    """The runs, class by class, for the rows from `first` to `last` of a sample of k.
+
+    `sums` has the measure before each block of the table's rows.
+    """
     counts, positions = _shares_and_starts(classes, k, key)
-    runs = np.empty((slices + 1) * len(classes), RUN)
-    found = first = 0
-    for part in range(slices):
-        first_run, size = found, 0
-        for place in range(len(classes)):
-            own, rounding = classes[place], random_below(random_bits(key, 2 * place + 2), _U(slices))
-            left = (counts[place] * (part + 1) + rounding) // slices - (counts[place] * part + rounding) // slices
-            size += left
-            while left:
-                taken = min(left, -((positions[place] - own.length) // ONE))
-                _locate(runs[found], own, sums, block_rows, positions[place], taken)
-                positions[place] = (positions[place] + taken * ONE) % own.length
-                found, left = found + 1, left - taken
-        stride, offset = 1, 0
-        if len(classes) > 1 and size:
-            stride, offset = int(size * _GOLDEN), random_below(random_bits(key, -1 - part), _U(size))
-            while math.gcd(stride, size) != 1:
-                stride += 1
-        for place in range(first_run, found):
-            run = runs[place]
-            run.first, run.size, run.stride, run.offset = first, size, stride % size, offset
-        first += size
+    before, until = _shares_before(counts, key, first), _shares_before(counts, key, last)
+    runs, found = np.empty(2 * len(classes), RUN), 0
+    for place in range(len(classes)):
+        own, left = classes[place], until[place] - before[place]
+        position = (positions[place] + before[place] * ONE) % own.length
+        while left:
+            taken = min(left, -((position - own.length) // ONE))
+            _locate(runs[found], own, sums, block_rows, position, taken)
+            position, found, left = (position + taken * ONE) % own.length, found + 1, left - taken
     return runs[:found]
+
+
+@kernel
+def sample_order(classes: Any, k: int, key: Any, first: int, last: int, picks: Any) -> np.ndarray:
+    """int32: the `picks` of those runs, in the order of the sample."""
+    counts = _shares_and_starts(classes, k, key)[0]
+    before, until = _shares_before(counts, key, first), _shares_before(counts, key, last)
+    ends, cursors, total, listed = np.empty_like(counts), np.empty_like(counts), 0, 0
+    for place in range(len(counts)):
+        total += counts[place]
+        ends[place], cursors[place] = total, listed
+        listed += until[place] - before[place]
+    shift, place = 0, 0
+    while k >> shift > 1 << _GUIDE_BITS:
+        shift += 1
+    guide = np.empty(((k - 1) >> shift) + 1, np.int32)
+    for slot in range(len(guide)):
+        while ends[place] <= slot << shift:
+            place += 1
+        guide[slot] = place
+    stride, offset = _walk(k, key)
+    ordered, entry = np.empty(last - first, np.int32), _U((offset + first * stride) % k)
+    onward, around = _U(stride), _U(stride - k)
+    for i in range(len(ordered)):
+        own = _U(guide[entry >> _U(shift)])
+        while _U(ends[own]) <= entry:
+            own += _U(1)
+        ordered[i] = picks[_U(cursors[own])]
+        cursors[own] += 1
+        entry = min(entry + onward, entry + around)  # unsigned, so a step to before the start is the larger
+    return ordered
+
+
+@helper
+def _walk(k: int, key: Any) -> tuple[int, int]:
+    """The stride and the offset. Steps of the golden ratio spread most evenly."""
+    stride = int(k * _GOLDEN)
+    while math.gcd(stride, k) != 1:
+        stride += 1
+    return stride % k, random_below(random_bits(key, -1), _U(k))
+
+
+@kernel
+def _shares_before(counts: Any, key: Any, rows: int) -> np.ndarray:
+    """How many of the sample's first `rows` belong to each class.
+
+    With x = offset + i stride, x mod k lies below b just where floor((x + k) / k) - floor((x + k - b) / k) is 1.
+    """
+    k = 0
+    for count in counts:
+        k += count
+    stride, offset = _walk(k, key)
+    shares, end, above = np.empty_like(counts), 0, _floor_sum(rows, k, stride, offset + k)
+    for place in range(len(counts)):
+        end += counts[place]
+        beyond = _floor_sum(rows, k, stride, offset + k - end)
+        shares[place], above = above - beyond, beyond
+    return shares
+
+
+@helper
+def _floor_sum(count: int, divisor: int, slope: int, start: int) -> int:
+    """The sum of floor((start + i slope) / divisor) for i below `count`, in the steps of Euclid's algorithm."""
+    total = 0
+    while count:
+        total += count * (count - 1) // 2 * (slope // divisor) + count * (start // divisor)
+        slope, top = slope % divisor, slope % divisor * count + start % divisor
+        count, start, divisor, slope = top // divisor, top % divisor, slope, divisor
+    return total
 
 
 @kernel
@@ -128,21 +187,19 @@ def _block_at(sums: Any, position: int) -> int:
 
 @kernel
 def picked_rows(values: Any, width: int, column: int, runs: Any, starts: Any) -> np.ndarray:
-    """The picks of whole slices, in the sample's order. Run i lies in the flat table `values` from row starts[i] on."""
-    base = runs[0].first
-    picks = np.empty(runs[-1].first + runs[-1].size - base, np.int32)
-    in_order, found = np.empty(len(picks), np.int32), 0
+    """The picks of the runs, one after another. Run i lies in the flat table `values` from row starts[i] on."""
+    count = 0
+    for run in runs:
+        count += run.picks
+    picks, found = np.empty(count, np.int32), 0
     for place in range(len(runs)):
-        run = runs[place]
-        _pick(values, width, column, run, starts[place], in_order[found : found + run.picks])
-        found += run.picks
-        if found == run.first + run.size - base:
-            _mix(in_order[found - run.size : found], run.stride, run.offset, picks[found - run.size : found])
+        pick_from_run(values, width, column, runs[place], starts[place], picks[found : found + runs[place].picks])
+        found += runs[place].picks
     return picks
 
 
 @helper
-def _pick(values: Any, width: int, column: int, run: Any, first: int, picks: Any) -> None:
+def pick_from_run(values: Any, width: int, column: int, run: Any, first: int, picks: Any) -> None:
     scale, passed, end = run.scale, ONE - 1 - run.phase, first + run.stop - run.start
     if scale == EVERY_ROW:
         for i in range(len(picks)):
@@ -156,11 +213,3 @@ def _pick(values: Any, width: int, column: int, run: Any, first: int, picks: Any
         slot = max(passed >> _BITS, 0)
         if slot >= len(picks):
             return
-
-
-@helper
-def _mix(in_order: Any, stride: int, offset: int, picks: Any) -> None:
-    at, onward, around = _U(offset), _U(stride), _U(stride - len(picks))
-    for i in range(len(picks)):
-        picks[i] = in_order[at]
-        at = min(at + onward, at + around)  # unsigned, so a step to before the start is the larger

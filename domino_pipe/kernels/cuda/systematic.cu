@@ -5,7 +5,7 @@ typedef long long i64;
 #define EVERY_ROW 1e200
 
 // The columns of a run's row in `runs`. Its first row and first pick are counted over all runs.
-enum { FIRST_ROW, FIRST_PICK, TABLE_ROW, PHASE, SLICE_FIRST, SLICE_SIZE, STRIDE, OFFSET, WIDTH };
+enum { FIRST_ROW, FIRST_PICK, TABLE_ROW, PHASE, WIDTH };
 
 __device__ static i64 thread_index() { return (i64)blockIdx.x * blockDim.x + threadIdx.x; }
 
@@ -32,12 +32,13 @@ extern "C" __global__ void systematic_measures(i64 count, const float* table, i6
 }
 
 // `sums` are the running sums of the measures, of `row_count` rows. They are not read for a run of every row.
+// `order` has the pick of each of the sample's rows, unless they take the picks in turn.
 extern "C" __global__ void systematic_picks(i64 count, const i64* sums, i64 row_count, const i64* runs,
-                                            const double* scales, i64 run_count, i64* picks) {
+                                            const double* scales, i64 run_count, const int* order, i64 order_count,
+                                            i64* picks) {
     i64 i = thread_index();
     if (i >= count) return;
-    const i64* slice = runs + WIDTH * run_of(runs, run_count, FIRST_PICK, i);  // mixing keeps a pick in its slice
-    i64 pick = slice[SLICE_FIRST] + (slice[OFFSET] + (i - slice[SLICE_FIRST]) * slice[STRIDE]) % slice[SLICE_SIZE];
+    i64 pick = order_count ? order[i] : i;
     i64 run = run_of(runs, run_count, FIRST_PICK, pick);
     const i64* own = runs + WIDTH * run;
     i64 first = own[FIRST_ROW], low = first + pick - own[FIRST_PICK], high = row_count - 1;

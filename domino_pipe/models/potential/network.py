@@ -38,6 +38,7 @@ from domino_pipe.models.contract import Outputs
 from domino_pipe.models.layers import MemberLinear, full_precision, minor_conditions, split_by_part
 from domino_pipe.models.potential import kernel
 from domino_pipe.models.potential.features import FEATURES, FlowReader, Grids, Points
+from domino_pipe.potential_flow.products import suit_kernels
 from domino_pipe.runtime.memory import require_memory
 
 _OTHER_KEYS = (
@@ -228,8 +229,7 @@ class Potential(nn.Module):
 
     def _uses_kernel(self, conditions: Tensor) -> bool:
         is_inference = not (self.training or torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
-        is_plain = conditions.is_cpu and conditions.dtype == torch.float32 and not conditions.requires_grad
-        return is_inference and is_plain and len(conditions) == 1 and not torch.compiler.is_compiling()
+        return is_inference and suit_kernels(conditions) and len(conditions) == 1
 
     def _inputs(self, features: Tensor, conditions: Tensor) -> Tensor:
         """(B, N, FEATURES + G)."""

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import domino_pipe as dp
-from domino_pipe.data.sampling import law, tasks
+from domino_pipe.data.sampling import tasks
 from domino_pipe.kernels.cpu import batches
 from domino_pipe.kernels.cpu.chunk_files import CAN_READ
 from domino_pipe.runtime import buffers
@@ -44,14 +44,13 @@ def calls(monkeypatch):
 
 
 @pytest.mark.parametrize("seed", seeds(6))
-def test_one_call_gives_the_plain_paths_batch(tmp_path, monkeypatch, calls, seed):
+def test_one_call_gives_the_plain_paths_batch(tmp_path, calls, seed):
     chance = random.Random(seed)
-    monkeypatch.setattr(law, "_SLICE_PICKS", chance.randint(200, 3000))
-    rows = [chance.randint(7000, 16_000), chance.randint(30, 3000)]
+    rows = [chance.randint(7000, 16_000) + 40_000 * (seed == 3), chance.randint(30, 3000)]
     cases = {name: curated_case(seed, surface=count, volume=count) for name, count in zip("ab", rows, strict=True)}
     cases["a"]["surface_areas"][:: chance.randint(50, 900)] *= 300
     cases["a"]["surface_areas"][5::700] = 0
-    folder, points = write_cases(tmp_path / "cases", **cases), [1, 130, 6500, 17_000][seed % 4]
+    folder, points = write_cases(tmp_path / "cases", **cases), [1, 130, 6500, 45_000][seed % 4]
     config = small_config(surface_points=points, volume_points=points, geometry_points=chance.choice([1, 99, 900]))
     config = dataclasses.replace(config, surface_sampling=("area", "uniform")[seed % 3 == 2])
     if seed % 3 == 1:  # no cell lies outside

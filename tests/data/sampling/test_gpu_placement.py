@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import domino_pipe as dp
-from domino_pipe.data.sampling import gpu_memory, gpu_placement, law
+from domino_pipe.data.sampling import gpu_memory, gpu_placement
 from tests.helpers import assert_same, small_config
 from tests.shapes import curated_case, write_cases
 
@@ -59,8 +59,7 @@ def test_a_steady_sample_never_waits_and_uploads_little(gpu, tmp_path, budget):
 
 @pytest.mark.parametrize("budget", [0, 1], ids=["streamed", "kept"])
 @pytest.mark.parametrize("sampling", ["area", "uniform"])
-def test_samples_of_several_slices_have_the_cpus_rows(gpu, tmp_path, monkeypatch, budget, sampling):
-    monkeypatch.setattr(law, "_SLICE_PICKS", 300)
+def test_samples_of_several_classes_have_the_cpus_rows(gpu, tmp_path, budget, sampling):
     arrays = curated_case(surface=6000, volume=9000)
     arrays["surface_areas"][::500] *= 300
     folder, keys = write_cases(tmp_path / "cases", a=arrays), ["surface_normals", "surface_fields", "sdf_nodes"]
@@ -76,7 +75,7 @@ def test_samples_of_several_slices_have_the_cpus_rows(gpu, tmp_path, monkeypatch
             log.clear()
         on_gpu.sample(0, 12)
         assert not gpu.cupy.waits and gpu.cupy.launches.count("systematic_picks") == (2 if budget else 0)
-        assert sum(gpu.cupy.uploads) - sum(gpu.cupy.side_uploads) < 8000
+        assert sum(gpu.cupy.uploads) - sum(gpu.cupy.side_uploads) < 4 * 1501 + 2000  # the order, and the runs
         assert len(gpu.cupy.side_uploads) == (0 if budget else 1)
 
 

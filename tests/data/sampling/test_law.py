@@ -7,17 +7,11 @@ from scipy.optimize import brentq
 from scipy.spatial import cKDTree
 
 import domino_pipe as dp
-from domino_pipe.data.sampling import law
+from domino_pipe.data.cache import surface_table
 from tests.helpers import small_config
 from tests.shapes import BOXES, curated_case, write_cases
 
 EPOCHS = 1200
-
-
-@pytest.fixture(params=["one slice", "several slices"])
-def slices(request, monkeypatch):
-    if request.param == "several slices":
-        monkeypatch.setattr(law, "_SLICE_PICKS", 300)
 
 
 def draws(tmp_path, arrays, part, **settings):
@@ -51,8 +45,9 @@ def test_volume_rows_inside_the_box_are_equally_likely(tmp_path):
     assert_law(draws(tmp_path, arrays, "volume", volume_points=2500), inside * 2500 / inside.sum())
 
 
-@pytest.mark.parametrize("sampling", ["area", "uniform"])
-def test_surface_rows_are_drawn_in_proportion_to_area_up_to_certainty(tmp_path, sampling, slices):
+@pytest.mark.parametrize(("sampling", "fine_from"), [("area", 1), ("area", 10**6), ("uniform", 1)])
+def test_surface_rows_are_drawn_in_proportion_to_area_up_to_certainty(tmp_path, monkeypatch, sampling, fine_from):
+    monkeypatch.setattr(surface_table, "FINE_FROM", fine_from)
     arrays = curated_case(surface=12_000, volume=0)
     arrays["surface_areas"][::1000] *= 300
     arrays["surface_areas"][5::1000] = 0

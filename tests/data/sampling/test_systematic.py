@@ -14,21 +14,26 @@ from tests.shapes import curated_case, fields_at, write_cases
 
 @pytest.mark.parametrize("by_area", [True, False])
 @pytest.mark.parametrize("seed", range(20))
-def test_any_areas_give_k_distinct_rows_with_their_exact_chances(seed, by_area, monkeypatch):
-    monkeypatch.setattr(law, "_SLICE_PICKS", 50)
+def test_any_areas_give_k_distinct_rows_with_their_exact_chances(seed, by_area):
     rng, epochs = np.random.default_rng(seed), 400
     areas = rng.lognormal(0, (0, 0.3, 1, 4)[seed % 4], rng.integers(300, 600)).astype(np.float32)
     k = (1, 7, len(areas) // 10, len(areas) // 2, len(areas) - 1)[seed % 5]
-    classes = law.area_classes(areas)
+    classes = law.area_classes(areas, areas.mean(), is_fine=seed % 3 == 0)
     areas, sizes = areas[np.argsort(classes, kind="stable")], np.unique(classes, return_counts=True)[1]
     weights = areas.astype(float) if by_area else np.ones(len(areas))
     chances = np.minimum(weights * brentq(lambda rate: np.minimum(rate * weights, 1).sum() - k, 0, 1e12), 1)
     own = law.Law.of(k, *law.area_measures(areas, sizes, k, 16)) if by_area else law.equal_chances(len(areas), k)
     counts = np.zeros(len(areas))
+
+    def rows_of(key, window):
+        runs = own.runs(key, window)
+        rows = own.in_order(key, window, picked_rows(areas, 1, 0, runs, runs["start"].copy()))
+        assert all(((runs["start"] <= row) & (row < runs["stop"])).any() for row in rows[:20])
+        return rows
+
     for key in range(epochs):
-        runs = own.runs(key)
-        rows = picked_rows(areas, 1, 0, runs, runs["start"].copy())
-        assert np.isin(rows, np.concatenate([np.arange(run["start"], run["stop"]) for run in runs])).all()
+        rows, (first, last) = rows_of(key, (0, k)), sorted(rng.integers(0, k + 1, 2).tolist())
+        assert rows_of(key, (first, last)).tolist() == rows[first:last].tolist()
         assert len(set(rows.tolist())) == len(rows) == k
         counts[rows] += 1
     assert (counts[chances == 1] == epochs).all()
