@@ -52,6 +52,10 @@ nav:
       - Your own loop:
           - transformer.md
           - batches.md
+          - mesh.md
+          - features.md
+          - graphs.md
+          - shards.md
           - physicsnemo.md
   - Explanation:
       - model.md

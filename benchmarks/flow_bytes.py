@@ -6,8 +6,8 @@ from pathlib import Path
 
 import domino_pipe as dp
 from benchmarks import car
-from domino_pipe.data.batch import FLOW_KEYS
 from domino_pipe.data.cache.upkeep import items_in
+from domino_pipe.data.keys import FLOW_KEYS
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.models.building import build_network
 from domino_pipe.training.plan import resolve

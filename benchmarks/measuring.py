@@ -36,7 +36,7 @@ def median_seconds(work: Callable[[int], object], repeats: int, before: Callable
 def read_every_byte(batch: dict) -> int:
     """So that no lazy view or mapping can leave work outside the clock."""
     arrays = [value.numpy().reshape(-1) for value in batch.values() if value is not None]
-    return sum(int(array.view(np.uint32 if array.itemsize == 4 else np.uint8).max(initial=0)) for array in arrays)
+    return sum(int(array.view(np.uint32 if array.itemsize >= 4 else np.uint8).max(initial=0)) for array in arrays)
 
 
 def _proc(file: str, *names: str, process: str = "self") -> list[int]:

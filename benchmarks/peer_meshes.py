@@ -9,8 +9,10 @@ from pathlib import Path
 import numpy as np
 import torch
 from physicsnemo.datapipes.readers.mesh import MeshReader
+from physicsnemo.datapipes.transforms.spatial import KNearestNeighbors
 from physicsnemo.mesh import Mesh
 from physicsnemo.nn.functional import signed_distance_field
+from tensordict import TensorDict
 
 from benchmarks.measuring import read_every_byte, seconds
 
@@ -91,3 +93,17 @@ def timed(part: str, arrays: str, folder: str, points: int, keep: str, device: s
         if name == "recipe":
             np.savez(keep, **{key: value.cpu().numpy() for key, value in made.items()})
     return found
+
+
+def graph_timed(part: str, sample: str, folder: str, neighbors: int) -> dict:
+    """Its reader on a cloud with every column ready, and then its transform that finds each point's neighbours."""
+    columns = {name: torch.from_numpy(array) for name, array in np.load(sample).items()}
+    Mesh(points=columns.pop(f"{part}_mesh_centers"), point_data=columns).save(Path(folder, "cloud.pmsh"))
+    reader = MeshReader(folder, pattern="cloud.pmsh")
+    search = KNearestNeighbors("points", "points", neighbors + 1, drop_first_neighbor=True)
+
+    def one() -> None:
+        mesh = reader[0][0]
+        read_every_byte({**mesh.point_data, **search(TensorDict({"points": mesh.points}))})
+
+    return {"seconds": float(np.median([seconds(one) for _ in range(11)][1:]))}

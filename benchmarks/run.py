@@ -15,11 +15,13 @@ import numpy as np
 from benchmarks import car
 from benchmarks.feeding import DATASET_PRESETS, SOLVED_PRESETS
 from benchmarks.measuring import in_new_process
+from benchmarks.own_loop import NEIGHBORS
 from benchmarks.samples import KINDS, POINTS
 from benchmarks.tables import chart, table
 from domino_pipe.demo import RAW
 
 GROUPS = ("batches", "box", "samples", "feeding", "opening", "ranks", "flow", "forces", "kernels", "commands", "large")
+GROUPS += ("own_loop",)
 SIZES = {"grid": [128, 64, 64], "surface_points": 8192, "volume_points": 8192, "geometry_points": 300_000}
 
 
@@ -135,6 +137,22 @@ class Bench:
             "start_up": in_new_process("feeding", "start_up", part="volume", **common),
         }
 
+    def own_loop(self) -> dict:
+        common = {"work": self.work, "scale": self.args.scale}
+        found = {kind: in_new_process("own_loop", "sampling", on_one_core=True, kind=kind, **common) for kind in KINDS}
+        for part in ("surface", "volume"):
+            with tempfile.TemporaryDirectory(dir=self.work) as folder:
+                kept = Path(folder, "sample.npz")
+                own = in_new_process("own_loop", "regions", on_one_core=True, part=part, keep=kept, **common)
+                if self.args.peer:
+                    given = {"part": part, "sample": kept, "folder": folder, "neighbors": NEIGHBORS}
+                    own["peer"] = in_new_process(
+                        "peer_meshes", "graph_timed", self.args.peer, on_one_core=True, **given
+                    )
+            found[f"graph_{part}"] = own
+        found["building"] = [in_new_process("own_loop", "building", factor=factor, **common) for factor in (1, 10)]
+        return found
+
     def opening(self) -> dict:
         return in_new_process("opening", "timed", work=self.work, count=max(int(10_000 * self.args.scale), 100))
 
@@ -204,7 +222,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=GROUPS, default=GROUPS)
     parser.add_argument("--scale", type=float, default=1.0, help="shrinks the car, for a quick look")
     parser.add_argument(
-        "--work", type=Path, help="keeps the generated data here (about 20 GB), instead of in a temporary folder"
+        "--work", type=Path, help="keeps the generated data here (about 25 GB), instead of in a temporary folder"
     )
     parser.add_argument("--out", type=Path, default=Path("bench-results"))
     args = parser.parse_args()

@@ -148,6 +148,39 @@ def _feeding_rows(found: dict) -> list[list[str]]:
     return [*rows, [name, duration(ours), duration(torch), f"{ours - torch:+.2f} s"]]
 
 
+def _own_loop_rows(found: dict) -> list[list[str]]:
+    rows = []
+    for kind, (_, name) in _SAMPLES.items():
+        plain = found[kind]["plain"]
+        for key, label in (("derived", "a derived key"), ("importance", "importance"), ("shard", "one of four shards")):
+            own = found[kind][key]
+            row = _against_floor(
+                f"{name.capitalize()}: {label}, against a plain sample", own["seconds"], plain["seconds"]
+            )
+            row[-1] += (
+                f", {own['bytes'] / plain['bytes']:.2f} of the bytes, {own['reads']:.0f} reads for {plain['reads']:.0f}"
+            )
+            rows.append(row)
+    for part in ("surface", "volume"):
+        own = found[f"graph_{part}"]
+        ours = own["region"]["seconds"]
+        rows += [
+            _against_peer(f"A region of the {part}'s graph, against SciPy's tree", ours, own["scipy"]["seconds"]),
+            _against_peer("... against PhysicsNeMo's reader and search", ours, own.get("peer", {}).get("seconds")),
+            [
+                "... its core's share, and the copies of a cell in the cache",
+                f"{own['core']:.0%}",
+                f"{own['copies']:.2f}",
+                "",
+            ],
+        ]
+    for own in found["building"]:
+        name = f"Building the graph of {own['rows']:,} surface cells: time, peak memory and cache"
+        sizes = (f"{size(own[key])}, {own[key] / own['rows']:.0f} bytes a cell" for key in ("memory", "disk"))
+        rows.append([name, duration(own["seconds"]), *sizes])
+    return rows
+
+
 def _opening_rows(found: dict) -> list[list[str]]:
     labels = {"first": "for the first time", "again": "again"}
     return [
@@ -236,7 +269,7 @@ def _large_rows(found: dict) -> list[list[str]]:
 def table(results: dict) -> str:
     makers = {"batches": _batch_rows, "box": _box_rows, "samples": _sample_rows, "feeding": _feeding_rows}
     makers |= {"opening": _opening_rows, "ranks": _rank_rows, "flow": _flow_rows, "forces": _force_rows}
-    makers |= {"kernels": _kernel_rows, "commands": _command_rows, "large": _large_rows}
+    makers |= {"kernels": _kernel_rows, "commands": _command_rows, "large": _large_rows, "own_loop": _own_loop_rows}
     rows = [
         ["Measure", "Ours", "Against", "Ratio"],
         ["---"] * 4,

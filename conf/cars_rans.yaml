@@ -40,6 +40,8 @@ train:
   mirror: "y"
 
 for_model:
+  meshgraphnet:
+    data: {surface_points: 1024, volume_points: 1024}  # a halo needs room
   stencil:
     model: {members: 6}
   potential:

@@ -17,6 +17,8 @@ import yaml
 
 import domino_pipe as dp
 from domino_pipe.cli import main
+from domino_pipe.data.dataset import Draw
+from domino_pipe.data.keys import ALL_KEYS, GRAPH_KEYS
 from tests.shapes import BOXES
 
 ROOT = Path(__file__).parents[1]
@@ -51,6 +53,7 @@ SMALL_POTENTIAL = {
     "model.options": {"width": 16, "depth": 2, "tokens": 4, "token_width": 8, "probes": 16},
     "train.validations": 1,
 }
+KEYS_WITHOUT_A_GRAPH = [key for key in ALL_KEYS if not any(key in keys for keys in GRAPH_KEYS.values())]
 MODULE = [sys.executable, "-m", "domino_pipe"]
 
 
@@ -74,6 +77,10 @@ def small_config(**changes):
         "device": "cpu",
     }
     return dp.DataConfig(**(settings | BOXES | changes))
+
+
+def draws(indices, epoch):
+    return [Draw(index, epoch) for index in indices]
 
 
 def with_random_inputs(network, sample):

@@ -191,6 +191,27 @@ def check_batches(names):
     assert_same(*weights)
 
 
+def check_mesh(names):
+    np.testing.assert_allclose(names["pressure"], pv.read("raw/run_41/boundary_41.vtp")["pMean"], atol=1e-2)
+    assert names["cd"] == pytest.approx(float(table_of(Path("raw/run_41/force_mom_41.csv"))[-1]["cd"]), abs=1e-4)
+    feet = names["on_the_wall"][names["sample"]["volume_mask"]]
+    assert dp.kernels.signed_distance(*names["data"].case(0).triangles(), feet)[0].abs().max() < 1e-5
+
+
+def check_features(names):
+    weights, distances = names["weights"], names["distances"]
+    whole = torch.cat([own["sdf_nodes"][own["volume_mask"]] for own in names["near"].chunks(0, "volume")]).mean()
+    assert distances.mean() < 0.6 * whole and abs(weights @ distances / weights.sum() / whole - 1) < 0.2
+    assert len(list(names["loader"])) == 3 and names["moved"].sample(0)["volume_fields"].shape == (1000, 5)
+
+
+def check_graphs(names):
+    graphs = names["graphs"]
+    assert graphs.num_graphs == 2 and graphs.validate() and graphs.batch[graphs.edge_index].diff(dim=0).eq(0).all()
+    assert torch.equal(names["around"][:, 0], names["coarse"])
+    assert len(python_blocks("docs/graphs.md")[1].strip().replace("\n\n", "\n").splitlines()) <= 10
+
+
 def check_scores(names):
     assert_pressure_is_learnt(metrics_of(Path("scores")), "scores")
 
@@ -241,6 +262,8 @@ def check_extending(names):
 @pages_with("python", "sh")
 def test_the_blocks_of_a_page_run_in_order(page, desk, prepared, trained, monkeypatch):
     text, names = page.read_text(), {}
+    if page.name == "shards.md":
+        pytest.skip("it needs several ranks, on which test_neighbours.py and test_shards.py run it")
     if page.name in ("transformer.md", "batches.md"):
         copy_runs(Path("raw"), WITHOUT_A_SURFACE)
     runnable = "".join(code for language, _, code in BLOCK.findall(text) if language in ("sh", "python"))
@@ -329,8 +352,8 @@ def test_every_config_key_has_a_row_under_its_own_section():
 
 
 def test_the_reference_has_every_public_name():
-    public = [getattr(dp, name) for name in dp.__all__ if name != "kernels"]
-    public += [getattr(dp.kernels, name) for name in dp.kernels.__all__]
+    public = [getattr(dp, name) for name in dp.__all__ if name not in ("kernels", "transforms")]
+    public += [getattr(module, name) for module in (dp.kernels, dp.transforms) for name in module.__all__]
     listed = re.findall(r"(?m)^::: (\S+)", (ROOT / "docs/api.md").read_text())
     assert {f"{item.__module__}.{item.__name__}" for item in public} <= set(listed)
     assert all(item.__doc__ for item in public)

@@ -6,6 +6,7 @@ U is the inlet speed, L is the longest side of the body's bounding box, and tau 
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -85,11 +86,16 @@ def in_source_terms(fields: Sequence[Field], values: np.ndarray, info: CaseInfo)
     """Nondimensional values (N, C) as the source's arrays, (N,) or (N, 3), by its names and in its units."""
     factor, offset = unit_terms(fields, info)
     physical = (values * factor + offset).astype(np.float32)
-    arrays: dict[str, np.ndarray] = {}
+    return {name: np.ascontiguousarray(own) for name, own in by_source_name(fields, physical, info).items()}
+
+
+def by_source_name(fields: Sequence[Field], values: Any, info: CaseInfo) -> dict[str, Any]:
+    """Views (...) or (..., 3) of an array or a tensor (..., C)."""
+    arrays: dict[str, Any] = {}
     for field in fields:
-        names, own = source_names(field, info.source_units), physical[:, field.places]
+        names = source_names(field, info.source_units)
         if len(names) == len(field.columns):
-            arrays |= dict(zip(names, np.ascontiguousarray(own.T), strict=True))
+            arrays |= {name: values[..., place] for place, name in enumerate(names, field.first)}
         else:
-            arrays[names[0]] = np.ascontiguousarray(own)
+            arrays[names[0]] = values[..., field.places]
     return arrays

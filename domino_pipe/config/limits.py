@@ -7,3 +7,4 @@ MAX_SAMPLE_POINTS = 2**28
 MAX_NEIGHBORS = 256
 MAX_COORDINATE = 1e9  # cubes of distances must fit in float32
 MAX_FLOW_RESOLUTION = 400
+MAX_HALO = 64

@@ -10,7 +10,7 @@ from pydantic import Field
 from domino_pipe.config.coercion import BuiltIn, Numeric, Section, is_list
 from domino_pipe.config.devices import device_name
 from domino_pipe.config.findings import Accepted
-from domino_pipe.config.limits import MAX_FLOW_RESOLUTION, MAX_GRID_NODES, MAX_NEIGHBORS, MAX_SAMPLE_POINTS
+from domino_pipe.config.limits import MAX_FLOW_RESOLUTION, MAX_GRID_NODES, MAX_HALO, MAX_NEIGHBORS, MAX_SAMPLE_POINTS
 from domino_pipe.errors import ConfigError
 
 Whole = Numeric[int]
@@ -142,6 +142,14 @@ class CuratedConfig(Section):
 
 
 @dataclass(frozen=True)
+class GraphConfig(Section):
+    """Each cell receives an edge from each of its nearest `neighbors`, or from those that it shares an edge with."""
+
+    neighbors: Numeric[Annotated[int, Field(ge=1, le=MAX_NEIGHBORS)]] | Literal["mesh"] = 6
+    halo: Numeric[Annotated[int, Field(ge=0, le=MAX_HALO)]] = 3
+
+
+@dataclass(frozen=True)
 class DataConfig(Section):
     """What a sample holds, and where it is built.
 
@@ -170,6 +178,8 @@ class DataConfig(Section):
         flow_resolution: The cells of `ideal_flow` to the surface box's mean side.
         fetched_gb: The disk that the cache may fill with what was fetched from an object store.
         accept: The names of findings that would refuse a case, and that you vouch for. A refusal gives the name.
+        coordinates: `"box"` stretches each part's box to [-1, 1]. `"physical"` gives positions and distances in metres.
+        graph: `{"neighbors": 6, "halo": 3}` makes a sample one region of the case's graph, with a halo of so many hops.
 
     Raises:
         ConfigError: A value is of the wrong kind or out of range.
@@ -197,6 +207,8 @@ class DataConfig(Section):
     flow_resolution: Numeric[Annotated[int, Field(ge=4, le=MAX_FLOW_RESOLUTION)]] = 38
     fetched_gb: NonNegative = 20.0
     accept: Accepted = ()
+    coordinates: Literal["box", "physical"] = "box"
+    graph: GraphConfig | None = None
 
     def check(self) -> None:
         for name in ("grid", "body_grid"):
@@ -258,6 +270,7 @@ class TrainConfig(Section):
     init_from: str | None = None
     validations: Count = 20
     checkpoint_seconds: NonNegative = 60.0
+    point_shards: Count = 1
 
 
 @dataclass(frozen=True)

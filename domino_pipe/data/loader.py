@@ -2,22 +2,25 @@
 
 import copy
 import functools
-from collections.abc import Iterator, Mapping
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
-import torch
-
-from domino_pipe.data.batch import Sample
-from domino_pipe.data.dataset import DoMINODataset
+from domino_pipe.config.coercion import plain
+from domino_pipe.data.batch import Sample, collate
+from domino_pipe.data.dataset import DoMINODataset, Draw
 from domino_pipe.data.passes import Pass, Passes, Place
-from domino_pipe.data.prefetch import Prefetcher, Share
-from domino_pipe.errors import ConfigError, warn
+from domino_pipe.data.prefetch import Collate, Prefetcher, Share, build_batch, with_case_mask
+from domino_pipe.data.sampling.tasks import Shard
+from domino_pipe.errors import ConfigError, suggest, warn
 from domino_pipe.kernels.checks import checked_count
 from domino_pipe.kernels.cpu.draws import permutation
 from domino_pipe.kernels.sampling import random_key
 from domino_pipe.runtime.distributed.lockstep import collectives_so_far, differing_rank
 from domino_pipe.runtime.distributed.manager import DistributedManager
 from domino_pipe.store.description import digest
+
+_MOST_CASES_AN_EPOCH = 10_000_000
 
 
 class Loader:
@@ -35,6 +38,11 @@ class Loader:
         rank: Whose share of each batch to give. By default, this process's.
         world_size: How many ranks share each batch. By default, all of the job's. With `rank=0, world_size=1` the
             loader gives all cases, as one that a single rank validates with must.
+        case_weights: How often each case comes in an epoch, each time with other points: a whole count for each of
+            `data.names`, or a mapping of some names to counts, in which the others count once.
+        collate_fn: Makes the batch from a list of samples, each of which has its `case_mask`.
+        drop_last: Whether an epoch's last batch is left out if it is short.
+        point_shards: So many neighbouring ranks take the same cases, and each reads its own share of their points.
 
     Raises:
         ConfigError: An argument is not of its kind, or `rank` does not fit `world_size`. During a pass: another rank
@@ -50,6 +58,10 @@ class Loader:
         prefetch: int = 2,
         rank: int | None = None,
         world_size: int | None = None,
+        case_weights: Sequence[int] | Mapping[str, int] | None = None,
+        collate_fn: Collate | None = None,
+        drop_last: bool = False,
+        point_shards: int = 1,
     ) -> None:
         _check_dataset(data)
         if checked_count(batch_size, "batch_size") == 0:
@@ -57,19 +69,30 @@ class Loader:
         self.data, self.batch_size, self.shuffle = data, int(batch_size), shuffle
         self._prefetcher = Prefetcher(checked_count(prefetch, "prefetch"))
         self._given_ranks = _checked_ranks(rank, world_size)
-        self._passes = Passes(len(data))
-        self._cases_digest = digest(data.names)
+        self._collate_fn, self._drop_last = None if collate_fn is collate else collate_fn, drop_last
+        self._point_shards = data.checked_shard((0, _checked_shards(point_shards))).total
+        counts = _checked_counts(case_weights, data.names)
+        self._entries = [(index, repeat) for index, count in enumerate(counts) for repeat in range(count)]
+        _check_subclass(data, {"repeat": max(counts) > 1, "shard": self._point_shards > 1})
+        if drop_last and len(self._entries) < self.batch_size:
+            raise ConfigError(
+                f"drop_last: an epoch has only {len(self._entries)} cases, so no batch of {batch_size} would be left. "
+                "Lower batch_size."
+            )
+        self._passes = Passes(len(self._entries))
+        self._cases_digest = digest([data.names[index] for index, _ in self._entries])
         self._followed_choice = 0  # the last call of the dataset's set_epoch that has had its effect here
-        if self.batch_size < (ranks := self._ranks()[1]):
+        if self.batch_size < (ranks := self._ranks()[1]) // self._point_shards:
             warn(
                 f"batch_size: {batch_size} counts the cases of all {ranks} ranks together, so some ranks idle. "
-                f"Give at least {ranks}."
+                f"Give at least {ranks // self._point_shards}."
             )
 
     def __len__(self) -> int:
-        return -(-len(self.data) // self.batch_size)
+        whole, rest = divmod(len(self._entries), self.batch_size)
+        return whole + (rest > 0 and not self._drop_last)
 
-    def __iter__(self) -> Iterator[Sample]:
+    def __iter__(self) -> Iterator[Any]:
         return self._batches(self._passes.new_iterator())
 
     def set_epoch(self, epoch: int) -> None:
@@ -107,12 +130,12 @@ class Loader:
         if not isinstance(state, Mapping) or "position" not in state:
             raise ConfigError("state: it is not a Loader's. Pass what loader.state_dict() gave.")
         position = checked_count(state["position"], "position")
-        epoch, cases_done = divmod(position, len(self.data))
+        epoch, cases_done = divmod(position, len(self._entries))
         known_geometries = set(filter(None, (state.get("geometries"), self.data.geometries_digest)))
         if state.get("cases", self._cases_digest) != self._cases_digest or len(known_geometries) > 1:
             raise ConfigError(
-                f"state: it was saved for other cases than this dataset's {len(self.data)}. Give the dataset the same "
-                "cases=, or load no state and begin a new epoch with loader.set_epoch(epoch)."
+                f"state: it was saved for other cases than this dataset's {len(self.data)}. Give the same cases= and "
+                "case_weights=, or load no state and begin a new epoch with loader.set_epoch(epoch)."
             )
         if cases_done and state.get("order", self._order()) != self._order():
             raise ConfigError(
@@ -127,7 +150,7 @@ class Loader:
         position = self._passes.place.position
         share, batch = self._batch_at(position)
         after = self._after(position)
-        self._passes.resume(Place(after // len(self.data), after))
+        self._passes.resume(Place(after // len(self._entries), after))
         return share, batch
 
     def _batches(self, number: int) -> Iterator[Sample]:
@@ -140,6 +163,8 @@ class Loader:
             self._prefetcher.drop()
         try:
             for position in positions[:: self.batch_size]:
+                if self._drop_last and positions.stop - position < self.batch_size:
+                    break
                 batch = self._completed(*self._batch_at(position, end))
                 self._passes.hand_out(current, self._after(position))
                 yield batch
@@ -154,12 +179,11 @@ class Loader:
 
     def _completed(self, share: Share, batch: Sample) -> Sample:
         """With `case_mask`, and with masked rows where none of the cases has the only part that the dataset gives."""
-        if "case_mask" in batch:
-            raise ConfigError("transform: it adds 'case_mask', which is the loader's own key. Choose another name.")
-        size, index = len(share.cases) or 1, batch.get("case_index")
-        device = index.device if isinstance(index, torch.Tensor) else self.data.device
-        case_mask = torch.full((size,), bool(share.cases), device=device)
-        return self.data.with_its_only_part(batch, share.cases or (share.padding_case,)) | {"case_mask": case_mask}
+        if self._collate_fn is not None:
+            return batch
+        cases = share.cases or (share.stand_in.case,)
+        batch = self.data.with_its_only_part(batch, cases, share.shard)
+        return with_case_mask(batch, (len(cases),), bool(share.draws), self.data.device)
 
     def _compare_ranks(self, current: Pass, clock_at_start: int) -> bool:
         """Does so after the first collective of a pass, or else at its end. False until then."""
@@ -170,7 +194,7 @@ class Loader:
             return False
         # Without a collective, this may be a pass that only this rank makes, and that a set_epoch will make up for.
         kind = "in step" if had_collective else "chosen" if current.is_chosen else "counted"
-        epoch, cases_done = divmod(current.positions.start, len(self.data))
+        epoch, cases_done = divmod(current.positions.start, len(self._entries))
         mine = f"epoch {epoch} from case {cases_done} on, {self._order()}"
         if other := differing_rank(f"loader/{self._cases_digest}/{self.batch_size}/{kind}", clock, mine):
             raise ConfigError(
@@ -193,17 +217,27 @@ class Loader:
         share, following = self._share(position), list[Share]()
         while len(following) < self._prefetcher.depth and (position := self._after(position)) != end:
             following.append(self._share(position))
-        return share, self._prefetcher.batch(self.data, share, following)
+        build = functools.partial(build_batch, self.data, self._collate_fn)
+        return share, self._prefetcher.batch(build, share, following)
 
     def _after(self, position: int) -> int:
-        return position + min(self.batch_size, len(self.data) - position % len(self.data))
+        """Where the next batch begins."""
+        left = len(self._entries) - position % len(self._entries)
+        is_last = left <= self.batch_size or (self._drop_last and left < 2 * self.batch_size)
+        return position + (left if is_last else self.batch_size)
 
     def _share(self, position: int) -> Share:
-        count, (rank, world_size) = len(self.data), self._ranks()
+        count, (rank, world_size) = len(self._entries), self._ranks()
+        if world_size % self._point_shards:
+            raise ConfigError(
+                f"point_shards: {self._point_shards} does not divide the {world_size} rank(s). Give a count that does."
+            )
         epoch, start = divmod(position, count)
-        stop = min(start + self.batch_size, count)
-        cases = (_shuffled(count, self.data.config.seed, epoch) if self.shuffle else range(count))[start:stop]
-        return Share(epoch, tuple(cases[rank::world_size]), cases[0])
+        order = _shuffled(count, self.data.config.seed, epoch) if self.shuffle else range(count)
+        entries = map(self._entries.__getitem__, order[start : start + self.batch_size])
+        draws = tuple(Draw(index, epoch, repeat) for index, repeat in entries)
+        group, shard = divmod(rank, self._point_shards)
+        return Share(draws[group :: world_size // self._point_shards], draws[0], Shard(shard, self._point_shards))
 
     def _order(self) -> str:
         return f"shuffled by seed {self.data.config.seed}" if self.shuffle else "in natural order"
@@ -236,6 +270,37 @@ def _check_dataset(data: object) -> None:
             f"data: {kind.__name__} overrides __getitem__, which a Loader never calls. Make that change in a "
             "transform= or in sample(index, epoch), or use torch's DataLoader with collate_fn=dp.collate."
         )
+
+
+def _check_subclass(data: DoMINODataset, needed: Mapping[str, bool]) -> None:
+    parameters = inspect.signature(data.sample).parameters
+    takes_any = any(own.kind is own.VAR_KEYWORD for own in parameters.values())
+    for name in (name for name, is_needed in needed.items() if is_needed and name not in parameters and not takes_any):
+        raise ConfigError(
+            f"data: {type(data).__name__}.sample does not take {name}=, which case_weights or point_shards needs. "
+            "Give it **options, and pass them on to the dataset's own."
+        )
+
+
+def _checked_shards(point_shards: int) -> int:
+    if checked_count(point_shards, "point_shards") == 0:
+        raise ConfigError("point_shards: 0 is too small. Give at least 1.")
+    return int(point_shards)
+
+
+def _checked_counts(weights: Any, names: Sequence[str]) -> list[int]:
+    if isinstance(weights, Mapping):
+        for name in set(weights).difference(names):
+            raise ConfigError(f"case_weights: '{name}' is no case of the dataset. {suggest(name, names)}")
+        weights = [weights.get(name, 1) for name in names]
+    weights = [1] * len(names) if weights is None else plain(weights)
+    if not isinstance(weights, list) or len(weights) != len(names):
+        raise ConfigError(f"case_weights: {weights!r:.80} does not fit. Give a count for each of {len(names)} cases.")
+    whole = [int(own) if isinstance(own, float) and own.is_integer() else own for own in weights]
+    counts = [checked_count(own, "case_weights") for own in whole]
+    if not 0 < sum(counts) <= max(_MOST_CASES_AN_EPOCH, len(names)):
+        raise ConfigError(f"case_weights: they add up to {sum(counts):,}. Give 1 to {_MOST_CASES_AN_EPOCH:,} in all.")
+    return counts
 
 
 def _checked_ranks(rank: int | None, world_size: int | None) -> tuple[int, int] | None:

@@ -1,7 +1,7 @@
 """The boxes and statistics of a training set, and the scaling that follows from them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -43,6 +43,7 @@ class Normalization:
     ranges: dict[str, list[float]]  # lowest and highest of each measure of shape and flow among the cases
     extra_targets: Targets = field(default_factory=dict)
     has_known_units: bool | None = None  # false for curated files whose scaling is undeclared; None if not recorded
+    coordinates: str = "box"  # as the dataset's config has it
 
     @classmethod
     def of_cases(cls, cases: Sequence[Case], config: DataConfig) -> "Normalization":
@@ -71,7 +72,7 @@ class Normalization:
         normalization = cls(*boxes, config.scaling, statistics, columns, references, ranges, targets, has_units)
         for case in cases:
             normalization.check(case, config.parts)
-        return normalization
+        return normalization.agreeing_with(config)
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Normalization":
@@ -103,7 +104,7 @@ class Normalization:
                     f"{name}: the config has {getattr(config, name)}, but the normalization was made with "
                     f"{getattr(self, name)}. Use the training set's config, or pass no normalization."
                 )
-        return self
+        return replace(self, coordinates=config.coordinates)
 
     def check(self, case: Case, parts: Sequence[str]) -> None:
         """Refuses a case whose conditions, columns or units mean something else than the training set's."""
@@ -121,7 +122,9 @@ class Normalization:
 
     def terms(self, key: str) -> tuple[np.ndarray, np.ndarray]:
         """float32 (shift, scale), such that a batch holds (value - shift) * scale."""
-        if key in _BOX_OF_KEY:
+        if key in _BOX_OF_KEY and self.coordinates == "physical":
+            shift, spread = np.zeros(3), np.ones(3)
+        elif key in _BOX_OF_KEY:
             low, high = np.array(getattr(self, f"{_BOX_OF_KEY[key]}_box"))
             shift, spread = (low + high) / 2, (high - low) / 2
         elif key in self.statistics:
@@ -136,11 +139,16 @@ class Normalization:
             raise ConfigError(f"'{key}' has no scaling. {suggest(key, [*self.statistics, *_BOX_OF_KEY])}")
         return shift.astype(np.float32), (1 / spread).astype(np.float32)
 
+    def box_of(self, key: str) -> np.ndarray:
+        """Internal: the corners (2, 3) of that key's box, in a batch's coordinates."""
+        is_stretched = self.coordinates == "box"
+        return np.array([[-1.0] * 3, [1.0] * 3] if is_stretched else getattr(self, f"{_BOX_OF_KEY[key]}_box"))
+
     def scale(self, key: str, values: Any) -> Any:
         """From the store's values to a batch's: the inverse of `unscale`."""
         if values is None:
             return None
-        shift, scale = _beside(values, self.terms(key))
+        shift, scale = beside(values, self.terms(key))
         return (values - shift) * scale
 
     def unscale(self, key: str, values: Any) -> Any:
@@ -158,7 +166,7 @@ class Normalization:
         """
         if values is None:
             return None
-        shift, scale = _beside(values, self.terms(key))
+        shift, scale = beside(values, self.terms(key))
         return values / scale + shift
 
 
@@ -180,7 +188,8 @@ def with_conditions_like(case: Case, references: dict[str, list[float]]) -> Case
     return replace(case, info=info)
 
 
-def _beside(values: Any, terms: tuple[np.ndarray, ...]) -> list[Any]:
+def beside(values: Any, terms: Iterable[np.ndarray]) -> list[Any]:
+    """The terms as arrays of the values' kind, on their device."""
     if is_tensor(values):
         import torch
 

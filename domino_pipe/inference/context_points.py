@@ -9,7 +9,7 @@ from domino_pipe.kernels.search import signed_distance
 from domino_pipe.runs.description import VolumeCells
 
 _FACE_ARRAYS = {"stl_centers", "stl_areas", "stl_part_ids"}  # of which a curated case may have none
-_SPREAD = 0.01  # in the stretched volume box; it separates the copies of one training cell
+_SPREAD = 0.01  # of the volume box's half sides; it separates the copies of one training cell
 
 
 def vertex_order(vertices: np.ndarray) -> np.ndarray:
@@ -37,6 +37,8 @@ def likely_cells(case: Case, cells: VolumeCells, normalization: Normalization) -
     feet, offsets = (
         np.resize(np.array(own, np.float32), (cells["count"], 3)) for own in (cells["feet"], cells["offsets"])
     )
-    feet += np.random.default_rng(0).normal(0, _SPREAD, feet.shape)
+    low, high = normalization.box_of(key)
+    middle, half = np.array([low + high, high - low], np.float32) / 2
+    feet += np.random.default_rng(0).normal(0, _SPREAD, feet.shape) * half
     on_the_wall = signed_distance(normalization.scale(key, vertices), faces, feet)[1]
-    return normalization.unscale(key, np.clip(on_the_wall + offsets, -0.9999, 0.9999))
+    return normalization.unscale(key, np.clip(on_the_wall + offsets, middle - 0.9999 * half, middle + 0.9999 * half))

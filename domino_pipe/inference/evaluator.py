@@ -17,6 +17,7 @@ from domino_pipe.data.cache.view import CaseView
 from domino_pipe.data.sampling.sampler import Sampler
 from domino_pipe.inference.context_points import likely_cells, vertex_order
 from domino_pipe.inference.coupled_chunks import CoupledChunks, Rows, joined
+from domino_pipe.inference.likely_mesh import interpolated, likely_mesh
 from domino_pipe.inference.shape import bare
 from domino_pipe.inference.trained import TrainedModel
 from domino_pipe.kernels.arrays import to_host
@@ -65,11 +66,17 @@ class Evaluator:
     def chunks(self, limit: int | None = None, with_context: bool = False) -> Iterator[tuple[Span, np.ndarray, Sample]]:
         """For each chunk of the table's first `limit` rows: its span, the mean fields (rows, C), and its keys.
 
-        `with_context`: a model that couples its points gets context points among the volume's, in every chunk.
+        `with_context`: the points are not a solver's cells. A model that couples its points then gets context points
+        among the volume's, in every chunk. A graph network answers on likely cells, and is interpolated from those.
         """
-        coupled = self._coupled_fields(limit, with_context) if self.trained.network.couples_points else None
+        network, table = self.trained.network, self.view.table(self.part)
+        coupled = self._coupled_fields(limit, with_context) if network.couples_points else None
+        by_store_row = self._graph_fields(with_context) if network.reads_graph else None
         for span, chunk in self.sampler.chunks(self.view, self.part, self.chunk_rows, limit):
-            yield span, self._mean_fields(chunk) if coupled is None else coupled[slice(*span)], chunk
+            if by_store_row is not None:
+                yield span, by_store_row[table.store_rows(span)], chunk
+            else:
+                yield span, self._mean_fields(chunk) if coupled is None else coupled[slice(*span)], chunk
 
     def fields(self, with_context: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """The mean fields (N, C) in the case's order, NaN beyond the box; and a mask (N,) of the rows in the body."""
@@ -99,7 +106,7 @@ class Evaluator:
                 vertices = self.view.case.arrays["stl_coordinates"][:]
                 chosen = vertices[vertex_order(vertices)[: len(target)]]
                 target[: len(chosen)] = torch.from_numpy(chosen)
-        elif not trained.network.decodes:  # a plain forward may need both parts
+        elif not (trained.network.decodes or trained.network.reads_graph):  # a plain forward may need both parts
             for other in set(trained.parts) - {self.part}:
                 context |= one_padding_row(other, trained.data_config.surface_neighbors, trained.device)
         if (conditions := context.get("global_params_values")) is not None:
@@ -160,6 +167,22 @@ class Evaluator:
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
             seed_generators(device, 0)  # the first chunk encodes the shape, so this seeds that too
             CoupledChunks(model, size, by_area, context_points).fill(fields, read, f"{part}_mesh_centers")
+        return fields
+
+    def _graph_fields(self, with_context: bool) -> np.ndarray:
+        """(N, C) in the case's order. Each cell's fields come from the region whose core holds it."""
+        view, part, key = self.view, self.part, f"{self.part}_mesh_centers"
+        if with_context:
+            view = self._view_with(likely_mesh(view.case, part, self.trained.training_set, self.trained.normalization))
+        fields = np.full((view.case.rows(part), self.trained.width(part)), np.nan, np.float32)
+        is_known = np.zeros(len(fields), bool)
+        for rows, region in self.sampler.regions(view, part, view.points(part)):
+            fields[rows], is_known[rows] = self._mean_fields(dict(region))[: len(rows)], True
+        if with_context:
+            return interpolated(fields[is_known], view.case.arrays[key][is_known], self.view.case.arrays[key][:])
+        if part == "surface" and not is_known.all():  # cells with no area are not in the graph
+            centers = view.case.arrays[key][:]
+            fields[~is_known] = interpolated(fields[is_known], centers[is_known], centers[~is_known])
         return fields
 
     def _context_points(self) -> Rows | None:

@@ -29,10 +29,13 @@ class Forces(NamedTuple):
 
 def surface_fields(trained: TrainedModel, shape: Shape, points: SurfacePoints, chunk_rows: int) -> Tensor:
     """The nondimensional fields (M, P, C). They are each member's if they can be differentiated, or else the mean."""
-    case = bare(shape.case, dict(zip(SURFACE_KEYS, points.arrays(), strict=True)))
+    case, has_mesh = bare(shape.case, dict(zip(SURFACE_KEYS, points.arrays(), strict=True))), shape.case.rows("surface")
+    case.arrays |= {name: array for name, array in shape.case.arrays.items() if name.startswith("surface_polygon")}
+    if has_mesh and "surface_source_rows" in shape.case.arrays:
+        case.arrays["surface_source_rows"] = shape.case.arrays["surface_source_rows"]
     evaluator = Evaluator.in_memory(trained, case, "surface", chunk_rows, shape.inputs, points.centers.requires_grad)
-    if shape.case.rows("surface") or trained.why_not_differentiable:
-        return torch.from_numpy(evaluator.fields()[0])[None]
+    if has_mesh or trained.why_not_differentiable:
+        return torch.from_numpy(evaluator.fields(with_context=trained.network.reads_graph and not has_mesh)[0])[None]
     return evaluator.by_member(points.centers, points.normals, points.areas)
 
 

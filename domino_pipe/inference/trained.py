@@ -9,7 +9,7 @@ import torch
 import xxhash
 
 from domino_pipe.config.loading import load_config
-from domino_pipe.data.batch import POINT_KEYS, chosen_keys
+from domino_pipe.data.keys import POINT_KEYS, chosen_keys
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.errors import ConfigError, listing, log, warn
 from domino_pipe.inference.uncertainty.intervals import FEWEST_MEMBERS, FEWEST_SHAPES

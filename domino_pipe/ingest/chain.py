@@ -134,6 +134,8 @@ class Chain:
             oriented = oriented_surface(part.polygons, part.winding or self.normals)
             self.case.arrays |= {name: oriented.pop(name) for name in list(oriented) if "polygon" in name}
             arrays = oriented | arrays
+        if part.kept_polygons is not None and not part.kept_polygons.all():
+            self.case.arrays["surface_polygon_source_rows"] = np.flatnonzero(part.kept_polygons).astype(np.int32)
         for key, values in ((f"{part.name}_fields", part.fields), (f"{part.name}_extra_fields", part.extras)):
             if values:
                 fields, sources = [field for field, _ in values], [array for _, own in values for array in own]

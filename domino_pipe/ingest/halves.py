@@ -31,6 +31,9 @@ def whole_part(part: Part, axis: int, accepted: Collection[str]) -> Part:
             return part
         mesh, keep = _whole_polygons(part.polygons, axis)
         whole = replace(part, polygons=mesh, arrays={name: np.tile(ids[keep], 2) for name, ids in part.arrays.items()})
+        kept = np.ones(len(keep), bool) if part.kept_polygons is None else part.kept_polygons.copy()
+        kept[kept.copy()] = keep
+        whole.kept_polygons = np.tile(kept, 2)
         rows: np.ndarray | None = keep
     else:
         centers, ends, off_plane = part.arrays["volume_mesh_centers"], [], []

@@ -36,6 +36,7 @@ class Part:
     fields: FieldValues = field(default_factory=list)
     extras: FieldValues = field(default_factory=list)
     valid: np.ndarray | None = None  # (N,)
+    kept_polygons: np.ndarray | None = None  # a mask of the source's polygons, of which `polygons` has the true ones
     patch_names: tuple[str, ...] = ("body",)
     left_out: tuple[str, ...] = ()  # the file's other patches
     winding: str | None = None  # "outward" if the file's word made the polygons so
@@ -148,6 +149,11 @@ def surface_of(
     part.winding = "outward" if all(block.winding for block in blocks) else None
     if len(polygons.offsets) == 1:
         raise DataError(f"{origin}: it marks every cell as a ghost or as invalid. Export it again.")
+    masks = [
+        np.ones(len(mesh.offsets) - 1, bool) if block.valid is None else block.valid
+        for block, mesh in zip(blocks, meshes, strict=True)
+    ]
+    part.kept_polygons = np.concatenate(masks)
     block_ids = np.array([part.patch_names.index(label) for label in labels], np.int32)
     part.arrays["surface_part_ids"] = np.repeat(block_ids, [len(mesh.offsets) - 1 for mesh in meshes])
     return _with_fields(part, values, raw) if with_fields else part

@@ -2,6 +2,16 @@
 
 from domino_pipe.kernels.padding import pad, unpad
 from domino_pipe.kernels.sampling import WeightTable, sample_indices, shuffle
-from domino_pipe.kernels.search import nearest, signed_distance
+from domino_pipe.kernels.search import farthest, nearest, signed_distance, within
 
-__all__ = ["WeightTable", "nearest", "pad", "sample_indices", "shuffle", "signed_distance", "unpad"]
+__all__ = [
+    "WeightTable",
+    "farthest",
+    "nearest",
+    "pad",
+    "sample_indices",
+    "shuffle",
+    "signed_distance",
+    "unpad",
+    "within",
+]

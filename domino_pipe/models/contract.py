@@ -11,14 +11,15 @@ from torch import Tensor
 
 from domino_pipe.cases.case import PARTS
 from domino_pipe.config.schema import DataConfig
-from domino_pipe.data.batch import POINT_KEYS, Sample, chosen_keys, parts_of
+from domino_pipe.data.batch import Sample
+from domino_pipe.data.keys import EDGE_KEYS, PART_KEYS, ROW_KEYS, chosen_keys, parts_of
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.errors import ConfigError
 from domino_pipe.models.repeating import without_padding
 
 # Scaled (volume, surface). Each is (B, N, C); or (members, B, N, C) from an ensemble; or None for an absent part.
 Outputs = tuple[Tensor | None, Tensor | None]
-_PER_POINT = POINT_KEYS["surface"].keys() | POINT_KEYS["volume"].keys()
+_PER_POINT = PART_KEYS["surface"] | PART_KEYS["volume"]
 _HIDDEN = {"surface_fields", "volume_fields", "case_index"}  # from the model, since a new shape has none of them
 
 
@@ -30,7 +31,8 @@ class Model(Protocol):
 
     Attributes:
         batch_keys: The batch keys that it reads. Only these and their masks are made. It predicts the parts of which
-            it reads a per-point key.
+            it reads a per-point key. With `surface_edges` or `volume_edges` it is a graph network: it gets regions of
+            `data.graph`, and its outputs count on their cores.
         couples_points: Optional, and needs no `batch_keys`. True says that an output depends on the other points
             given, or on their order, or on chance. The model then gets one part at a time and no padding, and in
             inference, seeded chunks like the samples of training.
@@ -129,6 +131,13 @@ class Network(torch.nn.Module):
         self.decodes = self._offered("decode") is not None
         self.augments = self._offered("augment") is not None
         self.couples_points = bool(getattr(module, "couples_points", False))
+        self.reads_graph = any(key in EDGE_KEYS for key in self.batch_keys or ())
+        if self.reads_graph and self.couples_points:
+            raise ConfigError(
+                "model.factory: a model that reads edges gets regions of a graph. Leave couples_points out."
+            )
+        for key in {*ROW_KEYS["surface"], *ROW_KEYS["volume"]}.intersection(self.batch_keys or ()):
+            raise ConfigError(f"model.factory: a new shape has no '{key}', so it cannot be among the batch_keys.")
         self.leaves_out_folds = bool(getattr(module, "leaves_out_folds", False))
         self.has_members = self.leaves_out_folds or bool(getattr(module, "stacks_members", False))
         if self.leaves_out_folds and not callable(getattr(module, "member", None)):
@@ -145,6 +154,11 @@ class Network(torch.nn.Module):
             raise ConfigError(
                 f"model.factory: its batch_keys name no per-point key of the {' or '.join(normalization.parts)}, which "
                 "is what the cases have. Add one, such as surface_mesh_centers, or change data.mode."
+            )
+        if config.graph and not self.reads_graph:
+            raise ConfigError(
+                "data.graph: this model reads no edges, so it would only see less of each case. Set data.graph=null, "
+                "or add surface_edges or volume_edges to its batch_keys."
             )
         mode: Any = parts[0] if len(parts) == 1 else "combined"
         config = dataclasses.replace(config, mode=mode)

@@ -17,7 +17,7 @@ class Ensemble(Network):
     def __init__(self, members: Sequence[Network]) -> None:
         super().__init__(torch.nn.ModuleList(member.module for member in members))
         self._members = list(members)
-        self.exact_keys = members[0].exact_keys
+        self.exact_keys, self.reads_graph = members[0].exact_keys, members[0].reads_graph
         self.batch_keys, self.decodes = members[0].batch_keys, members[0].decodes
         self.couples_points, self.augments = members[0].couples_points, members[0].augments
 

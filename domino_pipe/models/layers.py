@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from domino_pipe.data.batch import Sample
 from domino_pipe.data.normalization import Normalization
+from domino_pipe.errors import ConfigError
 from domino_pipe.models.contract import Outputs
 
 
@@ -58,3 +59,8 @@ def minor_conditions(normalization: Normalization) -> list[bool]:
         for name, values in normalization.references.items()
         for _ in values
     ]
+
+
+def require_box_coordinates(normalization: Normalization, network: str) -> None:
+    if normalization.coordinates != "box":
+        raise ConfigError(f"data.coordinates: the network '{network}' is made for stretched boxes. Set it to box.")

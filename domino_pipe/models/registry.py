@@ -15,6 +15,7 @@ SPECS = [
     "domino_pipe.models.physicsnemo.spec:TRANSOLVER",
     "domino_pipe.models.physicsnemo.spec:GEOTRANSOLVER",
     "domino_pipe.models.physicsnemo.spec:DOMINO",
+    "domino_pipe.models.physicsnemo.spec:MESHGRAPHNET",
 ]
 
 

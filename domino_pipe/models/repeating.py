@@ -2,7 +2,8 @@
 
 import torch
 
-from domino_pipe.data.batch import POINT_KEYS, Sample
+from domino_pipe.data.batch import Sample
+from domino_pipe.data.keys import POINT_KEYS
 
 
 def without_padding(batch: Sample, kind: str) -> Sample:

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from domino_pipe.cases.case import Case
 from domino_pipe.config.schema import DataConfig
-from domino_pipe.data.batch import FLOW_KEY, PACKED_FLOW_KEYS
 from domino_pipe.data.cache.view import CaseView
 from domino_pipe.data.dataset import DoMINODataset
+from domino_pipe.data.keys import FLOW_KEY, PACKED_FLOW_KEYS
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.geometry.quadrature_points import QuadraturePoints
 from domino_pipe.geometry.refinement import usual_tile_size

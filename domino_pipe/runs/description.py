@@ -32,7 +32,7 @@ class Lineage(TypedDict):
 class VolumeCells(TypedDict):
     """How a training sample's volume cells lie around its body, in the scaled volume box."""
 
-    count: int  # the real rows of a sample
+    count: int  # the real rows of a sample, or for a graph those of a whole mesh
     feet: list[list[float]]  # (N, 3) the closest point of the wall
     offsets: list[list[float]]  # (N, 3) from that point to the cell
 
@@ -49,11 +49,13 @@ class TrainingSet(TypedDict):
     only_speed: float | None  # the inlet speed, if only the inflow's direction varied
     slot_share: float  # the largest share of a shape's surface that lies in narrow gaps
     left_out_patches: list[str] | None  # those that `raw.patches` did not choose; None if that is not recorded
-    cells: VolumeCells | None  # only for a model that couples its points
+    cells: VolumeCells | None  # only for a model that couples its points, or reads a graph
+    surface_cell_area: float | None  # the solver's usual one
 
 
 # For a run that did not record these.
-_UNRECORDED = {"surface_extent": None, "only_speed": None, "slot_share": 0.0, "left_out_patches": None, "cells": None}
+_UNRECORDED = {"surface_extent": None, "only_speed": None, "slot_share": 0.0, "left_out_patches": None}
+_UNRECORDED |= {"cells": None, "surface_cell_area": None}
 
 
 class Facts(TypedDict):

@@ -37,7 +37,6 @@ class CaseWriter:
             file = self._group.new_file(shard_name(name, shape))
         self.arrays[name] = ChunkedArray(file, tuple(shape), np.dtype(dtype).newbyteorder("<"), chunk_rows)
         self._checksums[name] = {}
-        self._write_json(f"{name}/zarr.json", array_metadata(self.arrays[name]))
 
     def write(self, name: str, first_row: int, rows: np.ndarray) -> None:
         with writing(self._origin):
@@ -55,6 +54,8 @@ class CaseWriter:
         for name, array in rest.items():
             self.declare(name, array.shape, array.dtype)
             self.write(name, 0, array)
+        for name, array in self.arrays.items():
+            self._write_json(f"{name}/zarr.json", array_metadata(name, array, case.info.columns.get(name)))
         description = describe(case.info, {name: self._closed(name) for name in sorted(self.arrays)})
         self._write_json("zarr.json", {"zarr_format": 3, "node_type": "group", "attributes": description})
         seal([array.file.path for array in self.arrays.values()], description["checksum"])

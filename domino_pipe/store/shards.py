@@ -12,6 +12,21 @@ from domino_pipe.store.chunks import ChunkedArray, crc_bytes
 
 CODECS = [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}]
 _VERIFIED_BYTES = 1 << 24
+# For xarray. An array's rows are named by the first of these starts that its name has, and its units by its ending.
+_ROWS = {
+    "stl_coordinates": "vertex",
+    "stl_faces": "triangle_corner",
+    "stl_": "triangle",
+    "surface_polygon_points": "surface_point",
+    "surface_polygon_offsets": "polygon_offset",
+    "surface_polygon_corners": "polygon_corner",
+    "surface_polygon_": "polygon",
+    "surface_": "surface_cell",
+    "volume_": "volume_cell",
+    "global_params_": "condition",
+}
+_UNITS = {"_coordinates": "m", "_centers": "m", "_points": "m", "_areas": "m2", "_normals": "1"}
+_UNITS |= {"surface_fields": "1", "volume_fields": "1"}
 
 
 def shard_name(name: str, shape: Sequence[int]) -> str:
@@ -42,8 +57,9 @@ def verify_shard(array: ChunkedArray) -> None:
         raise damaged(array.file.path, "the array fails its checksum: it has changed since `prepare` wrote it")
 
 
-def array_metadata(array: ChunkedArray) -> dict[str, Any]:
+def array_metadata(name: str, array: ChunkedArray, columns: Sequence[str] | None) -> dict[str, Any]:
     inner = {"chunk_shape": [array.chunk_rows, *array.shape[1:]], "codecs": CODECS, "index_codecs": CODECS}
+    units = next((own for ending, own in _UNITS.items() if name.endswith(ending)), None)
     shard_shape = [array.chunk_rows * array.chunk_count, *array.shape[1:]]
     return {
         "zarr_format": 3,
@@ -54,5 +70,13 @@ def array_metadata(array: ChunkedArray) -> dict[str, Any]:
         "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
         "fill_value": 0,
         "codecs": [{"name": "sharding_indexed", "configuration": {**inner, "index_location": "end"}}],
-        "attributes": {},
+        "dimension_names": _dimensions(name, len(array.shape)),
+        "attributes": {key: value for key, value in {"units": units, "columns": columns}.items() if value},
     }
+
+
+def _dimensions(name: str, count: int) -> list[str]:
+    rows = next((own for start, own in _ROWS.items() if name.startswith(start)), f"{name}_row")
+    is_vector = name.endswith(("_coordinates", "_centers", "_points", "_normals"))
+    columns = "xyz" if is_vector else "value" if rows == "condition" else name.removesuffix("s")
+    return [rows, columns][:count]

@@ -10,22 +10,22 @@ from domino_pipe.cases.case import Case
 from domino_pipe.cases.mirroring import field_signs, mirror_signs
 from domino_pipe.config.schema import ForcesConfig
 from domino_pipe.data.batch import Sample
-from domino_pipe.data.dataset import DoMINODataset
+from domino_pipe.data.dataset import DoMINODataset, Draw
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.data.packed_flow import cells_of
+from domino_pipe.data.sampling.tasks import WHOLE, Shard
 from domino_pipe.errors import ConfigError
 from domino_pipe.kernels.cpu.layouts import reverse
 from domino_pipe.models.contract import Network
 from domino_pipe.runtime.devices import to_device
 from domino_pipe.training.folds import MEMBER_WEIGHTS
+from domino_pipe.training.loss import WHOLE_ROWS
 
+_POSITIONS = ("surface_mesh_centers", "surface_mesh_neighbors", "volume_mesh_centers")
 _VECTORS = (
-    "surface_mesh_centers",
     "surface_normals",
     "pos_surface_center_of_mass",
-    "surface_mesh_neighbors",
     "surface_neighbors_normals",
-    "volume_mesh_centers",
     "pos_volume_closest",
     "pos_volume_center_of_mass",
 )
@@ -49,6 +49,7 @@ class Mirror:
             )
         # key, last-axis index, offset: the image of x is offset - x
         self._flips = [(key, axis, 0.0) for key in _VECTORS]
+        self._flips += [(key, axis, float(normalization.box_of(key)[:, axis].sum())) for key in _POSITIONS]
         self._flips += [(key, axis, float(surface.sum())) for key in ("geometry_coordinates", "body_min_max")]
         for part in normalization.parts:
             shift, scale = normalization.terms(f"{part}_fields")
@@ -123,10 +124,10 @@ class AugmentedDataset(DoMINODataset):
         self._network, self._weights = network, weights
         self._mirror = None if network.augments else mirror
 
-    def batch(self, indices: Sequence[int], epoch: int) -> Sample:
-        batch = super().batch(indices, epoch)
+    def batch(self, draws: Sequence[Draw], shard: Shard = WHOLE) -> Sample:
+        batch, indices = super().batch(draws, shard), [draw.case for draw in draws]
         purpose = "inputs" if self._network.augments else "augment"  # so that the two never draw the same numbers
-        generators = [self._generator(index, epoch, purpose) for index in indices]
+        generators = [self._generator(draw, purpose) for draw in draws]
         if self._mirror:
             arrays = {key: own.numpy() if own.is_cpu else own for key, own in batch.items() if own is not None}
             for place, generator in enumerate(generators):
@@ -134,8 +135,16 @@ class AugmentedDataset(DoMINODataset):
         drawn = list(map(self._network.random_inputs, generators))
         inputs = {key: np.array([own[key] for own in drawn]) for key in drawn[0]}
         if self._weights is not None:
-            inputs[MEMBER_WEIGHTS] = self._weights[list(indices)]
+            inputs[MEMBER_WEIGHTS] = self._weights[indices]
+        for part in self.config.parts if shard != WHOLE else ():
+            inputs[WHOLE_ROWS[part]] = np.array([self._whole_rows(index, part) for index in indices])
         return batch | {key: to_device(values, self.device) for key, values in inputs.items()}
+
+    def _whole_rows(self, index: int, part: str) -> int:
+        """The real rows of a sample, in all its shards."""
+        return self.with_view(
+            index, lambda _, view: view.table(part).picks(view.points(part)) if part in view.parts else 0
+        )
 
 
 def _reverse(values: Any, axis: int) -> None:

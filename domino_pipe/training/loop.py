@@ -117,7 +117,7 @@ class _Trainer:
         self._setup, self._run, self._config = setup, run, setup.config.train
         self._stop_requests, self._journal, self._callbacks = stop_requests, journal, callbacks
         self._manager, self._device = join_ranks(), setup.training.device
-        self._loader = Loader(setup.training, self._config.batch_size)
+        self._loader = Loader(setup.training, self._config.batch_size, point_shards=self._config.point_shards)
         self._stepper = Stepper(setup.network, self._config, setup.training.normalization, self._device)
         self._at = _Position()
         if setup.resumed:
@@ -176,7 +176,8 @@ class _Trainer:
         data, error, asked = self._setup.training, None, time.monotonic()
         try:
             share, batch = self._loader.next_batch()
-            counts = [sum(f"{part}_fields" in data.case(index).arrays for index in share.cases) for part in PARTS]
+            cases = share.cases if share.shard.number == 0 else ()  # each counts once
+            counts = [sum(f"{part}_fields" in data.case(index).arrays for index in cases) for part in PARTS]
         except (DataError, ConfigError) as fault:
             error, counts = fault, [0, 0]
         self._window.waited += time.monotonic() - asked

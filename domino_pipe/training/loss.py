@@ -1,4 +1,4 @@
-"""The pseudo-Huber loss of one case and one part, over its N real rows and its C columns:
+"""The pseudo-Huber loss of one case and one part, over its N real rows (or a region's core) and its C columns:
 
     e[n, c] = (predicted[n, c] - true[n, c]) / sigma[c]
     loss    = (1 / N) sum_n sum_c w[c] (sqrt(e[n, c]^2 + delta^2) - delta)
@@ -10,6 +10,7 @@ sum to 1, and the columns of a vector share their field's weight.
 import numpy as np
 import torch
 
+from domino_pipe.cases.case import PARTS
 from domino_pipe.data.batch import Sample
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.errors import ConfigError
@@ -18,6 +19,7 @@ from domino_pipe.training.folds import MEMBER_WEIGHTS
 # The loss is quadratic below this many standard deviations and linear above it, so that the mesh's noise at sharp
 # edges does not steer the fit.
 _DELTA = 0.3
+WHOLE_ROWS = {part: f"{part}_whole_rows" for part in PARTS}  # the keys of a shard that hold its sample's N
 
 
 class Loss:
@@ -35,7 +37,7 @@ class Loss:
         """By part, (B,): each case's mean over its real rows, and 0 for a case that has none."""
         losses = {}
         for part, predicted in predictions.items():
-            target, mask = batch.get(f"{part}_fields"), batch[f"{part}_mask"]
+            target, mask = batch.get(f"{part}_fields"), batch.get(f"{part}_core_mask", batch[f"{part}_mask"])
             if target is not None and mask is not None:
                 inverse_sigma, weights = self._terms[part]
                 squares = (torch.where(mask[..., None], predicted - target, 0.0) * inverse_sigma).square()  # (B, N, C)
@@ -44,7 +46,8 @@ class Loss:
                 is_training = predicted.ndim == 4 or predicted.requires_grad  # otherwise the members are averaged
                 if (by_member := batch.get(MEMBER_WEIGHTS)) is not None and is_training:
                     sums = _weighted(sums, by_member)
-                losses[part] = sums.mean(0) / mask.sum(1).clamp_min(1)
+                rows = batch.get(WHOLE_ROWS[part])
+                losses[part] = sums.mean(0) / (mask.sum(1) if rows is None else rows).clamp_min(1)
         return losses
 
 

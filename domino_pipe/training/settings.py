@@ -10,7 +10,7 @@ from domino_pipe.config.coercion import differences, plain
 from domino_pipe.config.loading import ConfigSource, load_config, presets
 from domino_pipe.config.schema import Config
 from domino_pipe.config.syntax import Overrides, as_written, parse_overrides
-from domino_pipe.data.batch import FLOW_KEYS
+from domino_pipe.data.keys import FLOW_KEYS
 from domino_pipe.errors import ConfigError, listing, log, warn
 from domino_pipe.models.building import GivenModel, name_of
 from domino_pipe.models.registry import DEFAULT_NETWORK, built_in_specs
@@ -28,6 +28,7 @@ _FREE_KEYS = (
     "train.steps",
     "train.minutes",
     "train.micro_batch_size",
+    "train.point_shards",
     "train.precision",
     "train.compile",
     "train.validations",

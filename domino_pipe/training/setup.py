@@ -10,11 +10,12 @@ import torch
 
 from domino_pipe.cases.case import Case
 from domino_pipe.config.coercion import plain
-from domino_pipe.config.schema import Config
-from domino_pipe.data.batch import DEFAULT_BODY_GRID, Sample, collate
+from domino_pipe.config.schema import Config, DataConfig
+from domino_pipe.data.batch import Sample, collate
 from domino_pipe.data.cases.physics_checks import vet_cases
 from domino_pipe.data.cases.units import require_known_units
 from domino_pipe.data.dataset import DoMINODataset
+from domino_pipe.data.keys import DEFAULT_BODY_GRID
 from domino_pipe.data.normalization import Normalization, ranges_of, with_conditions_like
 from domino_pipe.errors import ConfigError, DataError, log, warn
 from domino_pipe.kernels.sampling import random_key
@@ -77,6 +78,7 @@ def set_up(store: Addresses, run: Path, request: Request) -> Setup:
     network.to(device)
     data_config, keys = network.sampling(config.data, normalization)
     request.warn_of_unread_settings(keys)
+    _check_shards(train.point_shards, network, data_config)
     if len(data_config.parts) < len(config.data.parts):
         log.info(f"The model or its cases have only one part, so this is a {data_config.mode} model.")
     if "sdf_body_grid" in keys:  # recorded, so that the run outlives a change of the default
@@ -103,8 +105,10 @@ def set_up(store: Addresses, run: Path, request: Request) -> Setup:
         folds = assigned_folds(training_cases, config.model.members, set(past.learnt), folds)
     weights = member_weights(training_cases, folds, config.model.members).numpy() if folds else None
 
-    remembers_cells = network.couples_points and "volume" in data_config.parts and not resumed
-    cells = remembered_cells(dataset(split["train"], keys=CELL_KEYS)) if remembers_cells else None
+    cells = None
+    if (network.couples_points or network.reads_graph) and "volume" in data_config.parts and not resumed:
+        scattered = DoMINODataset(cases, replace(passing, graph=None), split["train"], normalization, keys=CELL_KEYS)
+        cells = remembered_cells(scattered, network.reads_graph)
     lineage = extended(earlier["lineage"] if earlier else None, past, cases, split)
     facts = Facts(
         config=plain(config),
@@ -121,6 +125,16 @@ def set_up(store: Addresses, run: Path, request: Request) -> Setup:
         cases, data_config, split["train"], normalization, keys=keys, network=network, mirror=mirror, weights=weights
     )
     return Setup(config, training, validation, network, facts, resumed)
+
+
+def _check_shards(shards: int, network: Network, config: DataConfig) -> None:
+    if shards > 1 and (network.couples_points or config.graph):
+        raise ConfigError(
+            "train.point_shards: this model's points see each other, so a rank that had only some of them would learn "
+            "something else. Set it to 1."
+        )
+    if (ranks := DistributedManager().world_size) % shards:
+        raise ConfigError(f"train.point_shards: {shards} does not divide the {ranks} rank(s). Give a count that does.")
 
 
 def _parent(path: Path, store: Addresses, request: Request) -> Checkpoint:

@@ -23,6 +23,7 @@ def describe_training_set(cases: Sequence[Case], config: Config, cells: VolumeCe
     loaded = [case for case in cases if case.info.loads]
     coefficients = [Reference.of(case, config.forces).coefficients(case.info.loads) for case in loaded]
     means = {name: float(np.mean([own[name] for own in coefficients])) for name in ("cd", "cl")} if loaded else {}
+    cell_areas = [case.info.geometry["area"] / case.rows("surface") for case in cases if case.rows("surface")]
     return {
         "source_units": cases[0].info.source_units,
         "recipe": cases[0].info.provenance.get("recipe", {}),
@@ -34,17 +35,20 @@ def describe_training_set(cases: Sequence[Case], config: Config, cells: VolumeCe
         "slot_share": max(slot_share(*case.triangles()) for case in cases[:: len(cases) // _MEASURED_CASES + 1]),
         "left_out_patches": _left_out_patches(cases),
         "cells": cells,
+        "surface_cell_area": float(np.median(cell_areas)) if cell_areas else None,
     }
 
 
-def remembered_cells(data: DoMINODataset) -> VolumeCells | None:
-    """How a volume sample lies around its body: its real rows, and some cells' feet on the wall and offsets from it."""
+def remembered_cells(data: DoMINODataset, is_whole_mesh: bool) -> VolumeCells | None:
+    """How the volume cells that a model sees lie around a body: their count, and some cells' feet and offsets."""
     having = [index for index in range(len(data)) if data.case(index).rows("volume")]
     counts, blocks = [], []
     for index in having[:: len(having) // _REMEMBERED_CASES + 1]:
         sample: Any = data.sample(index)
         cells = np.hstack([sample[key][sample["volume_mask"]].cpu().numpy() for key in CELL_KEYS])
-        counts.append(len(cells))
+        counts.append(
+            data.with_view(index, lambda _, view: view.table("volume").count) if is_whole_mesh else len(cells)
+        )
         blocks.append(cells[:_REMEMBERED_CELLS])
     if not blocks:
         return None

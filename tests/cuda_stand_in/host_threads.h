@@ -13,6 +13,8 @@ static thread_local Index threadIdx, blockIdx, blockDim;
 
 static long long __double_as_longlong(double value) { long long bits; memcpy(&bits, &value, 8); return bits; }
 static double __longlong_as_double(long long bits) { double value; memcpy(&value, &bits, 8); return value; }
+static unsigned __float_as_uint(float value) { unsigned bits; memcpy(&bits, &value, 4); return bits; }
+static void atomicMax(unsigned long long* target, unsigned long long value) { if (value > *target) *target = value; }
 static unsigned long long __umul64hi(unsigned long long a, unsigned long long b) { return (unsigned __int128)a * b >> 64; }
 
 // NumPy's code for a parameter's type, so that the compiler, not a parser, says what a kernel takes.

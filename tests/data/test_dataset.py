@@ -10,7 +10,7 @@ from scipy.spatial import cKDTree
 import domino_pipe as dp
 from domino_pipe.cases.case import Case
 from domino_pipe.config.loading import load_config
-from domino_pipe.data.batch import POINT_KEYS
+from domino_pipe.data.keys import POINT_KEYS
 from tests import truth
 from tests.helpers import FIXTURES, assert_same, small_config
 from tests.shapes import BOXES, curated_case, fields_at, write_cases

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 import domino_pipe as dp
-from domino_pipe.data.batch import ALL_KEYS, POINT_KEYS
 from domino_pipe.data.cache import walls
-from tests.helpers import assert_same, files_in, small_config
+from domino_pipe.data.keys import PART_KEYS, POINT_KEYS
+from tests.helpers import KEYS_WITHOUT_A_GRAPH, assert_same, files_in, small_config
 from tests.shapes import curated_case, write_cases
 
 
@@ -16,10 +16,10 @@ def cases(tmp_path_factory):
     return write_cases(tmp_path_factory.mktemp("keys") / "cases", a=curated_case(surface=6000, volume=9000))
 
 
-@pytest.mark.parametrize("key", ALL_KEYS)
+@pytest.mark.parametrize("key", KEYS_WITHOUT_A_GRAPH)
 def test_a_key_alone_equals_that_key_among_all(cases, key):
-    everything = dp.DoMINODataset(cases, small_config(), keys=ALL_KEYS).sample(0, 3)
-    masks = {f"{kind}_mask" for kind, keys in POINT_KEYS.items() if key in keys}
+    everything = dp.DoMINODataset(cases, small_config(), keys=KEYS_WITHOUT_A_GRAPH).sample(0, 3)
+    masks = {f"{kind}_mask" for kind, keys in (POINT_KEYS | PART_KEYS).items() if key in keys}
     expected = {name: everything[name] for name in {key, "case_index"} | masks}
     assert_same(dp.DoMINODataset(cases, small_config(), keys=[key]).sample(0, 3), expected)
 
@@ -36,9 +36,10 @@ def test_keys_that_need_no_distance_cost_none_in_time_or_on_disk(cases, tmp_path
 
 def test_a_cache_filled_for_all_keys_serves_any_of_them(cases, tmp_path):
     config = small_config(cache_dir=tmp_path)
-    dp.DoMINODataset(cases, config, keys=ALL_KEYS).fill_cache()
+    keys = set(KEYS_WITHOUT_A_GRAPH) - {"surface_source_rows", "surface_part_ids"}  # which take a copy of the rows
+    dp.DoMINODataset(cases, config, keys=keys).fill_cache()
     filled = files_in(tmp_path)
-    for key in ALL_KEYS:
+    for key in keys:
         assert dp.DoMINODataset(cases, config, keys=[key])[0][key] is not None
     assert files_in(tmp_path) == filled
 

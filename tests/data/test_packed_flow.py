@@ -8,8 +8,8 @@ import torch
 
 import domino_pipe as dp
 from domino_pipe.data import packed_flow
-from domino_pipe.data.batch import FLOW_KEYS, PACKED_FLOW_KEYS
 from domino_pipe.data.cache import potential_flow
+from domino_pipe.data.keys import FLOW_KEYS, PACKED_FLOW_KEYS
 from domino_pipe.data.packed_flow import BITS, KNEES, packed, unpacked
 from domino_pipe.kernels.cpu import batches
 from domino_pipe.runtime import threads

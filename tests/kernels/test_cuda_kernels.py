@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import domino_pipe as dp
-from domino_pipe.kernels import nearest, pad, sample_indices, shuffle, signed_distance, unpad
+from domino_pipe.kernels import farthest, nearest, pad, sample_indices, shuffle, signed_distance, unpad, within
 from domino_pipe.kernels.cuda.launch import launch
 from tests import truth
 from tests.shapes import awkward_meshes, sphere
@@ -78,6 +78,16 @@ def test_searches_of_any_size(gpu, up, same, n):
         np.testing.assert_array_equal(
             gpu.cupy.asnumpy(found[0])[:40], truth.nearest_rows(points, queries[:40].astype("f4"), k)[0]
         )
+
+
+@pytest.mark.parametrize("n", SIZES[1:])
+def test_a_radius_search_and_farthest_points(up, same, n):
+    scattered = np.random.default_rng(n).uniform(-1, 1, (n, 3))
+    for points in (scattered, np.round(2 * scattered)):  # which are full of ties
+        for radius, most in ((0, 2), (0.3, 9), (1, 40)):
+            same(within(points, up(points[:130]), radius, most), within(points, points[:130], radius, most))
+        for count in (0, 1, 150):
+            same(farthest(up(points), count, 3), farthest(points, count, 3))
 
 
 def test_bad_values_on_the_device_are_refused(up):

@@ -7,7 +7,7 @@ import yaml
 import domino_pipe as dp
 from domino_pipe.config.coercion import plain
 from domino_pipe.config.loading import load_config
-from tests.helpers import DEMO_DATA, ROOT, assert_same, command, files_in, run, torchrun, weights_of
+from tests.helpers import DEMO_DATA, ROOT, assert_same, command, files_in, run, table_of, torchrun, weights_of
 from tests.models.order_free import assert_predictions_are_order_free, assert_scores_are_order_free
 
 pytest.importorskip("physicsnemo")
@@ -112,3 +112,30 @@ def test_wrong_settings_are_named(name, setting, message, mixed, tmp_path):
     assert message in command(
         "train", mixed, "--out", tmp_path / "run", f"model.name={name}", setting, "data.curated={}", status=1
     )
+
+
+def test_meshgraphnet_learns_resumes_scores_and_predicts(store, tmp_path):
+    pytest.importorskip("torch_scatter")
+    config = {"base": "demo", "model": {"name": "meshgraphnet"}, "data": {"surface_points": 500, "volume_points": 500}}
+    config["train"] = {"steps": 300, "validations": 10}
+
+    def interrupt(record):
+        if record["step"] > 280:
+            raise InterruptedError
+
+    whole = dp.train(store, tmp_path / "whole", config)
+    with pytest.raises(InterruptedError):
+        dp.train(store, tmp_path / "halves", config, callbacks=[interrupt])
+    assert_same(weights_of(dp.train(store, tmp_path / "halves")), weights_of(whole))
+    assert any(key.startswith("networks.surface.processor.") for key in weights_of(whole))
+    for from_geometry in (False, True):
+        metrics = dp.evaluate(whole, store, split=["run_41"], from_geometry=from_geometry)
+        for score in ("surface_pressure", "velocity"):
+            print(f"meshgraphnet, {score}: {metrics[score]:.1%}, against a constant's {metrics['trivial'][score]:.1%}")
+        assert metrics["surface_pressure"] < 0.9 * metrics["trivial"]["surface_pressure"]
+    command("predict", whole, DEMO_DATA / "run_41/ahmed_41.stl", "--out", tmp_path / "new", "inlet_velocity=40")
+    assert float(table_of(tmp_path / "new/forces.csv")[0]["cd"]) == pytest.approx(
+        metrics["cases"]["run_41"]["cd"], rel=0.1
+    )
+    with pytest.raises(dp.ConfigError, match=r"data\.graph\.halo"):
+        dp.train(store, tmp_path / "deep", config, overrides={"model.options.processor_size": 4})

@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import domino_pipe as dp
 from domino_pipe.config.loading import load_config
-from domino_pipe.data.batch import POINT_KEYS
+from domino_pipe.data.keys import POINT_KEYS
 from domino_pipe.models.building import build_network
 from domino_pipe.models.potential.network import Potential
 from domino_pipe.training.augmentation import Mirror

@@ -8,7 +8,7 @@ import torch
 import domino_pipe as dp
 from domino_pipe.config.loading import load_config
 from domino_pipe.config.schema import Config
-from domino_pipe.data.batch import POINT_KEYS
+from domino_pipe.data.keys import POINT_KEYS
 from domino_pipe.models.building import build_network
 from domino_pipe.training.loss import Loss
 from domino_pipe.training.stepper import Stepper

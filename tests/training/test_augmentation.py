@@ -9,11 +9,11 @@ import torch
 
 import domino_pipe as dp
 from domino_pipe.config.schema import Config
-from domino_pipe.data.batch import POINT_KEYS
+from domino_pipe.data.keys import POINT_KEYS
 from domino_pipe.models.building import build_network
 from domino_pipe.models.contract import Network
 from domino_pipe.training.augmentation import AugmentedDataset, Mirror
-from tests.helpers import assert_same, small_config
+from tests.helpers import assert_same, draws, small_config
 
 
 @pytest.fixture
@@ -63,12 +63,17 @@ def test_a_training_batch_is_that_of_its_samples_one_by_one(mixed, indices):
     data = AugmentedDataset(mixed, config.data, network=network, mirror=mirror, weights=weights)
     reference = dp.DoMINODataset(mixed, config.data, transform=one_by_one)
     for epoch in range(4):
-        found, expected = data.batch(indices, epoch), dp.collate([reference.sample(index, epoch) for index in indices])
+        found, expected = (
+            data.batch(draws(indices, epoch)),
+            dp.collate([reference.sample(index, epoch) for index in indices]),
+        )
         for batch, part in itertools.product((found, expected), ("surface", "volume")):
             for key in POINT_KEYS[part]:
                 batch[key][~batch[f"{part}_mask"]] = 0  # an absent part is padded before it is mirrored
         assert_same(found, expected)
-    assert not torch.equal(data.batch(range(5), 0)["surface_normals"], plain.batch(range(5), 0)["surface_normals"])
+    assert not torch.equal(
+        data.batch(draws(range(5), 0))["surface_normals"], plain.batch(draws(range(5), 0))["surface_normals"]
+    )
 
 
 def test_augment_and_random_inputs_draw_other_numbers(mixed):
@@ -82,5 +87,5 @@ def test_augment_and_random_inputs_draw_other_numbers(mixed):
             return {"second": generator.random(3)}
 
     data = AugmentedDataset(mixed, small_config(), network=Network(Noisy()), mirror=None, weights=None)
-    batch = data.batch([0, 4], 0)
+    batch = data.batch(draws([0, 4], 0))
     assert len(torch.cat([batch["first"], batch["second"]]).unique()) == 12

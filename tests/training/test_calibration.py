@@ -14,7 +14,7 @@ from domino_pipe.training.folds import assigned_folds
 from domino_pipe.training.loss import Loss
 from domino_pipe.training.settings import Request
 from domino_pipe.training.setup import set_up
-from tests.helpers import SMALL_POTENTIAL
+from tests.helpers import SMALL_POTENTIAL, draws
 from tests.shapes import egg
 
 
@@ -23,7 +23,7 @@ def test_a_member_learns_nothing_from_the_shapes_that_it_leaves_out(eggs, egg_ru
     folds, data = setup.facts["folds"], setup.training
     assert np.bincount(list(folds.values())).tolist() == [7, 7, 7]
     for index in range(0, len(data), 5):
-        batch = data.batch([index], 0)
+        batch = data.batch(draws([index], 0))
         setup.network.zero_grad()
         sum(Loss(data.normalization, torch.device("cpu"))(setup.network(batch), batch).values()).backward()
         sizes = sum(parameter.grad.flatten(1).abs().sum(1) for parameter in setup.network.parameters())

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import domino_pipe as dp
-from domino_pipe.data.batch import FLOW_KEYS
 from domino_pipe.data.cache.entries import read_entry
+from domino_pipe.data.keys import FLOW_KEYS
 from domino_pipe.inference.trained import TrainedModel
 from domino_pipe.runs.checkpoint import load_checkpoint, save_checkpoint
 from domino_pipe.training.settings import Request

@@ -7,11 +7,11 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 import domino_pipe as dp
 from domino_pipe.config.schema import Config
-from domino_pipe.data.batch import ALL_KEYS, with_false_masks
+from domino_pipe.data.batch import with_false_masks
 from domino_pipe.models.building import build_network
 from domino_pipe.training.augmentation import Mirror
 from domino_pipe.training.stepper import Stepper
-from tests.helpers import small_config, with_random_inputs
+from tests.helpers import KEYS_WITHOUT_A_GRAPH, small_config, with_random_inputs
 
 
 @pytest.mark.parametrize(
@@ -19,7 +19,10 @@ from tests.helpers import small_config, with_random_inputs
 )
 def test_a_training_step_makes_no_tensor_on_the_wrong_device(mixed, name, unread):
     config = Config(data=small_config(flow_resolution=6), model={"name": name}, train={"micro_batch_size": 2})
-    data, elsewhere = dp.DoMINODataset(mixed, config.data, keys=set(ALL_KEYS) - {unread}), torch.device("meta")
+    data, elsewhere = (
+        dp.DoMINODataset(mixed, config.data, keys=set(KEYS_WITHOUT_A_GRAPH) - {unread}),
+        torch.device("meta"),
+    )
     model = build_network(config, data.normalization, None).to(elsewhere)
     samples = [
         {key: None if value is None else value.to(elsewhere) for key, value in data[index].items()}

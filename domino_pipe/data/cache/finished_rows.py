@@ -36,10 +36,10 @@ def finished_rows(case: Case, cache: Cache, table: Table, picks: int, build: boo
 
 def _build(table: Table, writer: EntryWriter) -> dict[str, Any]:
     for output in table.plan.outputs:
-        writer.declare(output.name, (table.drawable, *output.shape), np.float32, _CHUNK_ROWS)
+        writer.declare(output.name, (table.drawable, *output.shape), output.dtype, _CHUNK_ROWS)
     for start in range(0, table.drawable, _BLOCK_ROWS):
         rows = table.read([(start, min(start + _BLOCK_ROWS, table.drawable))])
-        arrays = [np.empty((len(rows), *output.shape), np.float32) for output in table.plan.outputs]
+        arrays = [np.empty((len(rows), *output.shape), output.dtype) for output in table.plan.outputs]
         gather_columns(table.segments, rows, np.arange(len(rows), dtype=np.int32), arrays)
         for output, array in zip(table.plan.outputs, arrays, strict=True):
             writer.write(output.name, start, array)

@@ -30,7 +30,7 @@ from domino_pipe.store.description import digest
 from domino_pipe.store.local import LocalFile
 from domino_pipe.store.remote.block_cache import BlockCache, note_use
 
-_LAYOUT_VERSION = 4  # part of every key: raise it when an entry's content changes
+_LAYOUT_VERSION = 5  # part of every key: raise it when an entry's content changes
 _ATTEMPTS = 4
 _rebuilding: dict[str, threading.Lock] = defaultdict(threading.Lock)  # by entry
 os.register_at_fork(after_in_child=_rebuilding.clear)

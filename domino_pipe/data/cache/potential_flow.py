@@ -11,10 +11,10 @@ import torch
 from domino_pipe.cases.case import Case
 from domino_pipe.cases.skin import skin_of
 from domino_pipe.config.schema import DataConfig
-from domino_pipe.data.batch import FLOW_KEY, PACKED_FLOW_KEYS
 from domino_pipe.data.cache.entries import EntryWriter
 from domino_pipe.data.cache.folder import Cache
 from domino_pipe.data.cache.skin import geometry_key
+from domino_pipe.data.keys import FLOW_KEY, PACKED_FLOW_KEYS
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.data.packed_flow import BITS, KNEES, packed, unpacked
 from domino_pipe.errors import ConfigError

@@ -6,20 +6,20 @@ no area are never drawn, and come last; evaluation still covers them. No box cro
 
 import functools
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
 
 from domino_pipe.cases.case import Case
 from domino_pipe.config.schema import DataConfig
-from domino_pipe.data.batch import column_plan
 from domino_pipe.data.cache.entries import Entry, EntryWriter
 from domino_pipe.data.cache.folder import Cache
 from domino_pipe.data.cache.row_cache import joined_spans
-from domino_pipe.data.cache.table import PartTable, Source
+from domino_pipe.data.cache.table import Block, PartTable, Source, law_in, write_law
+from domino_pipe.data.keys import column_plan
 from domino_pipe.data.normalization import Normalization
-from domino_pipe.data.sampling.law import FINE_FROM, Law, area_classes, area_measures, equal_chances
+from domino_pipe.data.sampling.law import FINE_FROM, Law, area_classes, equal_chances, law_by_area
 from domino_pipe.errors import DataError
 from domino_pipe.kernels.columns import Output
 from domino_pipe.kernels.cpu.jit import frozen, kernel
@@ -55,10 +55,11 @@ class SurfaceTable(PartTable):
         self._is_fine = self.area_column is not None and (config.surface_points or 0) >= FINE_FROM
         self._order = [config.surface_sampling, self._is_fine]
         settings = [self._outward, case.info.columns.get("surface_fields"), *self._order]
-        self._entry = cache.entry(case.fingerprint, "surface", settings, self._arrange)
+        self._opened = functools.cache(lambda: cache.entry(case.fingerprint, "surface", settings, self._arrange))
         self.settings = [*settings, self._neighbors]
-        self.drawable = sum(self._entry.facts["class_sizes"])
-        self.count, own = self._entry.arrays["cells"].shape
+        names = ("surface_mesh_centers", "surface_normals", "surface_areas", "surface_fields")
+        self._widths = {name: math.prod(case.arrays[name].shape[1:]) for name in names if name in case.arrays}
+        self.count, own = case.rows("surface"), sum(self._widths.values())
         self.width = own + _CELL * self._neighbors
         self._tree = Entry()
         if self._neighbors:
@@ -80,14 +81,37 @@ class SurfaceTable(PartTable):
         if own > _CELL:
             terms = normalization.terms("surface_fields")
             outputs.append(Output("surface_fields", (own - _CELL,), range(_CELL, own), *terms))
+        if self.area_column is not None:
+            outputs.append(Output("surface_weights", (), [_AREA]))  # the sampler turns areas into weights
         self.plan = column_plan(outputs, keys)
+
+    @property
+    def _entry(self) -> Entry:
+        """It is built at its first use, which a `walk` is not."""
+        return self._opened()
+
+    @property
+    def drawable(self) -> int:
+        return sum(self._entry.facts["class_sizes"])
+
+    def walk(self, step: int) -> Iterator[Block]:
+        """Straight from the store, and so in random order, unless a key needs the neighbours."""
+        if self._neighbors:
+            yield from super().walk(step)
+            return
+        for start in range(0, self.count, step):
+            span = slice(start, start + step)
+            cells = np.concatenate([self._stored(name, span) for name in self._widths], axis=1, dtype=np.float32)
+            kept = np.flatnonzero(self._case.arrays["surface_areas"][span] > 0)
+            if len(kept):
+                yield Block(cells if len(kept) == len(cells) else cells[kept], start + kept)
 
     def law(self, k: int) -> Law:
         if self.area_column is None:
             return equal_chances(self.drawable, k)
         measure = functools.partial(self._measure, k)
         entry = self._cache.entry(self._case.fingerprint, "measures", [k, *self._order], measure)
-        return Law.of(k, entry.facts["classes"], entry.arrays["sums"], entry.facts["block_rows"])
+        return law_in(entry, k)
 
     def sources(self) -> list[Source]:
         array = self._neighbor_rows.array if self._neighbors else self._entry.arrays["cells"]
@@ -127,19 +151,20 @@ class SurfaceTable(PartTable):
 
     def _cells_at(self, places: np.ndarray) -> np.ndarray:
         """(S, 7 + C): the case's rows, each at its place (S,)."""
-        arrays = self._case.arrays
-        names = ("surface_mesh_centers", "surface_normals", "surface_areas", "surface_fields")
-        widths = {name: math.prod(arrays[name].shape[1:]) for name in names if name in arrays}
-        cells, first = np.empty((len(places), sum(widths.values())), np.float32), 0
-        for name, width in widths.items():
-            is_outward = name == "surface_normals" and self._outward
+        cells, first = np.empty((len(places), sum(self._widths.values())), np.float32), 0
+        for name, width in self._widths.items():
             for start in range(0, len(places), _PIECE_ROWS):
                 span = slice(start, start + _PIECE_ROWS)
-                rows = self._case.outward_normals(span) if is_outward else arrays[name][span]
-                cells[places[span], first : first + width] = rows.reshape(-1, width)
+                cells[places[span], first : first + width] = self._stored(name, span)
             first += width
-        np.maximum(cells[:, _AREA], _SMALLEST_AREA, out=cells[:, _AREA])
         return cells
+
+    def _stored(self, name: str, span: slice) -> np.ndarray:
+        """The table's columns (rows, width) from one of the case's arrays."""
+        is_turned = name == "surface_normals" and self._outward
+        rows = self._case.outward_normals(span) if is_turned else self._case.arrays[name][span]
+        rows = np.maximum(rows, _SMALLEST_AREA) if name == "surface_areas" else rows
+        return rows.reshape(-1, self._widths[name])
 
     def _build_tree(self, writer: EntryWriter) -> dict[str, Any]:
         """The tree of the drawable cells' centres."""
@@ -150,9 +175,7 @@ class SurfaceTable(PartTable):
 
     def _measure(self, k: int, writer: EntryWriter) -> dict[str, Any]:
         areas = self._entry.chunks("cells")[..., _AREA].copy().reshape(-1)[: self.drawable]
-        classes, sums, block_rows = area_measures(areas, self._entry.facts["class_sizes"], k, _BLOCK_ROWS)
-        writer.add("sums", sums)
-        return {"classes": classes.tolist(), "block_rows": block_rows}
+        return write_law(writer, law_by_area(areas, self._entry.facts["class_sizes"], k, _BLOCK_ROWS))
 
     def _area_classes(self) -> np.ndarray:
         """(S,) uint8. A uniform draw has only one class."""

@@ -3,15 +3,17 @@
 import abc
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from domino_pipe.cases.case import Case
-from domino_pipe.data.batch import GEOMETRY_PADDING
+from domino_pipe.data.cache.entries import Entry, EntryWriter
+from domino_pipe.data.keys import GEOMETRY_PADDING
 from domino_pipe.data.sampling.law import Law, equal_chances
 from domino_pipe.kernels.columns import ColumnPlan, Output
+from domino_pipe.kernels.cpu.systematic import CLASS
 from domino_pipe.store.chunks import Span, prefetch_spans, read_spans
 
 _VERTEX_PLAN = ColumnPlan([Output("geometry_coordinates", (3,), range(3), padding=GEOMETRY_PADDING)])
@@ -33,16 +35,34 @@ class Crop(NamedTuple):
     block_rows: int
 
 
-class Table(abc.ABC):
-    """Threads may share it. It has `count` rows of `width` columns, and the first `drawable` rows can be drawn."""
+class Block(NamedTuple):
+    rows: np.ndarray  # (N, width)
+    store_rows: np.ndarray  # (N,) their numbers in the case's arrays
 
-    count: int
-    drawable: int
+
+class Columns:
+    """How rows of `width` columns become a sample's keys."""
+
     width: int
     plan: ColumnPlan
-    settings: Any = None  # all that its rows and columns depend on, beside the case
-    area_column: int | None = None  # for a draw by area
+    settings: Any = None  # all that the rows and columns depend on, beside the case
+
+    @functools.cached_property
+    def segments(self) -> np.ndarray:
+        """The plan, for whole rows."""
+        return self.plan.segments(range(self.width))
+
+
+class Table(Columns, abc.ABC):
+    """Threads may share it."""
+
+    area_column: int | None = None  # for a draw by area, or by any other importance
     crop: Crop | None = None
+
+    @property
+    @abc.abstractmethod
+    def drawable(self) -> int:
+        """How many of its first rows can be drawn."""
 
     def picks(self, points: int | None) -> int:
         """How many real rows a sample of so many points has."""
@@ -50,11 +70,6 @@ class Table(abc.ABC):
 
     def law(self, k: int) -> Law:
         return equal_chances(self.drawable, k)
-
-    @functools.cached_property
-    def segments(self) -> np.ndarray:
-        """The plan, for the rows that `read` gives."""
-        return self.plan.segments(range(self.width))
 
     @abc.abstractmethod
     def sources(self) -> list[Source]:
@@ -64,12 +79,20 @@ class Table(abc.ABC):
     def read(self, spans: list[Span]) -> np.ndarray:
         """The rows of the spans, one after another: (rows, width)."""
 
-    def prefetch(self, spans: list[Span]) -> None:  # noqa: B027, most tables lie in the cache
+    def prefetch(self, spans: list[Span]) -> None:
         """Starts to fetch what those rows need from a bucket."""
 
 
 class PartTable(Table):
-    """That of a surface or a volume."""
+    """That of a surface or a volume. It has `count` rows."""
+
+    count: int
+
+    def walk(self, step: int) -> Iterator[Block]:
+        """Each row that can be drawn, once, in blocks of at most `step`."""
+        for start in range(0, self.drawable, step):
+            span = start, min(start + step, self.drawable)
+            yield Block(self.read([span]), self.store_rows(span))
 
     @abc.abstractmethod
     def fill(self, span: Span) -> None:
@@ -89,8 +112,11 @@ class VertexTable(Table):
 
     def __init__(self, case: Case) -> None:
         self._vertices, self.plan = case.arrays["stl_coordinates"], _VERTEX_PLAN
-        self.count = self.drawable = len(self._vertices)
         self.width = 3
+
+    @property
+    def drawable(self) -> int:
+        return len(self._vertices)
 
     def sources(self) -> list[Source]:
         return [Source(self._vertices, range(3))]
@@ -105,3 +131,14 @@ class VertexTable(Table):
 def first_places(spans: list[Span]) -> list[int]:
     """Where each span begins among the rows of all, and then their count."""
     return [0, *itertools.accumulate(stop - start for start, stop in spans)]
+
+
+def write_law(writer: EntryWriter, law: Law) -> dict[str, Any]:
+    """Gives the entry's facts."""
+    writer.add("sums", law.sums)
+    return {"classes": law.classes.tolist(), "rate": law.rate, "block_rows": law.block_rows}
+
+
+def law_in(entry: Entry, k: int) -> Law:
+    classes = np.array(list(map(tuple, entry.facts["classes"])), CLASS)
+    return Law(k, classes, entry.facts["rate"], entry.arrays["sums"], entry.facts["block_rows"])

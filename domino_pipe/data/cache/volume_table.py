@@ -1,6 +1,6 @@
-"""A case's volume cells inside the box, as one table: centre (3), wall distance, wall offset (3), fields.
+"""A case's volume cells inside the box, as one table: centre (3), wall distance, wall offset (3), fields, source row.
 
-The wall's columns and the fields are left out where no key needs them.
+All but the centre are left out where no key needs them.
 """
 
 from collections.abc import Collection
@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from domino_pipe.cases.case import Case
-from domino_pipe.data.batch import column_plan
 from domino_pipe.data.cache.entries import EntryWriter
 from domino_pipe.data.cache.folder import Cache
-from domino_pipe.data.cache.skin import geometry_key
 from domino_pipe.data.cache.table import Crop, PartTable, Source, first_places
 from domino_pipe.data.cache.walls import Wall
 from domino_pipe.data.cases.targets import stored_columns
+from domino_pipe.data.keys import column_plan
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.errors import DataError
 from domino_pipe.kernels.columns import Output
@@ -53,15 +52,16 @@ class VolumeTable(PartTable):
         self._box = np.array(normalization.volume_box, np.float32)
         index = cache.entry(case.fingerprint, "inside", normalization.volume_box, self._scan)
         self._marks = index.arrays["marks"]
-        self.drawable = self.count = index.facts["count"]
+        self.count = index.facts["count"]
         if not self.count:
             raise _nothing_inside(case, normalization.volume_box)
         self.crop = Crop(self._box, self._marks, _BLOCK_ROWS) if self.count < len(self._centers) else None
+        self._source_rows = case.arrays["volume_source_rows"] if "volume_source_rows" in keys else None
         fields_at = 3 if self._wall is None else 7
-        self.width = fields_at + (0 if self._fields is None else self._fields.shape[1])
-        settings = [normalization.volume_box, geometry_key(case)]
-        self.settings = [*settings, case.info.columns.get("volume_fields")]
-        self._wall_rows = cache.row_cache(case.fingerprint, "walls", settings, (self.count, 4), _BLOCK_ROWS)
+        self._field_columns = range(fields_at, fields_at + (0 if self._fields is None else self._fields.shape[1]))
+        self.width = self._field_columns.stop + (self._source_rows is not None)
+        self.settings = [*wall.settings, case.info.columns.get("volume_fields")]
+        self._wall_rows = cache.row_cache(case.fingerprint, "walls", wall.settings, (self.count, 4), _BLOCK_ROWS)
 
         shift, scale = normalization.terms("volume_mesh_centers")
         outputs = [
@@ -71,23 +71,29 @@ class VolumeTable(PartTable):
             Output("pos_volume_center_of_mass", (3,), range(3), case.info.geometry["centroid"], scale),
         ]
         if self._fields is not None:
-            columns = range(fields_at, self.width)
+            columns = self._field_columns
             outputs.append(Output("volume_fields", (len(columns),), columns, *normalization.terms("volume_fields")))
+        outputs.append(Output("volume_source_rows", (), [self.width - 1], is_integer=True))
         self.plan = column_plan(outputs, keys)
+
+    @property
+    def drawable(self) -> int:
+        return self.count
 
     def sources(self) -> list[Source]:
         sources = [Source(self._centers, range(3))]
         if self._wall is not None:
             sources.append(Source(self._wall_rows.array, range(3, 7), is_cropped=True))
         if self._fields is not None:
-            columns = range(self.width - self._fields.shape[1], self.width)
-            sources += [Source(*own) for own in stored_columns(self._fields, columns)]
+            sources += [Source(*own) for own in stored_columns(self._fields, self._field_columns)]
+        if self._source_rows is not None:
+            sources.append(Source(self._source_rows, [self.width - 1]))
         return sources
 
     def prefetch(self, spans: list[Span]) -> None:
         regions = self._regions(spans)
-        prefetch_spans(self._centers, regions)
-        prefetch_spans(self._fields, regions)
+        for array in (self._centers, self._fields, self._source_rows):
+            prefetch_spans(array, regions)
 
     @profile
     def read(self, spans: list[Span]) -> np.ndarray:
@@ -99,7 +105,10 @@ class VolumeTable(PartTable):
             counting = [np.arange(len(rows), dtype=np.int32) for rows in places]
             blocks.append((3, self._wall_rows.read(spans, self._wall_offsets), counting))
         if self._fields is not None:
-            blocks.append((self.width - self._fields.shape[1], read_spans(self._fields, regions), places))
+            blocks.append((self._field_columns.start, read_spans(self._fields, regions), places))
+        if self._source_rows is not None:
+            numbers = [own.view(np.float32)[:, None] for own in read_spans(self._source_rows, regions)]
+            blocks.append((self.width - 1, numbers, places))
         for first_column, arrays, picks in blocks:
             for first, array, rows in zip(firsts, arrays, picks, strict=True):
                 _copy_rows(frozen(array), rows, table[first:], first_column)

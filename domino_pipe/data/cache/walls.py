@@ -1,6 +1,7 @@
 """Signed distances to a case's wall: on a grid, and from any points.
 
-They are measured in the coordinates x' = (x - centre) / half-size of a box, which stretch each axis to [-1, 1].
+They are measured in the coordinates x' = (x - centre) / half-size of a box, which stretch each axis to [-1, 1]. With
+`data.coordinates=physical`, they are in metres.
 """
 
 import functools
@@ -21,9 +22,10 @@ BODY_GRID_SPAN = 1.5  # times the body's bounding box
 MeshQuery = Callable[[MeshTree, np.ndarray], np.ndarray]
 
 
-def grid_nodes(shape: tuple[int, ...]) -> np.ndarray:
-    """(nx, ny, nz, 3): coordinates from -1 to 1, ends included."""
-    axes = [(2 * np.arange(count) / (count - 1) - 1).astype(np.float32) for count in shape]
+def grid_nodes(shape: tuple[int, ...], corners: Any = ((-1, -1, -1), (1, 1, 1))) -> np.ndarray:
+    """(nx, ny, nz, 3): coordinates from one corner to the other, ends included."""
+    lines = zip(shape, *corners, strict=True)
+    axes = [((high - low) * np.arange(count) / (count - 1) + low).astype(np.float32) for count, low, high in lines]
     return np.stack(np.meshgrid(*axes, indexing="ij", copy=False), axis=-1)
 
 
@@ -34,7 +36,8 @@ class Wall:
         self, case: Case, cache: Cache, normalization: Normalization, part: str, query: MeshQuery, keeps_tree: bool
     ) -> None:
         self._case, self._cache, self._query, self._keeps_tree = case, cache, query, keeps_tree
-        self._box = getattr(normalization, f"{part}_box")
+        self.settings = [getattr(normalization, f"{part}_box"), geometry_key(case), normalization.coordinates]
+        self._corners = normalization.box_of(f"{part}_mesh_centers")
         self._shift, self._scale = normalization.terms(f"{part}_mesh_centers")
         self._tree_entry: Entry | None = None
 
@@ -45,17 +48,20 @@ class Wall:
         tree = functools.cache(self._kept_tree if self._keeps_tree else self._new_tree)
 
         def build(kind: str, writer: EntryWriter) -> dict[str, Any]:
-            nodes = grid_nodes(shapes[kind]).reshape(-1, 3)
-            if kind == "body":
+            if kind == "box":
+                nodes = grid_nodes(shapes[kind], self._corners).reshape(-1, 3)
+            else:
                 body = (np.array(self._case.info.geometry["bounds"], np.float32) - self._shift) * self._scale
-                nodes = body.mean(0) + nodes * (BODY_GRID_SPAN * (body[1] - body[0]) / 2)
+                nodes = body.mean(0) + grid_nodes(shapes[kind]).reshape(-1, 3) * (
+                    BODY_GRID_SPAN * (body[1] - body[0]) / 2
+                )
             distances = self._query(tree(), nodes)[:, 0].reshape(shapes[kind])
             writer.add("distances", distances, chunk_rows=1)
             return {}
 
         grids = {}
         for kind, shape in shapes.items():
-            settings = [self._box, kind, shape, geometry_key(self._case)]
+            settings = [*self.settings, kind, shape]
             entry = self._cache.entry(self._case.fingerprint, "grid", settings, functools.partial(build, kind))
             grids[kind] = entry.arrays["distances"]
         tree.cache_clear()  # the entries keep `build`, which would keep the tree
@@ -80,6 +86,5 @@ class Wall:
             return {}
 
         if self._tree_entry is None:
-            settings = [self._box, geometry_key(self._case)]
-            self._tree_entry = self._cache.entry(self._case.fingerprint, "tree", settings, build)
+            self._tree_entry = self._cache.entry(self._case.fingerprint, "tree", self.settings, build)
         return MeshTree(*map(self._tree_entry.whole, MeshTree._fields))

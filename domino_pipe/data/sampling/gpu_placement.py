@@ -23,8 +23,6 @@ from domino_pipe.data.sampling.tasks import (
     PointsTask,
     Program,
     Task,
-    fill_points,
-    point_specs,
     run_programs,
 )
 from domino_pipe.kernels.cpu.search.mesh_tree import MeshTree
@@ -64,13 +62,6 @@ class GpuPlacement(HostPlacement):
         made = [self._cupy.arange(value, value + 1, dtype=np.int64) for value in values]
         return torch.from_dlpack(self._cupy.concatenate(made)).reshape(lead)
 
-    def array(self, task: ArrayTask) -> Tensors:
-        return self._uploaded(task.outputs, lambda arrays: task.fill(0, arrays))
-
-    def points(self, table: Table, kind: str, rows: np.ndarray, length: int) -> Tensors:
-        picks = np.arange(len(rows), dtype=np.int32)
-        return self._uploaded(point_specs(table, kind, length), lambda arrays: fill_points(table, rows, picks, arrays))
-
     def query_mesh(self, tree: MeshTree, points: np.ndarray) -> np.ndarray:
         if len(points) < GPU_SEARCH_FROM and not self.may_wait:
             return super().query_mesh(tree, points)
@@ -96,7 +87,7 @@ class GpuPlacement(HostPlacement):
                 streamed.append(task)
         if streamed:
             rest = self._once(tuple(streamed), lambda: Program(streamed))
-            tensors |= self._uploaded(rest.outputs, lambda arrays: run_programs([rest], [key], arrays))
+            tensors |= self.filled(rest.outputs, lambda arrays: run_programs([rest], [key], arrays))
         return tensors
 
     def _once(self, name: Hashable, make: Callable[[], Any]) -> Any:
@@ -139,9 +130,10 @@ class GpuPlacement(HostPlacement):
         flat = self._cupy.empty(task.rows * len(plan.layout), np.float32)
         gather_columns(rows, picks, task.rows, layout, affine, flat)
         mask = self._cupy.arange(task.rows, dtype=np.int64) < len(picks)
-        return dict(plan.split(torch.from_dlpack(flat), task.rows)) | {task.outputs[-1].key: torch.from_dlpack(mask)}
+        arrays = dict(plan.split(flat, task.rows)) | {task.outputs[-1].key: mask}
+        return {key: torch.from_dlpack(array) for key, array in arrays.items()}
 
-    def _uploaded(self, specs: Sequence[ArraySpec], fill_arrays: Callable[[list[np.ndarray]], object]) -> Tensors:
+    def filled(self, specs: Sequence[ArraySpec], fill_arrays: Callable[[list[np.ndarray]], object]) -> Tensors:
         """The arrays travel as one."""
         sizes = [spec.nbytes for spec in specs]
         *starts, total = np.cumsum([0, *(size - size % -_ALIGNMENT for size in sizes)]).tolist()

@@ -36,13 +36,9 @@ class Law(NamedTuple):
 
     picks: int  # k
     classes: np.ndarray  # of CLASS
+    rate: float  # c, or with equal chances k / n
     sums: Any = _NO_SUMS  # the measure of all rows before each block, on disk or in memory
     block_rows: int = 1
-
-    @classmethod
-    def of(cls, k: int, classes: Sequence[Sequence[float]], sums: Any, block_rows: int) -> "Law":
-        """From what `area_measures` gave."""
-        return cls(k, np.array(list(map(tuple, classes)), CLASS), sums, block_rows)
 
     def runs(self, key: int, window: Span) -> np.ndarray:
         """Records of RUN, for that window of one sample's picks."""
@@ -54,7 +50,7 @@ class Law(NamedTuple):
 
 
 def equal_chances(rows: int, k: int) -> Law:
-    return Law(k, np.array([(0, rows, 0, rows * ONE, k * ONE, EVERY_ROW)], CLASS))
+    return Law(k, np.array([(0, rows, 0, rows * ONE, k * ONE, EVERY_ROW)], CLASS), k / rows)
 
 
 def area_classes(areas: np.ndarray, mean: float, is_fine: bool) -> np.ndarray:
@@ -67,10 +63,8 @@ def area_classes(areas: np.ndarray, mean: float, is_fine: bool) -> np.ndarray:
     return np.where(ratios >= 1, np.frexp(ratios)[1], 0)
 
 
-def area_measures(
-    areas: np.ndarray, class_sizes: Sequence[int], k: int, chunk_rows: int
-) -> tuple[np.ndarray, np.ndarray, int]:
-    """The classes, the measure before each block, and the rows of a block. `areas` are in the table's order."""
+def law_by_area(areas: np.ndarray, class_sizes: Sequence[int], k: int, chunk_rows: int) -> Law:
+    """`areas` are in the table's order. Any other importance may stand in for them."""
     # A sample reads all the sums, and about one block too many in each class. This size balances the two.
     block_rows = chunk_rows * math.ceil(math.sqrt(len(areas)) / (16 * chunk_rows))
     rate = capped_rate(areas, k) * (1 + 1e-9) * ONE if k < len(areas) else EVERY_ROW
@@ -86,4 +80,4 @@ def area_measures(
         classes.append((start, stop, low, measures[-1].sum(), chances.sum(), longest if has_room else rate))
         low += measures[-1].sum()
     sums = np.cumsum(np.concatenate(measures))[np.searchsorted(edges, blocks)]
-    return np.array(classes, CLASS), sums, block_rows
+    return Law(k, np.array(classes, CLASS), rate / ONE if k < len(areas) else math.inf, sums, block_rows)

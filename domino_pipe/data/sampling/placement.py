@@ -1,14 +1,14 @@
 """Builds a batch's tensors on the host. `gpu_placement` does the same on a GPU."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 import torch
 
-from domino_pipe.data.cache.table import Table
+from domino_pipe.data.cache.table import Columns
 from domino_pipe.data.sampling.tasks import ArraySpec, ArrayTask, Program, fill_points, point_specs, run_programs
 from domino_pipe.kernels.cpu.search.distance import query_mesh
 from domino_pipe.kernels.cpu.search.mesh_tree import MeshTree
@@ -42,17 +42,20 @@ class HostPlacement:
         """int64."""
         return to_device(np.array(values, np.int64).reshape(lead), self.device)
 
+    def filled(self, specs: Sequence[ArraySpec], fill_arrays: Callable[[list[np.ndarray]], object]) -> Tensors:
+        """Tensors with the values that `fill_arrays` writes on the host."""
+        tensors = {spec.key: self._empty(spec) for spec in specs}
+        fill_arrays([tensor.numpy() for tensor in tensors.values()])
+        return self._sent(tensors)
+
     def array(self, task: ArrayTask) -> Tensors:
-        tensor = self._empty(task.outputs[0])
-        task.fill(0, [tensor.numpy()])
-        return self._sent({task.outputs[0].key: tensor})
+        return self.filled(task.outputs, lambda arrays: task.fill(0, arrays))
 
     @profile
-    def points(self, table: Table, kind: str, rows: np.ndarray, length: int) -> Tensors:
+    def points(self, table: Columns, kind: str, rows: np.ndarray, length: int) -> Tensors:
         """The keys of some of the table's rows (R, width), padded to `length`."""
-        tensors = {spec.key: self._empty(spec) for spec in point_specs(table, kind, length)}
-        fill_points(table, rows, np.arange(len(rows), dtype=np.int32), [own.numpy() for own in tensors.values()])
-        return self._sent(tensors)
+        picks = np.arange(len(rows), dtype=np.int32)
+        return self.filled(point_specs(table, kind, length), lambda arrays: fill_points(table, rows, picks, arrays))
 
     def query_mesh(self, tree: MeshTree, points: np.ndarray) -> np.ndarray:
         return query_mesh(tree, points)

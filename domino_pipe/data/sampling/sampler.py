@@ -2,7 +2,8 @@
 
 import functools
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,10 +14,12 @@ from domino_pipe.data.batch import Sample
 from domino_pipe.data.cache.folder import Cache
 from domino_pipe.data.cache.view import CaseView
 from domino_pipe.data.cache.walls import grid_nodes
+from domino_pipe.data.derived import NO_FEATURES, Features
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.data.sampling.gpu_placement import GpuPlacement
 from domino_pipe.data.sampling.placement import HostPlacement, Tensors
-from domino_pipe.data.sampling.tasks import WHOLE, ArrayTask, FinishedTask, PointsTask, Program
+from domino_pipe.data.sampling.region_task import RegionTask
+from domino_pipe.data.sampling.tasks import WHOLE, ArrayTask, FinishedTask, PointsTask, Program, Shard, Task
 from domino_pipe.errors import ConfigError, warn
 from domino_pipe.kernels.cuda.launch import INSTALL_HINT, has_cupy
 from domino_pipe.runtime.forks import one_torch_thread_if_forked
@@ -26,10 +29,17 @@ from domino_pipe.store.chunks import Span
 
 _NODE_KEYS = ("surf_grid", "grid")
 _ROWS_READ_AT_ONCE = 1 << 18  # enough to make a search on a GPU worth its upload
+_LEAST_ROWS_READ = 1 << 14  # the store's longest chunk
+_INTEGER_KEYS = ("surface_source_rows", "surface_part_ids", "volume_source_rows")
 
 
-def check_sample_size(config: DataConfig, keys: Collection[str]) -> None:
+def check_sample(config: DataConfig, keys: Collection[str]) -> None:
     remedy = "Use a coarser grid or fewer points."
+    if config.graph and config.graph.neighbors == "mesh" and "volume" in config.parts and "volume_mask" in keys:
+        raise ConfigError(
+            "data.graph.neighbors: a store does not keep how a volume's cells are joined, so 'mesh' is for surfaces. "
+            "Set data.mode=surface, or give a number of neighbors."
+        )
     require_memory(_working_bytes(config, keys), "grid, *_points: one sample of these sizes", remedy, ConfigError)
 
 
@@ -51,9 +61,15 @@ class Sampler:
     """Makes `keys`, and computes nothing that they do not need."""
 
     def __init__(
-        self, config: DataConfig, normalization: Normalization, keys: Collection[str], device: torch.device
+        self,
+        config: DataConfig,
+        normalization: Normalization,
+        keys: Collection[str],
+        device: torch.device,
+        features: Features = NO_FEATURES,
     ) -> None:
         self._config, self._normalization, self._keys = config, normalization, dict.fromkeys(keys).keys()
+        self._features = features
         one_torch_thread_if_forked()  # each process makes a sampler of its own
         self._placement = HostPlacement(device)
         if device.type == "cuda" and has_cupy():
@@ -62,23 +78,26 @@ class Sampler:
             warn(f"CuPy is not installed, so batches are built on the CPU and moved to the GPU. {INSTALL_HINT}")
 
     def view(self, case: Case, cache: Cache) -> CaseView:
-        return CaseView(case, cache, self._normalization, self._config, self._keys, self._placement)
+        return CaseView(case, cache, self._normalization, self._config, self._keys, self._placement, self._features)
 
-    def program(self, view: CaseView) -> Program:
+    def program(self, view: CaseView, shard: Shard = WHOLE) -> Program:
         """How the case's samples are made. The first call builds what they need of the cache as a whole."""
-        return view.once("program", lambda: Program([*self._points_tasks(view), *self._array_tasks(view)]))
+        programs = view.once("programs", dict)
+        if shard not in programs:
+            programs.setdefault(shard, Program([*self._points_tasks(view, shard), *self._array_tasks(view)]))
+        return programs[shard]
 
-    def sample(self, view: CaseView, key: int, index: int) -> Sample:
+    def sample(self, view: CaseView, key: int, index: int, shard: Shard = WHOLE) -> Sample:
         """A pure function of the case and the random `key`, but for `index`, which is `case_index`."""
-        return self._samples([view], [key], [index], ())
+        return self._samples([view], [key], [index], shard, ())
 
-    def batch(self, views: Sequence[CaseView], keys: Sequence[int], indices: Sequence[int]) -> Sample:
+    def batch(self, views: Sequence[CaseView], keys: Sequence[int], indices: Sequence[int], shard: Shard) -> Sample:
         """Those samples, stacked. Their programs must have the same outputs."""
-        return self._samples(views, keys, indices, (len(views),))
+        return self._samples(views, keys, indices, shard, (len(views),))
 
-    def prefetch(self, view: CaseView, key: int) -> None:
+    def prefetch(self, view: CaseView, key: int, shard: Shard) -> None:
         """Starts to fetch all that a sample reads from the store itself. The rest lies in the cache."""
-        for task in self.program(view).tasks:
+        for task in self.program(view, shard).tasks:
             if isinstance(task, PointsTask):
                 task.prefetch(key)
 
@@ -92,7 +111,7 @@ class Sampler:
             if "geometry_mask" in self._keys:
                 table, points = view.vertices(), self._config.geometry_points
                 vertices = table.read([(0, table.picks(points))])
-                tensors |= self._placement.points(table, "geometry", vertices, points or table.count)
+                tensors |= self._placement.points(table, "geometry", vertices, points or table.drawable)
         return {key: tensors.get(key) for key in self._keys}
 
     def chunks(self, view: CaseView, part: str, size: int, limit: int | None = None) -> Iterator[tuple[Span, Sample]]:
@@ -109,23 +128,69 @@ class Sampler:
                 span = first + start, first + start + len(own)
                 yield span, {key: value for key, value in tensors.items() if key in self._keys}
 
+    def whole_part(self, view: CaseView, part: str, size: int | None, index: int) -> Iterator[Sample]:
+        """Samples with all of a part's points, each with its own copy of the keys that describe the whole case."""
+        if part not in view.parts:
+            return
+        context, size = self.context(view), size or view.points(part)
+        with self._placement.selected():
+            context["case_index"] = self._placement.numbers([index], ())
+        if self._config.graph:
+            chunks: Iterable[Tensors] = (tensors for _, tensors in self.regions(view, part, size))
+        else:
+            chunks = self._walk(view, part, size or view.table(part).drawable)
+        for tensors in chunks:
+            yield {key: None if values is None else values.clone() for key, values in context.items()} | tensors
+
+    def _walk(self, view: CaseView, part: str, size: int) -> Iterator[Tensors]:
+        """The part's keys, for each row that can be drawn, once. Each chunk has `size` rows, with its padding."""
+        joined = view.joined(part)
+        for rows in _in_chunks((block.rows for block in joined.walk(max(size, _LEAST_ROWS_READ))), size):
+            with self._placement.selected():
+                tensors = self._placement.points(joined, part, rows, size)
+                if f"{part}_weights" in self._keys:
+                    tensors[f"{part}_weights"] = tensors[f"{part}_mask"].float()
+                tensors = _with_long_integers(tensors)
+            yield {key: values for key, values in tensors.items() if key in self._keys}
+
+    def regions(self, view: CaseView, part: str, size: int | None) -> Iterator[tuple[np.ndarray, Tensors]]:
+        """For each region of the part's graph: its core's rows in the store, and its keys."""
+        task = RegionTask(view.regions(part, size), self._keys)
+        for number in range(len(task.regions.index)):
+            with self._placement.selected():
+                tensors = self._placement.filled(task.outputs, functools.partial(task.fill_region, number, 1.0))
+                tensors = _with_long_integers(tensors)
+            yield task.regions.core_rows(number), {key: own for key, own in tensors.items() if key in self._keys}
+
     @profile
     def _samples(
-        self, views: Sequence[CaseView], keys: Sequence[int], indices: Sequence[int], lead: tuple[int, ...]
+        self,
+        views: Sequence[CaseView],
+        keys: Sequence[int],
+        indices: Sequence[int],
+        shard: Shard,
+        lead: tuple[int, ...],
     ) -> Sample:
         for view, key in zip(views, keys, strict=True):
             if view.case.is_remote:
-                self.prefetch(view, key)
-        programs = list(map(self.program, views))
+                self.prefetch(view, key, shard)
+        programs = [self.program(view, shard) for view in views]
         with self._placement.selected():
-            tensors = self._placement.samples(programs, keys, lead)
+            tensors = _with_long_integers(self._placement.samples(programs, keys, lead))
             tensors["case_index"] = self._placement.numbers(indices, lead)
+            for tasks in zip(*(program.tasks for program in programs), strict=True):
+                if isinstance(tasks[0], PointsTask) and f"{tasks[0].kind}_weights" in self._keys:
+                    _set_weights(tensors, tasks)
         return {key: tensors.get(key) for key in self._keys}
 
-    def _points_tasks(self, view: CaseView) -> list[PointsTask]:
-        tasks = []
+    def _points_tasks(self, view: CaseView, shard: Shard) -> list[Task]:
+        """Every shard has the whole geometry, as it has the grids."""
+        tasks: list[Task] = []
         for part in view.parts:
-            wanted, finished = (view.table(part), part, view.points(part), WHOLE), view.finished(part)
+            if self._config.graph:
+                tasks.append(RegionTask(view.regions(part, view.points(part)), self._keys))
+                continue
+            wanted, finished = (view.drawn_from(part), part, view.points(part), shard), view.finished(part)
             tasks.append(FinishedTask(*wanted, finished) if finished else PointsTask(*wanted))
         if "geometry_mask" in self._keys:
             tasks.append(PointsTask(view.vertices(), "geometry", self._config.geometry_points))
@@ -133,7 +198,9 @@ class Sampler:
 
     def _array_tasks(self, view: CaseView) -> list[ArrayTask]:
         case = view.case
-        tasks = [ArrayTask(key, self._nodes, "nodes") for key in _NODE_KEYS if key in self._keys]
+        tasks = [ArrayTask(key, nodes, key) for key, nodes in self._nodes.items()]
+        for key, values in view.case_features().items():
+            tasks.append(ArrayTask(key, values, (key, case.fingerprint), values.shape[1:]))
         for key, grid in view.grids().items():
             tasks.append(ArrayTask(key, grid, (key, case.fingerprint) if case.fingerprint else None))
         constants = {
@@ -147,5 +214,32 @@ class Sampler:
         return tasks + [ArrayTask(key, values, (key, values.tobytes())) for key, values in wanted.items()]
 
     @functools.cached_property
-    def _nodes(self) -> np.ndarray:
-        return grid_nodes(self._config.grid)
+    def _nodes(self) -> dict[str, np.ndarray]:
+        wanted = [key for key in _NODE_KEYS if key in self._keys]
+        return {key: grid_nodes(self._config.grid, self._normalization.box_of(key)) for key in wanted}
+
+
+def _set_weights(tensors: Tensors, tasks: Sequence[Any]) -> None:
+    """1 / min(1, c A), for one task of each sample. The key holds the areas A, or is absent if all count as 1."""
+    key, mask = f"{tasks[0].kind}_weights", tensors[f"{tasks[0].kind}_mask"]
+    weights = tensors[key] if key in tensors else mask.float()
+    for own, task in zip(weights.view(len(tasks), tasks[0].rows), tasks, strict=True):
+        own.mul_(task.law.rate)
+    tensors[key] = weights.clamp_(max=1).reciprocal_().masked_fill_(~mask, 0)
+
+
+def _in_chunks(blocks: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:
+    """The same rows, `size` at a time. The last chunk may be shorter."""
+    left = None
+    for block in blocks:
+        rows = block if left is None else np.concatenate([left, block])
+        whole = len(rows) - len(rows) % size
+        yield from (rows[start : start + size] for start in range(0, whole, size))
+        left = rows[whole:].copy() if whole < len(rows) else None
+    if left is not None:
+        yield left
+
+
+def _with_long_integers(tensors: Tensors) -> Tensors:
+    """The tables hold int32, but torch's indices are int64."""
+    return tensors | {key: tensors[key].long() for key in _INTEGER_KEYS if key in tensors}

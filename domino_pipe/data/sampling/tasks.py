@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from domino_pipe.data.cache.entries import Entry
-from domino_pipe.data.cache.table import Source, Table, first_places
+from domino_pipe.data.cache.table import Columns, Source, Table, first_places
 from domino_pipe.kernels.cpu import batches
 from domino_pipe.kernels.cpu.chunk_files import CAN_READ, UNPINNED
 from domino_pipe.kernels.cpu.gather import gather_columns
@@ -87,9 +87,10 @@ class Task:
 class ArrayTask(Task):
     """Copies an array, on disk or in memory. Under its `name`, if it has one, it may stay on a GPU."""
 
-    def __init__(self, key: str, array: Any, name: Hashable) -> None:
+    def __init__(self, key: str, array: Any, name: Hashable, shape: tuple[int, ...] | None = None) -> None:
         super().__init__()
-        self.array, self.name, self.outputs = array, name, [ArraySpec(key, array.shape, array.dtype)]
+        self.array, self.name = array, name
+        self.outputs = [ArraySpec(key, array.shape if shape is None else shape, array.dtype)]
         if isinstance(array, np.ndarray):
             self._set(kind=batches.COPY, constant=self._address(np.ascontiguousarray(array)))
         elif _is_readable(array) and len(array) % array.chunk_rows == 0:
@@ -97,7 +98,7 @@ class ArrayTask(Task):
             self._read_from([array])
 
     def fill(self, key: int, outputs: Sequence[np.ndarray]) -> None:
-        read_into(self.array, outputs[0])
+        read_into(self.array, outputs[0].reshape(self.array.shape))
 
 
 class PointsTask(Task):
@@ -148,7 +149,7 @@ class PointsTask(Task):
     def _compile(self, kind: int, sources: list[Source], others: list[Any]) -> None:
         """Leaves the task to Python, unless all those arrays lie in files that the compiled call can read."""
         arrays = [*(source.array for source in sources), *others]
-        if all(map(_is_readable, arrays)) and all(source.array.dtype == np.float32 for source in sources):
+        if all(map(_is_readable, arrays)) and all(source.array.dtype in (np.float32, np.int32) for source in sources):
             self._set(kind=kind)
             self._read_from(arrays, list(map(self._use_of, sources)))
 
@@ -201,18 +202,18 @@ def run_programs(programs: Sequence[Program], keys: Sequence[int], arrays: Seque
     def in_python(sample: int, task: int) -> None:
         own = first.outputs_of(task)
         pairs = zip(arrays[own], first.outputs[own], strict=True)
-        outputs = [array.reshape(len(programs), *spec.shape)[sample] for array, spec in pairs]
+        outputs = [array.reshape(len(programs), *spec.shape)[sample, ...] for array, spec in pairs]
         programs[sample].tasks[task].fill(keys[sample], outputs)
 
     parallel_each(lambda pair: in_python(*pair), left)
 
 
-def point_specs(table: Table, kind: str, rows: int) -> list[ArraySpec]:
-    specs = [ArraySpec(output.name, (rows, *output.shape), np.dtype(np.float32)) for output in table.plan.outputs]
+def point_specs(table: Columns, kind: str, rows: int) -> list[ArraySpec]:
+    specs = [ArraySpec(output.name, (rows, *output.shape), output.dtype) for output in table.plan.outputs]
     return [*specs, ArraySpec(f"{kind}_mask", (rows,), np.dtype(bool))]
 
 
-def fill_points(table: Table, rows: np.ndarray, picks: np.ndarray, outputs: Sequence[np.ndarray]) -> None:
+def fill_points(table: Columns, rows: np.ndarray, picks: np.ndarray, outputs: Sequence[np.ndarray]) -> None:
     """Fills the arrays of `point_specs` with those picks among some of the table's rows."""
     *arrays, mask = outputs
     gather_columns(table.segments, rows, picks, arrays)

@@ -10,7 +10,7 @@ from domino_pipe.kernels.cpu.simd import SHORT_LANES, array_at, load_short, stor
 
 # `length` columns of a table, from `column` on, become those of an output of that `width`, from `within` on.
 SEGMENT = np.dtype(
-    [(name, "i8") for name in ("column", "length", "output", "width", "within")]
+    [(name, "i8") for name in ("column", "length", "output", "width", "within", "is_integer")]
     + [(name, "f4", SHORT_LANES) for name in ("shift", "scale", "padding")]
 )
 _BLOCK = 256  # rows that stay in the first cache while each segment passes over them
@@ -41,6 +41,10 @@ def gather_rows(values: Any, stride: int, picks: Any, segments: Any, targets: An
         for segment in segments:
             column, width = segment.column, segment.width
             target = array_at(targets[segment.output] + 4 * (first_row * width + segment.within), 0, np.float32)
+            if segment.is_integer:
+                for i in range(start, stop):
+                    target[_U(i * width)] = values[_U(picks[_U(i)] * stride + column)]
+                continue
             # A vector's spare lanes spill onto rows that are written later, so the last rows go one value at a time.
             by_vectors = has_room and width > 1 and segment.length in (width, SHORT_LANES)
             rest = max(min(stop, len(picks) - 1), start) if by_vectors else start

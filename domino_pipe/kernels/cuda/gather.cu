@@ -17,9 +17,10 @@ extern "C" __global__ void gather_columns(i64 count, const float* table, i64 str
                                           i64 rows, const int* layout, const float* affine, float* flat) {
     i64 i = thread_index();
     if (i >= count) return;
-    const int* output = layout + 3 * (i / rows);  // any column of the output that holds element i
+    const int* output = layout + 4 * (i / rows);  // any column of the output that holds element i
     i64 first = output[1], width = output[2], within = i - first * rows;
     i64 row = within / width, column = first + within % width;
     const float* terms = affine + 3 * column;
-    flat[i] = row < picked ? (table[picks[row] * stride + layout[3 * column]] - terms[0]) * terms[1] : terms[2];
+    float value = row < picked ? table[picks[row] * stride + layout[4 * column]] : terms[2];
+    flat[i] = row < picked && !output[3] ? (value - terms[0]) * terms[1] : value;  // an integer keeps its bits
 }

@@ -4,17 +4,18 @@ typedef long long i64;
 #define LANES 8
 #define STACK_SIZE 96
 
-// found, squares (count, k): rows and squared distances, nearest first.
+// found, squares (count, k): rows and squared distances, nearest first. Only those below `limit` count.
 extern "C" __global__ void nearest(i64 count, const int* children, i64 nodes, const float* boxes, const float* leaves,
-                                   const int* rows, const float* queries, i64 k, i64* found, double* squares) {
+                                   const int* rows, const float* queries, i64 k, double limit, i64* found,
+                                   double* squares) {
     i64 i = (i64)blockIdx.x * blockDim.x + threadIdx.x;
     if (i >= count) return;
     const float* point = queries + 3 * i;
     i64* best_rows = found + k * i;
     double* best = squares + k * i;
     for (i64 place = 0; place < k; place++) {
-        best[place] = 1e35;
-        best_rows[place] = 0;
+        best[place] = limit;
+        best_rows[place] = -1;
     }
     int stack[STACK_SIZE], waiting = 1;
     float stack_gaps[STACK_SIZE];

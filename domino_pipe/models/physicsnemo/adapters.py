@@ -8,13 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from domino_pipe.config.schema import Config, DataConfig
-from domino_pipe.data.batch import POINT_KEYS
+from domino_pipe.data.keys import POINT_KEYS
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.errors import ConfigError, suggest
 from domino_pipe.models.contract import Outputs
+from domino_pipe.models.layers import require_box_coordinates
 
 _CONDITION_KEYS = ("global_params_values", "global_params_reference")
-_EMBEDDING_WIDTHS = {"surface": 6, "volume": 7}
+EMBEDDING_WIDTHS = {"surface": 6, "volume": 7}
 
 
 class Adapter(nn.Module):
@@ -69,7 +70,7 @@ class Embedding(nn.Module):
         super().__init__()
         self._part = part
         middle, stretch = normalization.terms(f"{part}_mesh_centers")
-        origin = normalization.terms("surface_mesh_centers")[0]
+        origin = np.mean(normalization.surface_box, axis=0).astype(np.float32)
         unit = np.ptp(normalization.surface_box, axis=0).max()
         for name, values in {"scale": 1 / stretch, "shift": middle - origin}.items():
             self.register_buffer(name, torch.tensor(values / unit, dtype=torch.float32), persistent=False)
@@ -97,11 +98,11 @@ class Transolver(Adapter):
 
     def _made(self, classes: Any, part: str, channels: int) -> nn.Module:
         published = {"n_layers": 8 if part == "surface" else 12, "n_hidden": 256, "slice_num": 256, "use_te": False}
-        return classes.Transolver(self._condition_count, channels, _EMBEDDING_WIDTHS[part], **published | self._options)
+        return classes.Transolver(self._condition_count, channels, EMBEDDING_WIDTHS[part], **published | self._options)
 
     def _predicted(self, part: str, batch: dict[str, Any]) -> Tensor:
         embedding = self.embeddings[part](batch)
-        return self.networks[part](_conditions(batch).expand(-1, embedding.shape[1], -1), embedding)
+        return self.networks[part](relative_conditions(batch).expand(-1, embedding.shape[1], -1), embedding)
 
 
 class GeoTransolver(Transolver):
@@ -112,13 +113,13 @@ class GeoTransolver(Transolver):
     def _made(self, classes: Any, part: str, channels: int) -> nn.Module:
         published = {"n_layers": 12, "n_hidden": 256, "slice_num": 256, "include_local_features": True}
         local = {"radii": [0.01, 0.05, 0.25, 1.0, 2.5, 5.0], "neighbors_in_radius": [8, 16, 32, 32, 64, 128]}
-        widths = _EMBEDDING_WIDTHS[part], channels, 3, self._condition_count
+        widths = EMBEDDING_WIDTHS[part], channels, 3, self._condition_count
         return classes.GeoTransolver(*widths, **published | local | self._options)
 
     def _predicted(self, part: str, batch: dict[str, Any]) -> Tensor:
         embedding = self.embeddings[part](batch)
         positions = embedding[..., :3].contiguous()
-        return self.networks[part](embedding, positions, _conditions(batch), positions)
+        return self.networks[part](embedding, positions, relative_conditions(batch), positions)
 
 
 class DoMINO(Adapter):
@@ -132,6 +133,10 @@ class DoMINO(Adapter):
             "volume": ("volume_min_max", "grid", "sdf_grid"),
         }.items()
     }
+
+    def __init__(self, run_config: Config, normalization: Normalization, condition_count: int) -> None:
+        require_box_coordinates(normalization, "domino")
+        super().__init__(run_config, normalization, condition_count)
 
     def _made(self, classes: Any, part: str, channels: int) -> nn.Module:
         settings = _domino_settings(_imported("domino.config").DEFAULT_MODEL_PARAMS, self._options, self._data)
@@ -154,7 +159,7 @@ class DoMINO(Adapter):
         return torch.cat(outputs)
 
 
-def _conditions(batch: dict[str, Any]) -> Tensor:
+def relative_conditions(batch: dict[str, Any]) -> Tensor:
     """(B, 1, G), over their references."""
     values, references = (batch[key].mT for key in _CONDITION_KEYS)
     return values / torch.where(references == 0, 1.0, references)

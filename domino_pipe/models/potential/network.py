@@ -29,8 +29,8 @@ from torch import Tensor, nn
 
 from domino_pipe.config.coercion import Section
 from domino_pipe.config.schema import Config, Count
-from domino_pipe.data.batch import FLOW_KEY, PACKED_FLOW_KEYS
 from domino_pipe.data.cache.potential_flow import flow_grid_of
+from domino_pipe.data.keys import FLOW_KEY, PACKED_FLOW_KEYS
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.data.packed_flow import unpacked
 from domino_pipe.errors import ConfigError

@@ -21,7 +21,6 @@ import torch
 from torch import Tensor
 
 from domino_pipe.cases.case import Case
-from domino_pipe.data.batch import FLOW_KEY
 from domino_pipe.data.cache.potential_flow import (
     flow_direction,
     fraction_around,
@@ -29,6 +28,7 @@ from domino_pipe.data.cache.potential_flow import (
     volume_fraction_of,
 )
 from domino_pipe.data.cache.view import CaseView
+from domino_pipe.data.keys import FLOW_KEY
 from domino_pipe.geometry.quadrature_points import QuadraturePoints
 from domino_pipe.models.out_of_distribution import OodScore, TrainingShapes
 from domino_pipe.potential_flow.grid import FlowGrid, blurring

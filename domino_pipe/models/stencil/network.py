@@ -16,7 +16,13 @@ from domino_pipe.config.coercion import Section
 from domino_pipe.config.schema import Config, Count, Nodes, NonNegative, Positive
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.models.contract import Outputs
-from domino_pipe.models.layers import MemberLinear, full_precision, minor_conditions, split_by_part
+from domino_pipe.models.layers import (
+    MemberLinear,
+    full_precision,
+    minor_conditions,
+    require_box_coordinates,
+    split_by_part,
+)
 from domino_pipe.models.stencil.features import LocalStencil, ShapeCode
 
 # In units of the surface box's mean side.
@@ -67,6 +73,7 @@ class Stencil(nn.Module):
         self, run_config: Config, normalization: Normalization, surface_channels: int, volume_channels: int
     ) -> None:
         super().__init__()
+        require_box_coordinates(normalization, "stencil")
         sizes = self._options = Options.of(run_config.model.options)
         surface, volume = np.array(normalization.surface_box), np.array(normalization.volume_box)
         self._unit = float(np.ptp(surface, axis=0).prod() ** (1 / 3))

@@ -10,7 +10,7 @@ import domino_pipe as dp
 from domino_pipe.data.cache import finished_rows
 from domino_pipe.data.sampling import tasks
 from domino_pipe.kernels.cpu.chunk_files import CAN_READ
-from tests.helpers import assert_same, small_config
+from tests.helpers import assert_same, draws, small_config
 
 KEYS = ["surface_normals", "surface_areas", "surface_fields", "volume_mesh_centers", "sdf_nodes", "volume_fields"]
 
@@ -38,14 +38,14 @@ def size_of(folder):
 @pytest.mark.parametrize("points", [1, 256, 1000, None, 9000])
 def test_they_give_the_same_samples(case, monkeypatch, points):
     data = dp.DoMINODataset(case, config_of(points), keys=KEYS)
-    expected = [data.batch([0, 0], epoch) for epoch in range(12)]
+    expected = [data.batch(draws([0, 0], epoch)) for epoch in range(12)]
     assert not entries(case)
     data.fill_cache()
     assert len(entries(case)) == 2
     if CAN_READ:
         monkeypatch.setattr(tasks.PointsTask, "fill", None)
     for epoch, batch in enumerate(expected):
-        assert_same(data.batch([0, 0], epoch), batch)
+        assert_same(data.batch(draws([0, 0], epoch)), batch)
 
 
 def test_other_statistics_get_rows_of_their_own_until_the_cache_is_twice_the_store(case):

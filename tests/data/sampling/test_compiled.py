@@ -15,7 +15,7 @@ from domino_pipe.data.sampling import tasks
 from domino_pipe.kernels.cpu import batches
 from domino_pipe.kernels.cpu.chunk_files import CAN_READ
 from domino_pipe.runtime import buffers
-from tests.helpers import assert_same, seeds, small_config
+from tests.helpers import assert_same, draws, seeds, small_config
 from tests.shapes import curated_case, write_cases
 
 pytestmark = pytest.mark.skipif(not CAN_READ, reason="this system has only the plain path")
@@ -58,7 +58,7 @@ def test_one_call_gives_the_plain_paths_batch(tmp_path, calls, seed):
     keys = None if seed % 2 else chance.sample(["surface_areas", "surface_fields", "sdf_nodes", "volume_fields"], 3)
     data = dp.DoMINODataset(folder, config, keys=keys)
     data.fill_cache()
-    found = [data.batch([0, 1, 0], epoch) for epoch in range(8)]
+    found = [data.batch(draws([0, 1, 0], epoch)) for epoch in range(8)]
     assert calls == [0] * 8
     for epoch, batch in enumerate(found):
         assert_same(batch, plain_batch(folder, config, [0, 1, 0], epoch, keys=keys))
@@ -68,7 +68,7 @@ def test_a_prepared_store_needs_no_plain_path(store, tmp_path, calls):
     config = small_config(surface_box=None, volume_box=None, cache_dir=tmp_path)
     data = dp.DoMINODataset(store, config, ["run_1", "run_2"])
     data.fill_cache()
-    batch = data.batch([0, 1], 3)
+    batch = data.batch(draws([0, 1], 3))
     assert calls == [0]
     assert_same(batch, plain_batch(store, config, [0, 1], 3, cases=data.names))
 
@@ -77,7 +77,7 @@ def test_a_prepared_store_needs_no_plain_path(store, tmp_path, calls):
 def test_any_damaged_file_of_the_cache_changes_no_batch(mixed, damage):
     config = small_config(surface_points=None, volume_points=None, geometry_points=None)
     data = dp.DoMINODataset(mixed, config, ["run_0"])
-    expected = data.batch([0], 0)
+    expected = data.batch(draws([0], 0))
     for path in [path for path in Path(f"{mixed}.cache").glob("*/*") if path.parent.name != "states"]:
         content = bytearray(path.read_bytes())
         content[:: max(len(content) // 9, 1)] = [byte ^ 16 for byte in content[:: max(len(content) // 9, 1)]]
@@ -85,42 +85,42 @@ def test_any_damaged_file_of_the_cache_changes_no_batch(mixed, damage):
             path.unlink()
         else:
             path.write_bytes(content if damage == "a flipped bit" else path.read_bytes()[:40])
-        assert_same(data.batch([0], 0), expected)
+        assert_same(data.batch(draws([0], 0)), expected)
 
 
 def test_a_shard_that_is_swapped_for_a_sound_one_is_refused(store, tmp_path):
     own = shutil.copytree(store / "run_1.zarr", tmp_path / "cases/a.zarr")
     config = small_config(surface_box=None, volume_box=None, volume_points=None)
     data = dp.DoMINODataset(own.parent, config, keys=["volume_fields"])
-    data.batch([0], 0)
+    data.batch(draws([0], 0))
     fields = data.case(0).arrays["volume_fields"]
     status = Path(fields.file.path).stat()
     fields.write(0, 2 * fields[:])  # with right checksums
     os.utime(fields.file.path, ns=(status.st_atime_ns, status.st_mtime_ns + 1))
     with pytest.raises(dp.DataError, match="changed since `prepare` wrote it"):
-        data.batch([0], 0)
+        data.batch(draws([0], 0))
 
 
 def test_no_file_stays_open(mixed):
     data = dp.DoMINODataset(mixed, small_config())
-    data.batch([0, 4], 0)
+    data.batch(draws([0, 4], 0))
     before = len(list(Path("/proc/self/fd").iterdir()))
     for epoch in range(5):
-        data.batch([0, 4], epoch)
+        data.batch(draws([0, 4], epoch))
     assert len(list(Path("/proc/self/fd").iterdir())) <= before
 
 
 def test_a_batch_or_any_view_that_is_held_never_changes_while_buffers_are_recycled(tmp_path):
     folder = write_cases(tmp_path / "cases", a=curated_case(surface=20_000, volume=0))
     data = dp.DoMINODataset(folder, small_config(surface_points=9000), keys=["surface_fields", "surface_normals"])
-    first = data.batch([0, 0], 0)
+    first = data.batch(draws([0, 0], 0))
     held = [first["surface_fields"][1, 5:], first["surface_normals"].numpy()[0].T]
     expected = [torch.as_tensor(view).clone() for view in held]
     del first
     addresses = []
 
     def draw():
-        addresses.extend(data.batch([0, 0], epoch)["surface_fields"].data_ptr() for epoch in range(1, 20))
+        addresses.extend(data.batch(draws([0, 0], epoch))["surface_fields"].data_ptr() for epoch in range(1, 20))
 
     threads = [threading.Thread(target=draw) for _ in range(2)]
     for thread in threads:
@@ -158,7 +158,7 @@ def choosing(sample, generator):
 @pytest.mark.parametrize("transform", [in_place, swapping, reshaping, choosing])
 def test_a_transform_gives_what_it_gives_sample_by_sample(mixed, transform):
     data = dp.DoMINODataset(mixed, small_config(), transform=transform)
-    found, expected = data.batch([0, 3, 4], 1), dp.collate([data.sample(index, 1) for index in (0, 3, 4)])
+    found, expected = data.batch(draws([0, 3, 4], 1)), dp.collate([data.sample(index, 1) for index in (0, 3, 4)])
     assert found.pop("name", None) == expected.pop("name", None)
     assert_same(found, expected)
 

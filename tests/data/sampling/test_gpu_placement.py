@@ -4,6 +4,7 @@ import dataclasses
 import gc
 from collections import Counter
 
+import numpy as np
 import pytest
 import torch
 
@@ -77,6 +78,22 @@ def test_samples_of_several_classes_have_the_cpus_rows(gpu, tmp_path, budget, sa
         assert not gpu.cupy.waits and gpu.cupy.launches.count("systematic_picks") == (2 if budget else 0)
         assert sum(gpu.cupy.uploads) - sum(gpu.cupy.side_uploads) < 4 * 1501 + 2000  # the order, and the runs
         assert len(gpu.cupy.side_uploads) == (0 if budget else 1)
+
+
+@pytest.mark.parametrize("budget", [0, 1], ids=["streamed", "kept"])
+@pytest.mark.parametrize("graph", [None, {"halo": 1}])
+def test_rows_weights_features_shards_and_regions_are_the_cpus(gpu, mixed, budget, graph):
+    keys = ["surface_source_rows", "surface_weights", "volume_source_rows", "volume_weights", "rise"]
+    options = {"keys": keys + ["volume_edges"] * bool(graph), "importance": {"volume": "rise"}}
+    options["derived"] = {"rise": dp.Derived(lambda rows, _: np.exp(rows["centers"][:, 2:]), "volume", version=1)}
+    config = small_config(graph=graph)
+    on_gpu = dataclasses.replace(config, device=gpu.name, device_budget_gb=budget)
+    expected, found = (dp.DoMINODataset(mixed, own, ["run_0", "run_10"], **options) for own in (config, on_gpu))
+    for index in range(2):
+        for shard in [None] if graph else [None, (1, 3), (2, 3)]:
+            assert_same(found.sample(index, 2, shard=shard), expected.sample(index, 2, shard=shard))
+        for pair in zip(found.chunks(index, "volume"), expected.chunks(index, "volume"), strict=True):
+            assert_same(*pair)
 
 
 def test_datasets_share_one_budget_within_what_is_free_and_grids_stay_apart_from_tables(gpu, tmp_path, monkeypatch):

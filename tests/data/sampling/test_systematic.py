@@ -22,7 +22,7 @@ def test_any_areas_give_k_distinct_rows_with_their_exact_chances(seed, by_area):
     areas, sizes = areas[np.argsort(classes, kind="stable")], np.unique(classes, return_counts=True)[1]
     weights = areas.astype(float) if by_area else np.ones(len(areas))
     chances = np.minimum(weights * brentq(lambda rate: np.minimum(rate * weights, 1).sum() - k, 0, 1e12), 1)
-    own = law.Law.of(k, *law.area_measures(areas, sizes, k, 16)) if by_area else law.equal_chances(len(areas), k)
+    own = law.law_by_area(areas, sizes, k, 16) if by_area else law.equal_chances(len(areas), k)
     counts = np.zeros(len(areas))
 
     def rows_of(key, window):

@@ -36,12 +36,17 @@ def build_point_tree(points: np.ndarray) -> PointTree:
 
 
 @profile
-def query_points(tree: PointTree, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """Rows (Q, k) int64 and squared distances (Q, k) float64, nearest first. k is at most the number of points."""
+def query_points(
+    tree: PointTree, queries: np.ndarray, k: int, limit: float = NO_BOUND
+) -> tuple[np.ndarray, np.ndarray]:
+    """Rows (Q, k) int64 and squared distances (Q, k) float64, nearest first.
+
+    Only squared distances below `limit` count. Where there are fewer than k, the rows are -1.
+    """
     rows, squares = np.empty((len(queries), k), np.int64), np.empty((len(queries), k))
     if rows.size:
         order, arrays, queries = morton_order(frozen(queries)), [frozen(array) for array in tree], frozen(queries)
-        parallel_ranges(lambda a, b: _query(*arrays, queries, order[a:b], rows, squares), len(queries), 2048)
+        parallel_ranges(lambda a, b: _query(*arrays, queries, order[a:b], limit, rows, squares), len(queries), 2048)
     return rows, squares
 
 
@@ -68,7 +73,7 @@ def _fill(points: Any, rows: Any, children: Any, leaves: Any, boxes: Any) -> Non
 
 @kernel
 def _query(
-    children: Any, boxes: Any, leaves: Any, rows: Any, queries: Any, order: Any, found: Any, squares: Any
+    children: Any, boxes: Any, leaves: Any, rows: Any, queries: Any, order: Any, limit: float, found: Any, squares: Any
 ) -> None:
     stack, stack_gaps = np.empty(STACK_SIZE, np.int32), np.empty(STACK_SIZE, np.float32)
     k = found.shape[1]
@@ -77,8 +82,8 @@ def _query(
         point = row(queries, query)
         wide = np.float64(point[0]), np.float64(point[1]), np.float64(point[2])
         for place in range(k):
-            best[place], best_rows[place] = NO_BOUND, 0
-        bound = np.float32(NO_BOUND)
+            best[place], best_rows[place] = limit, -1
+        bound = np.float32(limit * BOUND_SLACK)
         stack[0], stack_gaps[0], waiting = 0, 0.0, 1
         while waiting:
             waiting -= 1
