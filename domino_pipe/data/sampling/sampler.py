@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Any
+from typing import cast
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ from domino_pipe.data.normalization import Normalization
 from domino_pipe.data.sampling.gpu_placement import GpuPlacement
 from domino_pipe.data.sampling.placement import HostPlacement, Tensors
 from domino_pipe.data.sampling.region_task import RegionTask
+from domino_pipe.data.sampling.row_keys import set_weights, with_long_integers
 from domino_pipe.data.sampling.tasks import WHOLE, ArrayTask, FinishedTask, PointsTask, Program, Shard, Task
 from domino_pipe.errors import ConfigError, warn
 from domino_pipe.kernels.cuda.launch import INSTALL_HINT, has_cupy
@@ -30,7 +31,6 @@ from domino_pipe.store.chunks import Span
 _NODE_KEYS = ("surf_grid", "grid")
 _ROWS_READ_AT_ONCE = 1 << 18  # enough to make a search on a GPU worth its upload
 _LEAST_ROWS_READ = 1 << 14  # the store's longest chunk
-_INTEGER_KEYS = ("surface_source_rows", "surface_part_ids", "volume_source_rows")
 
 
 def check_sample(config: DataConfig, keys: Collection[str]) -> None:
@@ -149,8 +149,8 @@ class Sampler:
             with self._placement.selected():
                 tensors = self._placement.points(joined, part, rows, size)
                 if f"{part}_weights" in self._keys:
-                    tensors[f"{part}_weights"] = tensors[f"{part}_mask"].float()
-                tensors = _with_long_integers(tensors)
+                    set_weights(tensors, part, [math.inf])
+                tensors = with_long_integers(tensors)
             yield {key: values for key, values in tensors.items() if key in self._keys}
 
     def regions(self, view: CaseView, part: str, size: int | None) -> Iterator[tuple[np.ndarray, Tensors]]:
@@ -159,7 +159,7 @@ class Sampler:
         for number in range(len(task.regions.index)):
             with self._placement.selected():
                 tensors = self._placement.filled(task.outputs, functools.partial(task.fill_region, number, 1.0))
-                tensors = _with_long_integers(tensors)
+                tensors = with_long_integers(tensors)
             yield task.regions.core_rows(number), {key: own for key, own in tensors.items() if key in self._keys}
 
     @profile
@@ -176,11 +176,11 @@ class Sampler:
                 self.prefetch(view, key, shard)
         programs = [self.program(view, shard) for view in views]
         with self._placement.selected():
-            tensors = _with_long_integers(self._placement.samples(programs, keys, lead))
+            tensors = with_long_integers(self._placement.samples(programs, keys, lead))
             tensors["case_index"] = self._placement.numbers(indices, lead)
             for tasks in zip(*(program.tasks for program in programs), strict=True):
                 if isinstance(tasks[0], PointsTask) and f"{tasks[0].kind}_weights" in self._keys:
-                    _set_weights(tensors, tasks)
+                    set_weights(tensors, tasks[0].kind, [cast(PointsTask, own).law.rate for own in tasks])
         return {key: tensors.get(key) for key in self._keys}
 
     def _points_tasks(self, view: CaseView, shard: Shard) -> list[Task]:
@@ -219,15 +219,6 @@ class Sampler:
         return {key: grid_nodes(self._config.grid, self._normalization.box_of(key)) for key in wanted}
 
 
-def _set_weights(tensors: Tensors, tasks: Sequence[Any]) -> None:
-    """1 / min(1, c A), for one task of each sample. The key holds the areas A, or is absent if all count as 1."""
-    key, mask = f"{tasks[0].kind}_weights", tensors[f"{tasks[0].kind}_mask"]
-    weights = tensors[key] if key in tensors else mask.float()
-    for own, task in zip(weights.view(len(tasks), tasks[0].rows), tasks, strict=True):
-        own.mul_(task.law.rate)
-    tensors[key] = weights.clamp_(max=1).reciprocal_().masked_fill_(~mask, 0)
-
-
 def _in_chunks(blocks: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:
     """The same rows, `size` at a time. The last chunk may be shorter."""
     left = None
@@ -238,8 +229,3 @@ def _in_chunks(blocks: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:
         left = rows[whole:].copy() if whole < len(rows) else None
     if left is not None:
         yield left
-
-
-def _with_long_integers(tensors: Tensors) -> Tensors:
-    """The tables hold int32, but torch's indices are int64."""
-    return tensors | {key: tensors[key].long() for key in _INTEGER_KEYS if key in tensors}
