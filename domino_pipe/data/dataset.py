@@ -359,8 +359,8 @@ class DoMINODataset(torch.utils.data.Dataset[Sample]):
         channels = len(self.normalization.columns[f"{part}_fields"])
         row[f"{part}_fields"] = torch.zeros((1, channels), dtype=torch.float32, device=self.device)
         size = len(indices), len(range(*shard.rows_of(getattr(self.config, f"{part}_points") or shard.total)))
-        for key, padding in ROW_KEYS[part].items():
-            row[key] = torch.full((1,), padding, device=self.device)
+        for key, filler in ROW_KEYS[part].items():
+            row[key] = torch.full((1,), filler, device=self.device)
         absent = {key: value for key, value in row.items() if value is not None and batch.get(key, value) is None}
         padding = {key: value.expand(*size, *value.shape[1:]).clone() for key, value in absent.items()}
         further = [key for key in (*self._features.of(part), *GRAPH_KEYS[part]) if batch.get(key, False) is None]
