@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from domino_pipe.cases.angles import body_axes
 from domino_pipe.cases.case import Case
 from domino_pipe.cases.fields import Field, fields_of
 from domino_pipe.cases.records import ForceReference
@@ -28,7 +29,7 @@ from domino_pipe.kernels.cpu.triples import cross, plus, row
 
 FORCE_NAMES = ("drag", "side_force", "lift", "roll_moment", "pitch_moment", "yaw_moment")
 COEFFICIENT_NAMES = ("cd", "cs", "cl", "c_roll", "c_pitch", "c_yaw")
-DIRECTED = COEFFICIENT_NAMES[:3]  # the coefficients of the force, along the reference's axes
+AXLE_NAMES = ("cl_front", "cl_rear")
 STRESSES = {"surface_pressure": 1, "wall_shear": 3}  # the fields that exert a force, and their widths
 MEASURED_AREAS = ("frontal", "planform")  # the body's shadow along its own length, and along its own height
 ALONG_THE_INFLOW = "(along the inflow)"  # the frontal area on which runs up to version 3 were calibrated
@@ -88,7 +89,8 @@ def _integrate(centers: Any, normals: Any, areas: Any, pressure: Any, shear: Any
 def force_reference(forces: ForcesConfig) -> ForceReference:
     """What a case records of the `forces` section. A table's column is still its name here."""
     names = ("area", "length", "moment_center", "drag_direction", "lift_direction")
-    return cast(ForceReference, {name: plain(getattr(forces, name)) for name in names})
+    axles = {"axles": list(forces.axles)} if forces.axles else {}
+    return cast(ForceReference, {name: plain(getattr(forces, name)) for name in names} | axles)
 
 
 def refuse_column_names(sizes: Mapping[str, Any], origin: str) -> None:
@@ -106,11 +108,14 @@ class Reference(NamedTuple):
     axes: np.ndarray  # (3, 3): the directions of drag, side force and lift
     dynamic_pressure: float
     view: np.ndarray | None = None  # (3, 3) for an area that is measured: the body's shadow along the last axis
+    is_longest_side: bool = False  # whether the length is measured on the shape
+    axles: np.ndarray | None = None  # (2, 3): the front and the rear, in line with the centre
 
     @classmethod
     def of(cls, case: Case, fallback: ForcesConfig, **sizes: Any) -> "Reference":
         """The case's own references if it records any, but for `sizes`. With no area, its frontal area serves."""
-        given: dict[str, Any] = {**(case.info.force_reference or force_reference(fallback)), **sizes}
+        given: dict[str, Any] = {"axles": fallback.axles, **(case.info.force_reference or force_reference(fallback))}
+        given |= sizes
         conditions = case.info.conditions
         inlet = conditions.get("inlet_velocity", [])
         drag = np.array(given["drag_direction"] or (inlet if len(inlet) == 3 else (1, 0, 0)), float)
@@ -128,19 +133,38 @@ class Reference(NamedTuple):
             area = _shadow(case, view)
         density, speed = conditions.get("air_density", [1.0])[0], flow_speed(conditions) or 1.0
         center = np.array(given["moment_center"])
-        return cls(area, None if length == UNKNOWN else length, center, axes, 0.5 * density * speed**2, view)
+        reference = cls(area, None if length == UNKNOWN else length, center, axes, 0.5 * density * speed**2, view)
+        axles = _axles(given, drag, case.origin) if given.get("axles") else None
+        return reference._replace(is_longest_side=not given["length"], axles=axles)
 
     def coefficients(self, loads: Any) -> dict[str, Any]:
         """Of loads (3, 3). Moments are right-handed about the three force axes."""
         force, moment = 2 * self._resolved(loads) / self.area
         moments = [None] * 3 if self.length is None else (moment / self.length).tolist()
-        return dict(zip(COEFFICIENT_NAMES, [*force.tolist(), *moments], strict=True))
+        found = dict(zip(COEFFICIENT_NAMES, [*force.tolist(), *moments], strict=True))
+        if self.axles is None:
+            return found
+        front = self._front_lift(loads, *self.axles)
+        return found | dict(zip(AXLE_NAMES, (front, found["cl"] - front), strict=True))
 
-    def terms(self, name: str, normals: Any, areas: Any, stresses: Stresses) -> Any:
-        """(N,): what each point adds to a DIRECTED coefficient. Of tensors, it can be differentiated."""
+    def terms(self, name: str, centers: Any, normals: Any, areas: Any, stresses: Stresses) -> Any:
+        """(N,): what each point adds to one of `COEFFICIENT_NAMES`. Of tensors, it can be differentiated."""
+        is_moment, place = divmod(COEFFICIENT_NAMES.index(name), 3)
         pressure, friction = point_forces(areas[:, None], normals, *stresses)
-        weights = (2 * self.axes[DIRECTED.index(name)] / self.area).tolist()
-        return sum(weight * own for weight, own in zip(weights, (pressure + friction).T, strict=True))
+        parts, size = list((pressure + friction).T), self.area
+        if is_moment:
+            assert self.length is not None
+            arms = [own - middle for own, middle in zip(centers.T, self.center.tolist(), strict=True)]
+            parts = [arms[j] * parts[k] - arms[k] * parts[j] for j, k in ((1, 2), (2, 0), (0, 1))]
+            size *= self.length
+        return sum(weight * own for weight, own in zip((2 * self.axes[place] / size).tolist(), parts, strict=True))
+
+    def _front_lift(self, loads: Any, front: np.ndarray, rear: np.ndarray) -> float:
+        """The coefficient of the lift at the front axle that has the loads' pitching moment about the rear axle."""
+        pressure, friction, moment = np.asarray(loads)
+        wheelbase = np.linalg.norm(rear - front)
+        side = body_axes(rear - front, self.axes[2])[1]
+        return float(2 * side @ (moment - np.cross(rear, pressure + friction)) / wheelbase / self.area)
 
     def friction_drag(self, loads: Any) -> float:
         return float(2 * self.axes[0] @ np.asarray(loads)[1] / self.area)
@@ -154,6 +178,17 @@ class Reference(NamedTuple):
         pressure, friction, moment = np.asarray(loads)
         force = pressure + friction
         return np.array([self.axes @ force, self.axes @ (moment - np.cross(self.center, force))])
+
+
+def _axles(given: Mapping[str, Any], drag: np.ndarray, origin: str) -> np.ndarray:
+    aft = body_axes(given.get("downstream") or drag, given["lift_direction"])[0]
+    axles = np.where(aft != 0, np.array(given["axles"])[:, None], given["moment_center"])
+    if (axles[1] - axles[0]) @ aft < 0:
+        raise ConfigError(
+            f"forces.axles: the first of {list(given['axles'])} lies downstream of the second in {origin}. Give the "
+            "front axle first."
+        )
+    return axles
 
 
 def _view_of(measure: str, drag: np.ndarray, lift: Sequence[float]) -> np.ndarray:

@@ -40,6 +40,8 @@ class ForceReference(TypedDict, total=False):
     moment_center: list[float]
     drag_direction: list[float] | None  # None: along the inflow
     lift_direction: list[float]
+    downstream: list[float]  # only if angles turned the inflow: the axis along which it runs at no angle
+    axles: list[float]  # only if they were given
     share_of_wetted_area: float  # in a run's record only: the median reference area over the wetted area
 
 

@@ -2,11 +2,13 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 from domino_pipe.cli.arguments import add_run_options, add_shape_options, is_first_rank, length, shapes_and_settings
 from domino_pipe.runtime.garbage import heavy_imports
 
 _MOST_LINES = 40
+_COEFFICIENTS = ("cd", "cl", "cs", "c_roll", "c_pitch", "c_yaw")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,20 +16,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", metavar="FILE", help="an STL, a folder of them, or a solver's mesh")
     add_run_options(parser)
     parser.add_argument("--only", choices=("surface", "volume"), help="predict one part")
-    parser.add_argument("--forces-only", action="store_true", help="write only forces.csv, which is quicker")
+    parser.add_argument("--forces-only", action="store_true", help="write no fields, which is quicker")
     parser.add_argument("--report", action="store_true", help="also write a page for each shape")
-    parser.add_argument("--gradient", choices=("cd", "cl", "cs"), help="also write its derivative by the shape")
+    parser.add_argument("--gradient", choices=_COEFFICIENTS, help="also write its derivative by the shape")
     parser.add_argument(
         "--smoothing", type=length, metavar="LENGTH", help="of the sensitivity; default: 4%% of the body"
     )
     parser.add_argument("--geometry", type=Path, metavar="STL", help="the body's shape, for a mesh")
-    add_shape_options(parser, "inlet_velocity=40 or inlet_velocity=[30,40]")
+    add_shape_options(parser, "inlet_velocity=40, inlet_velocity=[30,40] or alpha=[0,4,8]")
 
 
 def run(args: argparse.Namespace, words: list[str]) -> None:
     with heavy_imports():
         from domino_pipe.inference.trained import TrainedModel
         from domino_pipe.prediction.files import FilePredictor, PredictOptions
+        from domino_pipe.prediction.folder import POLAR_PAGE
         from domino_pipe.prediction.inputs import InputReader
         from domino_pipe.runtime.files import local_path
 
@@ -37,7 +40,7 @@ def run(args: argparse.Namespace, words: list[str]) -> None:
         from domino_pipe.reports.prediction import write_prediction  # matplotlib takes a second to import
 
         reporter = write_prediction
-    options = PredictOptions(args.only, args.forces_only, args.gradient, args.smoothing, reporter)
+    options = PredictOptions(args.only, args.forces_only, args.gradient, args.smoothing, reporter, _write_polars)
     trained = TrainedModel(args.run, args.device, args.checkpoint, args.model)
     trained.say_if_no_intervals()
     predictor = FilePredictor(trained, InputReader(trained, sections, args.geometry), options, args.chunk_size)
@@ -46,12 +49,29 @@ def run(args: argparse.Namespace, words: list[str]) -> None:
         for row in rows[:_MOST_LINES]:
             forces = f"drag {float(row['drag']):.4g}, lift {float(row['lift']):.4g} {row['force_units']}"
             sizes = [f"{name} {float(size):.4g}" for name in ("area", "length") if (size := row[f"reference_{name}"])]
-            print(f"{row['case']}: {_shown(row, 'cd')}, {_shown(row, 'cl')}, {forces}; reference {', '.join(sizes)}")
+            print(f"{row['case']}: {', '.join(_coefficients(row))}, {forces}; reference {', '.join(sizes)}")
         if len(rows) > _MOST_LINES:
             print(f"... and {len(rows) - _MOST_LINES:,} more in forces.csv")
         for notes in dict.fromkeys(row["notes"] for row in rows if row["notes"]):
             print(notes)
+        if (out / POLAR_PAGE).exists() and any(row.get("alpha") for row in rows):
+            print(f"Polar: {out / POLAR_PAGE}")
         print(f"Results: {out}")
+
+
+def _write_polars(*arguments: Any) -> None:
+    from domino_pipe.reports.polar import write_polars  # matplotlib takes a second to import
+
+    write_polars(*arguments)
+
+
+def _coefficients(row: dict[str, str]) -> list[str]:
+    texts = [_shown(row, "cd"), _shown(row, "cl")]
+    if row.get("cl_front"):
+        texts.append(f"front {float(row['cl_front']):.4f}, rear {float(row['cl_rear']):.4f}")
+    if row.get("alpha") and row.get("lift_to_drag"):
+        texts.append(f"L/D {float(row['lift_to_drag']):.1f}")
+    return texts
 
 
 def _shown(row: dict[str, str], name: str) -> str:

@@ -30,6 +30,7 @@ Scaling = Annotated[
 ]
 _FIRST_FIT = Field(union_mode="left_to_right")  # a number in quotes is a number, not a column's name
 Size = Annotated[Positive | str, _FIRST_FIT]
+Angle = Annotated[Real | str, _FIRST_FIT]
 
 
 def as_tuple(value: Any) -> tuple[Any, ...]:
@@ -41,19 +42,34 @@ def as_tuple(value: Any) -> tuple[Any, ...]:
 
 @dataclass(frozen=True)
 class Condition(Section):
-    """A flow condition: a constant `value`, or a table `column` (three for a vector)."""
+    """A flow condition: a constant `value`, or a table `column` (three for a vector).
+
+    The inflow may also be a `speed` that `alpha` and `yaw` turn away from `downstream`. Each is a number or a column.
+    """
 
     value: Real | tuple[Real, ...] | None = None
     column: Names | None = None
     reference: Real | tuple[Real, ...] | None = None
+    speed: Size | None = None
+    alpha: Angle | None = None
+    yaw: Angle | None = None
+    downstream: Vector | None = None
 
     def check(self) -> None:
-        if (self.value is None) == (self.column is None):
-            raise ConfigError("value: a condition comes from one place. Give either `value` or `column`.")
+        if self.speed is None and (self.alpha, self.yaw, self.downstream) != (None, None, None):
+            raise ConfigError("speed: alpha, yaw and downstream turn a speed. Give it, as a number or a column.")
+        if [self.value, self.column, self.speed].count(None) != 2:
+            raise ConfigError("value: a condition comes from one place. Give either `value` or `column`, or a `speed`.")
         references = as_tuple(self.reference)
-        components = len(as_tuple(self.value) + as_tuple(self.column))
+        components = 3 if self.speed else len(as_tuple(self.value) + as_tuple(self.column))
         if 0 in references or len(references) not in (0, 1, components):
             raise ConfigError("reference: it is zero or of the wrong length. Give one non-zero number per component.")
+        if self.downstream is not None and self.downstream.count(0) != 2:
+            raise ConfigError(f"downstream: {self.downstream} is no coordinate axis. Give one such as [-1, 0, 0].")
+
+    def columns(self) -> list[str]:
+        """All those that it reads."""
+        return [name for name in (*as_tuple(self.column), self.speed, self.alpha, self.yaw) if isinstance(name, str)]
 
 
 ShortCondition = Annotated[Condition | Real | str | tuple[Real, ...] | tuple[str, ...], _FIRST_FIT]
@@ -99,6 +115,11 @@ class RawConfig(Section):
     workers: Count | None = None
     accept: Accepted = ()
 
+    def check(self) -> None:
+        for name, condition in self.conditions.items():
+            if isinstance(condition, Condition) and condition.speed and name != "inlet_velocity":
+                raise ConfigError(f"conditions.{name}: only inlet_velocity has a speed. Give a `value` or a `column`.")
+
     def full_conditions(self) -> dict[str, Condition]:
         """The conditions with their shorthand spelt out: numbers are values, text names columns."""
 
@@ -122,8 +143,11 @@ class ForcesConfig(Section):
     table: Names | None = None
     cd_column: str = "cd"
     cl_column: str = "cl"
+    axles: tuple[Real, Real] | None = None
 
     def check(self) -> None:
+        if self.axles and self.axles[0] == self.axles[1]:
+            raise ConfigError("axles: both lie at one place. Give the front axle's x, and then the rear axle's.")
         for name in ("drag_direction", "lift_direction"):
             if getattr(self, name) == (0, 0, 0):
                 raise ConfigError(f"{name}: it has no length. Give a direction such as [1, 0, 0].")

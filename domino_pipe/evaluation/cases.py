@@ -22,7 +22,7 @@ from domino_pipe.inference.far_field import far_field
 from domino_pipe.inference.shape import Shape
 from domino_pipe.inference.shape_model import ShapeModel, SurfacePrediction
 from domino_pipe.inference.trained import TrainedModel
-from domino_pipe.inference.uncertainty.intervals import interval_columns, intervals
+from domino_pipe.inference.uncertainty.intervals import error_scales, interval_columns, intervals
 from domino_pipe.ingest.lazy_rows import blocks_of
 from domino_pipe.kernels.arrays import to_host
 from domino_pipe.kernels.cpu.gather import rows_inside
@@ -81,7 +81,12 @@ class CaseScorer:
             result["trivial"] |= trivial
         residuals = None if result["cd"] is None else trained.state["residuals"]
         strangeness = shape.ood.strangeness if shape and trained.ood else None
-        return result | interval_columns(intervals(result, residuals, strangeness or 0)) | {"strangeness": strangeness}
+        scales = {}
+        if residuals:  # on the area that the predicted coefficients are on
+            area = bare.forces.values["reference_area"] if bare else result["reference_area"]
+            scales = error_scales((shape or view).case, Reference.of(case, trained.config.forces, area=area))
+        bounds = interval_columns(intervals(result, residuals, strangeness or 0, scales))
+        return result | bounds | {"strangeness": strangeness}
 
     def _chunks(
         self, sampler: Sampler, view: CaseView, part: str, inputs: Inputs, bare: SurfacePrediction | None

@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 
 from domino_pipe.cases.fields import STANDARD_FIELDS, Field
+from domino_pipe.cases.forces import AXLE_NAMES
+from domino_pipe.inference.uncertainty.intervals import COEFFICIENTS
 
 Cases = Sequence[dict[str, Any]]  # each case's scores, by their names
 _WEIGHTED = "_area_weighted"
+_ROUNDING = 1e-7  # of a coefficient, such as a mirrored half's Cs
 
 
 def field_scores(fields: Sequence[Field]) -> list[str]:
@@ -47,13 +50,14 @@ class RelativeErrors:
 
 
 def summary(cases: Cases, truths: Cases, fields: Sequence[Field]) -> dict[str, float | None]:
-    """The mean of each field error over the cases that have it, and how well Cd and Cl follow their true values."""
+    """The mean of each field error over the cases that have it, and how well the coefficients follow the true ones."""
     scores = {
         name: _mean([case[name] for case in cases if case.get(name) is not None]) for name in field_scores(fields)
     }
-    for name in ("cd", "cl"):
+    axles = [name for name in AXLE_NAMES if any(f"{name}_true" in truth for truth in truths)]
+    for name in (*COEFFICIENTS, *axles):
         predicted, true = _columns(cases, truths, name, [name])
-        varies = len(true) > 1 and np.ptp(true) > 0
+        varies = len(true) > 1 and np.ptp(true) > _ROUNDING
         both_vary = varies and np.ptp(predicted) > 0
         scores[f"{name}_r2"] = finite(1 - np.mean((predicted - true) ** 2) / true.var()) if varies else None
         scores[f"{name}_mean_absolute_error"] = _mean(np.abs(predicted - true))
@@ -66,7 +70,7 @@ def summary(cases: Cases, truths: Cases, fields: Sequence[Field]) -> dict[str, f
 
 def _columns(cases: Cases, truths: Cases, name: str, keys: Sequence[str]) -> np.ndarray:
     """(keys + 1, N): those keys, and then the coefficient's true value, of the N cases that have them all."""
-    rows = [[*map(case.get, keys), truth[f"{name}_true"]] for case, truth in zip(cases, truths, strict=True)]
+    rows = [[*map(case.get, keys), truth.get(f"{name}_true")] for case, truth in zip(cases, truths, strict=True)]
     return np.array([row for row in rows if None not in row]).reshape(-1, len(keys) + 1).T
 
 

@@ -7,15 +7,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from domino_pipe.cases.angles import ANGLES
 from domino_pipe.cases.case import Case
 from domino_pipe.cases.fields import extra_columns
 from domino_pipe.cases.units import check_conditions
 from domino_pipe.config.coercion import is_list
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.errors import ConfigError, listing, suggest
+from domino_pipe.inference.inflow import SPEED, Inflow
 from domino_pipe.kernels.arrays import to_host
+from domino_pipe.runs.description import InflowRanges
 
-SPEED, DENSITY = "inlet_velocity", "air_density"
+DENSITY = "air_density"
 _MOST_COMBINATIONS = 10_000
 _SAME = 1e-4  # values that differ by a smaller share were only rounded
 
@@ -23,37 +26,62 @@ _SAME = 1e-4  # values that differ by a smaller share were only rounded
 class Conditions(NamedTuple):
     values: dict[str, list[float]]  # the run's own in its order, and then a density if only the user gave one
     assumed: tuple[str, ...]  # those of the speed and the density that were left out
+    angles: tuple[tuple[str, float], ...] = ()  # the inflow's, if they varied in training
+
+    @property
+    def with_angles(self) -> dict[str, list[float]]:
+        return self.values | {name: [angle] for name, angle in self.angles}
 
     def notes(self) -> list[str]:
         """For every output to repeat."""
-        texts = {name: listing(f"{value:g}" for value in self.values[name]) for name in self.assumed}
+        values = self.values | ({SPEED: [math.hypot(*self.values[SPEED])]} if self.angles else {})
+        texts = {name: listing(f"{value:g}" for value in values[name]) for name in self.assumed}
         return [f"{name} was not given, so its reference value is used: {text}." for name, text in texts.items()]
 
 
-def completed(given: Any, normalization: Normalization) -> Conditions:
+def inflow_of(ranges: InflowRanges | None, normalization: Normalization) -> Inflow | None:
+    """None for a run that takes a speed along its one direction."""
+    if ranges is None or _only_direction(normalization) is not None:
+        return None
+    return Inflow(ranges, normalization.references)
+
+
+def completed(given: Any, normalization: Normalization, inflow: Inflow | None) -> Conditions:
     """Of values by name, or of bare ones. Refuses what the model cannot answer for."""
-    references = normalization.references
+    references, offered = normalization.references, inflow.offered if inflow else []
     given = _by_name(given, references)
-    for name in given.keys() - {*references, DENSITY}:
-        raise ConfigError(f"{name}: the model has no such condition. {suggest(name, references)}")
-    values = {
-        name: _checked(name, given[name], normalization) if name in given else _left_out(name, normalization)
-        for name in dict.fromkeys([*references, *given])
-    }
+    for name in given.keys() - {*references, *offered, DENSITY}:
+        if name in ANGLES:
+            raise ConfigError(
+                f"{name}: this run knows of no angle, since its inflow had one direction or an earlier release "
+                f"trained it. Leave {name} out, or train on cases where it varies."
+            )
+        raise ConfigError(f"{name}: the model has no such condition. {suggest(name, [*references, *offered])}")
+    values = {}
+    for name in dict.fromkeys([*references, *(name for name in given if name not in offered)]):
+        if inflow and name == SPEED:
+            values[name] = inflow.velocity({key: _numbers(key, given[key]) for key in given.keys() & {name, *offered}})
+        elif name in given:
+            values[name] = _checked(name, given[name], normalization)
+        else:
+            values[name] = _left_out(name, normalization)
     check_conditions(values, "conditions")
-    assumed = [name for name in (SPEED, DENSITY) if name in references and name not in given]
-    return Conditions(values, tuple(name for name in assumed if name == SPEED or has_varied(name, normalization)))
+    left_out = [name for name in (SPEED, DENSITY) if name in references and name not in given]
+    assumed = tuple(name for name in left_out if name == SPEED or has_varied(name, normalization))
+    return Conditions(values, assumed, tuple(inflow.angles(values[SPEED]).items()) if inflow else ())
 
 
-def combinations(given: Mapping[str, Any], normalization: Normalization) -> dict[str, Conditions]:
+def combinations(
+    given: Mapping[str, Any], normalization: Normalization, inflow: Inflow | None
+) -> dict[str, Conditions]:
     """By what each adds to a result's name. A list of a condition's values stands for each of them."""
-    lists = {name: value for name, value in given.items() if _is_list_of_values(name, value, normalization)}
+    lists = {name: value for name, value in given.items() if _is_list_of_values(name, given, normalization, inflow)}
     if (count := math.prod(map(len, lists.values()))) > _MOST_COMBINATIONS:
         raise ConfigError(f"{listing(lists)}: {count:,} combinations are over {_MOST_COMBINATIONS:,}. Give fewer.")
     found = {}
     for values in itertools.product(*lists.values()):
         own = dict(zip(lists, values, strict=True))
-        conditions = completed({**given, **own}, normalization)
+        conditions = completed({**given, **own}, normalization, inflow)
         found[name_ending({name: _numbers(name, own[name]) for name in own if len(lists[name]) > 1})] = conditions
     return found
 
@@ -137,7 +165,10 @@ def _checked(name: str, value: Any, normalization: Normalization) -> list[float]
     return numbers
 
 
-def _is_list_of_values(name: str, value: Any, normalization: Normalization) -> bool:
+def _is_list_of_values(
+    name: str, given: Mapping[str, Any], normalization: Normalization, inflow: Inflow | None
+) -> bool:
+    value, names_an_angle = given[name], inflow and given.keys() & inflow.offered
     if not is_list(value) or not value:
         return False
     if is_list(value[0]):
@@ -145,11 +176,14 @@ def _is_list_of_values(name: str, value: Any, normalization: Normalization) -> b
     count = len(normalization.references.get(name, [1]))
     if name != SPEED or name not in normalization.references:
         return count == 1
-    if count == 1 and len(value) == 3:
-        # Three speeds are of one size, and a velocity's components are not.
-        numbers, least = np.array(_numbers(name, value)), trained_range(name, normalization)[0, 0]
-        return numbers.min() > 0 and np.median(numbers) > min(least, numbers.max()) / 2
-    return count == 1 or (len(value) != 3 and _only_direction(normalization) is not None)
+    if len(value) != 3:
+        return count == 1 or inflow is not None or _only_direction(normalization) is not None
+    if count == 3 and not (inflow and names_an_angle):
+        return False
+    # Three speeds are of one size, and a velocity's components are not.
+    least = inflow.ranges["speed"][0] if inflow else trained_range(name, normalization)[0, 0]
+    numbers = np.array(_numbers(name, value))
+    return numbers.min() > 0 and np.median(numbers) > min(least, numbers.max()) / 2
 
 
 def _takes_no_direction(velocity: Sequence[float]) -> ConfigError:

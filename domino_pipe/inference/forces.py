@@ -13,7 +13,7 @@ from domino_pipe.inference.evaluator import Evaluator
 from domino_pipe.inference.shape import Shape, bare
 from domino_pipe.inference.surface_points import SURFACE_KEYS, SurfacePoints
 from domino_pipe.inference.trained import TrainedModel
-from domino_pipe.inference.uncertainty.intervals import Interval, intervals
+from domino_pipe.inference.uncertainty.intervals import Interval, error_scales, intervals
 
 
 class Forces(NamedTuple):
@@ -62,8 +62,9 @@ def forces_on(trained: TrainedModel, shape: Shape, points: SurfacePoints, chunk_
         raise DataError(f"{case.origin}: the model's forces on it are not finite. Check its units and its conditions.")
     values = reference.forces(loads.sum(0)) | reference.coefficients(loads.sum(0))
     values |= {"reference_area": reference.area, "reference_length": reference.length}
+    values["lift_to_drag"] = values["cl"] / values["cd"] if values["cd"] > 0 else None
     residuals = None if shape.area_factor is None else trained.state["residuals"]
-    bounds = intervals(values, residuals, shape.ood.strangeness, shape.area_factor or 1.0)
+    bounds = intervals(values, residuals, shape.ood.strangeness, error_scales(case, reference, shape.area_factor or 1))
 
     def by_member() -> list[dict[str, Any]]:
         return [reference.coefficients(integrate(*cells, Stresses.of(described, own))[0]) for own in members.numpy()]

@@ -3,6 +3,7 @@
 The coefficient is the force integral over the quadrature points, C = sum_i c(x_i, v_i, f_i) / A_ref. The positions x,
 the area vectors v, the model's inputs and so its fields f are all functions of the vertices V, and torch differentiates
 through them. An area that is measured on the shape adds -(C / A_ref) dA_ref/dV, which lies on the body's outline.
+A moment is also over the length L. If that is the body's longest side, it adds -(C / L) dL/dV at the body's two ends.
 """
 
 from typing import NamedTuple
@@ -11,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from domino_pipe.cases.forces import DIRECTED, Stresses
+from domino_pipe.cases.forces import COEFFICIENT_NAMES, Stresses
 from domino_pipe.errors import ConfigError, DataError, suggest
 from domino_pipe.geometry.blurring import Blur
 from domino_pipe.geometry.quadrature_points import QuadraturePoints
@@ -35,6 +36,11 @@ class Gradient(NamedTuple):
     by_center: np.ndarray  # (P, 3)
     by_vector: np.ndarray  # (P, 3)
 
+    def plus(self, by_vertex: np.ndarray, places: np.ndarray, by_place: np.ndarray) -> "Gradient":
+        """With a further term, given by the vertices (V, 3), and also by places (N, 3) that have no area."""
+        added = places, np.zeros_like(places), by_place, np.zeros_like(places)
+        return Gradient(self.by_vertex + by_vertex, *map(np.concatenate, zip(self[1:], added, strict=True)))
+
     def sensitivity(self, points: np.ndarray, normals: np.ndarray, width: float) -> np.ndarray:
         """(N,), on the surface: the change for each unit of volume that is added there, by moving it outward.
 
@@ -57,8 +63,8 @@ class Gradient(NamedTuple):
 
 
 def check_differentiable(trained: TrainedModel, name: str) -> None:
-    if name not in DIRECTED:
-        raise ConfigError(f"gradient: {name!r} is not known. {suggest(name, DIRECTED)}")
+    if name not in COEFFICIENT_NAMES:
+        raise ConfigError(f"gradient: {name!r} is not known. {suggest(name, COEFFICIENT_NAMES)}")
     if reason := trained.why_not_differentiable:
         raise _refusal(trained, reason)
 
@@ -67,6 +73,12 @@ def gradient_of(trained: TrainedModel, shape: Shape, name: str, chunk_rows: int)
     """For a bare shape, and a model that has passed `check_differentiable`."""
     case, reference, (own, faces) = shape.case, shape.reference, shape.body.whole.triangles()
     assert reference is not None
+    is_moment = name in COEFFICIENT_NAMES[3:]
+    if is_moment and reference.length is None:
+        raise ConfigError(
+            f"forces.length: {name} needs it, and each training case of {trained.run} took its own from a table. Give "
+            "this shape's, as in forces.length=0.84 (length=0.84 for a Predictor)."
+        )
     with torch.inference_mode(False), torch.enable_grad():
         vertices = torch.tensor(own, requires_grad=True, device="cpu")
         quadrature = _quadrature(vertices, faces, shape.body.skin, trained.shapes.spacing(case.info.geometry["area"]))
@@ -77,7 +89,7 @@ def gradient_of(trained: TrainedModel, shape: Shape, name: str, chunk_rows: int)
             if not fields.requires_grad:
                 raise _refusal(trained, "torch finds no path from the shape to its outputs")
             stresses = Stresses.of(trained.normalization.fields("surface"), above_ground(trained, points, fields))
-            coefficient = reference.terms(name, points.normals, points.areas, stresses).sum()
+            coefficient = reference.terms(name, points.centers, points.normals, points.areas, stresses).sum()
             by_vertex, *by_point = torch.autograd.grad(coefficient, [vertices, *quadrature[1:]], materialize_grads=True)
         except torch.OutOfMemoryError:
             raise
@@ -86,12 +98,22 @@ def gradient_of(trained: TrainedModel, shape: Shape, name: str, chunk_rows: int)
     gradient = Gradient(*(tensor.detach().numpy() for tensor in (by_vertex, *quadrature[1:], *by_point)))
     if not np.isfinite(gradient.by_vertex).all():
         raise DataError(f"{case.origin}: the derivative of {name} is not finite. Check the shape with `inspect`.")
-    if reference.view is None:
-        return gradient
-    outline, gains = outline_of(own, faces, reference.view)
-    gains *= -coefficient.item() / reference.area
-    whole, zeros = gradient.by_vertex + on_vertices(own, faces, outline, gains), np.zeros_like(outline)
-    return Gradient(whole, *map(np.concatenate, zip(gradient[1:], (outline, zeros, gains, zeros), strict=True)))
+    if reference.view is not None:
+        outline, gains = outline_of(own, faces, reference.view)
+        gains *= -coefficient.item() / reference.area
+        gradient = gradient.plus(on_vertices(own, faces, outline, gains), outline, gains)
+    if is_moment and reference.is_longest_side:
+        gains = _of_longest_side(own) * np.float32(-coefficient.item() / reference.length)
+        gradient = gradient.plus(gains, own[gains.any(1)], gains[gains.any(1)])
+    return gradient
+
+
+def _of_longest_side(vertices: np.ndarray) -> np.ndarray:
+    """(V, 3): its derivative. The vertices at each end share theirs."""
+    axis, gains = np.ptp(vertices, axis=0).argmax(), np.zeros_like(vertices)
+    is_first, is_last = (vertices[:, axis] == end(vertices[:, axis]) for end in (np.min, np.max))
+    gains[:, axis] = is_last / is_last.sum() - is_first / is_first.sum()
+    return gains
 
 
 def _quadrature(vertices: Tensor, faces: np.ndarray, skin: Skin | None, spacing: float) -> QuadraturePoints:

@@ -23,6 +23,8 @@ def shared_reference(cases: Sequence[Case], forces: ForcesConfig) -> ForceRefere
     varying = [key for key, value in shared.items() if any(other.get(key) != value for other in references)]
     if "drag_direction" in varying:
         shared["drag_direction"] = None
+    if "axles" in varying:
+        del shared["axles"]
     if "length" in varying:
         shared["length"] = UNKNOWN
     if "area" in varying:

@@ -1,4 +1,4 @@
-"""What a prediction may change of its run's settings: how new files are read, and the reference area and length."""
+"""What a prediction may change of its run's settings: how new files are read, and the references of the forces."""
 
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
@@ -11,12 +11,13 @@ from domino_pipe.errors import ConfigError, listing
 from domino_pipe.inference.trained import TrainedModel
 
 _AS_TRAINED = ("geometry_scale", "mesh_scale", "half_model", "patches")
-FILE_KEYS = (*(f"raw.{key}" for key in _AS_TRAINED), "raw.accept", "forces.area", "forces.length")
+_SIZES = ("area", "length", "axles")
+FILE_KEYS = (*(f"raw.{key}" for key in _AS_TRAINED), "raw.accept", *(f"forces.{key}" for key in _SIZES))
 
 
 class ShapeSettings(NamedTuple):
     raw: RawConfig
-    references: dict[str, Any]  # the area and the length, where they are given
+    references: dict[str, Any]  # the area, the length and the axles, where they are given
     given: set[str]  # the keys that this call has set
 
     @classmethod
@@ -43,10 +44,10 @@ def changed_keys(sections: Mapping[str, Any], allowed: Collection[str]) -> set[s
 
 
 def checked_sizes(given: Mapping[str, Any]) -> dict[str, Any]:
-    """A new shape's reference area and length, without those that are None."""
+    """A new shape's reference area, length and axles, without those that are None."""
     sizes = {key: size for key, size in given.items() if size is not None}
     if sizes:
         forces = load_config({"forces": sizes}).forces
-        sizes = {key: size for key in ("area", "length") if (size := getattr(forces, key)) is not None}
+        sizes = {key: size for key in _SIZES if (size := getattr(forces, key)) is not None}
         refuse_column_names(sizes, "a new shape")
     return sizes

@@ -86,7 +86,7 @@ class ShapeModel:
     ) -> Shape:
         """The shape as `prepare` would make it, with a warning for each way in which it lies outside the training set.
 
-        `earlier` is the same shape under other conditions. `sizes` are an area and a length, over the settings' own.
+        `earlier` is the same shape under other conditions. `sizes` are references, over the settings' own.
         """
         normalization, known = self.trained.normalization, self.trained.training_set
         body = earlier.body if earlier else self._checked_body(triangles, origin, surface)
@@ -98,11 +98,12 @@ class ShapeModel:
             shape = Shape(body, case, conditions, earlier.points, earlier.inputs, earlier.ood)
         else:
             shape = self._with_inputs(body, case, conditions)
-        beyond = beyond_trained_conditions(case, normalization)
+        beyond = beyond_trained_conditions(case, normalization, self.trained.inflow)
         info.warnings += range_warnings(case, normalization, shape.ood) + beyond
         for text in info.warnings:
             warn(f"{origin}: {text}")
-        if any(has_varied(name, normalization) for name in conditions.assumed):
+        guessed = [name for name in conditions.assumed if name == DENSITY or known["only_speed"] is None]
+        if any(has_varied(name, normalization) for name in guessed):
             warn(" ".join(conditions.notes()))
         if not with_forces:
             return shape

@@ -12,6 +12,7 @@ from domino_pipe.config.loading import load_config
 from domino_pipe.data.keys import POINT_KEYS, chosen_keys
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.errors import ConfigError, listing, log, warn
+from domino_pipe.inference.conditions import inflow_of
 from domino_pipe.inference.uncertainty.intervals import FEWEST_MEMBERS, FEWEST_SHAPES
 from domino_pipe.models.building import GivenModel, build_network
 from domino_pipe.models.registry import DEFAULT_NETWORK, spec_of
@@ -51,6 +52,7 @@ class TrainedModel:
         self.training_set = self.state["training_set"]
         if self.training_set["scaling_is_declared"]:  # earlier releases recorded it only there
             self.normalization = dataclasses.replace(self.normalization, has_known_units=True)
+        self.inflow = inflow_of(self.training_set["inflow"], self.normalization)
         own = copy.deepcopy(model) if isinstance(model, torch.nn.Module) else model  # the user's keeps its weights
         self.network = build_network(self.config, self.normalization, own, self.state["model"])
         self.network.load_weights(self.state["model"], run)

@@ -9,10 +9,11 @@ from domino_pipe.geometry.blurring import Blur
 from domino_pipe.geometry.repair import longest_side
 from domino_pipe.inference.forces import Forces
 from domino_pipe.inference.shape import Shape
-from domino_pipe.inference.uncertainty.intervals import COEFFICIENTS, Interval
+from domino_pipe.inference.uncertainty.intervals import Interval
 from domino_pipe.kernels.search import signed_distance
 
 TOO_CLOSE = "too close to call"
+_COMPARED = ("cd", "cl")
 _BLUR, _STATIONS = 0.015, 160  # of the body's longest side; along it
 _ROUNDING = 1e-3  # by which the way that one shape is cut into triangles may move a coefficient
 
@@ -24,8 +25,7 @@ class Predicted(NamedTuple):
     def drags(self) -> np.ndarray:
         """(P,): what each of its points adds to Cd."""
         assert self.shape.reference is not None
-        _, normals, areas = self.forces.points.arrays()
-        return self.shape.reference.terms("cd", normals, areas, self.forces.stresses)
+        return self.shape.reference.terms("cd", *self.forces.points.arrays(), self.forces.stresses)
 
     def drag_density(self, points: np.ndarray) -> np.ndarray:
         """(N,): Cd for each unit of area, around points on the surface."""
@@ -56,12 +56,12 @@ def change_interval(base: Forces, variant: Forces, name: str) -> Interval | None
 def changes(base: Predicted, variant: Predicted) -> dict[str, Any]:
     """A row of `changes.csv`."""
     before, after, row = base.forces.values, variant.forces.values, dict[str, Any]()
-    for name in COEFFICIENTS:
+    for name in _COMPARED:
         low, high = change_interval(base.forces, variant.forces, name) or (None, None)
         row |= {f"delta_{name}": after[name] - before[name], f"delta_{name}_low": low, f"delta_{name}_high": high}
         row[f"{name}_verdict"] = _verdict(low, high)
     row |= {f"delta_{name}": after[name] - before[name] for name in ("drag", "lift")}
-    row |= {name: after[name] for name in COEFFICIENTS} | {f"base_{name}": before[name] for name in COEFFICIENTS}
+    row |= {name: after[name] for name in _COMPARED} | {f"base_{name}": before[name] for name in _COMPARED}
     row["largest_move"] = max(_farthest(base, variant), _farthest(variant, base))
     row["warnings"] = " ".join(variant.shape.case.info.warnings)
     row["similar"] = " ".join(name for name, _ in variant.shape.ood.similar)

@@ -1,7 +1,7 @@
 """`predict`: from STLs and meshes to VTP, VTU and a table of forces."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -28,16 +28,19 @@ from domino_pipe.ingest.discovery.layout import segments_of
 from domino_pipe.ingest.parts import volume_of
 from domino_pipe.ingest.source import Source
 from domino_pipe.prediction.batch_jobs import run_jobs
-from domino_pipe.prediction.folder import PredictionFolder, Saver
+from domino_pipe.prediction.folder import POLAR_SIGNATURE, PredictionFolder, Saver
 from domino_pipe.prediction.inputs import Input, InputReader, files_for, is_shape, result_names, short_enough
+from domino_pipe.prediction.polars import Polar, polars_in
 from domino_pipe.prediction.queries import grid_axes, grid_centers
-from domino_pipe.prediction.results import Inputs, Names, Result
+from domino_pipe.prediction.results import Inputs, Names, Result, Row
+from domino_pipe.runtime.files import check_replaceable
 from domino_pipe.runtime.distributed.manager import failing_together, gather_from_ranks, join_ranks
 from domino_pipe.store.description import digest
 from domino_pipe.version import VERSION
 
 # Takes a result's name, the model, the shape, its surface, any sensitivities (S,) by coefficient, and a page's path.
 Reporter = Callable[[str, ShapeModel, Shape, SurfacePrediction, dict[str, np.ndarray], Path], None]
+PolarReporter = Callable[[str, Sequence[Polar], Path], None]  # likewise: the run's name, the sweeps, a page's path
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class PredictOptions:
     gradient: str | None = None
     smoothing: float | None = None
     reporter: Reporter | None = None
+    polar_reporter: PolarReporter | None = None
 
     def __post_init__(self) -> None:
         if self.forces_only and (self.gradient or self.reporter):
@@ -104,7 +108,7 @@ class FilePredictor:
         """Returns their rows of `forces.csv`. A bad file stops no other: one DataError at the end lists them."""
         keeps_table, failures, geometry = join_ranks().rank == 0, [], self._reader.geometry
         with failing_together():
-            files, runs = files_for(paths), combinations(given, self._trained.normalization)
+            files, runs = files_for(paths), combinations(given, self._trained.normalization, self._trained.inflow)
             stems, shapes = result_names(files, list(runs)), list(filter(is_shape, files))
             if geometry and len(shapes) == len(files):
                 warn(f"--geometry: no effect, since {listing(files)} is a shape. It is meant for a solver's mesh.")
@@ -133,12 +137,20 @@ class FilePredictor:
                     folder.enter_failure(Result(job.names, job.cells(), {}))
                 elif keeps_table:
                     folder.enter(Result(job.names, *outcome.result))
+        with failing_together():
+            if keeps_table and any("alpha" in conditions.with_angles for conditions in runs.values()):
+                folder.draw_polars(self._draw_polars)
         for name, taken in folder.names.items():
             if taken != name:
                 log.info(f"{out}: '{name}' is of other conditions or of another file, so the new one is '{taken}'.")
         if failures:
             raise DataError("\n".join(dict.fromkeys(failures)))
         return folder.rows_of(names)
+
+    def _draw_polars(self, rows: Iterable[Row], path: Path) -> None:
+        if self._options.polar_reporter and (polars := polars_in(rows, self._trained)):
+            check_replaceable(path, POLAR_SIGNATURE)
+            self._options.polar_reporter(self._trained.run.resolve().name, polars, path)
 
     def _jobs(self, path: Path, stem: str, runs: dict[str, Conditions]) -> Iterator[Job]:
         options, reader, content = self._options, self._reader, "unreadable"
@@ -253,7 +265,7 @@ class FilePredictor:
 
 
 def _table_cells(shape: Shape, forces: Forces) -> dict[str, Any]:
-    cells = forces.values | condition_columns(shape.conditions.values)
+    cells = forces.values | condition_columns(shape.conditions.with_angles)
     cells |= {"warnings": " ".join(shape.case.info.warnings)} | interval_columns(forces.intervals)
     cells |= {"similar": " ".join(name for name, _ in shape.ood.similar)}
     return cells | {"force_units": shape.force_units, "notes": " ".join(shape.notes())}

@@ -16,6 +16,7 @@ from domino_pipe.errors import DataError, listing, log, warn
 from domino_pipe.inference.export import fields as export
 from domino_pipe.prediction.results import KINDS, Inputs, Journal, Plan, Result, Row, is_ours, read_rows, row_of
 from domino_pipe.runtime.files import (
+    begins_with,
     check_replaceable,
     foreign_file,
     remove,
@@ -28,6 +29,7 @@ from domino_pipe.runtime.lock import in_turn
 
 Saver = Callable[[Path], None]
 _TABLE_SIGNATURE = rb"case,drag,side_force,"
+POLAR_PAGE, POLAR_SIGNATURE = "polar.html", rb"<!doctype html>.*<title>Polar: "
 _SECONDS_BETWEEN_WRITES = 2.0
 
 
@@ -106,6 +108,12 @@ class PredictionFolder:
                 self._carry_out(journal)
         self._published = time.monotonic()
 
+    def draw_polars(self, draw: Callable[[Iterable[Row], Path], None]) -> None:
+        """`draw` gets the table's rows and the page's path. A later change of an angle's row removes the page."""
+        if self._table.exists():
+            with self._turn():
+                draw(self._rows.values(), self._path / POLAR_PAGE)
+
     def close(self) -> None:
         """Once all that this process saved has been published, or never will be."""
         if not self._journal.exists():
@@ -156,6 +164,9 @@ class PredictionFolder:
                 (self._path / source).replace(self._path / target)
 
     def _write(self, rows: dict[str, Row]) -> None:
+        before, after = ([row for row in own.values() if row.get("alpha")] for own in (self._rows, rows))
+        if before != after and begins_with(self._path / POLAR_PAGE, POLAR_SIGNATURE):
+            remove(self._path / POLAR_PAGE)
         if with_forces := [row for row in rows.values() if "drag" in row]:
             export.write_cells(self._table, with_forces)
         else:

@@ -26,7 +26,7 @@ from domino_pipe.runtime.devices import Device
 from domino_pipe.runtime.forks import one_torch_thread_if_forked
 
 _ORIGIN = "the shape"
-_KEYS = ("raw.half_model", "raw.accept", "forces.area", "forces.length")
+_KEYS = ("raw.half_model", "raw.accept", "forces.area", "forces.length", "forces.axles")
 
 
 class Predictor:
@@ -74,6 +74,7 @@ class Predictor:
         parts: str | Sequence[str] | None = None,
         area: float | str | None = None,
         length: float | None = None,
+        axles: Sequence[float] | None = None,
     ) -> dict[str, Any]:
         """Fields and forces for the triangles, in the training data's units and names.
 
@@ -82,11 +83,13 @@ class Predictor:
                 mirrored here too.
             faces: (F, 3) numbers of vertices, wound either way. Solids may touch, overlap or hold one another.
             conditions: Values by name, or bare values in the config's order. One that varied in training must be
-                given, but for the speed and the density. Any run takes `air_density`.
+                given, but for the speed and the density. Any run takes `air_density`. One whose inflow varied in
+                direction takes `alpha` and `yaw`, in degrees, beside a speed.
             points: (N, 3) where to predict the flow. By default, a grid that fills the volume box.
             parts: "surface", "volume" or both. By default, all that the model has.
             area: The reference area: a number, "frontal" or "planform". By default it means what it did in training.
             length: The reference length of the moments' coefficients. By default it is that of training.
+            axles: The x of the front and the rear axle, which add `cl_front` and `cl_rear`. By default, as in training.
 
         Returns:
             A dict. `surface` holds fields by name, with a row for each face: the mean over the part of it that the air
@@ -95,11 +98,12 @@ class Predictor:
             predicted is None. `warnings` lists the ways in which the input lies outside the training set, and `notes`
             says what was assumed.
             With the surface come `drag`, `side_force`, `lift`, `roll_moment`, `pitch_moment`, `yaw_moment`, their
-            coefficients `cd`, `cs`, `cl`, `c_roll`, `c_pitch` and `c_yaw`, `reference_area`, `reference_length` and
-            `force_units`. So do `cd_interval` and `cl_interval`, each `(low, high)` and meant to hold the solver's
-            value 9 times in 10, and `novelty` (F,), which is above 1 where the surface is unlike any that was trained
-            on. `similar` lists the nearest training cases, as `(name, distance)`, and `strangeness` draws a warning
-            above 1. Where the run cannot give these, they are None, and `similar` is empty.
+            coefficients `cd`, `cs`, `cl`, `c_roll`, `c_pitch` and `c_yaw`, `reference_area`, `reference_length`,
+            `lift_to_drag` and `force_units`. So do `cd_interval`, `cl_interval`, `cs_interval` and `c_pitch_interval`,
+            each `(low, high)` and meant to hold the solver's value 9 times in 10, and `novelty` (F,), which is above 1
+            where the surface is unlike any that was trained on. `similar` lists the nearest training cases, as
+            `(name, distance)`, and `strangeness` draws a warning above 1. Where the run cannot give these, they are
+            None, and `similar` is empty.
 
         Raises:
             DataError: The arrays are no valid triangles or points, the shape is in other units or another place than
@@ -110,7 +114,7 @@ class Predictor:
         wanted = self._model.checked_parts(parts, also=["volume"] * (points is not None))
         vertices, faces = checked_mesh(to_host(vertices), to_host(faces))
         triangles = Triangles(vertices, faces, np.arange(len(faces)))  # a patch a face, to find each after repair
-        shape = self._shape(triangles, conditions, area, length, with_forces="surface" in wanted)
+        shape = self._shape(triangles, conditions, "surface" in wanted, area=area, length=length, axles=axles)
         result = {"surface": None, "volume": None} | _remarks(shape)
         if "surface" in wanted:
             forces = self._model.forces(shape)
@@ -138,6 +142,7 @@ class Predictor:
         *,
         area: float | str | None = None,
         length: float | None = None,
+        axles: Sequence[float] | None = None,
     ) -> dict[str, Any]:
         """The same forces, without the fields and the novelty of each face.
 
@@ -147,6 +152,7 @@ class Predictor:
             conditions: As for a call.
             area: As for a call.
             length: As for a call.
+            axles: As for a call.
 
         Returns:
             What a call gives, but for `surface`, `volume` and `novelty`.
@@ -156,11 +162,12 @@ class Predictor:
             ConfigError: The model predicts no surface, or a condition is wrong.
         """
         self._model.checked_parts("surface")
-        shape = self._shape(Triangles(*checked_mesh(to_host(vertices), to_host(faces))), conditions, area, length)
+        triangles = Triangles(*checked_mesh(to_host(vertices), to_host(faces)))
+        shape = self._shape(triangles, conditions, area=area, length=length, axles=axles)
         return _forces(shape, self._model.forces(shape)) | _remarks(shape)
 
     def gradient(
-        self, vertices: Any, faces: Any, conditions: Any = None, *, of: str = "cd", area: float | str | None = None
+        self, vertices: Any, faces: Any, conditions: Any = None, *, of: str = "cd", area: float | str | None = None, length: float | None = None
     ) -> np.ndarray:
         """The derivative of a coefficient by each vertex, through all that the model reads of the shape.
 
@@ -168,8 +175,9 @@ class Predictor:
             vertices: (V, 3), as for a call.
             faces: (F, 3).
             conditions: As for a call.
-            of: "cd", "cl" or "cs".
+            of: "cd", "cl", "cs", "c_roll", "c_pitch" or "c_yaw".
             area: As for a call. One that is measured moves with the vertices.
+            length: As for a call, and likewise.
 
         Returns:
             (V, 3) float32. Its dot product with a smooth displacement is the change. Vertices at one place share
@@ -181,7 +189,7 @@ class Predictor:
         """
         check_differentiable(self._trained, of)
         vertices, faces = checked_mesh(to_host(vertices), to_host(faces))
-        shape = self._shape(Triangles(vertices, faces), conditions, area, None)
+        shape = self._shape(Triangles(vertices, faces), conditions, area=area, length=length)
         by_welded, mirror = gradient_of(self._trained, shape, of, self._model.chunk_size).by_vertex, shape.body.mirror
         welded = shape.body.whole.triangles()[0]
         if mirror is None:
@@ -189,10 +197,10 @@ class Predictor:
         of_whole = _shared_out(by_welded, welded, mirror.vertices(vertices), mirror.faces)
         return mirror.pulled_back(vertices, of_whole).astype(np.float32)
 
-    def _shape(self, triangles: Triangles, conditions: Any, area: Any, length: Any, with_forces: bool = True) -> Shape:
+    def _shape(self, triangles: Triangles, conditions: Any, with_forces: bool = True, **sizes: Any) -> Shape:
         one_torch_thread_if_forked()  # the Predictor may have been made before the fork
-        sizes = checked_sizes({"area": area, "length": length})
-        conditions = completed(conditions, self._trained.normalization)
+        sizes = checked_sizes(sizes)
+        conditions = completed(conditions, self._trained.normalization, self._trained.inflow)
         return self._model.shape_of(triangles, conditions, _ORIGIN, with_forces=with_forces, sizes=sizes)
 
 

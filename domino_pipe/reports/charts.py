@@ -1,9 +1,12 @@
 """A run's charts: its losses, and its coefficients against the true ones."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+
+from domino_pipe.reports.labels import title_of
 
 TRUE, PREDICTED = "#222222", "#d9541e"
 
@@ -20,12 +23,12 @@ def loss_curves(records: list[dict[str, Any]]) -> Figure:
     return figure
 
 
-def coefficient_scatter(cases: list[dict[str, Any]]) -> Figure:
-    figure = Figure((9, 4), layout="constrained")
-    for plot, name in zip(figure.subplots(1, 2), ("cd", "cl"), strict=True):
+def coefficient_scatter(cases: list[dict[str, Any]], names: Sequence[str]) -> Figure:
+    figure = Figure((3.3 * len(names), 3.3), layout="constrained")
+    for plot, name in zip(figure.subplots(1, len(names)), names, strict=True):
         true, predicted = np.array([(case[f"{name}_true"], case[name]) for case in cases]).T
         bounds = predicted
-        if cases[0][f"{name}_low"] is not None:
+        if cases[0].get(f"{name}_low") is not None:
             bounds = np.array([(case[f"{name}_low"], case[f"{name}_high"]) for case in cases]).T
             plot.vlines(true, *bounds, color=PREDICTED, lw=1, alpha=0.4)
         low, high = min(true.min(), bounds.min()), max(true.max(), bounds.max())
@@ -33,7 +36,7 @@ def coefficient_scatter(cases: list[dict[str, Any]]) -> Figure:
         plot.plot(ends, ends, color="#999999", lw=1)
         plot.scatter(true, predicted, color=PREDICTED, s=22, zorder=3)
         plot.set(
-            xlabel=f"true {name.title()}", ylabel=f"predicted {name.title()}", xlim=ends, ylim=ends, aspect="equal"
+            xlabel=f"true {title_of(name)}", ylabel=f"predicted {title_of(name)}", xlim=ends, ylim=ends, aspect="equal"
         )
         plot.grid(alpha=0.25)
     return figure

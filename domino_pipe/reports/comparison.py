@@ -53,7 +53,7 @@ def write_comparison(
     with contextlib.ExitStack() as stack:
         with failing_together():
             model.checked_parts("surface")
-            conditions, *others = combinations(given, trained.normalization).values()
+            conditions, *others = combinations(given, trained.normalization, trained.inflow).values()
             if others:
                 raise ConfigError("compare: it takes one value of each condition. Run it once for each.")
             files = _variant_files(base, variants)
@@ -80,7 +80,7 @@ def write_comparison(
         ranked = sorted((own for own in outcomes if not own.failure), key=lambda own: own.result["row"]["delta_cd"])
         for rank, own in enumerate(ranked, 1):
             own.result["row"] = {"case": names[own.place], "rank": rank} | own.result["row"]
-        rows = [own.result["row"] | condition_columns(conditions.values) | {"model": trained.label} for own in ranked]
+        rows = [own.result["row"] | condition_columns(conditions.with_angles) | {"model": trained.label} for own in ranked]
         with failing_together():
             if writes and rows:
                 remove_stale_temporaries(out)
@@ -164,7 +164,7 @@ def _write_page(
         path,
         "comparison.html",
         run=trained.run.resolve().name,
-        conditions=conditions_text(base.shape.conditions.values),
+        conditions=conditions_text(base.shape.conditions.with_angles),
         notes=variants[0]["row"]["notes"],
         base=base.forces.values | {"name": name, "warnings": info.warnings, "similar": base.shape.ood.similar},
         no_intervals=_why_no_intervals(trained, base),

@@ -6,7 +6,7 @@ from typing import Any
 
 from domino_pipe.evaluation.scoring import Evaluation
 from domino_pipe.reports import charts, pictures
-from domino_pipe.reports.labels import label, score_rows, shown
+from domino_pipe.reports.labels import label, score_rows, shown, shown_coefficients
 from domino_pipe.reports.pages import write_page
 from domino_pipe.runs.journal import read_journal
 
@@ -25,7 +25,7 @@ def write_report(path: Path, evaluation: Evaluation) -> None:
         metrics=metrics,
         scores=score_rows(metrics, metrics, metrics["trivial"]),
         losses=charts.loss_curves(records) if records else None,
-        forces=charts.coefficient_scatter(with_forces) if with_forces else None,
+        forces=charts.coefficient_scatter(with_forces, shown_coefficients(metrics)) if with_forces else None,
         shown_cases=[_shown_case(evaluation, heading, name) for heading, name in _best_and_worst(cases).items()],
         case_header=["Case", *map(label, keys)],
         case_rows=[[name, *(shown(key, case[key]) for key in keys)] for name, case in cases.items()],

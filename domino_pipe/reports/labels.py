@@ -13,8 +13,20 @@ _SCORES = {
     "_rank_correlation": ", rank correlation",
     "_interval_width": ", mean width of the intervals",
 }
-_COEFFICIENTS = {name + ending: name.title() + words for name in ("cd", "cl") for ending, words in _SCORES.items()}
-_LABELS |= {f"{name}_interval_coverage": f"{name.title()}, intervals that hold it" for name in ("cd", "cl")}
+_TITLES = {"cd": "Cd", "cl": "Cl", "cs": "Cs", "c_pitch": "Cm", "cl_front": "Front Cl", "cl_rear": "Rear Cl"}
+_COEFFICIENTS = {name + ending: title + words for name, title in _TITLES.items() for ending, words in _SCORES.items()}
+_LABELS |= {f"{name}_interval_coverage": f"{title}, intervals that hold it" for name, title in _TITLES.items()}
+_LEAST_SIDE_FORCE = 0.03  # a solver's noise gives a symmetric body less
+
+
+def title_of(coefficient: str) -> str:
+    return _TITLES.get(coefficient, coefficient.capitalize())
+
+
+def shown_coefficients(metrics: dict[str, Any]) -> list[str]:
+    """Those with an interval that are worth a reader's time."""
+    has_side_force = any(abs(case.get("cs_true") or 0) > _LEAST_SIDE_FORCE for case in metrics["cases"].values())
+    return ["cd", "cl", "c_pitch", *["cs"] * has_side_force]
 
 
 def label(key: str) -> str:
@@ -32,6 +44,8 @@ def shown(key: str, value: float | None) -> str:
 def score_rows(metrics: dict[str, Any], *columns: dict[str, Any]) -> list[list[str]]:
     """For each score that `metrics` has: its label, and its figure in each of the columns."""
     keys = [key for key in metrics["trivial"] if metrics[key] is not None]
+    if "cs" not in shown_coefficients(metrics):
+        keys = [key for key in keys if key.removeprefix("cs") not in (*_SCORES, "_interval_coverage")]
     return [[label(key), *(shown(key, column.get(key)) for column in columns)] for key in keys]
 
 

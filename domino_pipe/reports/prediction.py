@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from domino_pipe.cases.forces import Reference, Stresses
+from domino_pipe.cases.forces import AXLE_NAMES, Reference, Stresses
 from domino_pipe.inference.shape import Shape
 from domino_pipe.inference.shape_model import ShapeModel, SurfacePrediction
 from domino_pipe.kernels.search import nearest
-from domino_pipe.reports.labels import conditions_text
+from domino_pipe.reports.labels import conditions_text, title_of
 from domino_pipe.reports.pages import write_page
 from domino_pipe.reports.views import EYES, around_zero, body_view, mid_plane, painted, points_of
 
@@ -34,15 +34,17 @@ def write_prediction(
     if "volume" in trained.parts:
         galleries |= _flow(model, shape, reference.axes)
     for of, values in sensitivities.items():
-        seen, caption = values[cells].mean(1), f"Sensitivity: {of.title()} falls if red moves in, and blue out"
+        seen, caption = values[cells].mean(1), f"Sensitivity: {title_of(of)} falls if red moves in, and blue out"
         galleries[caption] = painted(views, seen, around_zero(seen), "RdBu_r")
     if surface.novelty is not None:
         caption = "Novelty: above 1, the surface is unlike any that was trained on"
         galleries[caption] = painted(views, surface.novelty[cells].mean(1), (0.5, 1, 1.5), "Oranges")
     rows = []
-    for key in ("cd", "cl", "cs", "drag", "lift"):
+    for key in ("cd", "cl", "cs", "c_pitch", *AXLE_NAMES, "drag", "lift"):
+        if forces.values.get(key) is None:
+            continue
         bounds = forces.intervals.get(f"{key}_interval")
-        title = f"{key.title()}, in {shape.force_units}" if key in ("drag", "lift") else key.title()
+        title = f"{key.title()}, in {shape.force_units}" if key in ("drag", "lift") else title_of(key)
         rows.append([title, f"{forces.values[key]:.4f}", "{:.3f} to {:.3f}".format(*bounds) if bounds else ""])
     rows.append(["Reference area", f"{reference.area:.5g}", ""])
     rows.append(["Reference length", "unknown" if reference.length is None else f"{reference.length:.5g}", ""])
@@ -51,7 +53,7 @@ def write_prediction(
         "prediction.html",
         name=name,
         run=trained.run.resolve().name,
-        conditions=conditions_text(shape.conditions.values),
+        conditions=conditions_text(shape.conditions.with_angles),
         notes=" ".join(shape.notes()),
         forces=rows,
         warnings=case.info.warnings,

@@ -37,6 +37,11 @@ class VolumeCells(TypedDict):
     offsets: list[list[float]]  # (N, 3) from that point to the cell
 
 
+class InflowRanges(TypedDict):
+    axes: list[list[float]]  # (3, 3) the body's own: aft, sideways and up
+    ranges: dict[str, list[float]]  # the lowest and highest `speed`, `alpha` and `yaw`
+
+
 class TrainingSet(TypedDict):
     """What prediction and scoring must know of the training cases, once those are gone."""
 
@@ -44,9 +49,10 @@ class TrainingSet(TypedDict):
     recipe: dict[str, Any]  # the `raw` settings that the first case was prepared with
     force_reference: ForceReference
     scaling_is_declared: bool
-    mean_coefficients: dict[str, float]  # "cd" and "cl", or nothing if no case has a solved surface
+    mean_coefficients: dict[str, float]  # by name, or nothing if no case has a solved surface
     surface_extent: list[list[float]] | None  # (2, 3) the lowest and highest coordinates of the solver's surface cells
     only_speed: float | None  # the inlet speed, if only the inflow's direction varied
+    inflow: InflowRanges | None  # if it was a vector
     slot_share: float  # the largest share of a shape's surface that lies in narrow gaps
     left_out_patches: list[str] | None  # those that `raw.patches` did not choose; None if that is not recorded
     cells: VolumeCells | None  # only for a model that couples its points, or reads a graph
@@ -55,7 +61,7 @@ class TrainingSet(TypedDict):
 
 # For a run that did not record these.
 _UNRECORDED = {"surface_extent": None, "only_speed": None, "slot_share": 0.0, "left_out_patches": None}
-_UNRECORDED |= {"cells": None, "surface_cell_area": None}
+_UNRECORDED |= {"cells": None, "surface_cell_area": None, "inflow": None}
 
 
 class Facts(TypedDict):

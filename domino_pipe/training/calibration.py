@@ -12,7 +12,7 @@ from domino_pipe.data.sampling.sampler import Sampler
 from domino_pipe.errors import log
 from domino_pipe.inference.shape_model import ShapeModel
 from domino_pipe.inference.trained import TrainedModel
-from domino_pipe.inference.uncertainty.intervals import COEFFICIENTS, FEWEST_SHAPES, widening
+from domino_pipe.inference.uncertainty.intervals import COEFFICIENTS, FEWEST_SHAPES, error_scales, widening
 from domino_pipe.models.building import GivenModel
 from domino_pipe.runs.checkpoint import BEST, LATEST, TornCheckpoint, save_checkpoint
 from domino_pipe.runtime.distributed.manager import DistributedManager, failing_together
@@ -26,6 +26,7 @@ class LeftOut(NamedTuple):
     predicted: dict[str, float]
     true: dict[str, float]
     strangeness: float
+    scales: dict[str, float]
 
 
 def calibrate_intervals(run: Path, setup: Setup, model: GivenModel) -> None:
@@ -64,7 +65,9 @@ def left_out_predictions(trained: TrainedModel, data: DoMINODataset, indices: Se
         member = members[trained.state["folds"][view.case.info.geometry["digest"]]]
         shape = member.of_solved(view, is_left_out=True)
         true = Reference.of(view.case, trained.config.forces).coefficients(view.case.info.loads)
-        return LeftOut(member.forces(shape).values, true, shape.ood.strangeness)
+        assert shape.reference is not None
+        scales = error_scales(shape.case, shape.reference)
+        return LeftOut(member.forces(shape).values, true, shape.ood.strangeness, scales)
 
     with Progress("intervals") as progress:
         for done, index in enumerate(indices, 1):
@@ -74,7 +77,7 @@ def left_out_predictions(trained: TrainedModel, data: DoMINODataset, indices: Se
 
 def _residuals(trained: TrainedModel, data: DoMINODataset, indices: Sequence[int]) -> dict[str, list[float]]:
     residuals: dict[str, list[float]] = {name: [] for name in COEFFICIENTS}
-    for predicted, true, strangeness in left_out_predictions(trained, data, indices):
-        for name, errors in residuals.items():
-            errors.append(abs(predicted[name] - true[name]) / widening(strangeness))
+    for predicted, true, strangeness, scales in left_out_predictions(trained, data, indices):
+        for name, scale in scales.items():
+            residuals[name].append(abs(predicted[name] - true[name]) / widening(strangeness) / scale)
     return residuals

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from domino_pipe.cases.case import Case
-from domino_pipe.cases.forces import Reference
+from domino_pipe.cases.forces import AXLE_NAMES, Reference
 from domino_pipe.config.schema import Config
 from domino_pipe.data.dataset import DoMINODataset
 from domino_pipe.geometry.skin.slots import slot_share
 from domino_pipe.inference.conditions import only_speed
 from domino_pipe.inference.references import shared_reference
+from domino_pipe.inference.inflow import inflow_ranges
+from domino_pipe.inference.uncertainty.intervals import COEFFICIENTS
 from domino_pipe.ingest.checks.declared import has_known_units
 from domino_pipe.runs.description import TrainingSet, VolumeCells
 
@@ -22,16 +24,19 @@ _REMEMBERED_CASES, _REMEMBERED_CELLS, _MEASURED_CASES = 4, 2048, 16
 def describe_training_set(cases: Sequence[Case], config: Config, cells: VolumeCells | None) -> TrainingSet:
     loaded = [case for case in cases if case.info.loads]
     coefficients = [Reference.of(case, config.forces).coefficients(case.info.loads) for case in loaded]
-    means = {name: float(np.mean([own[name] for own in coefficients])) for name in ("cd", "cl")} if loaded else {}
+    scored = [name for name in (*COEFFICIENTS, *AXLE_NAMES) if loaded and all(name in own for own in coefficients)]
+    means = {name: float(np.mean([own[name] for own in coefficients])) for name in scored}
+    reference = shared_reference(cases, config.forces)
     cell_areas = [case.info.geometry["area"] / case.rows("surface") for case in cases if case.rows("surface")]
     return {
         "source_units": cases[0].info.source_units,
         "recipe": cases[0].info.provenance.get("recipe", {}),
-        "force_reference": shared_reference(cases, config.forces),
+        "force_reference": reference,
         "scaling_is_declared": all(map(has_known_units, cases)),
         "mean_coefficients": means,
         "surface_extent": _surface_extent(cases),
         "only_speed": only_speed(cases),
+        "inflow": inflow_ranges(cases, reference),
         "slot_share": max(slot_share(*case.triangles()) for case in cases[:: len(cases) // _MEASURED_CASES + 1]),
         "left_out_patches": _left_out_patches(cases),
         "cells": cells,

@@ -20,6 +20,7 @@ Targets = dict[str, dict[str, int]]  # by part and name: the number of component
 # A field of such a name has its part put in front, since the scores hold something else under it.
 _TAKEN_NAMES = {field.name for field in STANDARD_FIELDS} | {"case", "cases", "split", "step", "trivial", "trained_on"}
 _TAKEN_NAMES |= {"volume_points", "reference_area", "cd", "cs", "cl", "c_roll", "c_pitch", "c_yaw"}
+_TAKEN_NAMES |= {"cl_front", "cl_rear"}
 
 
 class _WithColumns:

@@ -1,6 +1,6 @@
 """Holds a shape and its conditions to the training set: refuses what cannot be right, and warns of the rest."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from domino_pipe.data.normalization import Normalization, measures
 from domino_pipe.errors import DataError
 from domino_pipe.geometry.skin.slots import widest_slot
 from domino_pipe.inference.conditions import DENSITY
+from domino_pipe.inference.inflow import SPEED, Inflow
 from domino_pipe.models.out_of_distribution import OodScore
 
 _UNITS = {"millimetres": 1e3, "centimetres": 1e2, "inches": 1 / 0.0254, "metres, not millimetres": 1e-3}
@@ -61,19 +62,26 @@ def check_gaps(case: Case, trained_share: float, accepted: Collection[str]) -> N
         )
 
 
-def beyond_trained_conditions(case: Case, normalization: Normalization) -> list[str]:
+def beyond_trained_conditions(case: Case, normalization: Normalization, inflow: Inflow | None) -> list[str]:
     """A sentence, if there are such. The model's errors there are unknown, so it can give no interval."""
     names = [name for name in normalization.ranges if name.partition("[")[0] in normalization.references]
     if (ends := normalization.ranges.get(DENSITY)) and ends[0] == ends[1]:
         names.remove(DENSITY)  # it only scales the forces
-    outside = list(_outside(case, normalization, names))
+    found, ranges = measures(case), {name: normalization.ranges[name] for name in names}
+    if inflow:
+        ranges = {name: ends for name, ends in ranges.items() if not name.startswith(f"{SPEED}[")}
+        for name in dict.fromkeys(["speed", *inflow.varied]):
+            key = SPEED if name == "speed" else f"the inflow's {name}"
+            found[key], ranges[key] = inflow.measures(case.info.conditions[SPEED])[name], inflow.ranges[name]
+    outside = list(_outside(found, ranges, _usual_size(normalization)))
     return [_OUTSIDE.format("; ".join(outside)) + " It gets no interval."] if outside else []
 
 
 def range_warnings(case: Case, normalization: Normalization, ood: OodScore) -> list[str]:
     """One sentence for each way in which the shape lies outside the training set."""
     names = [name for name in normalization.ranges if name.partition("[")[0] not in normalization.references]
-    outside, slack = list(_outside(case, normalization, names)), 0.01 * _usual_size(normalization)
+    ranges, size = {name: normalization.ranges[name] for name in names}, _usual_size(normalization)
+    outside, slack = list(_outside(measures(case), ranges, size)), 0.01 * size
     (low, high), (box_low, box_high) = np.array(case.info.geometry["bounds"]), np.array(normalization.surface_box)
     if (low < box_low - slack).any() or (high > box_high + slack).any():
         outside.append("the shape reaches out of the surface box")
@@ -91,15 +99,13 @@ def range_warnings(case: Case, normalization: Normalization, ood: OodScore) -> l
     return reasons
 
 
-def _outside(case: Case, normalization: Normalization, names: Collection[str]) -> Iterator[str]:
-    found, usual_size = measures(case), _usual_size(normalization)
-    for name in names:
-        low, high = normalization.ranges[name]
+def _outside(found: Mapping[str, float], ranges: Mapping[str, list[float]], usual_size: float) -> Iterator[str]:
+    for name, (low, high) in ranges.items():
         # A tenth of the range is no real extrapolation; the second term serves measures that never varied.
         scale = usual_size if name.startswith("position") else max(abs(low), abs(high))
         slack = 0.1 * (high - low) + 0.01 * scale
         if not low - slack <= found[name] <= high + slack:
-            trained_on = f"{low:.4g} alone" if low == high else f"{low:.4g} to {high:.4g}"
+            trained_on = f"{low:.4g} alone" if f"{low:.4g}" == f"{high:.4g}" else f"{low:.4g} to {high:.4g}"
             yield f"{name} is {found[name]:.4g} (trained on {trained_on})"
 
 

@@ -289,7 +289,7 @@ def _note_idle_settings(cases: list[RawCase], config: Config, matched_tables: se
         log.warning("raw.shear_file has no effect: raw.wall_shear is null.")
     if raw.case_column is not None and not raw.tables and not config.forces.table:
         log.warning("raw.case_column has no effect: neither raw.tables nor forces.table is set.")
-    columns = [condition.column for condition in raw.full_conditions().values() if condition.column]
+    columns = [column for condition in raw.full_conditions().values() for column in condition.columns()]
     columns += [size for size in (config.forces.area, config.forces.length) if isinstance(size, str)]
     if raw.tables and not columns:
         log.warning("raw.tables has no effect: no condition, area or length names a column.")

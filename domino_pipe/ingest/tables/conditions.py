@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from domino_pipe.cases.angles import ANGLES, LARGEST_ANGLE, body_axes, velocity_at
 from domino_pipe.cases.case import CaseInfo
 from domino_pipe.cases.forces import MEASURED_AREAS, force_reference
 from domino_pipe.cases.units import check_conditions, source_units
@@ -43,8 +44,13 @@ def read_case_info(case: RawCase, config: Config) -> CaseInfo:
         DataError: A table lacks a value, or the value is ambiguous.
     """
     info, tables = CaseInfo(source_units=source_units(config.raw)), case.matches.get("tables", [])
+    info.force_reference = force_reference(config.forces)
     for name, condition in config.raw.full_conditions().items():
         values = list(as_tuple(condition.value))
+        if condition.speed:
+            downstream = condition.downstream or config.forces.drag_direction or (1, 0, 0)
+            axes = body_axes(downstream, config.forces.lift_direction)
+            values, info.force_reference["downstream"] = _turned(condition, axes, case, config), axes[0].tolist()
         for column in as_tuple(condition.column):
             values += _look_up(case, tables, column, config, f"raw.conditions.{name}", _QUANTITIES.get(name))
         if name == "inlet_velocity" and len(values) == 1 and is_openfoam_case(case.folder):
@@ -53,7 +59,6 @@ def read_case_info(case: RawCase, config: Config) -> CaseInfo:
         info.references[name] = _references(condition, len(values))
     check_conditions(info.conditions, listing(tables) or str(case.folder))
 
-    info.force_reference = force_reference(config.forces)
     for size in ("area", "length"):
         column = info.force_reference[size]
         if not isinstance(column, str):
@@ -72,6 +77,22 @@ def read_case_info(case: RawCase, config: Config) -> CaseInfo:
     return info
 
 
+def _turned(condition: Condition, axes: np.ndarray, case: RawCase, config: Config) -> list[float]:
+    """The velocity of a speed and two angles."""
+    tables, found = case.matches.get("tables", []), {}
+    for name in ("speed", *ANGLES):
+        given, key = getattr(condition, name) or 0.0, f"raw.conditions.inlet_velocity.{name}"
+        quantity, (low, high) = ("angle", (-LARGEST_ANGLE, LARGEST_ANGLE)) if name in ANGLES else (name, (0, math.inf))
+        values = _look_up(case, tables, given, config, key, quantity) if isinstance(given, str) else (given,)
+        if len(values) > 1 or not low < values[0] < high:
+            raise DataError(
+                f"{listing(tables) or case.folder}: {key} of '{case.name}' is {listing(values)}. Give one number "
+                f"between {low:g} and {high:g}, or name the velocity's three components."
+            )
+        found[name] = values[0]
+    return velocity_at(**found, axes=axes)
+
+
 def _in_stated_direction(speed: float, folder: Path, forces: ForcesConfig) -> list[float]:
     """A single speed means a free stream along the drag axis, unless the OpenFOAM case states another direction."""
     with contextlib.suppress(DataError):  # the case states no inflow
@@ -85,7 +106,8 @@ def _in_stated_direction(speed: float, folder: Path, forces: ForcesConfig) -> li
 
 def _references(condition: Condition, components: int) -> list[float]:
     """What each component is divided by: the given reference, or a constant itself, or else 1."""
-    constants = [value or 1.0 for value in as_tuple(condition.value)]
+    speed = None if isinstance(condition.speed, str) else condition.speed
+    constants = [value or 1.0 for value in as_tuple(condition.value) + as_tuple(speed)]
     references = list(as_tuple(condition.reference)) or constants or [1.0]
     return references * (components // len(references))
 

@@ -24,14 +24,18 @@ _FACTORS = {
     },
     "length": _LENGTHS,
     "area": {spelling.format(name): size**2 for name, size in _LENGTHS.items() for spelling in ("{}2", "sq{}")},
+    "angle": {"deg": 1.0, "rad": math.degrees(1)},
     "coefficient": dict.fromkeys(("counts", "cts", "percent"), _REFUSED),
 }
 SI_UNITS = {"speed": "m/s", "density": "kg/m3", "length": "m", "area": "m2", "coefficient": "plain numbers"}
-_OTHER_UNITS = ("s", "deg", "rad", "pa", "kg", "percent")
+SI_UNITS["angle"] = "degrees"
+_OTHER_UNITS = ("s", "pa", "kg", "percent")
 _SYNONYMS = {
     **dict.fromkeys(("meter", "metre", "meters", "metres"), "m"),
     **dict.fromkeys(("kilometers", "kilometres"), "km"),
     **dict.fromkeys(("sec", "second"), "s"),
+    **dict.fromkeys(("degree", "degrees", "degs"), "deg"),
+    **dict.fromkeys(("radian", "radians", "rads"), "rad"),
     "hour": "h",
     "feet": "ft",
     "inches": "in",
@@ -42,7 +46,7 @@ _BRACKETS = re.compile(r"(.*?)\s*([\[({])([^\[({]*)[\])}]")
 
 
 def _words(text: str) -> list[str]:
-    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", text).replace("%", " percent")
+    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", text).replace("%", " percent").replace("°", " deg ")
     return [_SYNONYMS.get(word, word) for word in re.findall(r"[^\W_]+", spaced.casefold())]
 
 
