@@ -45,6 +45,7 @@ nav:
           - training.md
           - scores.md
           - results.md
+          - wings.md
           - design.md
           - adapters.md
           - extending.md

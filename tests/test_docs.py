@@ -264,6 +264,8 @@ def test_the_blocks_of_a_page_run_in_order(page, desk, prepared, trained, monkey
     text, names = page.read_text(), {}
     if page.name == "shards.md":
         pytest.skip("it needs several ranks, on which test_neighbours.py and test_shards.py run it")
+    if page.name == "wings.md":
+        pytest.skip("test_wings.py runs it, on wings")
     if page.name in ("transformer.md", "batches.md"):
         copy_runs(Path("raw"), WITHOUT_A_SURFACE)
     runnable = "".join(code for language, _, code in BLOCK.findall(text) if language in ("sh", "python"))

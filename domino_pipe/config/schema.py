@@ -204,6 +204,7 @@ class DataConfig(Section):
         accept: The names of findings that would refuse a case, and that you vouch for. A refusal gives the name.
         coordinates: `"box"` stretches each part's box to [-1, 1]. `"physical"` gives positions and distances in metres.
         graph: `{"neighbors": 6, "halo": 3}` makes a sample one region of the case's graph, with a halo of so many hops.
+        circulation: Whether `ideal_flow` meets the Kutta condition at a wing's sharp trailing edge.
 
     Raises:
         ConfigError: A value is of the wrong kind or out of range.
@@ -233,6 +234,7 @@ class DataConfig(Section):
     accept: Accepted = ()
     coordinates: Literal["box", "physical"] = "box"
     graph: GraphConfig | None = None
+    circulation: bool = False
 
     def check(self) -> None:
         for name in ("grid", "body_grid"):

@@ -47,6 +47,17 @@ class _Forces:
         return area if can_tell and area > 0 and self.agree_on(area) else None
 
 
+def match_their_tables(cases: Sequence[Case]) -> bool:
+    """Whether our Cd and Cl of several cases are the solver's, on their reference areas or on any one area."""
+    solved = [
+        case for case in cases if case.info.solver_coefficients.get("cd") and "cl" in case.info.solver_coefficients
+    ]
+    if len(solved) < 2:
+        return False
+    forces = _Forces(solved)
+    return forces.agree_on(forces.areas) or bool(forces.fitted_area())
+
+
 def guess_area(draft: Draft, cases: Sequence[Case], tables: Sequence[Path]) -> None:
     """`cases` were read under the draft, and `tables` gave their solver's coefficients."""
     has_area = draft.is_settled("forces.area")

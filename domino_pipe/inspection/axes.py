@@ -49,7 +49,7 @@ def guess_drag_direction(draft: Draft, case: Case, others: Iterable[Case], angle
         (flow, bends), source = _far_flow(case), "far flow"
         is_oblique = bool(((np.abs(flow) > bends) & np.equal(axis, 0)).any())
     angle, seen = degrees_between(flow, axis), f"the {source} runs along {(flow.round(3) + 0).tolist()}"
-    columns = "Put each case's three components into a table, and name those columns in raw.conditions.inlet_velocity."
+    columns = "Give raw.conditions.inlet_velocity as {speed: COLUMN, alpha: COLUMN, yaw: COLUMN}, or as three columns."
     if is_oblique:
         flows = [flow, *(_far_flow(other)[0] for other in others if other.rows("volume"))]
         spread = max(degrees_between(flow, other) for other in flows)
@@ -71,6 +71,13 @@ def guess_drag_direction(draft: Draft, case: Case, others: Iterable[Case], angle
         draft.ask(key, axis, f"{seen}, which shows the stream only roughly.")
     else:
         draft.guess(key, axis, f"{seen}.")
+
+
+def follow_their_inflows(cases: Sequence[Case], axis: Sequence[float]) -> bool:
+    """Whether the far flows are much nearer to the cases' own inflows than to the axis."""
+    flows = [(_far_flow(case)[0], case.info.conditions["inlet_velocity"]) for case in cases if case.rows("volume")]
+    off_the_inflows = sum(degrees_between(flow, np.array(inflow)) for flow, inflow in flows)
+    return off_the_inflows < sum(degrees_between(flow, np.array(axis)) for flow, _ in flows) / 2
 
 
 def guess_upright(draft: Draft, case: Case, planes: Planes, geometry_straddles: Callable[[int], bool]) -> None:

@@ -29,15 +29,15 @@ _COLUMNS = {
     "forces.cd_column": r"cd|dragcoeff\w*",
     "forces.cl_column": r"cl|liftcoeff\w*",
 }
-_ANGLE = r"(alpha|aoa|angleofattack|incidence|yaw(angle)?|beta|sideslip(angle)?)(deg)?"
+_ANGLES = {"alpha": r"(alpha|aoa|angleofattack|incidence)", "yaw": r"(yaw(angle)?|beta|sideslip(angle)?)"}
 
 
-def guess_columns(draft: Draft, root: Path, cases: Cases, folder: Path) -> list[str]:
-    """Goes by the cases' own tables, and those beside the cases. Returns the columns of flow angles."""
+def guess_columns(draft: Draft, root: Path, cases: Cases, folder: Path) -> dict[str, str]:
+    """Goes by the cases' own tables, and those beside the cases. Returns the columns of `alpha` and `yaw`."""
     own = _own_tables(cases, folder)
     shared = {path: path.name for path in files_in(root, _is_table, depth=1)[:20] if root != folder}
     found: dict[str, tuple[str | list[str], Path, str]] = {}
-    angles = []
+    angles = {}
     for pattern, path in {pattern: path for path, pattern in reversed((own | shared).items())}.items():
         try:
             header = load_table(path).header
@@ -45,7 +45,9 @@ def guess_columns(draft: Draft, root: Path, cases: Cases, folder: Path) -> list[
             continue
         draft.notes.append(f"{path.name} has the columns: {listing(header, 30)}.")
         names = {_column_name(name): _plain(_column_name(name).rpartition(".")[2]) for name in header}
-        angles += [name for name, plain in names.items() if re.fullmatch(_ANGLE, plain)]
+        for angle, form in _ANGLES.items():
+            if matching := [name for name, plain in names.items() if re.fullmatch(f"{form}(deg|rad)?", plain)]:
+                angles[angle] = matching[0]
         for key, wanted in _COLUMNS.items():
             column = next((name for name, plain in names.items() if re.fullmatch(wanted, plain)), None)
             vector = _vector(names) if key == SPEED else None

@@ -32,6 +32,11 @@ class Draft:
     def ask(self, key: str, placeholder: Any, question: str) -> None:
         self._put(key, placeholder, f"SET: {question}")
 
+    def withdraw(self, key: str) -> None:
+        if not self.is_given(key):
+            self.values.pop(key, None)
+            self._reasons.pop(key, None)
+
     def is_given(self, key: str) -> bool:
         return any(given == key or given.startswith(f"{key}.") for given in self._given)
 

@@ -10,16 +10,17 @@ import numpy as np
 from domino_pipe.cases.case import Case
 from domino_pipe.cases.records import Diagnostics
 from domino_pipe.cases.units import flow_speed
-from domino_pipe.errors import ConfigError, DataError
+from domino_pipe.errors import ConfigError, DataError, listing
 from domino_pipe.geometry.repair import longest_side
 from domino_pipe.ingest.checks.diagnostics import diagnostics_of
+from domino_pipe.ingest.checks.flow import degrees_between, nearest_axis
 from domino_pipe.ingest.discovery.layout import RawCase, find_raw_cases
 from domino_pipe.ingest.parts import read_triangles
 from domino_pipe.ingest.patches import NOT_THE_BODY
 from domino_pipe.ingest.reading import read_raw_case
 from domino_pipe.ingest.source import Contents
-from domino_pipe.inspection.area import guess_area
-from domino_pipe.inspection.axes import guess_drag_direction, guess_upright, stream_of
+from domino_pipe.inspection.area import guess_area, match_their_tables
+from domino_pipe.inspection.axes import follow_their_inflows, guess_drag_direction, guess_upright, stream_of
 from domino_pipe.inspection.columns import DENSITY, SPEED
 from domino_pipe.inspection.draft import Draft
 from domino_pipe.inspection.field_names import find_field
@@ -31,7 +32,7 @@ _SCALES = (1.0, 1e-3, 1e-2, 0.0254, 1e2, 1e3)
 
 
 def guess_physics(
-    draft: Draft, root: Path, contents: Contents, shapes: Sequence[str], planes: Planes, angles: Sequence[str]
+    draft: Draft, root: Path, contents: Contents, shapes: Sequence[str], planes: Planes, angles: Mapping[str, str]
 ) -> None:
     """Reads a few cases under a draft that names their files, fields and tables, and completes the draft.
 
@@ -41,7 +42,7 @@ def guess_physics(
         contents: Of the surface's file.
         shapes: Patterns of the files that may be the geometry, the likeliest first.
         planes: The symmetry planes and grounds among the surface's patches.
-        angles: The tables' columns that are named like a flow angle.
+        angles: The tables' columns that are named like `alpha` and `yaw`.
     """
     draft.guess("raw.geometry", shapes[0] if shapes else None, "by its suffix. With null, the surface is the shape.")
     stated = contents.units.get(draft.values.get("raw.pressure", ""))
@@ -61,7 +62,7 @@ def guess_physics(
             states_direction = contents.inflow or len(case.info.conditions["inlet_velocity"]) == 3
             if not states_direction and not draft.is_given("forces.drag_direction"):
                 others = (other for _, other in probe.readable({"raw.geometry": None}, first=1))
-                guess_drag_direction(draft, case, others, angles)
+                guess_drag_direction(draft, case, others, list(angles.values()))
             if friction := np.array(case.info.loads[1]) @ stream_of(case, diagnostics)[0]:
                 side = "fluid" if friction > 0 else "wall"
                 draft.guess("raw.shear_on", side, "only so is the friction drag positive.")
@@ -69,6 +70,8 @@ def guess_physics(
             columns = np.asarray(case.arrays.get("surface_extra_fields", ()), float).T
             probe.guess_units(case, diagnostics, dict(zip(pressures, columns, strict=True)))
             probe.guess_geometry(case, shapes)
+            if angles and not states_direction:
+                probe.guess_angles(angles)
             probe.guess_area()
         except (DataError, ConfigError) as error:
             draft.notes.append(f"SET: units, signs and directions could not be checked against a case. {error}")
@@ -233,6 +236,24 @@ class _Probe:
             return diagnostics_of(self.read(changes))["gaps"][1] < 0.005
         except DataError:
             return False
+
+    def guess_angles(self, angles: Mapping[str, str]) -> None:
+        """Such a column may as well have turned the body, or count the other way. So the solutions must bear it out."""
+        draft, key = self._draft, "forces.drag_direction"
+        if draft.is_given(SPEED) or draft.is_given(key) or not draft.is_settled(SPEED):
+            return
+        axis = nearest_axis(np.array(draft.values[key]))
+        turned = {"speed": draft.values[SPEED], **angles} | ({} if axis == [1, 0, 0] else {"downstream": axis})
+        cases = [case for _, case in self.readable({SPEED: turned, key: None})]
+        if any(degrees_between(np.array(case.info.conditions["inlet_velocity"]), np.array(axis)) > 1 for case in cases):
+            if match_their_tables(cases):
+                seen = "our Cd and Cl are the table's"
+            elif follow_their_inflows(cases, axis):
+                seen = "it runs along the far flow"
+            else:
+                return
+            draft.guess(SPEED, turned, f"with the stream so turned, {seen} in {listing(case.name for case in cases)}.")
+            draft.withdraw(key)
 
     def guess_area(self) -> None:
         if not self._draft.values.get("forces.table"):

@@ -1,6 +1,6 @@
 """What inference needs of a shape as a whole. It depends on the batch keys that a model reads."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import torch
 from torch import Tensor
@@ -35,6 +35,10 @@ class PlainShapes:
     def tile_size(self, area: float) -> float:
         """The longest edge of the tiles on which the fields are written."""
         return usual_tile_size(area)
+
+    def summary(self, cases: Sequence[Case]) -> str | None:
+        """What a user should know of the inputs that these training cases get."""
+        return None
 
     def inputs(self, case: Case, points: QuadraturePoints) -> dict[str, Tensor]:
         """The keys that are differentiable functions of the quadrature points, without a batch axis."""

@@ -4,7 +4,8 @@ The body is a region of low conductivity k. With the unit stream U, the disturba
 
     div(k (U + grad phi)) = 0,    k = leak + (1 - leak) * fluid fraction,
 
-and the pressure coefficient is Cp = 1 - |U + grad phi|^2. The flow has no circulation, so it carries no lift.
+and the pressure coefficient is Cp = 1 - |U + grad phi|^2. For a wing's flow without a wake, U also holds the velocity
+that its circulation induces.
 """
 
 import math
@@ -15,6 +16,7 @@ import torch
 from torch import Tensor
 
 from domino_pipe.kernels.cpu.layouts import interleave
+from domino_pipe.potential_flow.circulation import lattice_of, sheet_steps
 from domino_pipe.potential_flow.grid import FlowGrid, blurring, carrying, midway, smooth_step
 from domino_pipe.potential_flow.poisson import Cells, PoissonSolver, net_inflow, potential
 from domino_pipe.potential_flow.products import along, along_each, suit_kernels
@@ -37,6 +39,11 @@ class _Flow(NamedTuple):
     pressure: Tensor  # (nx, ny, nz), the coefficient
 
 
+class _Induced(NamedTuple):
+    potential: Tensor  # (nx, ny, nz), with its jump across the wing and its wake
+    speeds: list[Tensor]  # for each axis, through the inner faces
+
+
 class PotentialFlow:
     """Lengths are in the grid's units, and the stream's speed is 1."""
 
@@ -53,17 +60,21 @@ class PotentialFlow:
         self._along_streamlines = StreamlineIntegral(grid, like)
 
     @torch.autocast("cpu", enabled=False)  # a user's loop may draw its first sample under autocast
-    def __call__(self, centers: Tensor, vectors: Tensor, direction: np.ndarray) -> Tensor:
+    def __call__(
+        self, centers: Tensor, vectors: Tensor, direction: np.ndarray, axes: np.ndarray | None = None
+    ) -> Tensor:
         """The fields (nx, ny, nz, CHANNELS), for quadrature points with centres and outward area vectors (N, 3).
 
         The wake is 1 - exp(-opacity * m), where m is an exponentially weighted mean of the volume fraction upstream.
+        Circulation needs the body's `axes` (3, 3): aft, sideways and up.
         """
         body = self.volume_fraction(centers, vectors)
         axis = int(np.abs(direction).argmax())
         sign = int(np.sign(direction[axis]))
         downstream = carrying(self._grid.axes[axis].edges / self._grid.unit, sign * _WAKE_REACH)
         wake = 1 - torch.exp(-_WAKE_OPACITY * along(body, self._like.new_tensor(downstream), axis))
-        plain, with_wake = self._flow(1 - body, direction), self._flow((1 - body) * (1 - wake), direction)
+        induced = None if axes is None else self._induced(centers, vectors, direction, axes)
+        plain, with_wake = self._flow(1 - body, direction, induced), self._flow((1 - body) * (1 - wake), direction)
         passed = self._along_streamlines(self._source_terms(body, plain, with_wake), plain.velocity, axis, sign)
         channels = [body, wake, plain.potential, plain.pressure, with_wake.potential, with_wake.pressure, *passed]
         return _channels_last(channels)
@@ -81,7 +92,15 @@ class PotentialFlow:
         corners = winding[tuple(slice(None, None, count - 1) for count in grid.shape)]
         return smooth_step(winding - corners.mean())
 
-    def _flow(self, fluid: Tensor, direction: np.ndarray) -> _Flow:
+    def _induced(self, centers: Tensor, vectors: Tensor, direction: np.ndarray, axes: np.ndarray) -> _Induced | None:
+        if (lattice := lattice_of(centers, vectors, direction, axes, self._grid)) is None:
+            return None
+        steps = sheet_steps(lattice, axes, self._grid)
+        flows = [step / gap * face for step, gap, face in zip(steps, self._gaps, self._faces, strict=True)]
+        psi = self._poisson(-net_inflow(flows))
+        return _Induced(psi, [(steps[axis] + psi.diff(dim=axis)) / self._gaps[axis] for axis in range(3)])
+
+    def _flow(self, fluid: Tensor, direction: np.ndarray, induced: _Induced | None = None) -> _Flow:
         """For a fluid fraction (nx, ny, nz). Velocity and Cp are fluid-weighted means, so they extend into the wall."""
         changes, blocked, box = [], [], _box_around(fluid)
         solid = 1 - fluid[box]
@@ -90,9 +109,11 @@ class PotentialFlow:
             face, gap = (own[inner] for own in torch.broadcast_tensors(face, gap))
             loss = (1 - _LEAK) * midway(solid, axis) * face  # of conductivity, times the area
             changes.append(-loss / gap)
-            blocked.append(loss * speed)
+            blocked.append(loss * (speed + induced.speeds[axis][inner] if induced else speed))
         disturbance = potential(net_inflow(blocked), changes, self._poisson, box)
         velocity = self._gradient(disturbance) + self._like.new_tensor(direction)[:, None, None, None]
+        if induced:
+            disturbance, velocity = disturbance + induced.potential, velocity + _at_centers(induced.speeds)
         values = torch.cat([velocity, 1 - velocity.square().sum(0, keepdim=True)])
         weight = fluid + 1e-3
         means = along_each(weight * values, self._wall_blur) / along_each(weight, self._wall_blur)
@@ -113,11 +134,13 @@ class PotentialFlow:
 
     def _gradient(self, field: Tensor) -> Tensor:
         """(3, nx, ny, nz), at the cells' centres."""
-        slopes = []
-        for axis, gap in enumerate(self._gaps):
-            closed_ends = [0, 0] * (2 - axis) + [1, 1]
-            slopes.append(midway(torch.nn.functional.pad(field.diff(dim=axis) / gap, closed_ends), axis))
-        return torch.stack(slopes)
+        return _at_centers([field.diff(dim=axis) / gap for axis, gap in enumerate(self._gaps)])
+
+
+def _at_centers(through_faces: list[Tensor]) -> Tensor:
+    """(3, nx, ny, nz), of a vector's components at the inner faces. They are zero at the grid's sides."""
+    closed = [torch.nn.functional.pad(own, [0, 0] * (2 - axis) + [1, 1]) for axis, own in enumerate(through_faces)]
+    return torch.stack([midway(own, axis) for axis, own in enumerate(closed)])
 
 
 def _channels_last(channels: list[Tensor]) -> Tensor:

@@ -58,6 +58,10 @@ class Axis:
         return np.interp(np.linspace(0, self.count, self.count // 2 + 1), np.arange(self.count + 1), self.edges)
 
     @property
+    def centers(self) -> np.ndarray:
+        return (self.edges[1:] + self.edges[:-1]) / 2
+
+    @property
     def widths(self) -> np.ndarray:
         return np.diff(self.edges)
 
@@ -68,6 +72,7 @@ class FlowGrid:
 
     axes: tuple[Axis, ...]
     unit: float
+    has_circulation: bool = False  # whether a wing's flow on it meets the Kutta condition
 
     @classmethod
     def around(cls, surface_box: Box, volume_box: Box, resolution: int) -> "FlowGrid":
@@ -95,6 +100,12 @@ class FlowGrid:
     def cell(self) -> float:
         """The side of a cell around the bodies."""
         return self.axes[0].step
+
+    @property
+    def walls(self) -> list[tuple[int, float]]:
+        """Each one's axis and coordinate."""
+        ends = [((axis.before, axis.low), (axis.after, axis.high)) for axis in self.axes]
+        return [(at, place) for at, own in enumerate(ends) for growing, place in own if not growing]
 
     @property
     def is_fine(self) -> bool:

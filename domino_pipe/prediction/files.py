@@ -33,8 +33,8 @@ from domino_pipe.prediction.inputs import Input, InputReader, files_for, is_shap
 from domino_pipe.prediction.polars import Polar, polars_in
 from domino_pipe.prediction.queries import grid_axes, grid_centers
 from domino_pipe.prediction.results import Inputs, Names, Result, Row
-from domino_pipe.runtime.files import check_replaceable
 from domino_pipe.runtime.distributed.manager import failing_together, gather_from_ranks, join_ranks
+from domino_pipe.runtime.files import check_replaceable
 from domino_pipe.store.description import digest
 from domino_pipe.version import VERSION
 

@@ -167,7 +167,14 @@ class Predictor:
         return _forces(shape, self._model.forces(shape)) | _remarks(shape)
 
     def gradient(
-        self, vertices: Any, faces: Any, conditions: Any = None, *, of: str = "cd", area: float | str | None = None, length: float | None = None
+        self,
+        vertices: Any,
+        faces: Any,
+        conditions: Any = None,
+        *,
+        of: str = "cd",
+        area: float | str | None = None,
+        length: float | None = None,
     ) -> np.ndarray:
         """The derivative of a coefficient by each vertex, through all that the model reads of the shape.
 

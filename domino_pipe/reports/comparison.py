@@ -80,7 +80,9 @@ def write_comparison(
         ranked = sorted((own for own in outcomes if not own.failure), key=lambda own: own.result["row"]["delta_cd"])
         for rank, own in enumerate(ranked, 1):
             own.result["row"] = {"case": names[own.place], "rank": rank} | own.result["row"]
-        rows = [own.result["row"] | condition_columns(conditions.with_angles) | {"model": trained.label} for own in ranked]
+        rows = [
+            own.result["row"] | condition_columns(conditions.with_angles) | {"model": trained.label} for own in ranked
+        ]
         with failing_together():
             if writes and rows:
                 remove_stale_temporaries(out)

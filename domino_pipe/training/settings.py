@@ -40,6 +40,7 @@ _KEYS_OF_SETTING = {
     "grid": {"surf_grid", "sdf_surf_grid", "grid", "sdf_grid"},
     "body_grid": {"sdf_body_grid"},
     "flow_resolution": set(FLOW_KEYS),
+    "circulation": set(FLOW_KEYS),
     "geometry_points": {"geometry_mask"},
     "surface_points": {"surface_mask"},
     "volume_points": {"volume_mask"},

@@ -90,8 +90,10 @@ def set_up(store: Addresses, run: Path, request: Request) -> Setup:
     passing = replace(data_config, device_budget_gb=0)
     dataset = functools.partial(DoMINODataset, cases, passing, normalization=normalization, keys=keys)
     mirror = _mirror(config, normalization, training_cases, resumes=resumed is not None)
-    dataset(used.names).solve_flows()
     shapes = shapes_for(keys, normalization, data_config)
+    if not resumed and (summary := shapes.summary(training_cases)):
+        log.info(summary)
+    dataset(used.names).solve_flows()
     training_shapes = resumed["familiarity"] if resumed else shapes.training_shapes(dataset(split["train"]))
     if earlier:
         network.load_weights(earlier["model"], init_from if parent else run)

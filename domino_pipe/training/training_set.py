@@ -11,8 +11,8 @@ from domino_pipe.config.schema import Config
 from domino_pipe.data.dataset import DoMINODataset
 from domino_pipe.geometry.skin.slots import slot_share
 from domino_pipe.inference.conditions import only_speed
-from domino_pipe.inference.references import shared_reference
 from domino_pipe.inference.inflow import inflow_ranges
+from domino_pipe.inference.references import shared_reference
 from domino_pipe.inference.uncertainty.intervals import COEFFICIENTS
 from domino_pipe.ingest.checks.declared import has_known_units
 from domino_pipe.runs.description import TrainingSet, VolumeCells

@@ -98,7 +98,7 @@ def test_a_comparison_is_on_the_baselines_area(run, forces, tmp_path):
     ("conditions", "message"),
     [
         ({"inlet_velocity": [30, 0, 1]}, "ride: it varied in training"),
-        ({"ride": 0}, "inlet_velocity: it varied in training"),
+        ({"ride": 0}, "alpha: it varied in training"),
         (USUAL | {"flap": 15}, "flap: every training case had 0"),
         (USUAL | {"inlet_velocity": [30, 2, 1]}, "inlet_velocity: every training case had"),
     ],
@@ -181,3 +181,13 @@ def test_a_shifted_shape_is_not_said_to_face_backwards_and_a_turned_one_is(egg_r
     for sign in (1, -1):
         said = predictor.forces(vertices * [sign, 1, 1] + [0.2, 0, 0], faces)["warnings"]
         assert ("backwards" in " ".join(said)) == (sign < 0)
+
+
+def test_a_new_shapes_axles_carry_its_lift_and_its_pitching_moment(run, forces, tmp_path):
+    level = USUAL | {"inlet_velocity": 30, "alpha": 0}
+    found = forces(level, length=1.5, axles=[-0.75, 0.75])
+    assert found["cl_front"] == pytest.approx(found["cl"] / 2 + found["c_pitch"])
+    assert found["cl_rear"] == pytest.approx(found["cl"] / 2 - found["c_pitch"])
+    pv.PolyData.from_regular_faces(*egg(24)).save(tmp_path / "egg.stl")
+    words = "inlet_velocity=30", "alpha=0", "ride=0.5", "forces.axles=[-0.75,0.75]", "--forces-only"
+    assert f"front {found['cl_front']:.4f}" in command("predict", run, tmp_path / "egg.stl", "--out", tmp_path, *words)

@@ -30,7 +30,7 @@ def assert_matches_differences(predictor, of, size, tolerance=0.05):
     np.testing.assert_allclose(found, differences, atol=tolerance * np.abs(differences).max())
 
 
-@pytest.mark.parametrize("of", ["cd", "cl"])
+@pytest.mark.parametrize("of", ["cd", "cl", "c_pitch", "c_yaw"])
 def test_it_matches_central_differences(egg_run, of):
     with torch.no_grad():  # as in a user's own inference code
         assert_matches_differences(dp.Predictor(egg_run, "cpu"), of, 1e-3)

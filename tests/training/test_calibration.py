@@ -44,7 +44,7 @@ def test_fine_tuning_calibrates_on_no_shape_that_a_parents_member_has_learnt(egg
 def test_an_interval_holds_a_new_error_nine_times_in_ten(count):
     generator, held = np.random.default_rng(0), []
     for *known, new in generator.standard_t(3, (3000, count + 1)):
-        low, high = intervals({"cd": 1, "cl": 0}, {"cd": np.abs(known), "cl": [0] * count}, 0)["cd_interval"]
+        low, high = intervals({"cd": 1, "cl": 0}, {"cd": np.abs(known), "cl": [0] * count}, 0, {"cd": 1})["cd_interval"]
         held.append(low <= 1 + new <= high)
     assert np.mean(held) == pytest.approx(0.905, abs=0.015)
 

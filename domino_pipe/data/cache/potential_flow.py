@@ -3,11 +3,13 @@
 import functools
 import math
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
+from domino_pipe.cases.angles import body_axes
 from domino_pipe.cases.case import Case
 from domino_pipe.cases.skin import skin_of
 from domino_pipe.config.schema import DataConfig
@@ -33,7 +35,8 @@ _solver = functools.lru_cache(maxsize=2)(PotentialFlow)
 
 
 def flow_grid_of(normalization: Normalization, config: DataConfig) -> FlowGrid:
-    return FlowGrid.around(normalization.surface_box, normalization.volume_box, config.flow_resolution)
+    grid = FlowGrid.around(normalization.surface_box, normalization.volume_box, config.flow_resolution)
+    return replace(grid, has_circulation=config.circulation)
 
 
 def flow_direction(case: Case) -> np.ndarray:
@@ -41,6 +44,12 @@ def flow_direction(case: Case) -> np.ndarray:
     inlet = case.info.conditions.get("inlet_velocity", [])
     direction = np.array(inlet if len(inlet) == 3 else case.info.force_reference.get("drag_direction") or (1, 0, 0))
     return direction / np.linalg.norm(direction)
+
+
+def axes_of(case: Case) -> np.ndarray:
+    """(3, 3): the body's own, which point aft, sideways and up."""
+    reference = case.info.force_reference
+    return body_axes(reference.get("downstream") or flow_direction(case), reference.get("lift_direction") or (0, 0, 1))
 
 
 def quadrature_points_of(case: Case, grid: FlowGrid) -> QuadraturePoints:
@@ -53,7 +62,8 @@ def flow_around(points: QuadraturePoints, case: Case, grid: FlowGrid) -> torch.T
     """(nx, ny, nz, C)."""
     what = f"The potential flow on a grid of {math.prod(grid.shape):,} cells"
     require_memory(_BYTES_A_CELL * math.prod(grid.shape), what, "Lower data.flow_resolution.", ConfigError)
-    return _solver(grid)(points.centers, points.vectors, flow_direction(case))
+    axes = axes_of(case) if grid.has_circulation else None
+    return _solver(grid)(points.centers, points.vectors, flow_direction(case), axes)
 
 
 def fraction_around(points: QuadraturePoints, grid: FlowGrid) -> torch.Tensor:
@@ -64,6 +74,7 @@ def fraction_around(points: QuadraturePoints, grid: FlowGrid) -> torch.Tensor:
 def flow_arrays(case: Case, cache: Cache, grid: FlowGrid, keys: Collection[str]) -> dict[str, Any]:
     """Those of `keys` that hold the flow, on disk or in memory."""
     settings = [repr(grid), flow_direction(case).tolist(), ITERATIONS, geometry_key(case)]
+    settings += axes_of(case).tolist() if grid.has_circulation else []
 
     @profile
     def build(writer: EntryWriter) -> dict[str, Any]:

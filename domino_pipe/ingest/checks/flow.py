@@ -18,7 +18,7 @@ from domino_pipe.ingest.checks.declared import has_known_units, is_curated
 
 _CURATED_KEYS = "pressure_units, inlet_velocity and air_density under data.curated"
 _RAW_KEYS = "raw.pressure_units, raw.reference_pressure, and inlet_velocity and air_density in raw.conditions"
-_GIVE_THE_DIRECTION = "Give raw.conditions.inlet_velocity as a vector, or set forces.drag_direction."
+_GIVE_THE_DIRECTION = "Give raw.conditions.inlet_velocity as a vector or with its alpha, or set forces.drag_direction."
 _CLEAR_OF_THE_BODY = 0.1  # over its length
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from domino_pipe.cases.case import PARTS, Case
 from domino_pipe.config.coercion import plain
 from domino_pipe.data.normalization import boxes_around
+from domino_pipe.models.potential.wings import count_wings
 from domino_pipe.models.spec import Sections
 
 _ON_A_CPU: Sections = {
@@ -37,6 +38,7 @@ def chosen_settings(cases: Sequence[Case], is_gpu: bool) -> Sections:
     chosen["model"]["options"]["packed_flow"] = is_gpu  # on a CPU, unpacking costs more than reading floats
     data = chosen["data"]
     data["surface_box"], data["volume_box"] = _boxes(cases)
+    data["circulation"] = count_wings(cases)[0] > 0
     for part in PARTS:
         if rows := max(case.rows(part) for case in cases):
             data[f"{part}_points"] = min(data[f"{part}_points"], rows)
@@ -65,6 +67,8 @@ def _boxes(cases: Sequence[Case]) -> tuple[list[list[float]], list[list[float]]]
         walls = np.array([np.floor(flow[0] * 10.0**digits), np.ceil(flow[1] * 10.0**digits)]) / 10.0**digits
         is_wall = np.abs(flow - bodies) < _GROUND_GAP * sizes
         if is_wall.sum() <= 2:  # a ground, and a plane of symmetry. More are the edges of a cropped volume.
+            # So are two opposite sides that leave room around the bodies, as beyond a wing's tips.
+            is_wall &= ~(is_wall.all(0) & (np.abs(flow - bodies).min(0) > _GROUND_GAP * sizes.min()))
             both = np.array([walls, np.round(bodies, digits)])  # wheels may sink into the ground
             surface = np.where(is_wall, [both[:, 0].min(0), both[:, 1].max(0)], surface)
             volume = np.where(is_wall, walls, volume)

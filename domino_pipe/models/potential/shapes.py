@@ -1,5 +1,7 @@
 """A shape as a whole, for any model that reads its potential flow. `models.shapes.PlainShapes` explains the members."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -13,6 +15,7 @@ from domino_pipe.data.normalization import Normalization
 from domino_pipe.geometry.quadrature_points import QuadraturePoints
 from domino_pipe.models.out_of_distribution import TrainingShapes
 from domino_pipe.models.potential.out_of_distribution import Descriptors, OodScorer, fitted
+from domino_pipe.models.potential.wings import flow_summary
 from domino_pipe.runtime.distributed.manager import DistributedManager
 
 _TILE_TO_SPACING = 1.5
@@ -27,6 +30,9 @@ class FlowShapes:
 
     def tile_size(self, area: float) -> float:
         return _TILE_TO_SPACING * self.spacing(area)
+
+    def summary(self, cases: Sequence[Case]) -> str | None:
+        return flow_summary(cases, self._grid)
 
     def inputs(self, case: Case, points: QuadraturePoints) -> dict[str, Tensor]:
         return {FLOW_KEY: flow_around(points, case, self._grid)}

@@ -1,0 +1,41 @@
+"""Looks for trailing edges among the training shapes, and says what the potential flow will be like."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+
+from domino_pipe.cases.case import Case
+from domino_pipe.data.cache.potential_flow import axes_of
+from domino_pipe.geometry.quadrature_points import QuadraturePoints
+from domino_pipe.potential_flow.grid import FlowGrid
+from domino_pipe.potential_flow.wing import wing_of
+
+_MOST_SHAPES, _FEWEST_POINTS = 8, 4500
+
+
+def count_wings(cases: Sequence[Case]) -> tuple[int, int]:
+    """How many are wings with a sharp trailing edge, of how many that were looked at."""
+    chosen = cases[:: math.ceil(len(cases) / _MOST_SHAPES)]
+    return sum(map(_is_wing, chosen)), len(chosen)
+
+
+def flow_summary(cases: Sequence[Case], grid: FlowGrid) -> str:
+    up = axes_of(cases[0])[2]
+    lowest = [(at, grid.axes[at].low if up[at] > 0 else grid.axes[at].high) for at in range(3) if up[at]]
+    walls = [f"{'a ground' if wall in lowest else 'a wall'} at {'xyz'[wall[0]]} = {wall[1]:g}" for wall in grid.walls]
+    surroundings = " and ".join(walls + ["no ground"] * (lowest[0] not in grid.walls))
+    if not grid.has_circulation:
+        return f"The potential flow has {surroundings}, and no circulation."
+    wings, seen = count_wings(cases)
+    return (
+        f"The potential flow has {surroundings}. A wing with a sharp trailing edge gets circulation, and {wings} of "
+        f"the {seen} shapes that were looked at are such wings."
+    )
+
+
+def _is_wing(case: Case) -> bool:
+    points = QuadraturePoints.of(*case.triangles(), math.sqrt(case.info.geometry["area"] / _FEWEST_POINTS))
+    turn = torch.tensor(axes_of(case).T, device="cpu")
+    wing = wing_of(points.centers.double() @ turn, points.vectors.double() @ turn)
+    return wing is not None and bool(wing.certainty > 0.5)
