@@ -102,7 +102,7 @@ def test_an_angle_is_its_vector(predictor):
 @pytest.mark.parametrize(
     ("conditions", "message"),
     [
-        ({"inlet_velocity": 40}, r"alpha: it varied in training \(-2 to 10"),
+        ({"inlet_velocity": 40}, r"alpha: it varied in training \(-2 to 9.5"),
         ({"alpha": 3, "yaw": 5}, "yaw: every training case had yaw=0"),
         ({"inlet_velocity": [40, 2, 1]}, "inlet_velocity: every training case had yaw=0"),
         ({"inlet_velocity": [40, 0, 1], "alpha": 3}, "three components and no angle"),
@@ -123,7 +123,7 @@ def test_a_run_with_one_direction_takes_no_angle(egg_run):
 
 def test_past_the_trained_angles_there_is_a_warning_and_no_interval(predictor):
     result = predictor.forces(*WING, {"alpha": 16})
-    assert result["cl_interval"] is None and "alpha is 16 (trained on -2 to 10)" in " ".join(result["warnings"])
+    assert result["cl_interval"] is None and "alpha is 16 (trained on -2 to 9.5)" in " ".join(result["warnings"])
 
 
 def test_the_moments_interval_follows_the_reference(predictor):

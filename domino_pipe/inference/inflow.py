@@ -58,7 +58,8 @@ class Inflow:
                 f"{SPEED}: {inlet} does not fit. Give a speed above zero and {listing(self.offered)} in degrees, or "
                 "three components and no angle."
             )
-        return velocity_at(inlet[0], *(self._angle(name, angles.get(name)) for name in ANGLES), self._axes)
+        alpha, yaw = (self._angle(name, angles.get(name)) for name in ANGLES)
+        return velocity_at(inlet[0], alpha, yaw, self._axes)
 
     def measures(self, velocity: Sequence[float]) -> dict[str, float]:
         return speed_and_angles(velocity, self._axes)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from domino_pipe.kernels.cpu.jit import frozen, helper, kernel
-from domino_pipe.kernels.cpu.simd import SHORT_LANES, array_at, load_short, store
+from domino_pipe.kernels.cpu.simd import SHORT_LANES, array_at, load_short, prefetch, store
 
 # `length` columns of a table, from `column` on, become those of an output of that `width`, from `within` on.
 SEGMENT = np.dtype(
@@ -14,6 +14,7 @@ SEGMENT = np.dtype(
     + [(name, "f4", SHORT_LANES) for name in ("shift", "scale", "padding")]
 )
 _BLOCK = 256  # rows that stay in the first cache while each segment passes over them
+_AHEAD = 96  # floats. Picks walk through more runs at once than the processor follows by itself.
 _U = np.uint64
 
 
@@ -50,6 +51,7 @@ def gather_rows(values: Any, stride: int, picks: Any, segments: Any, targets: An
             rest = max(min(stop, len(picks) - 1), start) if by_vectors else start
             shift, scale = load_short(segment.shift, 0), load_short(segment.scale, 0)
             for i in range(start, rest):
+                prefetch(values, picks[_U(i)] * stride + column + _AHEAD)
                 store(target, i * width, (load_short(values, picks[_U(i)] * stride + column) - shift) * scale)
             for item in range(segment.length):
                 offset, factor = segment.shift[item], segment.scale[item]
