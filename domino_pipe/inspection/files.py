@@ -271,8 +271,10 @@ def _name_file(draft: Draft, cases: Cases, part: str, path: Path, folder: Path) 
 
 def shape_patterns(cases: Cases, folder: Path) -> list[str]:
     """Of the files that may be the geometry, the likeliest first."""
-    if is_openfoam_case(folder):  # its mesh tools leave OBJs about
-        return []
+    if is_openfoam_case(folder):  # its mesh tools leave OBJs about, so only snappyHexMesh's own input counts
+        paths = [path for name in ("triSurface", "geometry") for path in folder.glob(f"constant/{name}/*")]
+        shapes = [path for path in paths if may_hold(path, "geometry")]
+        return [cases.pattern_for(shapes[0], folder)] if len(shapes) == 1 else []
     for own in cases.spread_from(folder):
         if paths := files_in(own, lambda path: may_hold(path, "geometry")):
             return list(dict.fromkeys(cases.pattern_for(path, own) for path in paths[:4]))

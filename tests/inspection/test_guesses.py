@@ -167,6 +167,13 @@ def test_each_openfoam_case_keeps_its_own_inflow_and_its_stated_area(raw):
     assert (config.forces.area, config.raw.accept) == (2, ()) and "All 2 case(s) are usable" in output
 
 
+def test_an_openfoam_cases_geometry_is_the_stl_that_it_was_meshed_from(raw):
+    write_openfoam(raw / "a")
+    put(raw, "a/constant/triSurface/body.stl", cube().triangulate())
+    put(raw, "a/debug.obj", cube().triangulate())
+    assert starter_config(raw, KNOWN).values["raw.geometry"] == "constant/triSurface/body.stl"
+
+
 def test_an_unusual_gauge_is_read_far_from_the_body(raw):
     wall, flow = body(), pv.PolyData(np.random.default_rng(0).uniform(1, 3, (200, 3))).cast_to_unstructured_grid()
     wall["p"] = 37330 + 1.31 * 40**2 * wall["p"]
