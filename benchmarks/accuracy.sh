@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # The figures of docs/trust.md, each from one core. It takes about an hour and a half.
-# Run from the checkout. Usage: benchmarks/accuracy.sh CARS EDITS AHMED OUT PYTHON [PEER_PYTHON]
+# Run from the checkout. Usage: benchmarks/accuracy.sh CARS EDITS AHMED WINGS OUT PYTHON [PEER_PYTHON]
 # CARS holds runs 1 to 96, and any further ones for the learning curve. PEER_PYTHON needs this package too.
 set -euo pipefail
-cars=$1 edits=$2 ahmed=$3 out=$4 python=$5 peer=${6:-}
+cars=$1 edits=$2 ahmed=$3 wings=$4 out=$5 python=$6 peer=${7:-}
 export OMP_NUM_THREADS=1
 
 mkdir -p "$out"
@@ -30,6 +30,15 @@ scored "$python" cars cars_small cars_rans train.steps=2500 model.members=5 mode
 scored "$python" ahmed ahmed_40 ahmed_rans
 "$python" -m benchmarks.folds "$out/ahmed_40" "$out/ahmed"
 scored "$python" ahmed ahmed_defaults "$out/bare.yaml" "split.val=run_{41..48}" train.minutes=2.9
+
+"$python" -m domino_pipe inspect "$wings" --write-config "$out/wings.yaml" "forces.moment_center=[0.25,0,0]"
+"$python" -m domino_pipe prepare "$wings" "$out/wings" --config "$out/wings.yaml"
+scored "$python" wings wings_48 "$out/wings.yaml" "split.val=run_{49..56}" train.minutes=9
+"$python" -m domino_pipe evaluate "$out/wings_48" "$out/wings" --out "$out/wings_48/bare" --from-geometry
+for circulation in true false; do
+    fold=("split.train=run_{1..40}" "split.val=run_{41..48}" train.steps=1200)
+    scored "$python" wings "wings_$circulation" "$out/wings.yaml" "${fold[@]}" data.circulation=$circulation
+done
 
 if [ -n "$peer" ]; then
     scored "$peer" cars transolver benchmarks/peer_transolver.yaml

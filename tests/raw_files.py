@@ -6,6 +6,7 @@ import pyvista as pv
 import domino_pipe as dp
 from domino_pipe.cases.forces import Reference
 from domino_pipe.config.loading import load_config
+from domino_pipe.config.schema import ForcesConfig
 from domino_pipe.store.groups import open_stored_case
 from tests.helpers import DEMO_DATA
 
@@ -38,7 +39,7 @@ class Run:
 
 
 def coefficients(case):
-    return Reference.of(case, None).coefficients(case.info.loads)
+    return Reference.of(case, ForcesConfig()).coefficients(case.info.loads)
 
 
 def in_source_order(case, name):

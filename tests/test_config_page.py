@@ -88,6 +88,6 @@ def test_the_values_that_train_chooses_are_the_stated_ones(cases, is_gpu):
         chosen = chosen_for([with_area_times(case, factor) for case in cases], is_gpu)
         ends.append(chosen | dotted(chosen["model.options"], "model.options"))
     rows = rows_under(CHOSEN)
-    assert {key for key, value in ends[0].items() if isinstance(value, int | float)} == rows.keys()
+    assert {key for key, value in ends[0].items() if isinstance(value, int | float)} == {*rows, "data.circulation"}
     for key, cells in rows.items():
         assert set(map(yaml.safe_load, code_in(cells[is_gpu]))) == {end[key] for end in ends}, key

@@ -126,6 +126,13 @@ def test_past_the_trained_angles_there_is_a_warning_and_no_interval(predictor):
     assert result["cl_interval"] is None and "alpha is 16 (trained on -2 to 9.5)" in " ".join(result["warnings"])
 
 
+def test_a_wing_that_gets_no_circulation_draws_a_warning(predictor):
+    vertices, faces = WING
+    backwards = vertices * np.float32([-1, 1, 1]) + np.float32([1, 0, 0])
+    for shape, is_warned in ((vertices, False), (backwards, True)):
+        assert ("gets little or none" in str(predictor.forces(shape, faces, {"alpha": 4})["warnings"])) == is_warned
+
+
 def test_the_moments_interval_follows_the_reference(predictor):
     usual = predictor.forces(*WING, {"alpha": 4})
     given = predictor.forces(*WING, {"alpha": 4}, area=2 * usual["reference_area"], length=3 * 0.9)

@@ -100,6 +100,7 @@ class ShapeModel:
             shape = self._with_inputs(body, case, conditions)
         beyond = beyond_trained_conditions(case, normalization, self.trained.inflow)
         info.warnings += range_warnings(case, normalization, shape.ood) + beyond
+        info.warnings += self.trained.shapes.warnings(case, shape.points) if shape.points else []
         for text in info.warnings:
             warn(f"{origin}: {text}")
         guessed = [name for name in conditions.assumed if name == DENSITY or known["only_speed"] is None]

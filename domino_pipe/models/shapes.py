@@ -40,6 +40,10 @@ class PlainShapes:
         """What a user should know of the inputs that these training cases get."""
         return None
 
+    def warnings(self, case: Case, points: QuadraturePoints) -> list[str]:
+        """What a user should know of the inputs that a new shape gets."""
+        return []
+
     def inputs(self, case: Case, points: QuadraturePoints) -> dict[str, Tensor]:
         """The keys that are differentiable functions of the quadrature points, without a batch axis."""
         return {}

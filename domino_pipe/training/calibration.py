@@ -12,7 +12,7 @@ from domino_pipe.data.sampling.sampler import Sampler
 from domino_pipe.errors import log
 from domino_pipe.inference.shape_model import ShapeModel
 from domino_pipe.inference.trained import TrainedModel
-from domino_pipe.inference.uncertainty.intervals import COEFFICIENTS, FEWEST_SHAPES, error_scales, widening
+from domino_pipe.inference.uncertainty.intervals import FEWEST_SHAPES, error_scales, widening
 from domino_pipe.models.building import GivenModel
 from domino_pipe.runs.checkpoint import BEST, LATEST, TornCheckpoint, save_checkpoint
 from domino_pipe.runtime.distributed.manager import DistributedManager, failing_together
@@ -76,8 +76,8 @@ def left_out_predictions(trained: TrainedModel, data: DoMINODataset, indices: Se
 
 
 def _residuals(trained: TrainedModel, data: DoMINODataset, indices: Sequence[int]) -> dict[str, list[float]]:
-    residuals: dict[str, list[float]] = {name: [] for name in COEFFICIENTS}
+    residuals: dict[str, list[float]] = {}
     for predicted, true, strangeness, scales in left_out_predictions(trained, data, indices):
         for name, scale in scales.items():
-            residuals[name].append(abs(predicted[name] - true[name]) / widening(strangeness) / scale)
+            residuals.setdefault(name, []).append(abs(predicted[name] - true[name]) / widening(strangeness) / scale)
     return residuals

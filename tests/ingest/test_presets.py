@@ -6,6 +6,7 @@ import pyvista as pv
 
 from domino_pipe.cases.forces import Reference
 from domino_pipe.config.loading import load_config, presets
+from domino_pipe.config.schema import ForcesConfig
 from tests.helpers import command
 from tests.raw_files import AREA, CD, CL, SPEED, Run, coefficients, in_source_order
 
@@ -115,7 +116,7 @@ def test_every_layout_gives_the_same_drag(tmp_path, rewrite):
         )
     rewrite(raw)
     case = raw.prepare(config=rewrite.__name__)
-    found, area = coefficients(case), Reference.of(case, None).area
+    found, area = coefficients(case), Reference.of(case, ForcesConfig()).area
     assert (found["cd"] * area / AREA, found["cl"] * area / AREA) == pytest.approx(
         (cd, cl), rel=5e-3 if rewrite is drivaernet else 1e-4
     )

@@ -113,11 +113,11 @@ def test_the_loss_curves_are_the_journals(report, trained):
 
 def test_each_case_has_one_dot_at_its_true_and_predicted_coefficient(report):
     chart = report.chart("Predicted against true")
-    for plot, key in zip(chart.plots, ("cd", "cl"), strict=True):
-        assert (plot.get_xlabel(), plot.get_ylabel()) == (f"true {key.title()}", f"predicted {key.title()}")
-        dots = chart.places(
-            plot, [(solvers_table(name, "force_mom")[key], own[key]) for name, own in report.cases.items()]
-        )
+    for plot, (key, title) in zip(chart.plots, {"cd": "Cd", "cl": "Cl", "c_pitch": "Cm"}.items(), strict=True):
+        assert (plot.get_xlabel(), plot.get_ylabel()) == (f"true {title}", f"predicted {title}")
+        solvers = {name: solvers_table(name, "force_mom") for name in report.cases}  # they have no moment
+        true = [solvers[name].get(key, own[f"{key}_true"]) for name, own in report.cases.items()]
+        dots = chart.places(plot, list(zip(true, (own[key] for own in report.cases.values()), strict=True)))
         ink = chart.ink(plot, PREDICTED)
         assert gaps(dots, ink).max() < 1 and gaps(ink, dots).max() < 6
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import domino_pipe as dp
+from domino_pipe.cases.case import Case, CaseInfo
 from domino_pipe.config.coercion import plain
 from domino_pipe.data.cases.collection import CaseCollection
 from domino_pipe.models.building import checked_spec
@@ -106,10 +107,21 @@ def test_the_boxes_end_at_the_ground_and_sizes_follow_the_data_and_the_device(st
     axes = FlowGrid.around(data["surface_box"], data["volume_box"], data["flow_resolution"]).axes
     assert [(axis.before > 0, axis.after > 0) for axis in axes] == [(True, True), (True, True), (False, True)]
     assert 0 <= axes[2].low < 0.01 and 0.015 < axes[0].step < 0.025
+    assert not data["circulation"]
     assert on_gpu["model"]["options"]["width"] > on_cpu["model"]["options"]["width"]
     floating = chosen_settings(list(CaseCollection(mixed, dp.DataConfig())), True)["data"]
     assert floating["volume_points"] == 900  # all that these cases have
     assert (np.diff([floating["volume_box"][0], floating["surface_box"][0]], axis=0) > 0.1).all()
+
+
+def test_a_volume_that_is_cropped_beyond_a_wings_tips_has_no_walls_there():
+    def boxes(reach):
+        info = CaseInfo(geometry={"bounds": [[0, -2, -0.1], [1, 2, 0.1]]})
+        info.moments["volume_mesh_centers"] = {"min": [-1, -reach, -1], "max": [3, reach, 1]}
+        return defaults._boxes([Case("wing", "wing", {"volume_mesh_centers": [0]}, info)])
+
+    assert FlowGrid.around(*boxes(2.8), 8).walls == []
+    assert FlowGrid.around(*boxes(2), 8).walls == [(1, -2), (1, 2)]  # it spans a tunnel
 
 
 def test_a_bare_run_says_what_it_chose_and_keeps_that_when_resumed(mixed, tmp_path, monkeypatch):

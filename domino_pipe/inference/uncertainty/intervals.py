@@ -44,7 +44,7 @@ def intervals(
     found: dict[str, Interval | None] = {}
     for name in COEFFICIENTS:
         found[f"{name}_interval"] = None
-        if residuals and residuals.get(name) and name in scales:
+        if residuals and name in residuals and name in scales:
             errors = sorted(residuals[name])
             rank = math.ceil(COVERAGE * (len(errors) + 1))  # a new error is as likely to take any rank among them
             margin = errors[rank - 1] * widening(strangeness) * scales[name]

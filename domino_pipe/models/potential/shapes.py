@@ -15,7 +15,7 @@ from domino_pipe.data.normalization import Normalization
 from domino_pipe.geometry.quadrature_points import QuadraturePoints
 from domino_pipe.models.out_of_distribution import TrainingShapes
 from domino_pipe.models.potential.out_of_distribution import Descriptors, OodScorer, fitted
-from domino_pipe.models.potential.wings import flow_summary
+from domino_pipe.models.potential.wings import flow_summary, is_wing
 from domino_pipe.runtime.distributed.manager import DistributedManager
 
 _TILE_TO_SPACING = 1.5
@@ -33,6 +33,14 @@ class FlowShapes:
 
     def summary(self, cases: Sequence[Case]) -> str | None:
         return flow_summary(cases, self._grid)
+
+    def warnings(self, case: Case, points: QuadraturePoints) -> list[str]:
+        if not self._grid.has_circulation or is_wing(case, points):
+            return []
+        return [
+            "the model learnt lift from the circulation of wings, and this shape gets little or none, since it is not "
+            "one wing with a sharp trailing edge. Unless some training shapes are like it, check its lift with CFD."
+        ]
 
     def inputs(self, case: Case, points: QuadraturePoints) -> dict[str, Tensor]:
         return {FLOW_KEY: flow_around(points, case, self._grid)}

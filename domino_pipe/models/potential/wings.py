@@ -17,7 +17,9 @@ _MOST_SHAPES, _FEWEST_POINTS = 8, 4500
 def count_wings(cases: Sequence[Case]) -> tuple[int, int]:
     """How many are wings with a sharp trailing edge, of how many that were looked at."""
     chosen = cases[:: math.ceil(len(cases) / _MOST_SHAPES)]
-    return sum(map(_is_wing, chosen)), len(chosen)
+    spacings = [math.sqrt(case.info.geometry["area"] / _FEWEST_POINTS) for case in chosen]
+    points = (QuadraturePoints.of(*case.triangles(), size) for case, size in zip(chosen, spacings, strict=True))
+    return sum(map(is_wing, chosen, points)), len(chosen)
 
 
 def flow_summary(cases: Sequence[Case], grid: FlowGrid) -> str:
@@ -34,8 +36,8 @@ def flow_summary(cases: Sequence[Case], grid: FlowGrid) -> str:
     )
 
 
-def _is_wing(case: Case) -> bool:
-    points = QuadraturePoints.of(*case.triangles(), math.sqrt(case.info.geometry["area"] / _FEWEST_POINTS))
+def is_wing(case: Case, points: QuadraturePoints) -> bool:
+    """Whether it gets all of its circulation, or nearly."""
     turn = torch.tensor(axes_of(case).T, device="cpu")
     wing = wing_of(points.centers.double() @ turn, points.vectors.double() @ turn)
-    return wing is not None and bool(wing.certainty > 0.5)
+    return wing is not None and bool(wing.certainty > 0.95)

@@ -6,6 +6,7 @@ import torch
 
 import domino_pipe as dp
 from domino_pipe.cases.forces import UNKNOWN, Reference
+from domino_pipe.config.schema import ForcesConfig
 from domino_pipe.runs.description import upgraded
 from tests.helpers import FIXTURES, TINY, TINY_OVERRIDES, TINY_STENCIL
 from tests.raw_files import SPEED, Run
@@ -65,10 +66,10 @@ def test_prepare_measures_the_area_unless_a_column_has_that_name(tmp_path, measu
     run = Run(tmp_path).save(volume=None)
     shadow = np.ptp(run.stl.points, axis=0)[axes].prod()
     case = run.prepare(f"forces.area={measure}", "forces.table=null")
-    assert 0.95 * shadow < Reference.of(case, None).area <= 1.001 * shadow
+    assert 0.95 * shadow < Reference.of(case, ForcesConfig()).area <= 1.001 * shadow
     (run.folder / "geo_parameters_1.csv").write_text(f"inlet_velocity,{measure}\n{SPEED},0.25\n")
     case = run.prepare(f"forces.area={measure}", "forces.table=null", "raw.overwrite=true")
-    assert Reference.of(case, None).area == 0.25
+    assert Reference.of(case, ForcesConfig()).area == 0.25
 
 
 def test_an_earlier_run_whose_areas_came_from_a_table_knows_none():
