@@ -91,9 +91,21 @@ def test_other_settings_for_the_same_case_are_refused_but_other_cases_are_not(ra
     assert seeds == [0, 1]
 
 
-@pytest.mark.parametrize("removed", [".", "volume_fields/c", "volume_fields/zarr.json"])
+@pytest.mark.parametrize("removed", [".", "volume_fields/c"])
 def test_a_case_that_lost_files_as_it_was_written_is_not_published(raw, copy, whole, monkeypatch, removed):
     in_the_middle(monkeypatch, lambda draft: runtime_files.remove(draft / removed))
+    prepare(raw, copy.parent, "raw.overwrite=true", "raw.seed=1", status=1)
+    assert files(copy.parent) == whole
+
+
+def test_nor_is_one_that_lost_an_arrays_metadata_before_its_turn(raw, copy, whole, monkeypatch):
+    finish = CaseWriter.finish
+
+    def finish_and_lose(writer, *arguments):
+        finish(writer, *arguments)
+        (writer.folder / "volume_fields/zarr.json").unlink()
+
+    monkeypatch.setattr(CaseWriter, "finish", finish_and_lose)
     prepare(raw, copy.parent, "raw.overwrite=true", "raw.seed=1", status=1)
     assert files(copy.parent) == whole
 
