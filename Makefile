@@ -17,7 +17,7 @@ demo: .venv/installed
 	$(BIN)/domino-pipe demo --out demo
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -n 2 $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
