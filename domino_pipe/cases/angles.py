@@ -16,8 +16,8 @@ Direction = Sequence[float] | np.ndarray
 
 def body_axes(downstream: Direction, lift: Direction) -> np.ndarray:
     """(3, 3): the signed coordinate axes that point aft, sideways and up, nearest to those directions."""
-    up = _nearest_axis(np.asarray(lift, float))
-    aft = _nearest_axis(np.asarray(downstream, float) * (up == 0) + 1e-30 * (up == 0))
+    up = np.array(nearest_axis(lift), float)
+    aft = np.array(nearest_axis(np.where(up == 0, np.add(downstream, 1e-30), 0)), float)
     return np.array([aft, np.cross(up, aft), up]) + 0
 
 
@@ -34,5 +34,6 @@ def speed_and_angles(velocity: Direction, axes: np.ndarray) -> dict[str, float]:
     return {"speed": float(np.linalg.norm(velocity))} | dict(zip(ANGLES, angles.tolist(), strict=True))
 
 
-def _nearest_axis(vector: np.ndarray) -> np.ndarray:
-    return np.sign(vector) * (np.arange(3) == np.abs(vector).argmax())
+def nearest_axis(vector: Direction) -> list[int]:
+    """The signed coordinate axis nearest to a vector, such as [-1, 0, 0]."""
+    return [int(np.sign(value)) * int(place == np.abs(vector).argmax()) for place, value in enumerate(vector)]

@@ -12,7 +12,6 @@ from domino_pipe.runs.description import InflowRanges
 
 SPEED = "inlet_velocity"
 _SAME_ANGLE = 0.01  # degrees; a table's rounding turns a stream by less
-_SAME_SPEED = 1e-3  # likewise, as a share
 
 
 def inflow_ranges(cases: Sequence[Case], reference: ForceReference) -> InflowRanges | None:
@@ -34,14 +33,13 @@ class Inflow:
     """`conditions` are the names of the run's own, which take precedence over the angles.
 
     Attributes:
-        varied: Those of `speed`, `alpha` and `yaw` that varied in training.
+        varied: The angles that varied in training.
         offered: The angles that a user may name.
     """
 
     def __init__(self, trained: InflowRanges, conditions: Collection[str]) -> None:
         self._axes, self.ranges = np.array(trained["axes"]), trained["ranges"]
-        least = dict.fromkeys(ANGLES, _SAME_ANGLE) | {"speed": _SAME_SPEED * self.ranges["speed"][1]}
-        self.varied = [name for name, (low, high) in self.ranges.items() if high - low > least[name]]
+        self.varied = [name for name in ANGLES if np.ptp(self.ranges[name]) > _SAME_ANGLE]
         self.offered = [name for name in ANGLES if name not in conditions]
 
     def velocity(self, given: Mapping[str, list[float]]) -> list[float]:

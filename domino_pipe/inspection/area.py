@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from domino_pipe.cases.angles import nearest_axis
 from domino_pipe.cases.case import Case
 from domino_pipe.cases.forces import Reference
 from domino_pipe.config.schema import ForcesConfig
 from domino_pipe.errors import listing
-from domino_pipe.ingest.checks.flow import nearest_axis
 from domino_pipe.inspection.columns import DENSITY, SPEED
 from domino_pipe.inspection.draft import Draft
 from domino_pipe.inspection.files import number_in_header

@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
+from domino_pipe.cases.angles import nearest_axis
 from domino_pipe.cases.case import Case
 from domino_pipe.cases.records import Diagnostics
 from domino_pipe.errors import listing
 from domino_pipe.geometry.repair import longest_side
 from domino_pipe.ingest.checks.diagnostics import box_distances, diagnostics_of, sample_rows
-from domino_pipe.ingest.checks.flow import centroid_offset, degrees_between, flow_direction, nearest_axis
+from domino_pipe.ingest.checks.flow import centroid_offset, degrees_between, flow_direction
 from domino_pipe.inspection.draft import Draft
 from domino_pipe.inspection.patches import Planes
 

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from domino_pipe.cases.angles import nearest_axis
 from domino_pipe.cases.case import Case
 from domino_pipe.cases.records import Diagnostics
 from domino_pipe.cases.units import flow_speed
 from domino_pipe.errors import ConfigError, DataError, listing
 from domino_pipe.geometry.repair import longest_side
 from domino_pipe.ingest.checks.diagnostics import diagnostics_of
-from domino_pipe.ingest.checks.flow import degrees_between, nearest_axis
+from domino_pipe.ingest.checks.flow import degrees_between
 from domino_pipe.ingest.discovery.layout import RawCase, find_raw_cases
 from domino_pipe.ingest.parts import read_triangles
 from domino_pipe.ingest.patches import NOT_THE_BODY

@@ -21,8 +21,7 @@ def lattice_of(
     centers: Tensor, vectors: Tensor, direction: np.ndarray, axes: np.ndarray, grid: FlowGrid
 ) -> Lattice | None:
     """For quadrature points (N, 3), and the body's axes (3, 3). None if the body is no wing."""
-    turn = centers.new_tensor(axes.T, dtype=torch.float64)
-    wing = wing_of(centers.double() @ turn, vectors.double() @ turn)
+    wing = wing_of(centers, vectors, axes)
     if wing is None:
         return None
     walls = [Wall(own, axes[own, at] * place) for at, place in grid.walls for own in (1, 2) if axes[own, at]]

@@ -11,7 +11,7 @@ from torch import Tensor
 from domino_pipe.config.schema import Box
 
 _GROWTH = 0.55  # the k-th cell beyond the uniform ones is cosh(k * this) times as long
-_FEWEST_POINTS = 4500  # of quadrature, on a surface
+FEWEST_POINTS = 4500  # of quadrature, on a surface
 _FINE = 36  # cells to a unit
 _MOST_AREA = 16.0  # in square units. A body in the wrong units is not cut into billions.
 _FEWEST_CELLS = 6  # a spline spans three, also at half the resolution
@@ -115,7 +115,7 @@ class FlowGrid:
     def point_spacing(self, area: float) -> float:
         """The spacing of the quadrature points on a surface of that whole area."""
         by_the_cells = self.axes[0].step * max(math.sqrt(area / _MOST_AREA) / self.unit, 1)
-        return min(by_the_cells, math.sqrt(area / _FEWEST_POINTS))
+        return min(by_the_cells, math.sqrt(area / FEWEST_POINTS))
 
     def places(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """For points (..., 3): their places, held within the grid, and the cells to a length there (..., 3)."""

@@ -10,6 +10,7 @@ faces up and to the skin that faces down. Places on the wing run from -1 to 1:
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -51,9 +52,10 @@ class Wing(NamedTuple):
         return (y - self.middle) / self.half_span
 
 
-def wing_of(centers: Tensor, vectors: Tensor) -> Wing | None:
-    """Of quadrature points (N, 3) and their outward area vectors, in the body's axes. None if it is no wing."""
-    (x, y, z), (aft, _, up) = centers.T, vectors.T
+def wing_of(centers: Tensor, vectors: Tensor, axes: np.ndarray) -> Wing | None:
+    """Of quadrature points (N, 3), their outward area vectors, and the body's axes (3, 3). None if it is no wing."""
+    turn = centers.new_tensor(axes.T, dtype=torch.float64)
+    (x, y, z), (aft, _, up) = (centers.double() @ turn).T, (vectors.double() @ turn).T
     covered = up.abs() / 2
     area = covered.sum()
     if not area > 0:

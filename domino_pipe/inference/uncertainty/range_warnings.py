@@ -70,9 +70,10 @@ def beyond_trained_conditions(case: Case, normalization: Normalization, inflow: 
     found, ranges = measures(case), {name: normalization.ranges[name] for name in names}
     if inflow:
         ranges = {name: ends for name, ends in ranges.items() if not name.startswith(f"{SPEED}[")}
-        for name in dict.fromkeys(["speed", *inflow.varied]):
+        measured = inflow.measures(case.info.conditions[SPEED])
+        for name in ("speed", *inflow.varied):
             key = SPEED if name == "speed" else f"the inflow's {name}"
-            found[key], ranges[key] = inflow.measures(case.info.conditions[SPEED])[name], inflow.ranges[name]
+            found[key], ranges[key] = measured[name], inflow.ranges[name]
     outside = list(_outside(found, ranges, _usual_size(normalization)))
     return [_OUTSIDE.format("; ".join(outside)) + " It gets no interval."] if outside else []
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from domino_pipe.cases.angles import nearest_axis
 from domino_pipe.cases.case import Case
 from domino_pipe.cases.forces import Reference, force_reference
 from domino_pipe.cases.records import Diagnostics
@@ -42,11 +43,6 @@ def centroid_offset(case: Case) -> np.ndarray:
     """(3,) the centroid's offset from the middle of the box, over the box's sides. It is 0 across a symmetry plane."""
     low, high = np.array(case.info.geometry["bounds"])
     return (case.info.geometry["centroid"] - (low + high) / 2) / np.maximum(high - low, 1e-30)
-
-
-def nearest_axis(vector: np.ndarray) -> list[int]:
-    """The signed coordinate axis nearest to a vector, such as [-1, 0, 0]."""
-    return [int(np.sign(value)) * int(place == np.abs(vector).argmax()) for place, value in enumerate(vector)]
 
 
 def _unit(vector: Sequence[float] | np.ndarray) -> np.ndarray:

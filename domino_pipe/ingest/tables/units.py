@@ -27,8 +27,14 @@ _FACTORS = {
     "angle": {"deg": 1.0, "rad": math.degrees(1)},
     "coefficient": dict.fromkeys(("counts", "cts", "percent"), _REFUSED),
 }
-SI_UNITS = {"speed": "m/s", "density": "kg/m3", "length": "m", "area": "m2", "coefficient": "plain numbers"}
-SI_UNITS["angle"] = "degrees"
+SI_UNITS = {
+    "speed": "m/s",
+    "density": "kg/m3",
+    "length": "m",
+    "area": "m2",
+    "angle": "degrees",
+    "coefficient": "plain numbers",
+}
 _OTHER_UNITS = ("s", "pa", "kg", "percent")
 _SYNONYMS = {
     **dict.fromkeys(("meter", "metre", "meters", "metres"), "m"),

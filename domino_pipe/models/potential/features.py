@@ -79,7 +79,7 @@ class FlowReader(nn.Module):
             "body_rates": -1 / np.array(_BODY_SCALES) / grid.unit,
             "wall_rates": -1 / np.array(_WALL_SCALES) / grid.unit,
         }
-        constants |= {f"centers_{at}": (axis.edges[1:] + axis.edges[:-1]) / 2 for at, axis in enumerate(grid.axes)}
+        constants |= {f"centers_{at}": axis.centers for at, axis in enumerate(grid.axes)}
         for name, value in constants.items():
             self.register_buffer(name, torch.tensor(value, dtype=torch.float32), persistent=False)
         i, j, k = np.indices(grid.shape).reshape(3, -1) % (2 if grid.is_fine else 1)  # every fourth cell, or all

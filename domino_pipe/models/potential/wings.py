@@ -3,21 +3,19 @@
 import math
 from collections.abc import Sequence
 
-import torch
-
 from domino_pipe.cases.case import Case
 from domino_pipe.data.cache.potential_flow import axes_of
 from domino_pipe.geometry.quadrature_points import QuadraturePoints
-from domino_pipe.potential_flow.grid import FlowGrid
+from domino_pipe.potential_flow.grid import FEWEST_POINTS, FlowGrid
 from domino_pipe.potential_flow.wing import wing_of
 
-_MOST_SHAPES, _FEWEST_POINTS = 8, 4500
+_MOST_SHAPES = 8
 
 
 def count_wings(cases: Sequence[Case]) -> tuple[int, int]:
     """How many are wings with a sharp trailing edge, of how many that were looked at."""
     chosen = cases[:: math.ceil(len(cases) / _MOST_SHAPES)]
-    spacings = [math.sqrt(case.info.geometry["area"] / _FEWEST_POINTS) for case in chosen]
+    spacings = [math.sqrt(case.info.geometry["area"] / FEWEST_POINTS) for case in chosen]
     points = (QuadraturePoints.of(*case.triangles(), size) for case, size in zip(chosen, spacings, strict=True))
     return sum(map(is_wing, chosen, points)), len(chosen)
 
@@ -38,6 +36,5 @@ def flow_summary(cases: Sequence[Case], grid: FlowGrid) -> str:
 
 def is_wing(case: Case, points: QuadraturePoints) -> bool:
     """Whether it gets all of its circulation, or nearly."""
-    turn = torch.tensor(axes_of(case).T, device="cpu")
-    wing = wing_of(points.centers.double() @ turn, points.vectors.double() @ turn)
+    wing = wing_of(points.centers, points.vectors, axes_of(case))
     return wing is not None and bool(wing.certainty > 0.95)
