@@ -11,14 +11,13 @@ from torch import Tensor
 from domino_pipe.cases.mirroring import known_signs, mirror_signs
 from domino_pipe.data.batch import Sample
 from domino_pipe.data.cache.potential_flow import flow_direction
-from domino_pipe.data.keys import ALL_KEYS, FLOW_KEYS, MOTION_KEY, PART_KEYS
+from domino_pipe.data.keys import ALL_KEYS, FLOW_KEYS, MOTION_KEY, PART_KEYS, POSITION_KEYS
 from domino_pipe.data.origin import Origin, current_origin
 from domino_pipe.errors import ConfigError
 from domino_pipe.runtime.devices import to_device
 
 __all__ = ["Rigid"]
 
-_POSITIONS = ("surface_mesh_centers", "surface_mesh_neighbors", "volume_mesh_centers")
 # Each has the scale of its part's positions.
 _OFFSETS = {"pos_surface_center_of_mass": "surface_mesh_centers", "pos_volume_center_of_mass": "volume_mesh_centers"}
 _OFFSETS |= {"pos_volume_closest": "volume_mesh_centers"}
@@ -101,7 +100,7 @@ class _Motion:
     def _terms(self, key: str) -> tuple[np.ndarray, Any, np.ndarray] | None:
         """The matrix and the offset that move the key's physical values, and its shift and scale. None if it stays."""
         unscaled = np.array([np.zeros(3), np.ones(3)])
-        if key in _POSITIONS:
+        if key in POSITION_KEYS:
             return self.turn, self.shift, np.array(self._normalization.terms(key), float)
         if key in _OFFSETS:
             return self.turn, 0.0, unscaled * self._normalization.terms(_OFFSETS[key])[1]

@@ -45,6 +45,7 @@ PADDING |= {**ROW_KEYS["surface"], **ROW_KEYS["volume"]}
 PADDING |= {key: False for keys in GRAPH_KEYS.values() for key in keys[1:]}
 PART_KEYS = {part: {*POINT_KEYS[part], *ROW_KEYS[part], *GRAPH_KEYS[part]} for part in PARTS}
 EDGE_KEYS = {keys[0]: part for part, keys in GRAPH_KEYS.items()}
+POSITION_KEYS = ("surface_mesh_centers", "surface_mesh_neighbors", "volume_mesh_centers")  # scaled by their boxes
 MOTION_KEY = "rigid_motion"
 _VOLUME_BOX_KEYS = ("volume_min_max", "grid", "sdf_grid")
 _CASE_KEYS = ("global_params_values", "global_params_reference", "body_min_max", "surface_min_max")

@@ -11,6 +11,7 @@ from domino_pipe.cases.mirroring import field_signs, mirror_signs
 from domino_pipe.config.schema import ForcesConfig
 from domino_pipe.data.batch import Sample
 from domino_pipe.data.dataset import DoMINODataset, Draw
+from domino_pipe.data.keys import POSITION_KEYS
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.data.packed_flow import cells_of
 from domino_pipe.data.sampling.tasks import WHOLE, Shard
@@ -21,7 +22,6 @@ from domino_pipe.runtime.devices import to_device
 from domino_pipe.training.folds import MEMBER_WEIGHTS
 from domino_pipe.training.loss import WHOLE_ROWS
 
-_POSITIONS = ("surface_mesh_centers", "surface_mesh_neighbors", "volume_mesh_centers")
 _VECTORS = (
     "surface_normals",
     "pos_surface_center_of_mass",
@@ -49,7 +49,7 @@ class Mirror:
             )
         # key, last-axis index, offset: the image of x is offset - x
         self._flips = [(key, axis, 0.0) for key in _VECTORS]
-        self._flips += [(key, axis, float(normalization.box_of(key)[:, axis].sum())) for key in _POSITIONS]
+        self._flips += [(key, axis, float(normalization.box_of(key)[:, axis].sum())) for key in POSITION_KEYS]
         self._flips += [(key, axis, float(surface.sum())) for key in ("geometry_coordinates", "body_min_max")]
         for part in normalization.parts:
             shift, scale = normalization.terms(f"{part}_fields")
