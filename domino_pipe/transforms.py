@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from domino_pipe.cases.directions import flow_direction
 from domino_pipe.cases.mirroring import known_signs, mirror_signs
 from domino_pipe.data.batch import Sample
-from domino_pipe.data.cache.potential_flow import flow_direction
 from domino_pipe.data.keys import ALL_KEYS, FLOW_KEYS, MOTION_KEY, PART_KEYS, POSITION_KEYS
 from domino_pipe.data.origin import Origin, current_origin
 from domino_pipe.errors import ConfigError

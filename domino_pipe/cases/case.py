@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from domino_pipe.cases.records import ForceReference, Moments, Provenance, SourceUnits
+from domino_pipe.geometry.outlines import outline_of_prism
 from domino_pipe.geometry.summary import GeometrySummary
 
 PARTS = ("surface", "volume")
@@ -52,6 +53,11 @@ class Case:
     def is_remote(self) -> bool:
         return "://" in self.origin and bool(self.fingerprint)
 
+    @property
+    def span_axis(self) -> int | None:
+        """The axis across the plane of a 2-D case. None in three dimensions."""
+        return self.info.geometry.get("span_axis")
+
     def rows(self, part: str) -> int:
         """0 if the part is absent."""
         return len(self.arrays.get(f"{part}_mesh_centers", ()))
@@ -59,6 +65,10 @@ class Case:
     def triangles(self) -> tuple[np.ndarray, np.ndarray]:
         """Vertices (V, 3) and faces (F, 3)."""
         return self.arrays["stl_coordinates"][:], self.arrays["stl_faces"][:].reshape(-1, 3)
+
+    def mesh(self) -> tuple[np.ndarray, np.ndarray]:
+        """The triangles; or for a 2-D case, the points (V, 3) and the segments (F, 2) of its outline."""
+        return self.triangles() if self.span_axis is None else outline_of_prism(*self.triangles(), self.span_axis)
 
     def outward_normals(self, rows: slice = slice(None)) -> np.ndarray:
         """(S, 3)."""

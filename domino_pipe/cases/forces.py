@@ -113,7 +113,8 @@ class Reference(NamedTuple):
 
     @classmethod
     def of(cls, case: Case, fallback: ForcesConfig, **sizes: Any) -> "Reference":
-        """The case's own references if it records any, but for `sizes`. With no area, its frontal area serves."""
+        """The case's own references if it records any, but for `sizes`. With no area, its frontal area serves,
+        or in two dimensions its chord."""
         given: dict[str, Any] = {"axles": fallback.axles, **(case.info.force_reference or force_reference(fallback))}
         given |= sizes
         conditions = case.info.conditions
@@ -126,7 +127,7 @@ class Reference(NamedTuple):
             )
         axes = np.array([axis / np.linalg.norm(axis) for axis in (drag, side, np.cross(drag, side))])
         refuse_column_names(given, case.origin)
-        area: Any = given["area"] or "frontal"
+        area: Any = given["area"] or ("frontal" if case.span_axis is None else "planform")
         length, view = given["length"] or longest_side(case.info.geometry), None
         if area in (*MEASURED_AREAS, ALONG_THE_INFLOW):
             view = axes[[1, 2, 0]] if area == ALONG_THE_INFLOW else _view_of(area, drag, given["lift_direction"])
@@ -193,13 +194,13 @@ def _axles(given: Mapping[str, Any], drag: np.ndarray, origin: str) -> np.ndarra
 
 def _view_of(measure: str, drag: np.ndarray, lift: Sequence[float]) -> np.ndarray:
     """The body's own axes are the coordinate axes, so that its area does not change with the angle of attack."""
-    up = int(np.abs(lift).argmax())
-    aft = int((np.abs(drag) * (np.arange(3) != up)).argmax())
-    side = 3 - up - aft
-    return np.eye(3)[[side, up, aft] if measure == "frontal" else [aft, side, up]]
+    aft, side, up = np.abs(body_axes(drag, lift))
+    return np.array([side, up, aft] if measure == "frontal" else [aft, side, up])
 
 
 def _shadow(case: Case, view: np.ndarray) -> float:
+    if case.span_axis is not None:
+        return float((np.abs(view[:2]) @ np.ptp(case.info.geometry["bounds"], axis=0)).sum())
     vertices, faces = case.triangles()
     image, box = depth_image(vertices @ view.T, faces, (PIXELS, PIXELS))
     return max(float(np.isfinite(image).mean() * np.prod(box[1] - box[0])), 1e-30)

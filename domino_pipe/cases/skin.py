@@ -26,6 +26,8 @@ def skin_of(case: Case, cell: float = 0.0) -> Case:
 
 def skin_geometry(case: Case, cell: float = 0.0) -> tuple[dict[str, np.ndarray], GeometrySummary, Skin | None]:
     """The `stl_*` arrays and the measures in which the skin differs from the case's triangles; and the skin."""
+    if case.span_axis is not None:  # outlines that meet are refused
+        return {}, {"slot_share": 0.0}, None
     vertices, faces = case.triangles()
     tree = build_mesh_tree(vertices, faces)
     skin = wetted_skin(vertices, faces, cell, tree)

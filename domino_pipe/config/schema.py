@@ -24,6 +24,10 @@ Vector = tuple[Real, Real, Real]
 Box = tuple[Vector, Vector]
 Names = str | tuple[str, ...]
 Axis = Literal["x", "y", "z"]
+SignedAxis = Annotated[
+    Literal["x", "y", "z", "-x", "-y", "-z"],
+    pydantic.BeforeValidator(lambda name: name.lower().removeprefix("+") if isinstance(name, str) else name),
+]
 PressureUnits = Literal["kinematic", "pascal", "coefficient"]
 Scaling = Annotated[
     Literal["mean_std", "min_max", "none"], pydantic.BeforeValidator(lambda word: "none" if word is None else word)
@@ -105,6 +109,8 @@ class RawConfig(Section):
     shear_on: Literal["fluid", "wall"] = "fluid"
     normals: Literal["auto", "inward", "outward"] = "auto"
     geometry_scale: Positive = 1.0
+    geometry_axes: tuple[SignedAxis, SignedAxis, SignedAxis] | None = None
+    geometry_shift: Vector | None = None
     mesh_scale: Positive = 1.0
     half_model: Axis | None = None
 
@@ -116,6 +122,8 @@ class RawConfig(Section):
     accept: Accepted = ()
 
     def check(self) -> None:
+        if self.geometry_axes and len({name[-1] for name in self.geometry_axes}) < 3:
+            raise ConfigError("geometry_axes: it names an axis twice. Give x, y and z once each, as in [-z, -x, y].")
         for name, condition in self.conditions.items():
             if isinstance(condition, Condition) and condition.speed and name != "inlet_velocity":
                 raise ConfigError(f"conditions.{name}: only inlet_velocity has a speed. Give a `value` or a `column`.")

@@ -44,6 +44,7 @@ class Normalization:
     extra_targets: Targets = field(default_factory=dict)
     has_known_units: bool | None = None  # false for curated files whose scaling is undeclared; None if not recorded
     coordinates: str = "box"  # as the dataset's config has it
+    span_axis: int | None = None  # the axis across the plane of 2-D cases
 
     @classmethod
     def of_cases(cls, cases: Sequence[Case], config: DataConfig) -> "Normalization":
@@ -62,7 +63,7 @@ class Normalization:
             targets[part] = holders[0].info.provenance.get("targets", {}).get(part, {})
         _check_targets_exist(cases, config, targets)
         bounds = np.array([case.info.geometry["bounds"] for case in cases])
-        surface_box, volume_box = boxes_around(bounds[:, 0].min(0), bounds[:, 1].max(0))
+        surface_box, volume_box = boxes_around(bounds[:, 0].min(0), bounds[:, 1].max(0), cases[0].span_axis)
         boxes = config.surface_box or surface_box, config.volume_box or volume_box
         references = shared_references(cases)
         cases = [with_conditions_like(case, references) for case in cases]
@@ -70,6 +71,7 @@ class Normalization:
         has_units = any(map(has_known_units, cases))
         ranges = ranges_of(cases)
         normalization = cls(*boxes, config.scaling, statistics, columns, references, ranges, targets, has_units)
+        normalization = replace(normalization, span_axis=cases[0].span_axis)
         for case in cases:
             normalization.check(case, config.parts)
         return normalization.agreeing_with(config)
@@ -108,6 +110,7 @@ class Normalization:
 
     def check(self, case: Case, parts: Sequence[str]) -> None:
         """Refuses a case whose conditions, columns or units mean something else than the training set's."""
+        self.check_dimensions(case)
         ours = [(name, len(values)) for name, values in self.references.items()]
         theirs = [(name, len(values)) for name, values in case.info.conditions.items()]
         if ours != theirs:
@@ -119,6 +122,15 @@ class Normalization:
             if key in case.info.columns:
                 _check_columns(case, key, self.columns.get(key))
                 check_scaling_agrees(case, self.has_known_units)
+
+    def check_dimensions(self, case: Case) -> None:
+        """Internal: refuses a 2-D case among 3-D ones, the reverse, and another plane."""
+        if case.span_axis != self.span_axis:
+            theirs, ours = (
+                "3D" if axis is None else f"2D, in a plane of constant {'xyz'[axis]}"
+                for axis in (case.span_axis, self.span_axis)
+            )
+            raise DataError(f"{case.origin}: it is {theirs}, but the training cases are {ours}. Give one like those.")
 
     def terms(self, key: str) -> tuple[np.ndarray, np.ndarray]:
         """float32 (shift, scale), such that a batch holds (value - shift) * scale."""
@@ -231,7 +243,8 @@ def measures(case: Case) -> dict[str, float]:
     geometry = case.info.geometry
     low, high = np.array(geometry["bounds"])
     size = np.maximum(high - low, 1e-30)
-    found = {"wetted area": geometry["area"], "share of its box that it fills": geometry["volume"] / size.prod()}
+    box = np.delete(size, [] if case.span_axis is None else case.span_axis).prod()
+    found = {"wetted area": geometry["area"], "share of its box that it fills": geometry["volume"] / box}
     for axis, name in enumerate("xyz"):
         found[f"size in {name}"] = size[axis]
         found[f"position in {name}"] = (low[axis] + high[axis]) / 2
@@ -247,9 +260,11 @@ def _by_component(conditions: dict[str, list[float]]) -> dict[str, float]:
     return found
 
 
-def boxes_around(low: np.ndarray, high: np.ndarray) -> tuple[Box, Box]:
+def boxes_around(low: np.ndarray, high: np.ndarray, span_axis: int | None = None) -> tuple[Box, Box]:
     """The surface box leaves a tenth of the bodies' size around them; the volume box reaches farthest downstream,
-    in +x."""
+    in +x. Along the span of 2-D bodies, both are at least as long as the bodies."""
+    if span_axis is not None:
+        return _boxes_in_plane(low, high, span_axis)
     size = np.maximum(high - low, 0.05 * (high - low).max())
     step = 10.0 ** math.floor(math.log10(size.max() / 20))
 
@@ -258,3 +273,11 @@ def boxes_around(low: np.ndarray, high: np.ndarray) -> tuple[Box, Box]:
         return tuple(tuple(float(f"{count * step:.12g}") + 0.0 for count in corner) for corner in corners)  # type: ignore[return-value]
 
     return rounded(0.1, 0.1), rounded(np.array([0.5, 0.75, 0.75]), np.array([1.0, 0.75, 0.75]))
+
+
+def _boxes_in_plane(low: np.ndarray, high: np.ndarray, span_axis: int) -> tuple[Box, Box]:
+    """A 2-D body disturbs the flow far to its sides, however thin it is."""
+    length, is_span = (high - low).max(), np.arange(3) == span_axis
+    widths = np.where(is_span, length, np.maximum(0.6 * length - (high - low), 0)) / 2
+    surface = boxes_around(low - is_span * widths, high + is_span * widths)[0]
+    return surface, boxes_around(low - widths, high + widths)[1]

@@ -53,7 +53,7 @@ def nearest_graph(points: np.ndarray, neighbors: int) -> Graph:
 
 
 def mesh_graph(polygons: Polygons, nodes: np.ndarray) -> Graph:
-    """Joins, both ways, the polygons that share a side. Node i is the polygon nodes[i], and the others are left out."""
+    """Joins, both ways, polygons that share a side, or lines an end. Node i is the cell nodes[i], and no other is."""
     node_of = np.full(len(polygons.offsets) - 1, -1)
     node_of[nodes] = np.arange(len(nodes))
     owners = np.repeat(node_of, np.diff(polygons.offsets))
@@ -61,7 +61,7 @@ def mesh_graph(polygons: Polygons, nodes: np.ndarray) -> Graph:
     ends = np.roll(starts, -1)
     ends[polygons.offsets[1:] - 1] = starts[polygons.offsets[:-1]]
     is_kept = (owners >= 0) & (starts != ends)
-    sides = (np.minimum(starts, ends) << 32 | np.maximum(starts, ends))[is_kept]
+    sides = (starts if polygons.are_lines else np.minimum(starts, ends) << 32 | np.maximum(starts, ends))[is_kept]
     order = np.argsort(sides, kind="stable")
     sides, owners = sides[order], owners[is_kept][order]
     pairs, gap = [np.zeros(0, np.int64)], 1

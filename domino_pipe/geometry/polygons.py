@@ -21,6 +21,11 @@ class Polygons(NamedTuple):
         size = faces.shape[1] if faces.ndim == 2 else 3
         return cls(points, np.arange(0, faces.size + 1, size), faces.reshape(-1))
 
+    @property
+    def are_lines(self) -> bool:
+        """Whether every cell has two corners, as on the wall of a 2-D flow."""
+        return len(self.corners) == 2 * (len(self.offsets) - 1) > 0 and bool((np.diff(self.offsets) == 2).all())
+
     def means(self, values: np.ndarray) -> np.ndarray:
         """(S, C): the mean of point values (P, C) over each cell's corners. It serves solid cells too, and unlike
         VTK's centre, the mean of their points cannot leave their bounds."""

@@ -6,6 +6,7 @@ import numpy as np
 import xxhash
 
 from domino_pipe.errors import DataError
+from domino_pipe.geometry.outlines import flattened, is_outline, loops_of, prism_of, span_axis_of
 from domino_pipe.geometry.polygons import Polygons
 from domino_pipe.geometry.summary import GeometrySummary
 from domino_pipe.geometry.welding import number_rows, weld
@@ -20,7 +21,7 @@ class Triangles(NamedTuple):
     """As read, before any check or repair."""
 
     vertices: np.ndarray  # (V, 3)
-    faces: np.ndarray  # (F, 3), or flat
+    faces: np.ndarray  # (F, 3), or flat; or the segments (F, 2) of a 2-D outline
     patch_ids: np.ndarray | None = None  # (F,)
     patch_names: tuple[str, ...] = ("body",)
     left_out: tuple[str, ...] = ()  # the file's other patches, which `raw.patches` did not choose
@@ -36,6 +37,8 @@ def checked_triangles(triangles: Triangles, origin: str) -> tuple[np.ndarray, np
 def repaired_geometry(triangles: Triangles, origin: str) -> tuple[dict[str, np.ndarray], GeometrySummary]:
     """The `stl_*` arrays and their summary: welded, with no doubled or collapsed triangle, wound outward, and with
     the vertices shuffled so that any run of them is a fair sample."""
+    if is_outline(triangles.faces):
+        return _outline_geometry(triangles, origin)
     vertices, faces = checked_triangles(triangles, origin)
     vertices, numbers = weld(vertices)
     faces = numbers[faces]
@@ -66,6 +69,22 @@ def repaired_geometry(triangles: Triangles, origin: str) -> tuple[dict[str, np.n
     patch_ids = np.zeros(len(kept), np.int32) if triangles.patch_ids is None else triangles.patch_ids[kept]
     arrays, summary = geometry_of(mesh.reversed_where(winding.flips), centers, vectors, patch_ids)
     return arrays, summary | {"connected_parts": winding.components, "defects": defects}
+
+
+def _outline_geometry(outline: Triangles, origin: str) -> tuple[dict[str, np.ndarray], GeometrySummary]:
+    """The triangles are those of its prism, and all measures are of one unit of that prism's span."""
+    points = checked_points(np.asarray(outline.vertices), f"{origin}: its points")
+    loops, axis = loops_of(points, outline.faces, origin), span_axis_of(points[outline.faces.ravel()], origin)
+    ends = loops.points[loops.segments].astype(float)
+    centers, vectors = ends.mean(1), np.cross(ends[:, 1] - ends[:, 0], np.eye(3)[axis]) / 2
+    patch_ids = 0 * loops.sources if outline.patch_ids is None else outline.patch_ids[loops.sources]
+    arrays, summary = geometry_of(
+        prism_of(loops, axis), *(np.concatenate([own, own]) for own in (centers, vectors, patch_ids))
+    )
+    summary["bounds"] = flattened(np.array(summary["bounds"]), axis).tolist()
+    summary["volume"] *= 3 / 2  # in a plane, the divergence of the position is 2
+    defects = {"rewound_triangles": 0, "open_edges": 0}
+    return arrays, summary | {"connected_parts": loops.bodies, "defects": defects, "span_axis": axis}
 
 
 def geometry_of(

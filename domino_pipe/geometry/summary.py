@@ -14,6 +14,7 @@ class GeometrySummary(TypedDict, total=False):
     digest: str  # of the vertices, in any order
     connected_parts: int
     defects: dict[str, int]  # counts by kind, such as "open_edges"
+    span_axis: int  # only of a 2-D body. Its bounds are flat along it, and its measures are per unit span.
 
     # These are added when the triangles are cut down to the wetted skin.
     slot_share: float  # the share of the area that faces another wall across a narrow gap

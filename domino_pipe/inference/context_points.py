@@ -4,6 +4,7 @@ import numpy as np
 
 from domino_pipe.cases.case import Case
 from domino_pipe.data.normalization import Normalization
+from domino_pipe.geometry.outlines import flattened
 from domino_pipe.inference.coupled_chunks import hashes
 from domino_pipe.kernels.search import signed_distance
 from domino_pipe.runs.description import VolumeCells
@@ -41,4 +42,5 @@ def likely_cells(case: Case, cells: VolumeCells, normalization: Normalization) -
     middle, half = np.array([low + high, high - low], np.float32) / 2
     feet += np.random.default_rng(0).normal(0, _SPREAD, feet.shape) * half
     on_the_wall = signed_distance(normalization.scale(key, vertices), faces, feet)[1]
-    return normalization.unscale(key, np.clip(on_the_wall + offsets, middle - 0.9999 * half, middle + 0.9999 * half))
+    places = normalization.unscale(key, np.clip(on_the_wall + offsets, middle - 0.9999 * half, middle + 0.9999 * half))
+    return places if case.span_axis is None else flattened(places, case.span_axis)

@@ -5,7 +5,7 @@ f = f_stream + (f_side - f_stream) exp(-downstream / wake_reach - other / reach)
 
 import numpy as np
 
-from domino_pipe.data.cache.potential_flow import flow_direction
+from domino_pipe.cases.directions import flow_direction
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.inference.shape import Shape
 from domino_pipe.inference.shape_model import ShapeModel

@@ -71,7 +71,7 @@ def check_differentiable(trained: TrainedModel, name: str) -> None:
 
 def gradient_of(trained: TrainedModel, shape: Shape, name: str, chunk_rows: int) -> Gradient:
     """For a bare shape, and a model that has passed `check_differentiable`."""
-    case, reference, (own, faces) = shape.case, shape.reference, shape.body.whole.triangles()
+    case, reference, (own, faces) = shape.case, shape.reference, shape.body.whole.mesh()
     assert reference is not None
     is_moment = name in COEFFICIENT_NAMES[3:]
     if is_moment and reference.length is None:
@@ -90,30 +90,35 @@ def gradient_of(trained: TrainedModel, shape: Shape, name: str, chunk_rows: int)
                 raise _refusal(trained, "torch finds no path from the shape to its outputs")
             stresses = Stresses.of(trained.normalization.fields("surface"), above_ground(trained, points, fields))
             coefficient = reference.terms(name, points.centers, points.normals, points.areas, stresses).sum()
-            by_vertex, *by_point = torch.autograd.grad(coefficient, [vertices, *quadrature[1:]], materialize_grads=True)
+            by_vertex, *by_point = torch.autograd.grad(
+                coefficient, [vertices, *quadrature[1:3]], materialize_grads=True
+            )
         except torch.OutOfMemoryError:
             raise
         except RuntimeError as error:
             raise _refusal(trained, f"torch fails to ({str(error).splitlines()[0]})") from None
-    gradient = Gradient(*(tensor.detach().numpy() for tensor in (by_vertex, *quadrature[1:], *by_point)))
+    gradient = Gradient(*(tensor.detach().numpy() for tensor in (by_vertex, *quadrature[1:3], *by_point)))
     if not np.isfinite(gradient.by_vertex).all():
         raise DataError(f"{case.origin}: the derivative of {name} is not finite. Check the shape with `inspect`.")
-    if reference.view is not None:
+    sides = np.ptp(own, axis=0)
+    if reference.view is not None and case.span_axis is not None:
+        across = (np.abs(reference.view[:2]).sum(0) * sides).argmax()
+        gradient = _with_side(gradient, own, across, -coefficient.item() / reference.area)
+    elif reference.view is not None:
         outline, gains = outline_of(own, faces, reference.view)
         gains *= -coefficient.item() / reference.area
         gradient = gradient.plus(on_vertices(own, faces, outline, gains), outline, gains)
     if is_moment and reference.is_longest_side:
-        gains = _of_longest_side(own) * np.float32(-coefficient.item() / reference.length)
-        gradient = gradient.plus(gains, own[gains.any(1)], gains[gains.any(1)])
+        gradient = _with_side(gradient, own, sides.argmax(), -coefficient.item() / reference.length)
     return gradient
 
 
-def _of_longest_side(vertices: np.ndarray) -> np.ndarray:
-    """(V, 3): its derivative. The vertices at each end share theirs."""
-    axis, gains = np.ptp(vertices, axis=0).argmax(), np.zeros_like(vertices)
+def _with_side(gradient: Gradient, vertices: np.ndarray, axis: np.intp, rate: float) -> Gradient:
+    """With a term that changes at that rate with the body's side along an axis. The vertices at each end share it."""
+    gains = np.zeros_like(vertices)
     is_first, is_last = (vertices[:, axis] == end(vertices[:, axis]) for end in (np.min, np.max))
-    gains[:, axis] = is_last / is_last.sum() - is_first / is_first.sum()
-    return gains
+    gains[:, axis] = rate * (is_last / is_last.sum() - is_first / is_first.sum())
+    return gradient.plus(gains, vertices[is_first | is_last], gains[is_first | is_last])
 
 
 def _quadrature(vertices: Tensor, faces: np.ndarray, skin: Skin | None, spacing: float) -> QuadraturePoints:

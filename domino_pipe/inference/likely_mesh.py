@@ -4,8 +4,6 @@ Such a network has learnt its training meshes' spacing. So it answers on cells w
 interpolated to the points that were asked about.
 """
 
-import math
-
 import numpy as np
 
 from domino_pipe.cases.case import Case
@@ -41,8 +39,9 @@ def interpolated(values: np.ndarray, points: np.ndarray, queries: np.ndarray) ->
 
 def _surface_cells(case: Case, cell_area: float) -> dict[str, np.ndarray]:
     """The pieces into which a lattice cuts the surface, as a mesher's does. Each faces one way."""
-    side, wanted = math.sqrt(cell_area), case.info.geometry["area"] / cell_area
-    points = QuadraturePoints.of(*case.triangles(), side / _POINTS_ACROSS_A_CELL)
+    power = 1 / 2 if case.span_axis is None else 1  # from an area to a side
+    side, wanted = cell_area**power, case.info.geometry["area"] / cell_area
+    points = QuadraturePoints.of(*case.mesh(), side / _POINTS_ACROSS_A_CELL)
     centers, (areas, normals) = points.centers.numpy(), (own.numpy() for own in points.areas_and_normals())
     axes = np.abs(normals).argmax(1)
     facing = 2 * axes + (np.take_along_axis(normals, axes[:, None], 1)[:, 0] > 0)
@@ -50,7 +49,7 @@ def _surface_cells(case: Case, cell_area: float) -> dict[str, np.ndarray]:
         places = ((centers - centers.min(0)) / side).astype(np.int64)
         codes = np.ravel_multi_index((*places.T, facing), (*(places.max(0) + 1), 6))
         distinct, owners = np.unique(codes, return_inverse=True)
-        side *= math.sqrt(len(distinct) / wanted)
+        side *= (len(distinct) / wanted) ** power
     cell_centers, directions = (means_by(owners, areas, len(distinct), own) for own in (centers, normals))
     directions /= np.linalg.norm(directions, axis=1, keepdims=True).clip(1e-12)
     cell_areas = np.bincount(owners, areas).astype(np.float32)

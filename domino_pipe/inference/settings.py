@@ -9,8 +9,9 @@ from domino_pipe.config.loading import load_config
 from domino_pipe.config.schema import RawConfig
 from domino_pipe.errors import ConfigError, listing
 from domino_pipe.inference.trained import TrainedModel
+from domino_pipe.ingest.placing import PLACING_KEYS
 
-_AS_TRAINED = ("geometry_scale", "mesh_scale", "half_model", "patches")
+_AS_TRAINED = ("geometry_scale", *PLACING_KEYS, "mesh_scale", "half_model", "patches")
 _SIZES = ("area", "length", "axles")
 FILE_KEYS = (*(f"raw.{key}" for key in _AS_TRAINED), "raw.accept", *(f"forces.{key}" for key in _SIZES))
 

@@ -16,6 +16,7 @@ from domino_pipe.inference.conditions import Conditions
 from domino_pipe.models.out_of_distribution import OodScore
 
 NEWTONS, PER_DENSITY = "N", "N per unit density"
+PER_SPAN = {NEWTONS: "N/m", PER_DENSITY: "N/m per unit density"}  # in two dimensions
 
 
 class Body(NamedTuple):
@@ -49,7 +50,7 @@ class Shape(NamedTuple):
         return notes
 
     def unit_notes(self) -> list[str]:
-        if self.force_units == NEWTONS:
+        if self.force_units in (NEWTONS, PER_SPAN[NEWTONS]):
             return []
         return ["Forces are per unit density. For newtons, give the density, as in air_density=1.225."]
 

@@ -8,10 +8,10 @@ import numpy as np
 from torch import Tensor
 
 from domino_pipe.cases.case import Case, CaseInfo
+from domino_pipe.cases.directions import flow_direction
 from domino_pipe.cases.skin import skin_geometry, with_skin
 from domino_pipe.cases.units import in_source_terms
 from domino_pipe.config.schema import as_tuple
-from domino_pipe.data.cache.potential_flow import flow_direction
 from domino_pipe.data.cache.view import CaseView
 from domino_pipe.errors import ConfigError, DataError, listing, log, warn
 from domino_pipe.geometry.halves import Mirrored
@@ -23,7 +23,7 @@ from domino_pipe.inference.evaluator import Evaluator
 from domino_pipe.inference.forces import Forces, forces_on
 from domino_pipe.inference.references import reference_of, solved_reference
 from domino_pipe.inference.settings import ShapeSettings
-from domino_pipe.inference.shape import NEWTONS, PER_DENSITY, Body, Shape, bare
+from domino_pipe.inference.shape import NEWTONS, PER_DENSITY, PER_SPAN, Body, Shape, bare
 from domino_pipe.inference.surface_points import SurfacePoints, remapped
 from domino_pipe.inference.trained import TrainedModel
 from domino_pipe.inference.uncertainty.range_warnings import (
@@ -112,6 +112,7 @@ class ShapeModel:
         reference, factor = reference_of(self.trained, with_density, {**self._settings.references, **(sizes or {})})
         is_kinematic = known["source_units"]["surface_units"] != "pascal"
         units = PER_DENSITY if is_kinematic and conditions.values.get(DENSITY, [1.0]) == [1.0] else NEWTONS
+        units = units if case.span_axis is None else PER_SPAN[units]
         return shape._replace(reference=reference, area_factor=None if beyond else factor, force_units=units)
 
     def of_solved(self, view: CaseView, is_left_out: bool = False) -> Shape:
@@ -212,6 +213,7 @@ class ShapeModel:
         info = CaseInfo(source_units=known["source_units"], force_reference=known["force_reference"])
         whole = Case("shape", origin, {}, info, is_solved=False)
         mirror = Chain(whole, raw.half_model, accepted=raw.accept).add_body(triangles, origin, surface)
+        normalization.check_dimensions(whole)
         check_size(whole, normalization, raw.geometry_scale if triangles else raw.mesh_scale)
         body = self._body(whole, mirror)
         check_place(body.wetted, normalization, raw.accept)
@@ -227,7 +229,7 @@ class ShapeModel:
         if whole.info.geometry.get("skin_for_cell") != cell:  # a stored case may be its skin already
             arrays, measures, skin = skin_geometry(whole, cell)
             wetted = with_skin(whole, arrays, measures, cell)
-        if self.trained.network.couples_points:
+        if self.trained.network.couples_points and whole.span_axis is None:  # an outline has one order already
             wetted.arrays |= sorted_geometry(wetted)
         return Body(mirror, whole, skin, wetted)
 
@@ -255,6 +257,8 @@ class ShapeModel:
         case = shape.case
         if case.rows("surface"):
             return SurfacePoints.of_cells(case.arrays, np.arange(case.rows("surface")))
+        if case.span_axis is not None:
+            return SurfacePoints.of_outline(shape.points or self._quadrature(case), case.span_axis)
         if self.trained.why_not_differentiable:
             tiles, size = self._tiles(case), self.trained.shapes.tile_size(case.info.geometry["area"])
             assert tiles.polygons is not None
@@ -263,7 +267,7 @@ class ShapeModel:
         return SurfacePoints.of_quadrature(shape.points or self._quadrature(case))
 
     def _quadrature(self, case: Case) -> QuadraturePoints:
-        return QuadraturePoints.of(*case.triangles(), self.trained.shapes.spacing(case.info.geometry["area"]))
+        return QuadraturePoints.of(*case.mesh(), self.trained.shapes.spacing(case.info.geometry["area"]))
 
     def _tiles(self, case: Case) -> SurfacePoints:
         return SurfacePoints.of_tiles(case, self.trained.shapes.tile_size(case.info.geometry["area"]))

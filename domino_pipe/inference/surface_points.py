@@ -30,6 +30,15 @@ class SurfacePoints(NamedTuple):
         return cls(points.centers, normals, areas, points.faces)
 
     @classmethod
+    def of_outline(cls, points: QuadraturePoints, span_axis: int) -> "SurfacePoints":
+        """With the lines of which they are the middles."""
+        halves = np.cross(np.eye(3, dtype=np.float32)[span_axis], points.vectors.numpy()) / 2
+        starts, rows = points.centers.numpy() - halves, np.arange(len(halves), dtype=np.int32)
+        assert points.loops is not None
+        ends = np.concatenate([np.roll(rows[points.loops == loop], -1) for loop in np.unique(points.loops)])
+        return cls.of_quadrature(points)._replace(polygons=Polygons.of_faces(starts, np.column_stack([rows, ends])))
+
+    @classmethod
     def of_cells(cls, arrays: dict[str, np.ndarray], faces: np.ndarray) -> "SurfacePoints":
         """Of the arrays of a case's surface."""
         centers, normals, areas = (torch.tensor(arrays[key], device="cpu") for key in SURFACE_KEYS)

@@ -5,9 +5,11 @@ import dataclasses
 import functools
 import os
 
+import numpy as np
 import torch
 import xxhash
 
+from domino_pipe.cases.angles import body_axes
 from domino_pipe.config.loading import load_config
 from domino_pipe.data.keys import POINT_KEYS, chosen_keys
 from domino_pipe.data.normalization import Normalization
@@ -81,6 +83,16 @@ class TrainedModel:
     def fingerprint(self) -> str:
         """A checksum of all that a prediction depends on."""
         return digest([self.identity, *self.state["as_stored"], self.state["residuals"]])
+
+    @functools.cached_property
+    def axes(self) -> np.ndarray:
+        """(3, 3): the training shapes' own, which point aft, sideways and up."""
+        if inflow := self.training_set["inflow"]:
+            return np.array(inflow["axes"])
+        velocity = [self.normalization.ranges.get(f"inlet_velocity[{axis}]", [axis == 0]) for axis in range(3)]
+        references = self.training_set["force_reference"]
+        downstream = references.get("drag_direction") or np.mean(velocity, axis=1)
+        return body_axes(downstream, references.get("lift_direction") or (0, 0, 1))
 
     @property
     def label(self) -> str:

@@ -13,7 +13,9 @@ from domino_pipe.cases.case import Case
 from domino_pipe.cases.forces import record_loads
 from domino_pipe.cases.units import to_nondimensional
 from domino_pipe.config.findings import refuse_unless_accepted
+from domino_pipe.errors import DataError
 from domino_pipe.geometry.halves import Mirrored
+from domino_pipe.geometry.outlines import flat_axis, is_outline, oriented_lines
 from domino_pipe.geometry.repair import Triangles, repaired_geometry
 from domino_pipe.geometry.winding import oriented_surface
 from domino_pipe.ingest import halves
@@ -63,12 +65,12 @@ class Chain:
             if whole is not surface and whole.polygons is not None:
                 self._check_reaches_plane(whole.polygons.points[whole.polygons.corners], surface.origin)
             surface = whole
-            triangles = triangles or surface.triangles()
+            triangles = _shape_of(surface, triangles, origin)
         assert triangles is not None
         self.case.info.provenance["left_out_patches"] = sorted(
             {*triangles.left_out, *(surface.left_out if surface else ())}
         )
-        if self.half_model is not None:
+        if self.half_model is not None and not is_outline(triangles.faces):
             triangles, mirror = halves.whole_triangles(triangles, "xyz".index(self.half_model), origin)
             if mirror is not None:
                 self._check_reaches_plane(triangles.vertices, origin)
@@ -131,7 +133,10 @@ class Chain:
     def _nondimensional_arrays(self, part: Part) -> dict[str, Any]:
         arrays, info = dict(part.arrays), self.case.info
         if part.polygons is not None:
-            oriented = oriented_surface(part.polygons, part.winding or self.normals)
+            if part.span_axis is None:
+                oriented = oriented_surface(part.polygons, part.winding or self.normals)
+            else:
+                oriented = oriented_lines(part.polygons, part.origin)
             self.case.arrays |= {name: oriented.pop(name) for name in list(oriented) if "polygon" in name}
             arrays = oriented | arrays
         if part.kept_polygons is not None and not part.kept_polygons.all():
@@ -174,3 +179,15 @@ class Chain:
             faces = closest_faces(build_mesh_tree(*self.case.triangles()), arrays["surface_mesh_centers"])
             arrays["surface_part_ids"] = arrays["stl_part_ids"][faces]
             info.surface_patches = info.geometry_patches
+
+
+def _shape_of(surface: Part, triangles: Triangles | None, origin: str) -> Triangles:
+    """A 2-D wall is its own shape, unless an outline is given. An STL beside it only served the mesher."""
+    if triangles is None or not is_outline(triangles.faces):
+        return triangles if triangles and surface.span_axis is None else surface.triangles()
+    if flat_axis(triangles.vertices) != surface.span_axis:
+        raise DataError(
+            f"{origin}: it is a 2D outline, but {surface.origin} is 3D or lies in another plane. Give the shape that "
+            "was solved, or set raw.geometry=null."
+        )
+    return triangles

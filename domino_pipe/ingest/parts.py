@@ -1,5 +1,6 @@
 """Takes a case's geometry, surface and volume out of sources, by the config's names and in the mesh's scale."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +11,8 @@ import numpy as np
 from domino_pipe.cases.fields import Field, extra_columns, source_names, standard_fields
 from domino_pipe.cases.units import source_units
 from domino_pipe.config.schema import RawConfig, as_tuple
-from domino_pipe.errors import DataError, suggest
+from domino_pipe.errors import DataError, listing, suggest
+from domino_pipe.geometry.outlines import flattened, is_outline, slab_as_lines, span_axis_of, with_span
 from domino_pipe.geometry.polygons import Polygons, joined_polygons
 from domino_pipe.geometry.repair import Triangles
 from domino_pipe.ingest.checks.arrays import checked_cells, checked_columns
@@ -18,9 +20,12 @@ from domino_pipe.ingest.discovery.patterns import GZIPPED
 from domino_pipe.ingest.formats.registry import read_source
 from domino_pipe.ingest.lazy_rows import mapped, stacked
 from domino_pipe.ingest.patches import body_blocks, body_triangles, short_name
-from domino_pipe.ingest.source import ONLY_3D, Block, Request, Source
+from domino_pipe.ingest.placing import placed
+from domino_pipe.ingest.source import Block, Request, Source
 from domino_pipe.kernels.search import nearest
 
+_USUAL_AXES = np.eye(3)
+_PROBED_ROWS = 1 << 16
 # A field's columns lie side by side in its arrays, each (N, C): a vector is one array, or three.
 FieldValues = list[tuple[Field, list[Any]]]  # Rows
 
@@ -40,11 +45,15 @@ class Part:
     patch_names: tuple[str, ...] = ("body",)
     left_out: tuple[str, ...] = ()  # the file's other patches
     winding: str | None = None  # "outward" if the file's word made the polygons so
+    span_axis: int | None = None  # of a 2-D flow, whose surface's polygons are lines
 
     def triangles(self) -> Triangles:
         """The surface as the body's shape, without triangles that have an invalid corner."""
         assert self.polygons is not None
-        faces, owners = self.polygons.triangulated()
+        if self.span_axis is None:
+            faces, owners = self.polygons.triangulated()
+        else:
+            faces, owners = self.polygons.corners.reshape(-1, 2), np.arange(len(self.polygons.offsets) - 1)
         is_finite = np.isfinite(self.polygons.points).all(axis=1)[faces].all(axis=1)
         points = np.nan_to_num(self.polygons.points, posinf=0, neginf=0)
         patch_ids = self.arrays["surface_part_ids"][owners[is_finite]]
@@ -86,27 +95,31 @@ def check_units(source: Source, raw: RawConfig, part: str, density: float | None
             )
 
 
-def read_triangles(path: Path, raw: RawConfig) -> Triangles:
-    """The body's shape, from an STL or from any surface."""
+def read_triangles(path: Path, raw: RawConfig, axes: np.ndarray = _USUAL_AXES) -> Triangles:
+    """The body's shape, from an STL or from any surface, in its place. `axes` (3, 3) point aft, sideways and up."""
     patterns = as_tuple(raw.patches)
     source = read_source(path, Request({"surface": ()}, patches=patterns))
-    if source.triangles is None and not source.blocks:
+    if source.triangles is None and not source.blocks_of("surface"):
         raise DataError(
             f"{path}: it holds no polygons, so it is not the body's shape. Point raw.geometry at that, or set "
             "raw.geometry=null to take the shape from the surface."
         )
     if source.triangles is None:
         scaled = RawConfig(patches=raw.patches, mesh_scale=raw.geometry_scale)
-        return surface_of(source, scaled, str(path), with_fields=False).triangles()
-    triangles = body_triangles(source.triangles, patterns)
-    return triangles._replace(vertices=_scaled(triangles.vertices, raw.geometry_scale))
+        triangles = surface_of(source, scaled, str(path), with_fields=False).triangles()
+    else:
+        triangles = body_triangles(source.triangles, patterns)
+        triangles = triangles._replace(vertices=_scaled(triangles.vertices, raw.geometry_scale))
+    return placed(triangles, raw, axes, source.is_in_body_axes)
 
 
-def read_joined_triangles(paths: Sequence[Path], raw: RawConfig) -> Triangles:
+def read_joined_triangles(paths: Sequence[Path], raw: RawConfig, axes: np.ndarray) -> Triangles:
     """One shape from several files. A file of one solid becomes a patch of the file's name."""
-    shapes = [read_triangles(path, raw) for path in paths]
+    shapes = [read_triangles(path, raw, axes) for path in paths]
     if len(shapes) == 1:
         return shapes[0]
+    if len({is_outline(shape.faces) for shape in shapes}) > 1:
+        raise DataError(f"{listing(paths)}: some are 2D outlines and some are 3D. Narrow raw.geometry to one kind.")
     names: dict[str, int] = {}
     patch_ids = []
     for path, shape in zip(paths, shapes, strict=True):
@@ -115,7 +128,8 @@ def read_joined_triangles(paths: Sequence[Path], raw: RawConfig) -> Triangles:
         patch_ids.append(numbers[np.zeros(len(shape.faces), int) if shape.patch_ids is None else shape.patch_ids])
     mesh = joined_polygons([Polygons.of_faces(shape.vertices, shape.faces) for shape in shapes])
     left_out = tuple(name for shape in shapes for name in shape.left_out)
-    return Triangles(mesh.points, mesh.corners.reshape(-1, 3), np.concatenate(patch_ids), tuple(names), left_out)
+    faces = mesh.corners.reshape(-1, 2 if mesh.are_lines else 3)
+    return Triangles(mesh.points, faces, np.concatenate(patch_ids), tuple(names), left_out)
 
 
 def surface_of(
@@ -149,6 +163,9 @@ def surface_of(
     part.winding = "outward" if all(block.winding for block in blocks) else None
     if len(polygons.offsets) == 1:
         raise DataError(f"{origin}: it marks every cell as a ghost or as invalid. Export it again.")
+    if (lines := polygons if polygons.are_lines else slab_as_lines(polygons)) is not None:
+        part.span_axis = span_axis_of(lines.points[lines.corners], origin)
+        part.polygons = lines._replace(points=flattened(lines.points, part.span_axis))
     masks = [
         np.ones(len(mesh.offsets) - 1, bool) if block.valid is None else block.valid
         for block, mesh in zip(blocks, meshes, strict=True)
@@ -159,20 +176,23 @@ def surface_of(
     return _with_fields(part, values, raw) if with_fields else part
 
 
-def volume_of(source: Source, raw: RawConfig, origin: str, with_fields: bool = True) -> Part:
+def volume_of(source: Source, raw: RawConfig, origin: str, span_axis: int | None, with_fields: bool = True) -> Part:
     """All the volume's blocks as one, still lazy. Ghosts stay, marked, so that rows keep the source's numbers."""
     blocks: list[Any] = source.blocks_of("volume")
     if not blocks:
         raise DataError(
-            f"{origin}: it holds no volume cells, so it is a wall or a 2D flow. {ONLY_3D} "
-            "Point raw.volume at the flow's export, or set it to null."
+            f"{origin}: it holds no volume cells, so it is a wall, or a 2D flow around a body that is not 2D. "
+            "Point raw.volume at the flow's export, or set it to null. For a 2D flow, raw.surface must be its outline."
         )
 
     def in_metres(points: np.ndarray) -> np.ndarray:
-        return np.asarray(_scaled(points, raw.mesh_scale), np.float32)
+        points = np.asarray(_scaled(points, raw.mesh_scale), np.float32)
+        return points if span_axis is None else flattened(points, span_axis)
 
+    for block in blocks if span_axis is not None else ():
+        _check_is_planar(block.centers[:_PROBED_ROWS], span_axis, origin)
     centers = stacked([mapped(in_metres, block.centers) for block in blocks])
-    part = Part("volume", origin, {"volume_mesh_centers": centers})
+    part = Part("volume", origin, {"volume_mesh_centers": centers}, span_axis=span_axis)
     if not with_fields:
         return part
     if any(block.valid is not None for block in blocks):
@@ -185,22 +205,39 @@ def volume_of(source: Source, raw: RawConfig, origin: str, with_fields: bool = T
     return _with_fields(part, values, raw)
 
 
+def _check_is_planar(points: np.ndarray, span_axis: Any, origin: str) -> None:
+    """The rows (N, 3) of a 2-D flow lie in one plane, or in the two sides of a slab."""
+    levels, slack = points[:, span_axis], 1e-4 * np.ptp(points, axis=0).max()
+    if ((levels > levels.min() + slack) & (levels < levels.max() - slack)).any():
+        raise DataError(
+            f"{origin}: the body is a 2D outline in a plane of constant {'xyz'[span_axis]}, but these cells are not in "
+            "such a plane. Give the flow of the same solution, or set raw.volume=null."
+        )
+
+
 def _with_fields(part: Part, values: list[dict[str, Any]], raw: RawConfig) -> Part:
     """`values` holds each block's arrays by name."""
     arrays = {name: stacked([of_block[name] for of_block in values]) for name in values[0]}
     for known, names in _named_fields(raw, part.name).items():
         width = sum(arrays[name].shape[1] for name in names)
-        if width != len(known.columns):
+        columns = [arrays[name] for name in names]
+        if (width, known.is_vector) == (2, True) and part.span_axis is not None:
+            columns = [mapped(functools.partial(_in_three_components, part.span_axis), *columns)]
+        elif width != len(known.columns):
             raise DataError(
                 f"{part.origin}: {' + '.join(names)} has {width} component(s), but raw.{known.raw_key} needs "
                 f"{len(known.columns)}. Name the right field(s)."
             )
-        part.fields.append((known, [arrays[name] for name in names]))
+        part.fields.append((known, columns))
     for name in getattr(raw, f"extra_{part.name}_fields"):
         extra = Field(name, part.name, extra_columns(name, arrays[name].shape[1]), source_name=name)
         part.extras.append((extra, [arrays[name]]))
     part.origin = f"{part.origin} ({', '.join(arrays)})"
     return part
+
+
+def _in_three_components(span_axis: int, *columns: np.ndarray) -> np.ndarray:
+    return with_span(np.hstack(columns), span_axis)
 
 
 def _scaled(points: np.ndarray, scale: float) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 from domino_pipe.cases.case import CaseInfo
 from domino_pipe.errors import DataError, listing
 from domino_pipe.geometry.repair import Triangles
-from domino_pipe.ingest.source import ONLY_3D, Block, Source
+from domino_pipe.ingest.source import Block, Source
 
 NOT_THE_BODY = re.compile(r"inlet|outlet|ground|floor|road|symm|tunnel|far.?field|slice|plane|cut|iso|stream", re.I)
 
@@ -63,9 +63,7 @@ def body_blocks(source: Source, patterns: Sequence[str], origin: str) -> list[Bl
 def _why_no_surface(dimensions: set[int]) -> str:
     if dimensions >= {2, 3}:
         return "it mixes dimensions: solid cells and polygons lie in one grid. Export the wall as a file of its own."
-    if max(dimensions, default=0) == 1:
-        return f"it holds lines and no surface polygons, as the wall of a 2D flow does. {ONLY_3D}"
-    return "it holds no surface polygons. Point raw.surface at the wall's export, or set it to null."
+    return "it holds no surface polygons or lines. Point raw.surface at the wall's export, or set it to null."
 
 
 def _not_of_the_body(chosen: Sequence[Block]) -> list[Block]:
@@ -80,7 +78,7 @@ def _beyond(blocks: Sequence[Block], body: Sequence[Block]) -> list[Block]:
         return list(blocks)
     points = np.concatenate([block.polygons.points for block in body if block.polygons is not None])
     low, high = points.min(axis=0), points.max(axis=0)
-    middle, reach = (low + high) / 2, 0.55 * (high - low)
+    middle, reach = (low + high) / 2, 0.55 * (high - low) + 1e-6 * (high - low).max()
     return [
         block
         for block in blocks

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from domino_pipe.cases.case import PARTS, Case
+from domino_pipe.cases.case import PARTS, Case, CaseInfo
+from domino_pipe.cases.directions import axes_of
 from domino_pipe.cases.forces import Reference
 from domino_pipe.config.schema import Config, RawConfig, as_tuple
 from domino_pipe.errors import DataError
@@ -14,7 +15,7 @@ from domino_pipe.ingest.discovery.layout import ROLES, RawCase
 from domino_pipe.ingest.formats.registry import read_segments
 from domino_pipe.ingest.parts import array_names, check_units, read_joined_triangles, surface_of, volume_of
 from domino_pipe.ingest.patches import check_patches_took_effect, tunnel_notes
-from domino_pipe.ingest.source import ONLY_3D, Block, Request, Source
+from domino_pipe.ingest.source import Block, Request, Source
 from domino_pipe.ingest.tables.conditions import read_case_info
 from domino_pipe.runtime.profiling import profile
 from domino_pipe.store.shuffling import ArraySink
@@ -41,7 +42,8 @@ def _read(found: RawCase, config: Config, scratch: Path, sink: ArraySink | None)
 
     def load(part: str) -> Source:
         wanted = {other: array_names(raw, other) for other in PARTS if files[other] == files[part]}
-        source = read_segments(files[part], Request(wanted, raw.location, as_tuple(raw.patches)), scratch)
+        request = Request(wanted, raw.location, as_tuple(raw.patches), is_planar=case.span_axis is not None)
+        source = read_segments(files[part], request, scratch)
         (density, *_) = case.info.conditions.get("air_density", [None])
         for held in wanted:
             check_units(source, raw, held, density, str(files[part][0]))
@@ -59,15 +61,19 @@ def _read(found: RawCase, config: Config, scratch: Path, sink: ArraySink | None)
             request = Request(dict.fromkeys(PARTS, as_tuple(raw.wall_shear)), raw.location)
             shear = read_segments(files["shear_file"], request, scratch)
         surface = surface_of(source, raw, str(files["surface"][0]), shear)
+        if surface.span_axis is not None:
+            _turn_into_plane(case, read_case_info(found, config, surface.span_axis))
     blocks = source.blocks_of("surface") if source and source.names_patches else []
     patches = [Block("surface", name=block.name, patch=block.patch) for block in blocks]
     if not files["geometry"]:  # a geometry shows whether they belong
         case.info.warnings += tunnel_notes(blocks, as_tuple(raw.patches))
     del blocks
     source = source if files["surface"] == files["volume"] else None
-    triangles = read_joined_triangles(files["geometry"], raw) if files["geometry"] else None
+    triangles = read_joined_triangles(files["geometry"], raw, axes_of(case)) if files["geometry"] else None
     chain.add_body(triangles, str((files["geometry"] or files["surface"])[0]), surface)
-    if surface is not None:
+    if surface is None and case.span_axis is not None:
+        _turn_into_plane(case, read_case_info(found, config, case.span_axis))
+    elif surface is not None and case.span_axis is None:
         _check_is_no_plane_of_flow(case, config, str(files["surface"][0]))
     if triangles is None:  # a solver may wind all its faces either way, and that is no defect
         defects = case.info.geometry["defects"]
@@ -78,10 +84,15 @@ def _read(found: RawCase, config: Config, scratch: Path, sink: ArraySink | None)
     del triangles, surface, shear  # so that they are not in memory beside the volume
 
     if files["volume"]:
-        volume = volume_of(source or load("volume"), raw, str(files["volume"][0]))
+        volume = volume_of(source or load("volume"), raw, str(files["volume"][0]), case.span_axis)
         del source
         chain.add_part(volume)
     return case
+
+
+def _turn_into_plane(case: Case, in_plane: CaseInfo) -> None:
+    """Only the files say that a case is 2-D, and its conditions were read before them."""
+    case.info.conditions, case.info.force_reference = in_plane.conditions, in_plane.force_reference
 
 
 def _check_is_no_plane_of_flow(case: Case, config: Config, origin: str) -> None:
@@ -91,8 +102,9 @@ def _check_is_no_plane_of_flow(case: Case, config: Config, origin: str) -> None:
         return
     if abs(Reference.of(case, config.forces).axes[0, sides.argmin()]) < 1e-6:
         raise DataError(
-            f"{origin}: it is one plane along the flow, as the export of a 2D flow is. {ONLY_3D} "
-            "For a flat plate, set raw.wall_shear and forces.area."
+            f"{origin}: it is one plane along the flow, as the volume of a 2D flow is. For such a flow, point "
+            "raw.surface at its wall's lines, and raw.volume at this file. For a flat plate, set raw.wall_shear and "
+            "forces.area."
         )
 
 

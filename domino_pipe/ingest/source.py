@@ -14,8 +14,6 @@ import numpy as np
 from domino_pipe.geometry.polygons import Polygons
 from domino_pipe.geometry.repair import Triangles
 
-ONLY_3D = "Only 3D flows around a body are supported."
-
 
 class Patch(NamedTuple):
     """What a file states of a patch: its type, such as "wall", and the groups that it is in."""
@@ -48,6 +46,7 @@ class Request:
         patches: Patterns for the patches that are wanted, or none for all. Of the others, only the name is needed.
         keeps_meshes: Whether results will be written onto the volume's own cells. See `Block.mesh`.
         lists_arrays: Whether the starter config is asking, which needs all of `Block.widths` and `Source.inflow`.
+        is_planar: Whether the flow is known to be 2-D, so that polygons in one plane are its volume's cells.
     """
 
     arrays: Mapping[str, Sequence[str]]
@@ -55,6 +54,7 @@ class Request:
     patches: Sequence[str] = ()
     keeps_meshes: bool = False
     lists_arrays: bool = False
+    is_planar: bool = False
 
 
 @dataclass
@@ -63,7 +63,7 @@ class Block:
 
     Attributes:
         part: "surface" or "volume".
-        polygons: The N cells of a surface, wound either way.
+        polygons: The N cells of a surface, wound either way. Those of a 2-D flow are lines, with two corners each.
         centers: (N, 3) where the rows lie, if there are no polygons.
         arrays: By the file's names, each (N,) or (N, C).
         point_arrays: Likewise, with a row for each of the polygons' points.
@@ -108,6 +108,7 @@ class Source:
         time: The time that was read, if it has a series.
         warnings: What is unusual about a file that could still be read.
         is_reordered: Whether its rows may have another order than the solver's own files have.
+        is_in_body_axes: Whether its `triangles` have x aft and z up by the format's rule, whatever the cases' axes.
     """
 
     blocks: list[Block] = field(default_factory=list)
@@ -121,6 +122,7 @@ class Source:
     time: float | None = None
     warnings: list[str] = field(default_factory=list)
     is_reordered: bool = False
+    is_in_body_axes: bool = False
 
     def blocks_of(self, part: str) -> list[Block]:
         return [block for block in self.blocks if block.part == part]
@@ -134,9 +136,13 @@ class Contents(NamedTuple):
         patches: By name; empty if `raw.patches` has nothing to choose among.
         units: As in `Source`.
         inflow: As in `Source`.
+        dimensions: As in `Source`.
+        is_flat: Whether all its surface's cells lie in one coordinate plane.
     """
 
     arrays: dict[str, dict[str, int]]
     patches: dict[str, Patch]
     units: dict[str, str]
     inflow: dict[str, tuple[float, ...]]
+    dimensions: set[int]
+    is_flat: bool

@@ -63,6 +63,9 @@ def guess_area(draft: Draft, cases: Sequence[Case], tables: Sequence[Path]) -> N
     has_area = draft.is_settled("forces.area")
     forces = _along_the_tables_drag(draft, cases, has_area)
     if has_area:
+        is_open = "raw.pressure_units" in draft.open_keys() and draft.values["raw.pressure_units"] == "kinematic"
+        if is_open and draft.is_settled(SPEED) and forces.agree_on(forces.areas):
+            draft.guess("raw.pressure_units", "kinematic", "only so are our Cd and Cl the table's.")
         return
     seen = f"Our drag gives the table's Cd on {listing(f'{area:.5g}' for area in forces.implied_areas)}"
     seen += f" (in {listing(case.name for case in cases)})"
@@ -73,7 +76,7 @@ def guess_area(draft: Draft, cases: Sequence[Case], tables: Sequence[Path]) -> N
     if whole := next(filter(forces.agree_on, wholes), None):
         draft.guess("forces.area", whole, f"{tables[0].name} states Aref = {stated:g}. {seen}.")
     elif forces.agree_on(forces.areas):
-        draft.guess("forces.area", None, f"null stands for each body's frontal area. {seen}.")
+        draft.guess("forces.area", None, f"null stands for each body's frontal area, or in 2D its chord. {seen}.")
     elif area and not scales:
         said = f"on this area, both our Cd and our Cl are the table's in {listing(case.name for case in cases)}."
         if draft.is_settled("raw.pressure_units"):

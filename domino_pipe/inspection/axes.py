@@ -24,7 +24,7 @@ def stream_of(case: Case, diagnostics: Diagnostics) -> tuple[np.ndarray, str]:
     if len(inlet) == 3:
         return np.divide(inlet, np.linalg.norm(inlet)), "inflow"
     if flow is None:
-        return -np.array(diagnostics["stagnation_normal"]), "inward normal at the stagnation point"
+        return -np.array(diagnostics["stagnation_normal"]), "inward direction from the stagnation point"
     return flow, "mean velocity" if "mean_velocity" in diagnostics else "friction"
 
 
@@ -81,11 +81,23 @@ def follow_their_inflows(cases: Sequence[Case], axis: Sequence[float]) -> bool:
     return off_the_inflows < sum(degrees_between(flow, np.array(axis)) for flow, _ in flows) / 2
 
 
+def lift_across_their_inflows(cases: Sequence[Case], axis: Sequence[float]) -> bool:
+    """Whether the forces are much more nearly square to the cases' own inflows than to the axis, as an airfoil's is."""
+    forces = [(np.sum(case.info.loads[:2], axis=0), case.info.conditions["inlet_velocity"]) for case in cases]
+    along_the_inflows = sum(abs(force @ inflow) / np.linalg.norm(inflow) for force, inflow in forces)
+    return bool(along_the_inflows < sum(abs(force @ axis) for force, _ in forces) / 3)
+
+
 def guess_upright(draft: Draft, case: Case, planes: Planes, geometry_straddles: Callable[[int], bool]) -> None:
     """Guesses `raw.half_model` and `forces.lift_direction`, from a case that was read without being mirrored."""
     diagnostics = diagnostics_of(case)
     along = int(np.abs(stream_of(case, diagnostics)[0]).argmax())
     side, up = (axis for axis in range(3) if axis != along)  # the later axis is up, unless something says otherwise
+    if case.span_axis is not None:
+        lift = [int(axis not in (along, case.span_axis)) for axis in range(3)]
+        return draft.guess(
+            "forces.lift_direction", lift, f"the case is 2D, in a plane of constant {'xyz'[case.span_axis]}."
+        )
     is_cut, lean = _cut_planes(case, diagnostics), np.abs(centroid_offset(case))
     sides = np.ptp(case.info.geometry["bounds"], axis=0)
     spans_upward = sides[side] < _THIN * min(sides[along], sides[up])

@@ -189,14 +189,14 @@ def _candidates(folder: Path) -> list[Path]:
     return sorted(paths, key=lambda path: (_is_aside(path, folder), -_time_of(path, folder)))
 
 
-def contents_of(path: Path) -> Contents:
-    return read_contents(*segments_of(path.with_name(joined_name(path.name))))
+def contents_of(path: Path, is_planar: bool = False) -> Contents:
+    return read_contents(*segments_of(path.with_name(joined_name(path.name))), is_planar=is_planar)
 
 
 def guess_meshes(draft: Draft, cases: Cases) -> dict[str, Held]:
     """For each part, the latest file that holds it with a pressure, or else the first with any array."""
     held: dict[str, Held] = {}
-    merits, faults = dict.fromkeys(PARTS, 0), []
+    merits, faults, planes = dict.fromkeys(PARTS, 0.0), [], []
     for folder, path, parts in _files_to_try(draft, cases):
         wanted = [part for part in parts if merits[part] < _BEST]
         if not wanted:
@@ -206,12 +206,17 @@ def guess_meshes(draft: Draft, cases: Cases) -> dict[str, Held]:
         except DataError as error:
             faults.append(error)
             continue
+        if "volume" in wanted and contents.is_flat and contents.dimensions == {2}:
+            planes.append((path, folder))
         for part in wanted:
-            merit = _merit(part, contents.arrays.get(part, {}), path.relative_to(folder))
+            merit = _merit(part, contents, path.relative_to(folder))
             if merit > merits[part]:
                 merits[part], held[part] = merit, Held(path, contents, folder)
     if not held:
         raise faults[0] if faults else DataError(f"{cases.folders[0]}: its meshes hold no fields. Export the solution.")
+    if planes and "volume" not in held and 1 in held["surface"].contents.dimensions:  # the flow around a 2-D wall
+        path, folder = planes[0]
+        held["volume"] = Held(path, contents_of(path, is_planar=True), folder)
     draft.notes += [f"Passed over: {error}" for error in faults[:3]]
     for part in PARTS:
         if part in held:
@@ -235,10 +240,18 @@ def _files_to_try(draft: Draft, cases: Cases) -> Iterator[tuple[Path, Path, Sequ
         yield from ((folder, path, open_parts) for path in _candidates(folder)[:_MOST_FILES])
 
 
-def _merit(part: str, widths: dict[str, int], path: Path) -> int:
-    """0 if it lacks the part. OpenFOAM samples cuts through the flow as it does walls, but only walls have shear."""
+def _merit(part: str, contents: Contents, path: Path) -> float:
+    """0 if it lacks the part. OpenFOAM samples cuts through the flow as it does walls, but only walls have shear.
+
+    Lines in a plane may be a 2-D wall, and polygons in a plane are more likely its flow than a plate.
+    """
+    widths = contents.arrays.get(part, {})
+    if part == "surface" and contents.dimensions <= {0, 1} and not contents.is_flat:
+        return 0
     if not (find_field(widths, "pressure") or find_field(widths, "cp")):
         return int(bool(widths))
+    if part == "surface" and contents.is_flat:
+        return 1.8 if 1 in contents.dimensions else 1.5
     may_be_a_cut = part == "surface" and "postProcessing" in path.parts and not find_field(widths, "shear")
     return _BEST - may_be_a_cut
 

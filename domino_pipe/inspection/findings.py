@@ -47,7 +47,11 @@ def examine(case: Case, config: Config) -> Examined:
     for part in filter(case.rows, PARTS):
         probes[part] = case.arrays[f"{part}_mesh_centers"][sample_rows(case, part, _PROBE_ROWS)].copy()
     fails_a_check = any(finding.is_refused or finding.name is None for finding in checks)
-    sizes = len(case.arrays["stl_faces"]) // 3, case.rows("surface"), case.rows("volume")
+    sizes = (
+        len(case.arrays["stl_faces"]) // (3 if case.span_axis is None else 6),
+        case.rows("surface"),
+        case.rows("volume"),
+    )
     return Examined(dataclasses.replace(case, arrays={}), sizes, coefficients, probes, findings, fails_a_check)
 
 

@@ -73,7 +73,8 @@ def _left_out(patches: Mapping[str, Patch], bounds: Mapping[str, np.ndarray], ha
     rest = [box for name, box in bounds.items() if name not in causes]
     if len(rest) > 1 and (causes or has_volume):
         domain = np.ptp(np.concatenate(list(bounds.values())), axis=0)
-        wide = [name for name, box in bounds.items() if (np.ptp(box, axis=0) > 0.9 * domain).any()]
+        is_span = np.all([np.ptp(box, axis=0) >= 0.999 * domain for box in rest], axis=0) & (domain == domain.min())
+        wide = [name for name, box in bounds.items() if (np.ptp(box, axis=0) > 0.9 * domain)[~is_span].any()]
         causes = dict.fromkeys(wide, "it spans the domain") | causes
     return causes | {name: "it has no faces" for name in patches if name not in bounds}
 

@@ -21,7 +21,13 @@ from domino_pipe.ingest.patches import NOT_THE_BODY
 from domino_pipe.ingest.reading import read_raw_case
 from domino_pipe.ingest.source import Contents
 from domino_pipe.inspection.area import guess_area, match_their_tables
-from domino_pipe.inspection.axes import follow_their_inflows, guess_drag_direction, guess_upright, stream_of
+from domino_pipe.inspection.axes import (
+    follow_their_inflows,
+    guess_drag_direction,
+    guess_upright,
+    lift_across_their_inflows,
+    stream_of,
+)
 from domino_pipe.inspection.columns import DENSITY, SPEED
 from domino_pipe.inspection.draft import Draft
 from domino_pipe.inspection.field_names import find_field
@@ -74,6 +80,8 @@ def guess_physics(
             if angles and not states_direction:
                 probe.guess_angles(angles)
             probe.guess_area()
+            if case.span_axis is not None and not draft.values["forces.area"] and not draft.values.get("forces.table"):
+                draft.guess("forces.area", "planform", "forces are per unit span, and this area is the chord.")
         except (DataError, ConfigError) as error:
             draft.notes.append(f"SET: units, signs and directions could not be checked against a case. {error}")
 
@@ -202,6 +210,8 @@ class _Probe:
         if length > 300 and not draft.is_settled("raw.mesh_scale"):
             draft.guess("raw.mesh_scale", 0.001, f"the body is {length:.4g} long, which looks like millimetres.")
             length *= 0.001
+        if case.span_axis is not None:
+            return draft.guess("raw.geometry", None, "a 2D wall is its own shape.")
         for pattern in [draft.values["raw.geometry"], *shapes[1:4]] if draft.values["raw.geometry"] else ():
             changes: dict[str, Any] = {"raw.geometry": pattern, "raw.volume": None, "raw.geometry_scale": 1.0}
             for path in self._sources(changes)[0].files("geometry"):
@@ -251,6 +261,8 @@ class _Probe:
                 seen = "our Cd and Cl are the table's"
             elif follow_their_inflows(cases, axis):
                 seen = "it runs along the far flow"
+            elif cases[0].span_axis is not None and lift_across_their_inflows(cases, axis):
+                seen = "the force is a lift, square to it"
             else:
                 return
             draft.guess(SPEED, turned, f"with the stream so turned, {seen} in {listing(case.name for case in cases)}.")

@@ -54,6 +54,16 @@ def checked_mesh(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, n
     return flat, triangles
 
 
+def checked_segments(segments: np.ndarray, point_count: int) -> np.ndarray:
+    """int32 (F, 2), of a 2-D outline."""
+    if segments.shape[1:] != (2,):
+        raise DataError(
+            f"faces: shape {segments.shape} does not hold segments, and this run is 2D. Give the outline's points "
+            "(V, 2), and the two points' numbers (F, 2) of each segment."
+        )
+    return checked_faces(segments[:, [0, 1, 1]], point_count, "faces")[:, :2]
+
+
 def checked_faces(faces: np.ndarray, vertex_count: int, name: str) -> np.ndarray:
     """int32 (F, 3) from faces that are flat or (F, 3), integer or float, or in VTK's `3,i,j,k` layout."""
     if faces.size == 0:

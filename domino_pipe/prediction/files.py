@@ -96,7 +96,7 @@ class FilePredictor:
         self, trained: TrainedModel, reader: InputReader, options: PredictOptions, chunk_size: int | None = None
     ) -> None:
         self._trained, self._reader, self._options = trained, reader, options
-        self._model, self._box = ShapeModel(trained, chunk_size, reader.settings), trained.normalization.volume_box
+        self._model = ShapeModel(trained, chunk_size, reader.settings)
         self._model.checked_parts(options.only, also=["surface"] * options.needs_surface)
         self._wanted = self._model.checked_parts("surface" if options.forces_only else options.only)
         if "surface" in self._wanted:
@@ -232,7 +232,7 @@ class FilePredictor:
             )
             arrays[f"{of}_sensitivity"] = sensitivities[of]
             triangles, by_vertex = (
-                Polygons.of_faces(*shape.body.whole.triangles()),
+                Polygons.of_faces(*shape.body.whole.mesh()),
                 {f"{of}_gradient": gradient.by_vertex},
             )
             savers["gradient"] = partial(export.save_polygons, triangles, by_vertex, section="PointData")
@@ -242,13 +242,12 @@ class FilePredictor:
         return savers, _table_cells(shape, surface.forces)
 
     def _save_on_grid(self, shape: Shape, path: Path) -> None:
-        fields = self._model.volume(shape, grid_centers(self._box))
-        export.save_grid(path, grid_axes(self._box), fields, _has_value(fields))
+        fields = self._model.volume(shape, grid_centers(self._trained.normalization))
+        export.save_grid(path, grid_axes(self._trained.normalization), fields, _has_value(fields))
 
     def _save_on_mesh(self, shape: Shape, source: Source, path: Path) -> None:
-        centers = volume_of(source, self._reader.raw, shape.case.origin, with_fields=False).arrays[
-            "volume_mesh_centers"
-        ]
+        volume = volume_of(source, self._reader.raw, shape.case.origin, shape.case.span_axis, with_fields=False)
+        centers = volume.arrays["volume_mesh_centers"]
 
         def blocks() -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:
             missing = 0

@@ -70,14 +70,16 @@ class InputReader:
         return found._replace(triangles=triangles)
 
     def _triangles(self, path: Path) -> Triangles:
-        whole, patterns = read_triangles(path, self.raw), as_tuple(self.raw.patches)
+        whole, patterns = read_triangles(path, self.raw, self._trained.axes), as_tuple(self.raw.patches)
         if self._has_own_patches or not patterns:
             return whole
         if unseen := [name for name in whole.left_out if not self._was_left_out(name)]:
-            whole = read_triangles(path, replace(self.raw, patches=(*patterns, *map(glob.escape, unseen))))
+            whole = read_triangles(
+                path, replace(self.raw, patches=(*patterns, *map(glob.escape, unseen))), self._trained.axes
+            )
         if whole.patch_ids is None or len(whole.patch_names) == 1:
             return whole
-        faces, names = whole.faces.reshape(-1, 3), enumerate(whole.patch_names)
+        faces, names = whole.faces, enumerate(whole.patch_names)
         kept = [name for at, name in names if self._counts(path, name, whole.vertices[faces[whole.patch_ids == at]])]
         return body_triangles(whole, list(map(glob.escape, kept)))
 
@@ -85,9 +87,11 @@ class InputReader:
         """With the settings that choose its body."""
         segments = segments_of(path)
         segments[0].stat()  # so that an absent file is reported as absent, not as corrupt
+        is_planar = self._trained.normalization.span_axis is not None
 
         def read(patterns: Sequence[str]) -> Source:
-            return read_segments(segments, Request(dict.fromkeys(PARTS, ()), patches=patterns, keeps_meshes=True))
+            request = Request(dict.fromkeys(PARTS, ()), patches=patterns, keeps_meshes=True, is_planar=is_planar)
+            return read_segments(segments, request)
 
         patterns = as_tuple(self.raw.patches)
         source = read(patterns)

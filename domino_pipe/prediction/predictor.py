@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from domino_pipe.config.syntax import parse_overrides
+from domino_pipe.errors import DataError
+from domino_pipe.geometry.outlines import flattened, is_outline, with_span
 from domino_pipe.geometry.repair import Triangles
 from domino_pipe.geometry.welding import weld
 from domino_pipe.inference.conditions import completed
@@ -19,7 +21,8 @@ from domino_pipe.inference.shape_model import ShapeModel
 from domino_pipe.inference.surface_points import means_by
 from domino_pipe.inference.trained import TrainedModel
 from domino_pipe.kernels.arrays import to_host
-from domino_pipe.kernels.checks import checked_mesh, checked_points
+from domino_pipe.kernels.checks import checked_mesh, checked_points, checked_segments
+from domino_pipe.kernels.search import nearest
 from domino_pipe.models.building import GivenModel
 from domino_pipe.prediction.queries import grid_centers
 from domino_pipe.runtime.devices import Device
@@ -80,8 +83,9 @@ class Predictor:
 
         Args:
             vertices: (V, 3), in the lengths of the store that was trained on. If that held half models, a half is
-                mirrored here too.
-            faces: (F, 3) numbers of vertices, wound either way. Solids may touch, overlap or hold one another.
+                mirrored here too. For a 2-D run, the points (V, 2) of a closed outline.
+            faces: (F, 3) numbers of vertices, wound either way. Solids may touch, overlap or hold one another. For a
+                2-D run, the segments (F, 2), in any order.
             conditions: Values by name, or bare values in the config's order. One that varied in training must be
                 given, but for the speed and the density. Any run takes `air_density`. One whose inflow varied in
                 direction takes `alpha` and `yaw`, in degrees, beside a speed.
@@ -112,7 +116,7 @@ class Predictor:
                 is needed.
         """
         wanted = self._model.checked_parts(parts, also=["volume"] * (points is not None))
-        vertices, faces = checked_mesh(to_host(vertices), to_host(faces))
+        vertices, faces = self._checked_mesh(vertices, faces)
         triangles = Triangles(vertices, faces, np.arange(len(faces)))  # a patch a face, to find each after repair
         shape = self._shape(triangles, conditions, "surface" in wanted, area=area, length=length, axles=axles)
         result = {"surface": None, "volume": None} | _remarks(shape)
@@ -129,8 +133,9 @@ class Predictor:
             result["surface"] = self._model.physical(shape, "surface", by_face(forces.fields))
             result["novelty"] = None if novelty is None else by_face(novelty)
         if "volume" in wanted:
-            box = self._trained.normalization.volume_box
-            points = grid_centers(box) if points is None else checked_points(to_host(points), "points")
+            points = (
+                grid_centers(self._trained.normalization) if points is None else self._checked_points(points, "points")
+            )
             result["volume"] = {"points": points} | self._model.volume(shape, points)
         return result
 
@@ -162,7 +167,7 @@ class Predictor:
             ConfigError: The model predicts no surface, or a condition is wrong.
         """
         self._model.checked_parts("surface")
-        triangles = Triangles(*checked_mesh(to_host(vertices), to_host(faces)))
+        triangles = Triangles(*self._checked_mesh(vertices, faces))
         shape = self._shape(triangles, conditions, area=area, length=length, axles=axles)
         return _forces(shape, self._model.forces(shape)) | _remarks(shape)
 
@@ -187,22 +192,45 @@ class Predictor:
             length: As for a call, and likewise.
 
         Returns:
-            (V, 3) float32. Its dot product with a smooth displacement is the change. Vertices at one place share
-            their derivative equally, and one that no triangle uses has none. A half's image moves with it.
+            (V, 3) float32, or (V, 2) for such points. Its dot product with a smooth displacement is the change.
+            Vertices at one place share their derivative equally, and one that no triangle uses has none. A half's
+            image moves with it.
 
         Raises:
             DataError: The arrays are no valid triangles.
             ConfigError: The model cannot be differentiated, or `of` or a condition is wrong.
         """
         check_differentiable(self._trained, of)
-        vertices, faces = checked_mesh(to_host(vertices), to_host(faces))
+        is_in_plane = np.shape(vertices)[-1] == 2
+        vertices, faces = self._checked_mesh(vertices, faces)
         shape = self._shape(Triangles(vertices, faces), conditions, area=area, length=length)
         by_welded, mirror = gradient_of(self._trained, shape, of, self._model.chunk_size).by_vertex, shape.body.mirror
-        welded = shape.body.whole.triangles()[0]
+        welded = shape.body.whole.mesh()[0]
+        if (span_axis := shape.case.span_axis) is not None:
+            by_point = _shared_in_plane(by_welded, welded, vertices, faces)
+            return np.delete(by_point, span_axis, axis=1) if is_in_plane else by_point
         if mirror is None:
             return _shared_out(by_welded, welded, vertices, faces)
         of_whole = _shared_out(by_welded, welded, mirror.vertices(vertices), mirror.faces)
         return mirror.pulled_back(vertices, of_whole).astype(np.float32)
+
+    def _checked_points(self, points: Any, name: str) -> np.ndarray:
+        """(N, 3). Those of a 2-D run may lack the coordinate along the span, and lie at 0 there."""
+        points, span_axis = to_host(points), self._trained.normalization.span_axis
+        if span_axis is None:
+            return checked_points(points, name)
+        if points.shape[-1:] == (2,):
+            points = with_span(points.reshape(-1, 2), span_axis)
+        return flattened(checked_points(points, name), span_axis)
+
+    def _checked_mesh(self, vertices: Any, faces: Any) -> tuple[np.ndarray, np.ndarray]:
+        vertices, faces = to_host(vertices), to_host(faces)
+        if self._trained.normalization.span_axis is not None:
+            segments = checked_segments(faces, len(vertices))
+            return self._checked_points(vertices, "vertices"), segments
+        if is_outline(faces):
+            raise DataError("faces: these are the segments of a 2D outline, but this run is 3D. Give triangles (F, 3).")
+        return checked_mesh(vertices, faces)
 
     def _shape(self, triangles: Triangles, conditions: Any, with_forces: bool = True, **sizes: Any) -> Shape:
         one_torch_thread_if_forked()  # the Predictor may have been made before the fork
@@ -227,3 +255,8 @@ def _shared_out(by_place: np.ndarray, places: np.ndarray, vertices: np.ndarray, 
     gradient = np.zeros(vertices.shape, np.float32)
     gradient[used] = np.pad(by_place, ((0, len(used)), (0, 0)))[numbers] / np.bincount(numbers)[numbers, None]
     return gradient
+
+
+def _shared_in_plane(by_place: np.ndarray, places: np.ndarray, vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
+    """The same for an outline, whose welding also joins points that differ by rounding."""
+    return _shared_out(by_place, places, places[nearest(places, vertices, 1)[0][:, 0]], faces)

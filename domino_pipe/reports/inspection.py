@@ -13,7 +13,7 @@ from domino_pipe.inspection.findings import Examined
 from domino_pipe.inspection.survey import Survey
 from domino_pipe.reports.terminal import table_text
 
-_HEADER = ("case", "triangles", "surface", "volume", "speed", "Cd", "Cd, table", "Cl", "Cl, table")
+_HEADER = ("surface", "volume", "speed", "Cd", "Cd, table", "Cl", "Cl, table")
 
 
 def survey_text(survey: Survey, placeholders: Sequence[str] = ()) -> str:
@@ -22,7 +22,8 @@ def survey_text(survey: Survey, placeholders: Sequence[str] = ()) -> str:
     `placeholders` are the keys that scale the fields and that nobody has confirmed. With those, a pass proves nothing.
     """
     rows = [[name, *_cells(survey.cases.get(name))] for name in survey.findings]
-    lines = [table_text(_HEADER, rows)]
+    is_planar = any(item.case.span_axis is not None for item in survey.cases.values())
+    lines = [table_text(("case", "lines" if is_planar else "triangles", *_HEADER), rows)]
     if survey.boxes is not None:
         lines += _field_lines([item.case.info for item in survey.cases.values()])
         lines += [f"Surface box: {survey.boxes.surface_box}", f"Volume box: {survey.boxes.volume_box}"]
@@ -71,7 +72,9 @@ def _field_lines(infos: list[CaseInfo]) -> list[str]:
         for name, *values in zip(names, total["min"], total["max"], total["mean"], strict=True):
             rows.append([f"{part} {name}", *(f"{value:.4g}" for value in values)])
     units = infos[0].source_units
-    sources = [units["pressure"], *units["wall_shear"], *units["velocity"], units["turbulent_viscosity"]]
+    sources = [units["pressure"], *units["wall_shear"]]
+    if any("volume_fields" in info.columns for info in infos):
+        sources += [*units["velocity"], units["turbulent_viscosity"] or ""]
     patches = dict.fromkeys(name for info in infos for name in info.surface_patches or info.geometry_patches)
     return [
         "\nFields, nondimensional (pressure and shear over rho U^2, velocity over U):",

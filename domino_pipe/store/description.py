@@ -10,7 +10,7 @@ from domino_pipe.cases.case import CaseInfo
 from domino_pipe.errors import DataError
 from domino_pipe.store.bytes import damaged
 
-FORMAT, FORMAT_VERSION = "domino_pipe.case", 1
+FORMAT, FORMAT_VERSION = "domino_pipe.case", 2  # version 2 adds 2-D cases, and only those are written in it
 CONVENTIONS = {
     "length": "the source's unit times raw.mesh_scale; metres in every preset",
     "p": "(pressure - reference) / (rho U^2), with no 1/2",
@@ -51,7 +51,7 @@ def describe(info: CaseInfo, arrays: dict[str, ArrayEntry]) -> Description:
     checksum = digest({"conventions": CONVENTIONS, "case": case, "arrays": arrays})
     return Description(
         format=FORMAT,
-        format_version=FORMAT_VERSION,
+        format_version=FORMAT_VERSION if "span_axis" in info.geometry else 1,
         conventions=CONVENTIONS,
         case=case,
         arrays=arrays,
@@ -62,7 +62,7 @@ def describe(info: CaseInfo, arrays: dict[str, ArrayEntry]) -> Description:
 def info_from(description: Description, origin: str) -> CaseInfo:
     """Checks the description, and gives its facts as this release names them."""
     version = description.get("format_version")
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise DataError(
             f"{origin}: its format version is {version}, newer than version {FORMAT_VERSION}, "
             "which this release reads. Upgrade domino_pipe."

@@ -31,7 +31,7 @@ from domino_pipe.runtime.distributed.manager import (
     sum_over_ranks,
 )
 from domino_pipe.runtime.forks import one_torch_thread_if_forked
-from domino_pipe.runtime.memory import within_memory
+from domino_pipe.runtime.memory import keep_freed_memory, within_memory
 from domino_pipe.runtime.progress import Progress
 from domino_pipe.runtime.threads import thread_count
 from domino_pipe.store.stores import Addresses
@@ -53,6 +53,7 @@ def train_run(store: Addresses, run: Path, request: Request, callbacks: Sequence
     is_first = join_ranks(device).rank == 0
     torch.set_num_threads(thread_count())
     one_torch_thread_if_forked()
+    keep_freed_memory()
     with contextlib.ExitStack() as stack:
         stack.enter_context(device_guard(device))
         stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))

@@ -176,6 +176,8 @@ def _normalization(
 def _mirror(config: Config, normalization: Normalization, cases: list[Case], resumes: bool) -> Mirror | None:
     if config.train.mirror is None:
         return None
+    if normalization.span_axis is not None:
+        raise ConfigError("train.mirror: 2D cases cannot be mirrored in training. Set it to null.")
     try:
         mirror = Mirror(config.train.mirror, normalization, config.data.accept)
         mirror.check_inflow(cases, config.forces)

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from domino_pipe.cases.angles import body_axes
 from domino_pipe.cases.case import Case
+from domino_pipe.cases.directions import axes_of, flow_direction
 from domino_pipe.cases.skin import skin_of
 from domino_pipe.config.schema import DataConfig
 from domino_pipe.data.cache.entries import EntryWriter
@@ -23,6 +23,7 @@ from domino_pipe.errors import ConfigError
 from domino_pipe.geometry.quadrature_points import QuadraturePoints
 from domino_pipe.potential_flow.flows import CHANNELS, PotentialFlow
 from domino_pipe.potential_flow.grid import FlowGrid
+from domino_pipe.potential_flow.plane import FlowPlane
 from domino_pipe.potential_flow.poisson import ITERATIONS
 from domino_pipe.runtime.distributed.launchers import detect_launch
 from domino_pipe.runtime.memory import available_memory, require_memory
@@ -34,32 +35,23 @@ _BYTES_A_TRIANGLE = 1000  # while the wetted skin is found
 _solver = functools.lru_cache(maxsize=2)(PotentialFlow)
 
 
-def flow_grid_of(normalization: Normalization, config: DataConfig) -> FlowGrid:
+def flow_grid_of(normalization: Normalization, config: DataConfig) -> FlowGrid | FlowPlane:
+    if normalization.span_axis is not None:
+        return FlowPlane.around(normalization.surface_box, normalization.span_axis, config.circulation)
     grid = FlowGrid.around(normalization.surface_box, normalization.volume_box, config.flow_resolution)
     return replace(grid, has_circulation=config.circulation)
 
 
-def flow_direction(case: Case) -> np.ndarray:
-    """(3,): that of `inlet_velocity` if it is a vector, or else that of the drag, or else +x."""
-    inlet = case.info.conditions.get("inlet_velocity", [])
-    direction = np.array(inlet if len(inlet) == 3 else case.info.force_reference.get("drag_direction") or (1, 0, 0))
-    return direction / np.linalg.norm(direction)
-
-
-def axes_of(case: Case) -> np.ndarray:
-    """(3, 3): the body's own, which point aft, sideways and up."""
-    reference = case.info.force_reference
-    return body_axes(reference.get("downstream") or flow_direction(case), reference.get("lift_direction") or (0, 0, 1))
-
-
-def quadrature_points_of(case: Case, grid: FlowGrid) -> QuadraturePoints:
+def quadrature_points_of(case: Case, grid: FlowGrid | FlowPlane) -> QuadraturePoints:
     """Of its wetted skin."""
     skin = skin_of(case, grid.cell)
-    return QuadraturePoints.of(*skin.triangles(), grid.point_spacing(skin.info.geometry["area"]))
+    return QuadraturePoints.of(*skin.mesh(), grid.point_spacing(skin.info.geometry["area"]))
 
 
-def flow_around(points: QuadraturePoints, case: Case, grid: FlowGrid) -> torch.Tensor:
-    """(nx, ny, nz, C)."""
+def flow_around(points: QuadraturePoints, case: Case, grid: FlowGrid | FlowPlane) -> torch.Tensor:
+    """(nx, ny, nz, C); or (panels, C) in two dimensions."""
+    if isinstance(grid, FlowPlane):
+        return grid.flow(points, flow_direction(case), axes_of(case)[0], case.origin)
     what = f"The potential flow on a grid of {math.prod(grid.shape):,} cells"
     require_memory(_BYTES_A_CELL * math.prod(grid.shape), what, "Lower data.flow_resolution.", ConfigError)
     axes = axes_of(case) if grid.has_circulation else None
@@ -71,14 +63,14 @@ def fraction_around(points: QuadraturePoints, grid: FlowGrid) -> torch.Tensor:
     return _solver(grid).volume_fraction(points.centers, points.vectors)
 
 
-def flow_arrays(case: Case, cache: Cache, grid: FlowGrid, keys: Collection[str]) -> dict[str, Any]:
+def flow_arrays(case: Case, cache: Cache, grid: FlowGrid | FlowPlane, keys: Collection[str]) -> dict[str, Any]:
     """Those of `keys` that hold the flow, on disk or in memory."""
     settings = [repr(grid), flow_direction(case).tolist(), ITERATIONS, geometry_key(case)]
-    settings += axes_of(case).tolist() if grid.has_circulation else []
+    settings += axes_of(case).tolist() if grid.has_circulation or isinstance(grid, FlowPlane) else []
 
     @profile
     def build(writer: EntryWriter) -> dict[str, Any]:
-        writer.add("fields", _solved(case, grid), chunk_rows=1)
+        writer.add("fields", _solved(case, grid), chunk_rows=1 if isinstance(grid, FlowGrid) else grid.shape[0])
         return {}
 
     @profile
@@ -92,6 +84,11 @@ def flow_arrays(case: Case, cache: Cache, grid: FlowGrid, keys: Collection[str])
     if FLOW_KEY in keys:
         arrays[FLOW_KEY] = cache.entry(case.fingerprint, "flow", settings, build).arrays["fields"]
     if wanted := [key for key in PACKED_FLOW_KEYS if key in keys]:
+        if isinstance(grid, FlowPlane):
+            raise ConfigError(
+                f"keys: a 2D case's flow is small, and has no '{wanted[0]}'. Take '{FLOW_KEY}', or set "
+                "model.options.packed_flow=false."
+            )
         entry = cache.entry(case.fingerprint, "flow", [*settings, BITS, KNEES], build_packed)
         arrays |= {key: entry.arrays[key] for key in wanted}
     return arrays
@@ -106,14 +103,14 @@ def flow_in(arrays: Mapping[str, Any]) -> torch.Tensor | None:
     return unpacked(*(torch.tensor(arrays[key][:], device="cpu")[None] for key in PACKED_FLOW_KEYS))[0]
 
 
-def most_solves_at_once(cases: Iterable[Case], grid: FlowGrid) -> int:
+def most_solves_at_once(cases: Iterable[Case], grid: FlowGrid | FlowPlane) -> int:
     """So many fit in half of this rank's share of the free memory. It is at least 1."""
     triangles = max((math.prod(case.arrays["stl_faces"].shape) // 3 for case in cases), default=0)
     size = _BYTES_A_CELL * math.prod(grid.shape) + _BYTES_A_TRIANGLE * triangles
     return max(available_memory() // (2 * detect_launch().local_size * size), 1)
 
 
-def _solved(case: Case, grid: FlowGrid) -> np.ndarray:
+def _solved(case: Case, grid: FlowGrid | FlowPlane) -> np.ndarray:
     """On one thread, since torch's products round differently on several, and all ranks must cache the same bits."""
     with one_torch_thread():
         return flow_around(quadrature_points_of(case, grid), case, grid).numpy()

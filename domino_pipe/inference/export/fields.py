@@ -21,8 +21,9 @@ _HEXAHEDRON = 12  # VTK's type of cell
 
 
 def save_polygons(polygons: Polygons, arrays: dict[str, np.ndarray], path: Path, section: str = "CellData") -> None:
-    """A VTP file. Polygons of one corner each are a cloud of points."""
-    kind = "Verts" if len(polygons.corners) == len(polygons.offsets) - 1 else "Polys"
+    """A VTP file. Polygons of one corner each are a cloud of points, and those of two are lines."""
+    is_cloud = len(polygons.corners) == len(polygons.offsets) - 1
+    kind = "Verts" if is_cloud else "Lines" if polygons.are_lines else "Polys"
     cells = in_section(kind, {"connectivity": polygons.corners, "offsets": polygons.offsets[1:]})
     write_vtk(path, in_section(section, arrays) | cells | {("Points", "Points"): polygons.points})
 

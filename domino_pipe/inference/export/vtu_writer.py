@@ -17,7 +17,7 @@ MARK = b"<!-- Written by domino_pipe. -->\n"
 Key = tuple[str, str]  # an array's section and name
 Layout = dict[Key, tuple[int, Any]]  # each array's number of rows, and some rows like them
 Arrays = dict[Key, Any]
-_CELL_SECTIONS = {"Cells", "Polys", "Verts"}  # the last two make a VTP file
+_CELL_SECTIONS = {"Cells", "Polys", "Lines", "Verts"}  # all but the first make a VTP file
 _TYPE_NAMES = {dtype: name for name, dtype in NUMBER_TYPES.items()}
 _SIZE = np.dtype("<u8")
 

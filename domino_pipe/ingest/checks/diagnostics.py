@@ -28,8 +28,9 @@ def diagnostics_of(case: Case) -> Diagnostics:
     if "evidence" in case.info.provenance:
         return case.info.provenance["evidence"]
     tree = functools.cache(lambda: build_mesh_tree(*case.triangles()))
-    found = _of_surface(case, tree()) if case.rows("surface") else _of_geometry(case)
-    if case.info.geometry["connected_parts"] > 1 and not found.get("is_sheet"):
+    of_surface = _of_surface if case.span_axis is None else _of_outline
+    found = of_surface(case, tree()) if case.rows("surface") else _of_geometry(case)
+    if case.info.geometry["connected_parts"] > 1 and not found.get("is_sheet") and case.span_axis is None:
         found["doubled_share"] = _doubled_share(case, tree())
     if "surface_fields" in case.arrays:
         found |= _of_pressure(case)
@@ -87,6 +88,16 @@ def _of_geometry(case: Case) -> Diagnostics:
         found["openings"] = _openings(vectors.sum(axis=0), _facing_holes(case, centers, vectors))
         found["flat_ends"] = _flat_ends(case, centers[evenly_by_area(np.linalg.norm(vectors, axis=1), _SEARCHED_ROWS)])
     return found
+
+
+def _of_outline(case: Case, tree: MeshTree) -> Diagnostics:
+    """Reading has refused an outline that does not close, and has turned its lines outward."""
+    centers, lengths = case.arrays["surface_mesh_centers"][:], case.arrays["surface_areas"][:]
+    picks, size = evenly_by_area(lengths, _SEARCHED_ROWS), longest_side(case.info.geometry)
+    gaps = np.maximum(np.abs(query_mesh(tree, centers[picks])[:, 0]) - lengths[picks] / 4, 0) / size
+    found = Diagnostics(area=float(lengths.sum(dtype=float)), openings=_openings(np.zeros(3)))
+    found["repeated_share"] = _repeated_share(centers, np.ones_like(centers), picks, 1e-7 * size)  # however they face
+    return found | Diagnostics(gaps=np.quantile(gaps, [0.8, 0.95]).tolist())
 
 
 def _flat_ends(case: Case, points: np.ndarray) -> list[list[float]]:
@@ -170,6 +181,9 @@ def _of_pressure(case: Case) -> Diagnostics:
     rank = len(pressure) - 1 - len(pressure) // 300
     usual_peak = np.partition(pressure, rank)[rank]
     normal = case.outward_normals(rows)[pressure >= usual_peak].mean(axis=0)
+    if case.span_axis is not None:  # an airfoil's stagnation point lies so far around its nose that it may face aft
+        offset = case.arrays["surface_mesh_centers"][rows][pressure.argmax()] - case.info.geometry["centroid"]
+        normal = offset / np.linalg.norm(offset)
     return Diagnostics(peak_cp=[2 * float(usual_peak), 2 * float(pressure.max())], stagnation_normal=normal.tolist())
 
 
@@ -178,7 +192,7 @@ def _of_volume(case: Case, tree: MeshTree) -> Diagnostics:
     rows, geometry = sample_rows(case, "volume"), case.info.geometry
     points, fields = case.arrays["volume_mesh_centers"][rows], case.arrays["volume_fields"][rows]
     beyond = box_distances(case, points)
-    candidates = points[beyond < 0]
+    candidates = points[beyond <= 0]
     searched = candidates[:: len(candidates) // _SEARCHED_ROWS + 1]
     depths = -query_mesh(tree, np.ascontiguousarray(searched))[:, 0]
     inside = (depths > 0.01 * longest_side(geometry)).sum() * len(candidates) / max(len(searched), 1)

@@ -21,6 +21,7 @@ _CURATED_KEYS = "pressure_units, inlet_velocity and air_density under data.curat
 _RAW_KEYS = "raw.pressure_units, raw.reference_pressure, and inlet_velocity and air_density in raw.conditions"
 _GIVE_THE_DIRECTION = "Give raw.conditions.inlet_velocity as a vector or with its alpha, or set forces.drag_direction."
 _CLEAR_OF_THE_BODY = 0.1  # over its length
+_DRAG_NOISE = 0.005  # over rho U^2 and the perimeter
 
 
 def flow_direction(case: Case, diagnostics: Diagnostics) -> np.ndarray | None:
@@ -124,7 +125,9 @@ class FlowChecks:
         if not self._case.info.loads:
             return
         force = pressure + friction
-        if gives_drag and force @ self._stream < least:
+        # An airfoil's pressure drag may be less than the error of a sum over a hundred lines.
+        is_noisy = self._case.span_axis is not None and not friction.any()
+        if gives_drag and force @ self._stream < (-_DRAG_NOISE * diagnostics["area"] if is_noisy else least):
             text = "its drag is not positive. Check forces.drag_direction, raw.normals and raw.half_model."
             is_beyond_rounding = force @ self._stream < -0.02 * np.linalg.norm(force) - least
             yield refusal("negative_drag", text, is_sure=is_beyond_rounding)
@@ -198,7 +201,7 @@ class FlowChecks:
     def _deflections(self) -> np.ndarray:
         """(3,) how far the body itself may turn all the upstream cells one way, in radians, by potential flow.
 
-            deflection = (A + F / 4) / (4 pi r^2)
+            deflection = (A + F / 4) / (4 pi r^2),    or in two dimensions (A + F) / (2 pi r)
 
         A is the frontal area, F is the force across the stream over rho U^2, and r is the cells' distance from the box
         plus sqrt(A) / 2. The lift draws the flow up. The body's bulk parts the flow, which looks like a turn from one
@@ -208,8 +211,10 @@ class FlowChecks:
         frontal, lift = outlines[np.abs(self._stream).argmax()], outlines.max() / 2
         if self._case.info.loads:
             lift = np.linalg.norm(np.cross(np.sum(self._case.info.loads[:2], axis=0), self._stream))
-        distance = self._diagnostics["upstream_distance"] + np.sqrt(frontal) / 2
         bulk = np.where(self._diagnostics["upstream_surrounds"], 0, frontal)
+        if self._case.span_axis is not None:
+            return (bulk + lift) / (2 * np.pi * (self._diagnostics["upstream_distance"] + frontal / 2))
+        distance = self._diagnostics["upstream_distance"] + np.sqrt(frontal) / 2
         return (bulk + lift / 4) / (4 * np.pi * distance**2)
 
     def _turned_from_the_table(self) -> Finding | None:

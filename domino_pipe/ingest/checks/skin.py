@@ -141,10 +141,10 @@ class SkinChecks:
     def _flatness(self) -> Finding | None:
         """Refuses a one-sided skin whose shortest side is under 1e-6 L. A solved plate along the flow only warns."""
         sides = np.ptp(self._geometry["bounds"], axis=0)
-        if sides.min() >= 1e-6 * sides.max() or self._diagnostics.get("is_sheet"):
+        if sides.min() >= 1e-6 * sides.max() or self._diagnostics.get("is_sheet") or "span_axis" in self._geometry:
             return None
         is_plate = self._case.is_solved and abs(self._drag[sides.argmin()]) < 1e-6  # a wall that feels only friction
-        text = "it is flat and one-sided, like a 2D case, and those are not supported. Give a 3D body."
+        text = "it is flat and one-sided. Give a 3D body, or for a 2D flow, the body's outline as lines."
         return refusal("open_surface", text, is_sure=not is_plate)
 
     def _ground(self) -> Finding | None:

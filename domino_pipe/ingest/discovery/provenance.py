@@ -12,6 +12,7 @@ from domino_pipe.config.schema import Config
 from domino_pipe.errors import DataError
 from domino_pipe.ingest.discovery.layout import ROLES, RawCase
 from domino_pipe.ingest.formats.registry import folder_format, format_of, may_hold
+from domino_pipe.ingest.placing import PLACING_KEYS
 from domino_pipe.ingest.tables.conditions import read_case_info
 from domino_pipe.store.description import digest
 from domino_pipe.store.stores import WritableStore
@@ -28,8 +29,9 @@ def provenance(source: RawCase, config: Config) -> Provenance:
     files = [file for path in paths for file in format_of(path).data_files(path)]
     marks = {path: _file_mark(path) for path in sorted(files) if path.is_file()}
     marks |= {path: _folder_mark(path) for path in sorted(files) if path.is_dir() and folder_format(path)}
+    unset = [key for key in PLACING_KEYS if not getattr(config.raw, key)]  # so that a case keeps its fingerprint
     return {
-        "recipe": {key: value for key, value in plain(config.raw).items() if key not in _NOT_IN_RECIPE},
+        "recipe": {key: value for key, value in plain(config.raw).items() if key not in (*_NOT_IN_RECIPE, *unset)},
         "sources": {os.path.relpath(path, source.folder): mark for path, mark in marks.items()},
     }
 
@@ -47,11 +49,11 @@ def changes_since(stored: CaseInfo, source: RawCase, config: Config) -> list[str
     new = provenance(source, config)
     # Raw files may be deleted once they are stored, so only those that are still there count.
     changed = [name for name, mark in new["sources"].items() if old_sources.get(name) != mark]
-    changed += [f"raw.{key}" for key in differences(old_recipe, new["recipe"]) if key in old_recipe]
+    changed += [f"raw.{key}" for key in differences(old_recipe, new["recipe"]) if key in (*old_recipe, *PLACING_KEYS)]
     if list(config.raw.full_conditions()) != list(stored.conditions):
         changed.append("raw.conditions")
     if source.matches.get("tables") or not config.raw.tables:
-        info = read_case_info(source, config)
+        info = read_case_info(source, config, stored.geometry.get("span_axis"))
         labels = {"conditions": "raw.conditions", "references": "raw.conditions", "force_reference": "forces"}
         for member, label in labels.items():
             if list(plain(getattr(info, member)).items()) != list(getattr(stored, member).items()):
@@ -63,7 +65,8 @@ def has_other_forces(stored: CaseInfo, source: RawCase, config: Config) -> bool:
     """Whether the force table now gives other coefficients than those that were stored."""
     if not source.matches.get("forces") or (config.raw.tables and not source.matches.get("tables")):
         return False
-    return read_case_info(source, config).solver_coefficients != stored.solver_coefficients
+    info = read_case_info(source, config, stored.geometry.get("span_axis"))
+    return info.solver_coefficients != stored.solver_coefficients
 
 
 def check_nothing_is_lost(store: WritableStore, stored: CaseInfo | None, source: RawCase, config: Config) -> None:

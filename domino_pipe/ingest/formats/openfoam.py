@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from domino_pipe.errors import DataError, listing
-from domino_pipe.ingest.source import ONLY_3D, Patch
+from domino_pipe.ingest.source import Patch
 
 _UNITS = {"0 2 -2 0 0": "kinematic", "1 -1 -2 0 0": "pascal", "0 0 0 0 0": "coefficient", "0 1 -1 0 0": "velocity"}
 _OWNER_BYTES_PER_CELL = 12  # of binary hexahedra
@@ -74,7 +74,7 @@ def patches(folder: Path) -> dict[str, Patch]:
     """By name. A patch that holds the flow still is a wall, whatever type the mesh gives it.
 
     Raises:
-        DataError: The case is two-dimensional.
+        DataError: The case is axisymmetric, or has regions.
     """
     latest, found = latest_solution(folder), {}
     if any(latest.parent.glob("constant/*/polyMesh")) and not any(map(Path.is_file, latest.iterdir())):
@@ -84,8 +84,10 @@ def patches(folder: Path) -> dict[str, Patch]:
         entries = re.findall(r"([^\s{}]+)\s*\{([^{}]*nFaces[^{}]*)", bytes(text).decode(errors="replace"))
     for name, entry in entries:
         kind = _value(entry, "type")
-        if kind in ("empty", "wedge") and _value(entry, "nFaces") != "0":
-            raise DataError(f"{folder}: its patch '{name}' is of type {kind}, so the flow is 2D. {ONLY_3D}")
+        if kind == "wedge" and _value(entry, "nFaces") != "0":
+            raise DataError(
+                f"{folder}: its patch '{name}' is a wedge, and axisymmetric flows are not supported. Solve it in 3D."
+            )
         condition = conditions.get(name, "")
         is_still = _value(condition, "type") == "noSlip" or _fixed_velocity(condition) == (0, 0, 0)
         groups = _value(entry, "inGroups").partition("(")[2].rstrip(")").split()

@@ -17,9 +17,10 @@ import numpy as np
 
 from domino_pipe.cases.case import PARTS
 from domino_pipe.errors import DataError
+from domino_pipe.geometry.outlines import flat_axis
 from domino_pipe.geometry.polygons import Polygons
 from domino_pipe.ingest.discovery.patterns import GZIPPED, format_suffix, joined_suffix
-from domino_pipe.ingest.formats import openfoam
+from domino_pipe.ingest.formats import airfoil, openfoam
 from domino_pipe.ingest.formats.isolation import isolated, kept_readers
 from domino_pipe.ingest.formats.physicsnemo import pmsh, pmsh_folders
 from domino_pipe.ingest.formats.vtk import headers
@@ -28,7 +29,7 @@ from domino_pipe.ingest.formats.vtk.rules import MARKS
 from domino_pipe.ingest.formats.vtk.segments import JoinedFile
 from domino_pipe.ingest.formats.vtk.xml_arrays import NotStreamable
 from domino_pipe.ingest.patches import short_name
-from domino_pipe.ingest.source import ONLY_3D, Contents, Request, Source
+from domino_pipe.ingest.source import Contents, Request, Source
 from domino_pipe.runtime.files import temporary_beside, writing
 from domino_pipe.runtime.memory import require_memory
 from domino_pipe.runtime.scratch import private_folder
@@ -66,6 +67,7 @@ _VTK = Format(_VTK_READER, may_be_flat=False)
 OPENFOAM = _VTK._replace(
     is_folder=openfoam.is_openfoam_case, data_files=openfoam.solution_files, cell_count=openfoam.estimate_cells
 )
+_AIRFOIL = Format("domino_pipe.ingest.formats.airfoil:read", holds=("geometry",), is_isolated=False)
 _PHYSICSNEMO = Format(
     "domino_pipe.ingest.formats.physicsnemo.pmsh:read",
     is_folder=pmsh_folders.is_mesh_folder,
@@ -104,6 +106,8 @@ def folder_format(path: Path) -> Format | None:
 
 def format_of(path: Path) -> Format:
     """An unknown file is left to VTK, and an unknown folder to the OpenFOAM reader, which says what it lacks."""
+    if path.suffix.lower() == ".dat" and not _is_tecplot(path):
+        return _AIRFOIL
     return folder_format(path) or (OPENFOAM if path.is_dir() else formats().get(format_suffix(path), _VTK))
 
 
@@ -113,15 +117,16 @@ def suffixes_for(*roles: str) -> list[str]:
 
 
 def may_hold(path: Path, *roles: str) -> bool:
-    """By its suffix. A `.dat` is more often a table, so it counts only if it begins as Tecplot's files do."""
-    if path.suffix.lower() == ".dat":
-        try:
-            with path.open("rb") as file:
-                if not re.search(rb"(?im)^\s*zone\b", file.read(1 << 14)):
-                    return False
-        except OSError:
-            return False
+    """By its suffix. A `.dat` is more often a table, so it counts only as a Tecplot file or as an airfoil."""
+    if path.suffix.lower() == ".dat" and not _is_tecplot(path):
+        return "geometry" in roles and airfoil.is_airfoil(path)
     return format_suffix(path) in suffixes_for(*roles)
+
+
+def _is_tecplot(path: Path) -> bool:
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return bool(re.search(rb"(?im)^\s*zone\b", file.read(1 << 14)))
+    return False
 
 
 def read_source(path: Path, request: Request) -> Source:
@@ -190,12 +195,13 @@ def _unpacked(path: Path) -> Iterator[Path]:
         yield plain
 
 
-def read_contents(*segments: Path) -> Contents:
+def read_contents(*segments: Path, is_planar: bool = False) -> Contents:
     """What a mesh file or an OpenFOAM case holds and states."""
-    source = read_segments(segments, Request(dict.fromkeys(PARTS, ()), patches=["*"], lists_arrays=True))
-    if source.dimensions == {1}:
-        raise DataError(f"{segments[0]}: it holds lines alone, as the wall of a 2D flow does. {ONLY_3D}")
-    found = Contents({}, {}, source.units, source.inflow)
+    request = Request(dict.fromkeys(PARTS, ()), patches=["*"], lists_arrays=True, is_planar=is_planar)
+    source = read_segments(segments, request)
+    points = [block.polygons.points for block in source.blocks if block.polygons is not None]
+    is_flat = bool(points) and flat_axis(np.concatenate(points)) is not None
+    found = Contents({}, {}, source.units, source.inflow, source.dimensions, is_flat)
     for block in source.blocks:
         given = {name: math.prod(rows.shape[1:]) for name, rows in (block.point_arrays | block.arrays).items()}
         widths = {name: width for name, width in (block.widths | given).items() if name not in MARKS}

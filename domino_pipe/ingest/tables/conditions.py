@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -37,12 +38,14 @@ def check_conditions_are_declared(config: Config) -> None:
             )
 
 
-def read_case_info(case: RawCase, config: Config) -> CaseInfo:
-    """The case's conditions, force references and the solver's own coefficients.
+def read_case_info(case: RawCase, config: Config, span_axis: int | None = None) -> CaseInfo:
+    """The case's conditions, force references and the solver's own coefficients. A 2-D case's lie in its plane.
 
     Raises:
         DataError: A table lacks a value, or the value is ambiguous.
     """
+    if span_axis is not None:
+        config = replace(config, forces=_lifting_in_plane(config, span_axis))
     info, tables = CaseInfo(source_units=source_units(config.raw)), case.matches.get("tables", [])
     info.force_reference = force_reference(config.forces)
     for name, condition in config.raw.full_conditions().items():
@@ -58,6 +61,8 @@ def read_case_info(case: RawCase, config: Config) -> CaseInfo:
         info.conditions[name] = values
         info.references[name] = _references(condition, len(values))
     check_conditions(info.conditions, listing(tables) or str(case.folder))
+    if span_axis is not None:
+        _check_is_in_plane(info, span_axis, case.folder)
 
     for size in ("area", "length"):
         column = info.force_reference[size]
@@ -75,6 +80,30 @@ def read_case_info(case: RawCase, config: Config) -> CaseInfo:
         info.force_reference[size] = found[0]
     _add_solver_coefficients(info, case, config)
     return info
+
+
+def _lifting_in_plane(config: Config, span_axis: int) -> ForcesConfig:
+    """A lift along the span, as the default is for z = 0, becomes one along the plane's axis that is not aft."""
+    forces, inflow = config.forces, config.raw.full_conditions().get("inlet_velocity")
+    if np.abs(forces.lift_direction).argmax() != span_axis:
+        return forces
+    downstream = (inflow and inflow.downstream) or forces.drag_direction or (1, 0, 0)
+    return replace(forces, lift_direction=tuple(np.abs(body_axes(downstream, forces.lift_direction)[1]).tolist()))
+
+
+def _check_is_in_plane(info: CaseInfo, span_axis: int, folder: Path) -> None:
+    inlet, references = info.conditions["inlet_velocity"], info.force_reference
+    directions = {
+        "raw.conditions.inlet_velocity": inlet,
+        "forces.drag_direction": references["drag_direction"] or (inlet if len(inlet) == 3 else [1, 0, 0]),
+        "forces.lift_direction": references["lift_direction"],
+    }
+    for key, direction in directions.items():
+        if len(direction) == 3 and abs(direction[span_axis]) > _SAME_DIRECTION * math.hypot(*direction):
+            raise DataError(
+                f"{folder}: it is a 2D case in a plane of constant {'xyz'[span_axis]}, but {key} is {direction}, which "
+                "leaves that plane. Give a direction within it, and no yaw."
+            )
 
 
 def _turned(condition: Condition, axes: np.ndarray, case: RawCase, config: Config) -> list[float]:

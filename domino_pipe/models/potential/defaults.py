@@ -7,6 +7,7 @@ import numpy as np
 
 from domino_pipe.cases.case import PARTS, Case
 from domino_pipe.config.coercion import plain
+from domino_pipe.config.syntax import overlaid
 from domino_pipe.data.normalization import boxes_around
 from domino_pipe.models.potential.wings import count_wings
 from domino_pipe.models.spec import Sections
@@ -27,6 +28,10 @@ _ON_A_GPU: Sections = {
     },
     "train": {"learning_rate": 0.004, "validations": 20},
 }
+_IN_A_PLANE: Sections = {  # a nose's short lines hold the most detail
+    "data": {"surface_sampling": "uniform"},
+    "model": {"options": {"probes": 32, "packed_flow": False}},
+}
 _LOWEST_RESOLUTION = 16
 _AREAS_LOOKED_AT = 4096  # rows are shuffled, so the first are a fair sample
 _GROUND_GAP = 0.25  # of the bodies' size: a flow that ends this near them ends at a wall
@@ -37,11 +42,13 @@ def chosen_settings(cases: Sequence[Case], is_gpu: bool) -> Sections:
     chosen = plain(_ON_A_GPU if is_gpu else _ON_A_CPU)
     chosen["model"]["options"]["packed_flow"] = is_gpu  # on a CPU, unpacking costs more than reading floats
     data = chosen["data"]
-    data["surface_box"], data["volume_box"] = _boxes(cases)
     data["circulation"] = count_wings(cases)[0] > 0
     for part in PARTS:
         if rows := max(case.rows(part) for case in cases):
             data[f"{part}_points"] = min(data[f"{part}_points"], rows)
+    if cases[0].span_axis is not None:
+        return overlaid(chosen, _IN_A_PLANE)
+    data["surface_box"], data["volume_box"] = _boxes(cases)
     sides = [math.sqrt(case.info.geometry["area"] / case.rows("surface")) for case in cases if case.rows("surface")]
     if sides:
         unit = np.ptp(data["surface_box"], axis=0).prod() ** (1 / 3)

@@ -65,6 +65,7 @@ class Points(NamedTuple):
 class FlowReader(nn.Module):
     """It has no weights. Every feature is a smooth function of the grid and of the point."""
 
+    width = FEATURES
     middle: Tensor
     body_rates: Tensor
     wall_rates: Tensor
@@ -98,12 +99,12 @@ class FlowReader(nn.Module):
         shares = self._grid.shares(places)
         readings = [self.read(fields, shares) for fields in (grids.fine, grids.coarse)]
         # Far from the body, the direction from its nearest point jumps, so it must not count there.
-        normals = points.normals * _decay(points.distances * (-1 / _NORMAL_SCALE / unit))
+        normals = points.normals * decay(points.distances * (-1 / _NORMAL_SCALE / unit))
         features = [
             (points.positions - self.middle) / unit,
             normals,
             points.on_surface,
-            _decay(points.distances * self.body_rates),
+            decay(points.distances * self.body_rates),
             self._nearness_to_walls(points.positions),
         ]
         return _with_readings(torch.cat(features, -1), readings, rates * unit, normals)
@@ -138,7 +139,7 @@ class FlowReader(nn.Module):
     def _nearness_to_walls(self, positions: Tensor) -> Tensor:
         nearness = positions.new_zeros(*positions.shape[:-1], len(_WALL_SCALES))
         for gaps in self._grid.gaps_to_walls(positions):
-            nearness = nearness + _decay(gaps.clamp_min(0)[..., None] * self.wall_rates)
+            nearness = nearness + decay(gaps.clamp_min(0)[..., None] * self.wall_rates)
         return nearness
 
 
@@ -189,5 +190,5 @@ def _surface_weights(fraction: Tensor) -> Tensor:
     return excess * excess / (excess + _FAINT_SLOPE)
 
 
-def _decay(exponents: Tensor) -> Tensor:
+def decay(exponents: Tensor) -> Tensor:
     return exponents.clamp_min(-30).exp()  # without the clamp, products would be subnormal numbers, which are slow

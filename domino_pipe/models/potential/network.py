@@ -13,7 +13,8 @@ Tokens come from the geometry alone, and points never see each other. With LN fo
     fields    = Linear(h)
 
 Every parameter has a leading axis of members. The sizes in shapes are M members, B cases, N points, P probes, T tokens,
-G conditions, the trunk's width W and the tokens' width A. Layers' names are keys of checkpoints, and cannot change.
+F features, G conditions, the trunk's width W and the tokens' width A. Layers' names are keys of checkpoints, and cannot
+change.
 """
 
 import copy
@@ -37,7 +38,9 @@ from domino_pipe.errors import ConfigError
 from domino_pipe.models.contract import Outputs
 from domino_pipe.models.layers import MemberLinear, full_precision, minor_conditions, split_by_part
 from domino_pipe.models.potential import kernel
-from domino_pipe.models.potential.features import FEATURES, FlowReader, Grids, Points
+from domino_pipe.models.potential.features import FlowReader, Points
+from domino_pipe.models.potential.plane_features import PlaneReader
+from domino_pipe.potential_flow.plane import FlowPlane
 from domino_pipe.potential_flow.products import suit_kernels
 from domino_pipe.runtime.memory import require_memory
 
@@ -69,7 +72,7 @@ class Options(Section):
 class EncodedShape(NamedTuple):
     """What `encode` computes for each case, before any point is decoded."""
 
-    grids: Grids
+    grids: Any  # the flow, as its reader holds it
     conditions: Tensor  # (B, 1, G)
     tokens: list[Tensor]  # for each layer of attention, its keys and values (M, B, T, 2A)
     stack: kernel.Stack | None = None  # the packed weights, if the CPU kernel is used
@@ -125,7 +128,7 @@ class Potential(nn.Module):
     exact_keys = dict.fromkeys(PACKED_FLOW_KEYS, FLOW_KEY)
     leaves_out_folds = True
 
-    feature_terms: Tensor  # (2, FEATURES): the training points' mean, and the inverse of their deviation
+    feature_terms: Tensor  # (2, F): the training points' mean, and the inverse of their deviation
     condition_terms: Tensor  # (2, G)
     surface_terms: Tensor  # (2, 3): the box's middle and its half sides
     volume_terms: Tensor
@@ -145,14 +148,14 @@ class Potential(nn.Module):
             "Train with a lower data.flow_resolution, or use a machine with more memory.",
             ConfigError,
         )
-        self.reader = FlowReader(grid)
+        self.reader: Any = PlaneReader(grid) if isinstance(grid, FlowPlane) else FlowReader(grid)
         for part in ("surface", "volume"):
             shift, scale = normalization.terms(f"{part}_mesh_centers")
             self.register_buffer(f"{part}_terms", torch.tensor(np.array([shift, 1 / scale])), persistent=False)
         self.register_buffer("condition_terms", _condition_terms(normalization))
-        self.register_buffer("feature_terms", torch.tensor([[0.0], [1.0]]).repeat(1, FEATURES))
+        self.register_buffer("feature_terms", torch.tensor([[0.0], [1.0]]).repeat(1, self.reader.width))
 
-        self.embedding = MemberLinear(members, FEATURES + self.condition_terms.shape[1], sizes.width)
+        self.embedding = MemberLinear(members, self.reader.width + self.condition_terms.shape[1], sizes.width)
         self.blocks = nn.ModuleList(Block(members, sizes.width) for _ in range(sizes.depth))
         self.gathering = MemberLinear(members, sizes.width, sizes.tokens + sizes.token_width)
         self.token_names = nn.Parameter(0.3 * torch.randn(members, 1, sizes.tokens, sizes.token_width))
@@ -223,7 +226,7 @@ class Potential(nn.Module):
         fields = self._applied(functools.partial(self._fields, shape), shape, self._points(points))
         return split_by_part(fields, points, self._surface_channels)
 
-    def _grids(self, batch: dict[str, Any]) -> Grids:
+    def _grids(self, batch: dict[str, Any]) -> Any:
         flow = batch[FLOW_KEY] if FLOW_KEY in batch else unpacked(*(batch[key] for key in PACKED_FLOW_KEYS))
         return self.reader.grids(flow)
 
@@ -232,7 +235,7 @@ class Potential(nn.Module):
         return is_inference and suit_kernels(conditions) and len(conditions) == 1
 
     def _inputs(self, features: Tensor, conditions: Tensor) -> Tensor:
-        """(B, N, FEATURES + G)."""
+        """(B, N, F + G)."""
         standard = (features - self.feature_terms[0]) * self.feature_terms[1]
         softened = standard * (1 + standard.square() / 8).rsqrt().sqrt()  # sharp edges give outliers
         return torch.cat([softened, conditions.expand(-1, softened.shape[1], -1)], -1)

@@ -26,7 +26,7 @@ def pooled_fields(
 ) -> Tensor:
     """Each member's fields (M, P, C) at the points (P, 3). `fields_at(state, centers, normals)` runs the network."""
     first = model.first_member_of(state) if model.grid.is_fine else None
-    if first is None:
+    if first is None or not isinstance(model.grid, FlowGrid):
         return fields_at(state, centers, normals)
     pooling = Pooling(model.grid, centers, normals, areas)
     pooled = fields_at(state, pooling.centers, pooling.normals)

@@ -1,5 +1,6 @@
 """A shape as a whole, for any model that reads its potential flow. `models.shapes.PlainShapes` explains the members."""
 
+import functools
 from collections.abc import Sequence
 
 import torch
@@ -14,7 +15,7 @@ from domino_pipe.data.keys import FLOW_KEY
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.geometry.quadrature_points import QuadraturePoints
 from domino_pipe.models.out_of_distribution import TrainingShapes
-from domino_pipe.models.potential.out_of_distribution import Descriptors, OodScorer, fitted
+from domino_pipe.models.potential.out_of_distribution import OodScorer, described, fitted
 from domino_pipe.models.potential.wings import flow_summary, is_wing
 from domino_pipe.runtime.distributed.manager import DistributedManager
 
@@ -59,7 +60,7 @@ class FlowShapes:
         """Only the first rank gets a result."""
         if DistributedManager().rank != 0:
             return None
-        return fitted(data.on_all_cores("shapes", range(len(data)), Descriptors(self._grid).of_case))
+        return fitted(data.on_all_cores("shapes", range(len(data)), functools.partial(described, self._grid)))
 
     def scorer(self, training_shapes: TrainingShapes | None) -> OodScorer | None:
         return OodScorer(training_shapes, self._grid) if training_shapes else None

@@ -3,10 +3,15 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from domino_pipe.cases.case import Case
-from domino_pipe.data.cache.potential_flow import axes_of
+from domino_pipe.cases.directions import axes_of
+from domino_pipe.geometry.outlines import plane_axes
 from domino_pipe.geometry.quadrature_points import QuadraturePoints
 from domino_pipe.potential_flow.grid import FEWEST_POINTS, FlowGrid
+from domino_pipe.potential_flow.panels import Panels, TrailingEdges
+from domino_pipe.potential_flow.plane import FlowPlane
 from domino_pipe.potential_flow.wing import wing_of
 
 _MOST_SHAPES = 8
@@ -15,16 +20,24 @@ _MOST_SHAPES = 8
 def count_wings(cases: Sequence[Case]) -> tuple[int, int]:
     """How many are wings with a sharp trailing edge, of how many that were looked at."""
     chosen = cases[:: math.ceil(len(cases) / _MOST_SHAPES)]
-    spacings = [math.sqrt(case.info.geometry["area"] / FEWEST_POINTS) for case in chosen]
-    points = (QuadraturePoints.of(*case.triangles(), size) for case, size in zip(chosen, spacings, strict=True))
+    points = (QuadraturePoints.of(*case.mesh(), _spacing(case)) for case in chosen)
     return sum(map(is_wing, chosen, points)), len(chosen)
 
 
-def flow_summary(cases: Sequence[Case], grid: FlowGrid) -> str:
-    up = axes_of(cases[0])[2]
+def _spacing(case: Case) -> float:
+    return math.sqrt(case.info.geometry["area"] / FEWEST_POINTS) if case.span_axis is None else math.inf
+
+
+def _surroundings(grid: FlowGrid | FlowPlane, up: np.ndarray) -> str:
+    if isinstance(grid, FlowPlane):
+        return "two dimensions and no ground"
     lowest = [(at, grid.axes[at].low if up[at] > 0 else grid.axes[at].high) for at in range(3) if up[at]]
     walls = [f"{'a ground' if wall in lowest else 'a wall'} at {'xyz'[wall[0]]} = {wall[1]:g}" for wall in grid.walls]
-    surroundings = " and ".join(walls + ["no ground"] * (lowest[0] not in grid.walls))
+    return " and ".join(walls + ["no ground"] * (lowest[0] not in grid.walls))
+
+
+def flow_summary(cases: Sequence[Case], grid: FlowGrid | FlowPlane) -> str:
+    surroundings = _surroundings(grid, axes_of(cases[0])[2])
     if not grid.has_circulation:
         return f"The potential flow has {surroundings}, and no circulation."
     wings, seen = count_wings(cases)
@@ -36,5 +49,10 @@ def flow_summary(cases: Sequence[Case], grid: FlowGrid) -> str:
 
 def is_wing(case: Case, points: QuadraturePoints) -> bool:
     """Whether it gets all of its circulation, or nearly."""
+    if case.span_axis is not None:
+        aft = axes_of(case)[0]
+        panels = Panels.of(points, case.span_axis, aft)
+        edges = TrailingEdges.of(panels, panels.starts.new_tensor(aft[plane_axes(case.span_axis)]))
+        return bool(edges.sharpness.max() > 0.95)
     wing = wing_of(points.centers, points.vectors, axes_of(case))
     return wing is not None and bool(wing.certainty > 0.95)

@@ -15,7 +15,7 @@ from domino_pipe.ingest.formats.physicsnemo.pmsh_folders import Folder, open_fol
 from domino_pipe.ingest.formats.vtk.rules import choose_volume_rows
 from domino_pipe.ingest.lazy_rows import mapped
 from domino_pipe.ingest.patches import matching_blocks
-from domino_pipe.ingest.source import ONLY_3D, Block, Request, Rows, Source
+from domino_pipe.ingest.source import Block, Request, Rows, Source
 from domino_pipe.runtime.memory import require_memory
 
 
@@ -46,7 +46,9 @@ class _Mesh:
         self.points = folder.array("points")
         self.cells = folder.array("cells") if "cells" in folder.widths else np.empty((0, 1), np.int64)
         if self.points.shape[1:] != (3,):
-            raise DataError(f"{self._origin}: its points have the shape {self.points.shape}. {ONLY_3D}")
+            raise DataError(
+                f"{self._origin}: its points have the shape {self.points.shape}. Export a 2D mesh as VTU or VTP."
+            )
         if len(self.cells.shape) != 2 or (len(self.cells) and self.cells[:1].dtype.kind not in "iu"):
             raise DataError(f"{self._origin}: its cells are no table of point numbers. Curate it again.")
         check_cell_count(max(len(self.points), len(self.cells)), self._origin)

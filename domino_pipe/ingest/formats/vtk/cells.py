@@ -9,6 +9,7 @@ import pyvista as pv
 from vtkmodules.util.numpy_support import vtk_to_numpy
 
 from domino_pipe.errors import DataError
+from domino_pipe.geometry.outlines import flat_axis
 from domino_pipe.geometry.polygons import Polygons
 from domino_pipe.ingest.checks.arrays import checked_cells, checked_columns
 from domino_pipe.ingest.formats import openfoam
@@ -46,31 +47,45 @@ def _read(path: Path, request: Request) -> Source:
     for named in file.blocks:
         by_dimension[_dimension(named.mesh)].append(named)
     source.dimensions = {dimension for dimension, meshes in by_dimension.items() if meshes}
-    has_choice = bool(request.patches) or len({name for name, _ in by_dimension[2]}) > 1
+    walls, flows = _walls_and_flows(by_dimension, request.is_planar)
+    has_choice = bool(request.patches) or len({name for name, _ in walls}) > 1
     source.names_patches = file.is_multiblock and has_choice
     if "surface" in request.arrays:
-        if not by_dimension[2]:
+        if not walls:
             source.dimensions |= {mesh.GetMinSpatialDimension() for _, mesh in by_dimension[3]}
-        for name, mesh in by_dimension[2]:
+        for name, mesh in walls:
             block = Block("surface", name=name, widths=_widths(mesh, file.unread))
             block.patch = patches.get(short_name(name), Patch())
             block.winding = "inward" if case else None  # OpenFOAM's faces point out of the fluid
             source.blocks.append(block)
         chooses = file.is_multiblock and request.patches
         wanted = {block.name for block in matching_blocks(source.blocks, request.patches if chooses else ["*"])}
-        for block, (name, mesh) in zip(source.blocks, by_dimension[2], strict=True):
+        for block, (name, mesh) in zip(source.blocks, walls, strict=True):
             if name in wanted:
                 _fill_surface(block, _as_polygon_mesh(mesh), request.arrays["surface"], str(path))
         if case:
-            walls = {short_name(name) for name in wanted if patches.get(short_name(name), Patch()).type == "wall"}
+            still = {short_name(name) for name in wanted if patches.get(short_name(name), Patch()).type == "wall"}
             for name in request.arrays["surface"]:
-                openfoam.check_wall_values(case, name, walls)
+                openfoam.check_wall_values(case, name, still)
     if "volume" in request.arrays:
-        for name, mesh in by_dimension[3] or by_dimension[0]:  # solid cells, or else a bare cloud of points
+        for name, mesh in flows:
             block = Block("volume", name=name, widths=_widths(mesh, file.unread))
             _fill_volume(block, _as_volume_grid(mesh), request, str(path))
             source.blocks.append(block)
     return source
+
+
+def _walls_and_flows(
+    by_dimension: dict[int, list[NamedMesh]], is_planar: bool
+) -> tuple[list[NamedMesh], list[NamedMesh]]:
+    """In one plane, lines are the walls and polygons are the flow. A flow may also be a bare cloud of points."""
+    clouds, lines, polygons, solids = by_dimension.values()
+    if solids:
+        return polygons, solids
+    bounds = np.reshape([mesh.bounds for _, mesh in (*lines, *polygons)], (-1, 3, 2)).swapaxes(1, 2).reshape(-1, 3)
+    if polygons and not ((lines or is_planar) and flat_axis(bounds) is not None):
+        return polygons, clouds
+    return lines, polygons or clouds
 
 
 def _take_arrays(block: Block, mesh: Any, names: Sequence[str]) -> None:
@@ -89,7 +104,7 @@ def _fill_volume(block: Block, grid: Any, request: Request, origin: str) -> None
         return checked_cells(polygons_of(grid), origin).means(checked_columns(values, grid.n_points, name, origin))
 
     _take_arrays(block, grid, request.arrays["volume"])
-    choose_volume_rows(block, np.asarray(grid.points), cell_means, request.location, _dimension(grid) == 3)
+    choose_volume_rows(block, np.asarray(grid.points), cell_means, request.location, _dimension(grid) > 0)
     if block.rows_are_points:
         block.valid = _unmarked(grid.GetPointData(), DUPLICATE_POINT | HIDDEN_POINT)
     else:
@@ -120,7 +135,10 @@ def _valid_cells(mesh: Any, origin: str) -> np.ndarray | None:
 
 
 def _as_polygon_mesh(mesh: Any) -> Any:
-    """A PolyData or UnstructuredGrid whose cells are all plain polygons."""
+    """A PolyData or UnstructuredGrid whose cells are all plain polygons, or all lines of two points."""
+    if _dimension(mesh) == 1:
+        lines = mesh.extract_surface(algorithm="dataset_surface").triangulate(pass_lines=True)
+        return lines.extract_cells(np.arange(lines.GetNumberOfVerts(), lines.n_cells))
     if isinstance(mesh, pv.PolyData) and mesh.GetNumberOfPolys() == mesh.n_cells:
         return mesh
     grid = mesh.cast_to_unstructured_grid()
@@ -132,13 +150,13 @@ def _as_polygon_mesh(mesh: Any) -> Any:
 
 
 def _as_volume_grid(mesh: Any) -> Any:
-    """An UnstructuredGrid without the boundary's polygons and lines, which some exports put among the solid cells."""
+    """An UnstructuredGrid without the boundary's cells, which some exports put among those of the flow."""
     grid = mesh if isinstance(mesh, pv.UnstructuredGrid) else mesh.cast_to_unstructured_grid()
     if not grid.n_cells or grid.GetMinSpatialDimension() == grid.GetMaxSpatialDimension():
         return grid
     kinds, firsts = np.unique(grid.celltypes, return_index=True)
-    solid = [kind for kind, first in zip(kinds, firsts, strict=True) if grid.GetCell(first).GetCellDimension() == 3]
-    return grid.extract_cells(np.flatnonzero(np.isin(grid.celltypes, solid)))
+    is_flow = [grid.GetCell(first).GetCellDimension() == _dimension(grid) for first in firsts]
+    return grid.extract_cells(np.flatnonzero(np.isin(grid.celltypes, kinds[is_flow])))
 
 
 def polygons_of(mesh: Any) -> Polygons:

@@ -30,11 +30,11 @@ _CELLS_AT_ONCE = 1 << 15
 def read(segments: Sequence[Path], request: Request) -> Source:
     mesh = _Mesh(segments)
     dimension = mesh.dimension()
-    source = Source(dimensions={dimension})
-    if dimension == 2 and "surface" in request.arrays:
+    source, is_wall = Source(dimensions={dimension}), dimension == 2 and not request.is_planar
+    if is_wall and "surface" in request.arrays:
         source.blocks.append(mesh.surface(request.arrays["surface"]))
-    if dimension != 2 and "volume" in request.arrays:
-        source.blocks.append(mesh.volume(request, is_solid=dimension == 3))
+    if not is_wall and "volume" in request.arrays:
+        source.blocks.append(mesh.volume(request, is_solid=dimension > 0))
     return source
 
 
