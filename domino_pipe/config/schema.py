@@ -22,6 +22,8 @@ Points = Numeric[Annotated[int, Field(ge=1, le=MAX_SAMPLE_POINTS)]]
 Nodes = Numeric[Annotated[int, Field(ge=2)]]
 Vector = tuple[Real, Real, Real]
 Box = tuple[Vector, Vector]
+End = Literal["nose", "tail"]
+Anchor = tuple[End, Real]
 Names = str | tuple[str, ...]
 Axis = Literal["x", "y", "z"]
 SignedAxis = Annotated[
@@ -213,6 +215,7 @@ class DataConfig(Section):
         coordinates: `"box"` stretches each part's box to [-1, 1]. `"physical"` gives positions and distances in metres.
         graph: `{"neighbors": 6, "halo": 3}` makes a sample one region of the case's graph, with a halo of so many hops.
         circulation: Whether `ideal_flow` meets the Kutta condition at a wing's sharp trailing edge.
+        flow_anchor: `("tail", 0.0)` solves `ideal_flow` with each body slid along the stream until its tail is there.
 
     Raises:
         ConfigError: A value is of the wrong kind or out of range.
@@ -243,6 +246,7 @@ class DataConfig(Section):
     coordinates: Literal["box", "physical"] = "box"
     graph: GraphConfig | None = None
     circulation: bool = False
+    flow_anchor: Anchor | None = None
 
     def check(self) -> None:
         for name in ("grid", "body_grid"):

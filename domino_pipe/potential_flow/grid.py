@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from domino_pipe.config.schema import Box
+from domino_pipe.config.schema import Anchor, Box
 
 _GROWTH = 0.55  # the k-th cell beyond the uniform ones is cosh(k * this) times as long
 FEWEST_POINTS = 4500  # of quadrature, on a surface
@@ -73,6 +73,7 @@ class FlowGrid:
     axes: tuple[Axis, ...]
     unit: float
     has_circulation: bool = False  # whether a wing's flow on it meets the Kutta condition
+    anchor: Anchor | None = None  # where a body's nose or tail is put on it
 
     @classmethod
     def around(cls, surface_box: Box, volume_box: Box, resolution: int) -> "FlowGrid":

@@ -34,6 +34,7 @@ class FlowPlane:
     box: tuple[tuple[float, ...], ...]
     has_circulation: bool = False
     shape = (MOST_PANELS,)
+    anchor = None
     cell = 0.0
     is_fine = False
 

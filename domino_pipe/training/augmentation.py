@@ -28,6 +28,7 @@ _VECTORS = (
     "surface_neighbors_normals",
     "pos_volume_closest",
     "pos_volume_center_of_mass",
+    "flow_shift",
 )
 _GRIDS = ("sdf_surf_grid", "sdf_grid", "sdf_body_grid", "ideal_flow")
 _REMEDY = "Set train.mirror=null to train without mirror images."

@@ -41,6 +41,7 @@ _KEYS_OF_SETTING = {
     "body_grid": {"sdf_body_grid"},
     "flow_resolution": set(FLOW_KEYS),
     "circulation": set(FLOW_KEYS),
+    "flow_anchor": set(FLOW_KEYS),
     "geometry_points": {"geometry_mask"},
     "surface_points": {"surface_mask"},
     "volume_points": {"volume_mask"},

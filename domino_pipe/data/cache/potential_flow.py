@@ -16,11 +16,12 @@ from domino_pipe.config.schema import DataConfig
 from domino_pipe.data.cache.entries import EntryWriter
 from domino_pipe.data.cache.folder import Cache
 from domino_pipe.data.cache.skin import geometry_key
-from domino_pipe.data.keys import FLOW_KEY, PACKED_FLOW_KEYS
+from domino_pipe.data.keys import FLOW_KEY, PACKED_FLOW_KEYS, SHIFT_KEY
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.data.packed_flow import BITS, KNEES, packed, unpacked
 from domino_pipe.errors import ConfigError
 from domino_pipe.geometry.quadrature_points import QuadraturePoints
+from domino_pipe.potential_flow.anchor import shift_to
 from domino_pipe.potential_flow.flows import CHANNELS, PotentialFlow
 from domino_pipe.potential_flow.grid import FlowGrid
 from domino_pipe.potential_flow.plane import FlowPlane
@@ -39,7 +40,7 @@ def flow_grid_of(normalization: Normalization, config: DataConfig) -> FlowGrid |
     if normalization.span_axis is not None:
         return FlowPlane.around(normalization.surface_box, normalization.span_axis, config.circulation)
     grid = FlowGrid.around(normalization.surface_box, normalization.volume_box, config.flow_resolution)
-    return replace(grid, has_circulation=config.circulation)
+    return replace(grid, has_circulation=config.circulation, anchor=config.flow_anchor)
 
 
 def quadrature_points_of(case: Case, grid: FlowGrid | FlowPlane) -> QuadraturePoints:
@@ -55,18 +56,22 @@ def flow_around(points: QuadraturePoints, case: Case, grid: FlowGrid | FlowPlane
     what = f"The potential flow on a grid of {math.prod(grid.shape):,} cells"
     require_memory(_BYTES_A_CELL * math.prod(grid.shape), what, "Lower data.flow_resolution.", ConfigError)
     axes = axes_of(case) if grid.has_circulation else None
-    return _solver(grid)(points.centers, points.vectors, flow_direction(case), axes)
+    return _solver(grid)(points.centers + shift_of(points, case, grid), points.vectors, flow_direction(case), axes)
 
 
-def fraction_around(points: QuadraturePoints, grid: FlowGrid) -> torch.Tensor:
+def shift_of(points: QuadraturePoints, case: Case, grid: FlowGrid | FlowPlane) -> torch.Tensor:
+    """(1, 3): what takes a point of the case to its place in the flow."""
+    return shift_to(grid.anchor, points, axes_of(case)[0])
+
+
+def fraction_around(points: QuadraturePoints, case: Case, grid: FlowGrid) -> torch.Tensor:
     """(nx, ny, nz): the exact volume fraction, for a small part of the cost of the flow."""
-    return _solver(grid).volume_fraction(points.centers, points.vectors)
+    return _solver(grid).volume_fraction(points.centers + shift_of(points, case, grid), points.vectors)
 
 
 def flow_arrays(case: Case, cache: Cache, grid: FlowGrid | FlowPlane, keys: Collection[str]) -> dict[str, Any]:
     """Those of `keys` that hold the flow, on disk or in memory."""
-    settings = [repr(grid), flow_direction(case).tolist(), ITERATIONS, geometry_key(case)]
-    settings += axes_of(case).tolist() if grid.has_circulation or isinstance(grid, FlowPlane) else []
+    settings = [repr(grid), flow_direction(case).tolist(), ITERATIONS, geometry_key(case), axes_of(case).tolist()]
 
     @profile
     def build(writer: EntryWriter) -> dict[str, Any]:
@@ -80,7 +85,14 @@ def flow_arrays(case: Case, cache: Cache, grid: FlowGrid | FlowPlane, keys: Coll
         writer.add("flow_levels", levels)
         return {}
 
+    def build_shift(writer: EntryWriter) -> dict[str, Any]:
+        with one_torch_thread():
+            writer.add("shift", shift_of(quadrature_points_of(case, grid), case, grid).numpy())
+        return {}
+
     arrays = {}
+    if SHIFT_KEY in keys:
+        arrays[SHIFT_KEY] = cache.entry(case.fingerprint, "flow", [*settings, SHIFT_KEY], build_shift).arrays["shift"]
     if FLOW_KEY in keys:
         arrays[FLOW_KEY] = cache.entry(case.fingerprint, "flow", settings, build).arrays["fields"]
     if wanted := [key for key in PACKED_FLOW_KEYS if key in keys]:

@@ -6,11 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from domino_pipe.cases.case import PARTS, Case
+from domino_pipe.cases.directions import axes_of
 from domino_pipe.config.coercion import plain
 from domino_pipe.config.syntax import overlaid
 from domino_pipe.data.normalization import boxes_around
-from domino_pipe.models.potential.wings import count_wings
+from domino_pipe.geometry.repair import longest_side
+from domino_pipe.models.potential.wings import is_wing, some_shapes
 from domino_pipe.models.spec import Sections
+from domino_pipe.potential_flow.anchor import ENDS, place_of
 
 _ON_A_CPU: Sections = {
     "data": {"surface_points": 192, "volume_points": 192, "surface_sampling": "area", "flow_resolution": 48},
@@ -34,6 +37,7 @@ _IN_A_PLANE: Sections = {  # a nose's short lines hold the most detail
 }
 _LOWEST_RESOLUTION = 16
 _AREAS_LOOKED_AT = 4096  # rows are shuffled, so the first are a fair sample
+_SHARED_END = 0.1  # of the bodies' length, which is the room that the usual box leaves
 _GROUND_GAP = 0.25  # of the bodies' size: a flow that ends this near them ends at a wall
 
 
@@ -42,13 +46,18 @@ def chosen_settings(cases: Sequence[Case], is_gpu: bool) -> Sections:
     chosen = plain(_ON_A_GPU if is_gpu else _ON_A_CPU)
     chosen["model"]["options"]["packed_flow"] = is_gpu  # on a CPU, unpacking costs more than reading floats
     data = chosen["data"]
-    data["circulation"] = count_wings(cases)[0] > 0
+    are_wings, places = [], []
+    for case, points in some_shapes(cases):
+        are_wings.append(is_wing(case, points))
+        places.append([float(place_of(end, points, axes_of(case)[0])) for end in ENDS])
+    data["circulation"] = any(are_wings)
     for part in PARTS:
         if rows := max(case.rows(part) for case in cases):
             data[f"{part}_points"] = min(data[f"{part}_points"], rows)
     if cases[0].span_axis is not None:
         return overlaid(chosen, _IN_A_PLANE)
     data["surface_box"], data["volume_box"] = _boxes(cases)
+    data["flow_anchor"] = _anchor(np.array(places), longest_side(cases[0].info.geometry))
     sides = [math.sqrt(case.info.geometry["area"] / case.rows("surface")) for case in cases if case.rows("surface")]
     if sides:
         unit = np.ptp(data["surface_box"], axis=0).prod() ** (1 / 3)
@@ -59,6 +68,15 @@ def chosen_settings(cases: Sequence[Case], is_gpu: bool) -> Sections:
         if areas.std() < areas.mean():
             data["surface_sampling"] = "uniform"
     return chosen
+
+
+def _anchor(places: np.ndarray, length: float) -> list[str | float] | None:
+    """The end that the shapes share, of their noses' and tails' places (N, 2). None if both vary widely."""
+    spreads = np.ptp(places, axis=0) + np.array([1e-3 * length, 0])  # in a tie the tail wins, since it is the blunter end
+    if spreads.min() > _SHARED_END * length:
+        return None
+    digits = 4 - math.floor(math.log10(length))
+    return [ENDS[spreads.argmin()], round(float(np.median(places[:, spreads.argmin()])), digits) + 0]
 
 
 def _boxes(cases: Sequence[Case]) -> tuple[list[list[float]], list[list[float]]]:

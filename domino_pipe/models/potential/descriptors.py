@@ -34,7 +34,7 @@ class GridDescriptors:
         return volume_fraction_of(flow.numpy())
 
     def body_of(self, case: Case, points: QuadraturePoints) -> Tensor:
-        return fraction_around(points, self._grid)  # the cache may hold only a rounded one
+        return fraction_around(points, case, self._grid)  # the cache may hold only a rounded one
 
     def outline(self, fraction: Tensor) -> Tensor:
         """(O,): the volume fraction on a coarse grid."""

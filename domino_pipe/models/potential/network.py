@@ -31,7 +31,7 @@ from torch import Tensor, nn
 from domino_pipe.config.coercion import Section
 from domino_pipe.config.schema import Config, Count
 from domino_pipe.data.cache.potential_flow import flow_grid_of
-from domino_pipe.data.keys import FLOW_KEY, PACKED_FLOW_KEYS
+from domino_pipe.data.keys import FLOW_KEY, PACKED_FLOW_KEYS, SHIFT_KEY
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.data.packed_flow import unpacked
 from domino_pipe.errors import ConfigError
@@ -73,6 +73,7 @@ class EncodedShape(NamedTuple):
     """What `encode` computes for each case, before any point is decoded."""
 
     grids: Any  # the flow, as its reader holds it
+    shift: Tensor | None  # (B, 1, 3), from a case's points to their places in its flow
     conditions: Tensor  # (B, 1, G)
     tokens: list[Tensor]  # for each layer of attention, its keys and values (M, B, T, 2A)
     stack: kernel.Stack | None = None  # the packed weights, if the CPU kernel is used
@@ -142,6 +143,7 @@ class Potential(nn.Module):
         if sizes.packed_flow:
             self.batch_keys = (*PACKED_FLOW_KEYS, *_OTHER_KEYS)
         grid = self.grid = flow_grid_of(normalization, run_config.data)
+        self.batch_keys += (SHIFT_KEY,) * bool(grid.anchor)
         require_memory(
             _BYTES_OF_A_CELL * math.prod(grid.shape),
             f"data.flow_resolution={run_config.data.flow_resolution}: the flow on {math.prod(grid.shape):,} cells",
@@ -181,7 +183,7 @@ class Potential(nn.Module):
         for batch in batches:
             masks = [batch[key] for key in ("surface_mask", "volume_mask") if batch.get(key) is not None]
             if masks:
-                features = self.reader(self._grids(batch), self._points(batch))
+                features = self.reader(self._grids(batch), self._points(batch, batch.get(SHIFT_KEY)))
                 rows.append(features[torch.cat(masks, 1)])
         if rows:
             deviation, mean = torch.std_mean(torch.cat(rows), 0, correction=0)
@@ -195,7 +197,7 @@ class Potential(nn.Module):
     def encode(self, batch: dict[str, Any]) -> EncodedShape:
         conditions = (batch["global_params_values"].mT - self.condition_terms[0]) * self.condition_terms[1]
         with full_precision(conditions):
-            shape = EncodedShape(self._grids(batch), conditions, [])
+            shape = EncodedShape(self._grids(batch), batch.get(SHIFT_KEY), conditions, [])
             if "probe_draws" in batch:
                 probes = self.reader.drawn_probes(shape.grids, batch["probe_draws"])
                 weights = torch.ones_like(batch["probe_draws"])
@@ -223,7 +225,7 @@ class Potential(nn.Module):
         """Each member's scaled fields: volume (M, B, Nv, Cv) and surface (M, B, Ns, Cs)."""
         if points.get("surface_mesh_centers") is None and points.get("volume_mesh_centers") is None:
             return None, None
-        fields = self._applied(functools.partial(self._fields, shape), shape, self._points(points))
+        fields = self._applied(functools.partial(self._fields, shape), shape, self._points(points, shape.shift))
         return split_by_part(fields, points, self._surface_channels)
 
     def _grids(self, batch: dict[str, Any]) -> Any:
@@ -264,7 +266,7 @@ class Potential(nn.Module):
         with full_precision(hidden):
             return self.head(hidden.to(shape.conditions.dtype))
 
-    def _points(self, batch: dict[str, Any]) -> Points:
+    def _points(self, batch: dict[str, Any], shift: Tensor | None) -> Points:
         """The surface's points, and then the volume's."""
         parts = []
         if (scaled := batch.get("surface_mesh_centers")) is not None:
@@ -277,7 +279,8 @@ class Potential(nn.Module):
             normals = nn.functional.normalize(stretched / half, dim=-1)
             distances = (stretched * half * normals).sum(-1, keepdim=True)
             parts.append(Points(middle + scaled * half, normals, distances, torch.zeros_like(distances)))
-        return Points.joined(*parts)
+        points = Points.joined(*parts)
+        return points if shift is None else points._replace(positions=points.positions + shift)
 
 
 def _normed(values: Tensor) -> Tensor:

@@ -23,9 +23,9 @@ from torch import Tensor
 
 from domino_pipe.cases.case import Case
 from domino_pipe.cases.directions import flow_direction
-from domino_pipe.data.cache.potential_flow import quadrature_points_of
+from domino_pipe.data.cache.potential_flow import quadrature_points_of, shift_of
 from domino_pipe.data.cache.view import CaseView
-from domino_pipe.data.keys import FLOW_KEY
+from domino_pipe.data.keys import FLOW_KEY, SHIFT_KEY
 from domino_pipe.geometry.quadrature_points import QuadraturePoints
 from domino_pipe.models.out_of_distribution import OodScore, TrainingShapes
 from domino_pipe.models.potential.descriptors import descriptors_for
@@ -52,7 +52,8 @@ class DescribedCase(NamedTuple):
 def described(grid: FlowGrid | FlowPlane, view: CaseView) -> DescribedCase:
     case, points, descriptors = view.case, quadrature_points_of(view.case, grid), _descriptors(grid)
     body = descriptors.body_of(case, points)
-    features = descriptors.features(body, *_probes(points, grid, _POINTS_A_SHAPE))
+    centers, normals = _probes(points, grid, _POINTS_A_SHAPE)
+    features = descriptors.features(body, centers + shift_of(points, case, grid), normals)
     return DescribedCase(case.name, case.info.geometry["digest"], descriptors.outline(body), features)
 
 
@@ -76,6 +77,7 @@ class OodScorer:
     ) -> Tensor:
         """(N,), for surface points (N, 3)."""
         known, body = self._known, self._descriptors.body_in(inputs[FLOW_KEY])
+        centers = centers + inputs.get(SHIFT_KEY, 0)
         features = (self._descriptors.features(body, centers, normals) - known["middle"]) * known["scale"]
         return _distances(features, known["examples"][self._others(ignoring)[known["owners"]]]) / known["far"]
 
@@ -90,7 +92,8 @@ class OodScorer:
         similar = [(known["names"][row], float(distances[row])) for row in nearest]
         others = self._outlines[known["distinct"]][self._others(ignoring)]
         axis = int(np.abs(flow_direction(case)).argmax())
-        shifted = self._descriptors.shifted_outlines(body, axis, np.mean(case.info.geometry["bounds"], 0)[axis])
+        middle = np.mean(case.info.geometry["bounds"], 0) + np.ravel(inputs.get(SHIFT_KEY, 0))
+        shifted = self._descriptors.shifted_outlines(body, axis, middle[axis])
         residuals = _residuals(torch.cat([outline[None], shifted]), others) / known["outline_limit"]
         # Either way round it is put where it fits best, so that another origin is not taken for another heading.
         forwards, backwards = residuals[1:].view(2, -1).amin(1).tolist()

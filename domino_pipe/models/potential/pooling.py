@@ -28,8 +28,9 @@ def pooled_fields(
     first = model.first_member_of(state) if model.grid.is_fine else None
     if first is None or not isinstance(model.grid, FlowGrid):
         return fields_at(state, centers, normals)
-    pooling = Pooling(model.grid, centers, normals, areas)
-    pooled = fields_at(state, pooling.centers, pooling.normals)
+    shift = 0 if state.shift is None else state.shift[0].cpu()
+    pooling = Pooling(model.grid, centers + shift, normals, areas)
+    pooled = fields_at(state, pooling.centers - shift, pooling.normals)
     differences = pooling.spread((pooled - pooled[0]).transpose(0, 1).flatten(1))
     return fields_at(first, centers, normals) + differences.unflatten(1, (len(pooled), -1)).transpose(0, 1).contiguous()
 

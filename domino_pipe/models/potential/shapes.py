@@ -8,10 +8,10 @@ from torch import Tensor
 
 from domino_pipe.cases.case import Case
 from domino_pipe.config.schema import DataConfig
-from domino_pipe.data.cache.potential_flow import flow_around, flow_grid_of, flow_in
+from domino_pipe.data.cache.potential_flow import flow_around, flow_grid_of, flow_in, shift_of
 from domino_pipe.data.cache.view import CaseView
 from domino_pipe.data.dataset import DoMINODataset
-from domino_pipe.data.keys import FLOW_KEY
+from domino_pipe.data.keys import FLOW_KEY, SHIFT_KEY
 from domino_pipe.data.normalization import Normalization
 from domino_pipe.geometry.quadrature_points import QuadraturePoints
 from domino_pipe.models.out_of_distribution import TrainingShapes
@@ -23,10 +23,9 @@ _TILE_TO_SPACING = 1.5
 
 
 class FlowShapes:
-    keys = (FLOW_KEY,)
-
     def __init__(self, normalization: Normalization, config: DataConfig) -> None:
         self._grid = flow_grid_of(normalization, config)
+        self.keys = (FLOW_KEY, SHIFT_KEY) if self._grid.anchor else (FLOW_KEY,)
         self.cell, self.spacing = self._grid.cell, self._grid.point_spacing
 
     def tile_size(self, area: float) -> float:
@@ -44,11 +43,14 @@ class FlowShapes:
         ]
 
     def inputs(self, case: Case, points: QuadraturePoints) -> dict[str, Tensor]:
-        return {FLOW_KEY: flow_around(points, case, self._grid)}
+        shift = {SHIFT_KEY: shift_of(points, case, self._grid)} if self._grid.anchor else {}
+        return {FLOW_KEY: flow_around(points, case, self._grid)} | shift
 
     def cached_inputs(self, view: CaseView) -> dict[str, Tensor]:
-        flow = flow_in(view.flow())
-        return {} if flow is None else {FLOW_KEY: flow}
+        arrays = view.flow()
+        if (flow := flow_in(arrays)) is None or (self._grid.anchor and SHIFT_KEY not in arrays):
+            return {}
+        return {FLOW_KEY: flow} | {key: torch.tensor(arrays[key][:], device="cpu") for key in self.keys[1:]}
 
     def exposure(self, centers: Tensor, solved_extent: list[list[float]] | None) -> Tensor:
         """A side of the grid that cuts through the solver's own surface cells is no wall, and hides nothing."""

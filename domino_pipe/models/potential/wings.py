@@ -1,7 +1,7 @@
 """Looks for trailing edges among the training shapes, and says what the potential flow will be like."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -17,11 +17,10 @@ from domino_pipe.potential_flow.wing import wing_of
 _MOST_SHAPES = 8
 
 
-def count_wings(cases: Sequence[Case]) -> tuple[int, int]:
-    """How many are wings with a sharp trailing edge, of how many that were looked at."""
-    chosen = cases[:: math.ceil(len(cases) / _MOST_SHAPES)]
-    points = (QuadraturePoints.of(*case.mesh(), _spacing(case)) for case in chosen)
-    return sum(map(is_wing, chosen, points)), len(chosen)
+def some_shapes(cases: Sequence[Case]) -> Iterator[tuple[Case, QuadraturePoints]]:
+    """A few of them, spread from the first to the last."""
+    for case in cases[:: math.ceil(len(cases) / _MOST_SHAPES)]:
+        yield case, QuadraturePoints.of(*case.mesh(), _spacing(case))
 
 
 def _spacing(case: Case) -> float:
@@ -40,7 +39,8 @@ def flow_summary(cases: Sequence[Case], grid: FlowGrid | FlowPlane) -> str:
     surroundings = _surroundings(grid, axes_of(cases[0])[2])
     if not grid.has_circulation:
         return f"The potential flow has {surroundings}, and no circulation."
-    wings, seen = count_wings(cases)
+    are_wings = [is_wing(*shape) for shape in some_shapes(cases)]
+    wings, seen = sum(are_wings), len(are_wings)
     return (
         f"The potential flow has {surroundings}. A wing with a sharp trailing edge gets circulation, and {wings} of "
         f"the {seen} shapes that were looked at are such wings."
