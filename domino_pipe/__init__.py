@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from domino_pipe.data.split_datasets import datasets
     from domino_pipe.errors import ConfigError, DataError
     from domino_pipe.ingest.prepare import prepare
+    from domino_pipe.prediction.optimization.function import optimize
     from domino_pipe.prediction.predictor import Predictor
     from domino_pipe.runs.checkpoint import load_checkpoint
     from domino_pipe.runtime.devices import device_guard, resolve_device
@@ -41,6 +42,7 @@ __all__ = [
     "evaluate",
     "kernels",
     "load_checkpoint",
+    "optimize",
     "prepare",
     "resolve_device",
     "train",
@@ -63,6 +65,7 @@ _HOMES = {
     "evaluate": "api",
     "train": "api",
     "load_checkpoint": "runs.checkpoint",
+    "optimize": "prediction.optimization.function",
     "prepare": "ingest.prepare",
     "resolve_device": "runtime.devices",
 }

@@ -7,6 +7,7 @@ import xxhash
 
 from domino_pipe.errors import DataError
 from domino_pipe.geometry.outlines import flattened, is_outline, loops_of, prism_of, span_axis_of
+from domino_pipe.geometry.placing import Placing
 from domino_pipe.geometry.polygons import Polygons
 from domino_pipe.geometry.summary import GeometrySummary
 from domino_pipe.geometry.welding import number_rows, weld
@@ -25,6 +26,7 @@ class Triangles(NamedTuple):
     patch_ids: np.ndarray | None = None  # (F,)
     patch_names: tuple[str, ...] = ("body",)
     left_out: tuple[str, ...] = ()  # the file's other patches, which `raw.patches` did not choose
+    placing: Placing | None = None  # what was done to the vertices of a shape's file
 
 
 def checked_triangles(triangles: Triangles, origin: str) -> tuple[np.ndarray, np.ndarray]:

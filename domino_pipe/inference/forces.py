@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from domino_pipe.cases.case import Case
 from domino_pipe.cases.forces import STRESSES, Stresses, integrate
 from domino_pipe.errors import DataError
 from domino_pipe.inference.evaluator import Evaluator
@@ -25,6 +26,13 @@ class Forces(NamedTuple):
     values: dict[str, Any]  # forces, coefficients and references
     intervals: dict[str, Interval | None]
     by_member: Callable[[], list[dict[str, Any]]]  # works out each member's coefficients
+
+    def by_patch(self, shape: Shape, name: str) -> dict[str, float]:
+        """Each patch's share of a force or a coefficient."""
+        reference = shape.reference
+        assert reference is not None
+        shares = zip(self.patches, self.loads, strict=False)
+        return {patch: (reference.forces(own) | reference.coefficients(own))[name] for patch, own in shares}
 
 
 def surface_fields(trained: TrainedModel, shape: Shape, points: SurfacePoints, chunk_rows: int) -> Tensor:
@@ -46,15 +54,20 @@ def above_ground(trained: TrainedModel, points: SurfacePoints, fields: Tensor) -
     return fields * exposure[:, None].where(exposure.new_tensor(is_stress, dtype=torch.bool), 1)
 
 
+def patch_ids_of(case: Case, points: SurfacePoints) -> np.ndarray:
+    """(P,), among the names of `Forces.patches`."""
+    return case.arrays["surface_part_ids" if case.rows("surface") else "stl_part_ids"][points.faces]
+
+
 def forces_on(trained: TrainedModel, shape: Shape, points: SurfacePoints, chunk_rows: int) -> Forces:
     case, reference, described = shape.case, shape.reference, trained.normalization.fields("surface")
     assert reference is not None
     members, cells = surface_fields(trained, shape, points, chunk_rows), points.arrays()
     if case.rows("surface"):
-        names, patch_ids = case.info.surface_patches, case.arrays["surface_part_ids"]
+        names = case.info.surface_patches
     else:
         names, members = case.info.geometry_patches, above_ground(trained, points, members)
-        patch_ids = case.arrays["stl_part_ids"][points.faces] if len(names) > 1 else None
+    patch_ids = patch_ids_of(case, points) if len(names) > 1 else None
     fields = members.mean(0).numpy()
     stresses = Stresses.of(described, fields)
     loads = integrate(*cells, stresses, patch_ids, len(names))

@@ -6,6 +6,7 @@ through them. An area that is measured on the shape adds -(C / A_ref) dA_ref/dV,
 A moment is also over the length L. If that is the body's longest side, it adds -(C / L) dL/dV at the body's two ends.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,10 +20,12 @@ from domino_pipe.geometry.quadrature_points import QuadraturePoints
 from domino_pipe.geometry.silhouette import on_vertices, outline_of
 from domino_pipe.geometry.skin.seams import seams_of
 from domino_pipe.geometry.skin.wetted import Skin
+from domino_pipe.geometry.welding import weld
 from domino_pipe.inference.forces import above_ground, surface_fields
 from domino_pipe.inference.shape import Shape
 from domino_pipe.inference.surface_points import SurfacePoints
 from domino_pipe.inference.trained import TRAIN_THE_DEFAULT, TrainedModel
+from domino_pipe.kernels.search import nearest
 
 USUAL_SMOOTHING = 0.04  # of the body's longest side
 _SEED_AREA = 1e-4  # of a point's area, so that one which has yet to grow has a normal
@@ -71,45 +74,82 @@ def check_differentiable(trained: TrainedModel, name: str) -> None:
 
 def gradient_of(trained: TrainedModel, shape: Shape, name: str, chunk_rows: int) -> Gradient:
     """For a bare shape, and a model that has passed `check_differentiable`."""
+    return gradients_of(trained, shape, [name], chunk_rows)[0]
+
+
+def gradients_of(trained: TrainedModel, shape: Shape, names: Sequence[str], chunk_rows: int) -> list[Gradient]:
+    """The same for several coefficients, from one run of the network."""
     case, reference, (own, faces) = shape.case, shape.reference, shape.body.whole.mesh()
     assert reference is not None
-    is_moment = name in COEFFICIENT_NAMES[3:]
-    if is_moment and reference.length is None:
-        raise ConfigError(
-            f"forces.length: {name} needs it, and each training case of {trained.run} took its own from a table. Give "
-            "this shape's, as in forces.length=0.84 (length=0.84 for a Predictor)."
-        )
+    for name in names:
+        check_length_is_known(trained, shape, name)
+    gradients = []
     with torch.inference_mode(False), torch.enable_grad():
         vertices = torch.tensor(own, requires_grad=True, device="cpu")
         quadrature = _quadrature(vertices, faces, shape.body.skin, trained.shapes.spacing(case.info.geometry["area"]))
         shape = shape._replace(inputs=trained.shapes.inputs(case, quadrature))
-        points = SurfacePoints.of_quadrature(quadrature)
+        points, sources = SurfacePoints.of_quadrature(quadrature), [vertices, quadrature.centers, quadrature.vectors]
         try:
             fields = surface_fields(trained, shape, points, chunk_rows).mean(0)
             if not fields.requires_grad:
                 raise _refusal(trained, "torch finds no path from the shape to its outputs")
             stresses = Stresses.of(trained.normalization.fields("surface"), above_ground(trained, points, fields))
-            coefficient = reference.terms(name, points.centers, points.normals, points.areas, stresses).sum()
-            by_vertex, *by_point = torch.autograd.grad(
-                coefficient, [vertices, *quadrature[1:3]], materialize_grads=True
-            )
+            for left, name in zip(reversed(range(len(names))), names, strict=True):
+                coefficient = reference.terms(name, points.centers, points.normals, points.areas, stresses).sum()
+                found = torch.autograd.grad(coefficient, sources, retain_graph=left > 0, materialize_grads=True)
+                gradient = Gradient(*(tensor.detach().numpy() for tensor in (found[0], *sources[1:], *found[1:])))
+                gradients.append(_with_references(gradient, shape, name, coefficient.item()))
         except torch.OutOfMemoryError:
             raise
         except RuntimeError as error:
             raise _refusal(trained, f"torch fails to ({str(error).splitlines()[0]})") from None
-    gradient = Gradient(*(tensor.detach().numpy() for tensor in (by_vertex, *quadrature[1:3], *by_point)))
+    return gradients
+
+
+def check_length_is_known(trained: TrainedModel, shape: Shape, name: str) -> None:
+    if name in COEFFICIENT_NAMES[3:] and shape.reference and shape.reference.length is None:
+        raise ConfigError(
+            f"forces.length: {name} needs it, and each training case of {trained.run} took its own from a table. Give "
+            "this shape's, as in forces.length=0.84 (length=0.84 for a Predictor)."
+        )
+
+
+def by_given_vertex(gradient: Gradient, shape: Shape, vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
+    """(V, 3): the derivative by the float32 vertices from which the shape was made."""
+    welded, mirror = shape.body.whole.mesh()[0], shape.body.mirror
+    if shape.case.span_axis is not None:  # its welding also joins points that differ by rounding
+        vertices = welded[nearest(welded, vertices, 1)[0][:, 0]]
+    if mirror is None:
+        return _shared_out(gradient.by_vertex, welded, vertices, faces)
+    of_whole = _shared_out(gradient.by_vertex, welded, mirror.vertices(vertices), mirror.faces)
+    return mirror.pulled_back(vertices, of_whole).astype(np.float32)
+
+
+def _shared_out(by_place: np.ndarray, places: np.ndarray, vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
+    """(V, 3): a derivative by welded vertices, as one by the vertices that were welded."""
+    used = np.unique(faces)
+    numbers = weld(np.concatenate([places, vertices[used]]))[1][len(places) :]
+    gradient = np.zeros(vertices.shape, np.float32)
+    gradient[used] = np.pad(by_place, ((0, len(used)), (0, 0)))[numbers] / np.bincount(numbers)[numbers, None]
+    return gradient
+
+
+def _with_references(gradient: Gradient, shape: Shape, name: str, value: float) -> Gradient:
+    """With the terms of an area and a length that are measured on the shape."""
+    case, reference, (vertices, faces) = shape.case, shape.reference, shape.body.whole.mesh()
+    assert reference is not None
     if not np.isfinite(gradient.by_vertex).all():
         raise DataError(f"{case.origin}: the derivative of {name} is not finite. Check the shape with `inspect`.")
-    sides = np.ptp(own, axis=0)
+    sides = np.ptp(vertices, axis=0)
     if reference.view is not None and case.span_axis is not None:
         across = (np.abs(reference.view[:2]).sum(0) * sides).argmax()
-        gradient = _with_side(gradient, own, across, -coefficient.item() / reference.area)
+        gradient = _with_side(gradient, vertices, across, -value / reference.area)
     elif reference.view is not None:
-        outline, gains = outline_of(own, faces, reference.view)
-        gains *= -coefficient.item() / reference.area
-        gradient = gradient.plus(on_vertices(own, faces, outline, gains), outline, gains)
-    if is_moment and reference.is_longest_side:
-        gradient = _with_side(gradient, own, sides.argmax(), -coefficient.item() / reference.length)
+        outline, gains = outline_of(vertices, faces, reference.view)
+        gains *= -value / reference.area
+        gradient = gradient.plus(on_vertices(vertices, faces, outline, gains), outline, gains)
+    if name in COEFFICIENT_NAMES[3:] and reference.is_longest_side and reference.length:
+        gradient = _with_side(gradient, vertices, sides.argmax(), -value / reference.length)
     return gradient
 
 

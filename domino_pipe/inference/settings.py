@@ -8,12 +8,13 @@ from domino_pipe.config.coercion import plain
 from domino_pipe.config.loading import load_config
 from domino_pipe.config.schema import RawConfig
 from domino_pipe.errors import ConfigError, listing
+from domino_pipe.geometry.placing import PLACING_KEYS
 from domino_pipe.inference.trained import TrainedModel
-from domino_pipe.ingest.placing import PLACING_KEYS
 
 _AS_TRAINED = ("geometry_scale", *PLACING_KEYS, "mesh_scale", "half_model", "patches")
 _SIZES = ("area", "length", "axles")
 FILE_KEYS = (*(f"raw.{key}" for key in _AS_TRAINED), "raw.accept", *(f"forces.{key}" for key in _SIZES))
+ARRAY_KEYS = ("raw.half_model", "raw.accept", *(f"forces.{key}" for key in _SIZES))  # for a shape that has no file
 
 
 class ShapeSettings(NamedTuple):

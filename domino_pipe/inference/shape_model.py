@@ -9,16 +9,14 @@ from torch import Tensor
 
 from domino_pipe.cases.case import Case, CaseInfo
 from domino_pipe.cases.directions import flow_direction
-from domino_pipe.cases.skin import skin_geometry, with_skin
 from domino_pipe.cases.units import in_source_terms
 from domino_pipe.config.schema import as_tuple
 from domino_pipe.data.cache.view import CaseView
-from domino_pipe.errors import ConfigError, DataError, listing, log, warn
-from domino_pipe.geometry.halves import Mirrored
+from domino_pipe.errors import ConfigError, DataError, listing, warn
 from domino_pipe.geometry.quadrature_points import QuadraturePoints
 from domino_pipe.geometry.repair import Triangles
+from domino_pipe.inference.bodies import Bodies
 from domino_pipe.inference.conditions import DENSITY, Conditions, has_varied
-from domino_pipe.inference.context_points import sorted_geometry
 from domino_pipe.inference.evaluator import Evaluator
 from domino_pipe.inference.forces import Forces, forces_on
 from domino_pipe.inference.references import reference_of, solved_reference
@@ -28,9 +26,6 @@ from domino_pipe.inference.surface_points import SurfacePoints, remapped
 from domino_pipe.inference.trained import TrainedModel
 from domino_pipe.inference.uncertainty.range_warnings import (
     beyond_trained_conditions,
-    check_gaps,
-    check_place,
-    check_size,
     range_warnings,
 )
 from domino_pipe.ingest.chain import Chain
@@ -43,7 +38,6 @@ from domino_pipe.models.out_of_distribution import NO_SCORE
 from domino_pipe.runtime.progress import Progress
 
 _BLOCK_ROWS = 1 << 21
-_NEARLY_ALL = 0.995  # of a solver's surface is wetted, however narrow its gaps are
 
 
 class SurfacePrediction(NamedTuple):
@@ -61,6 +55,7 @@ class ShapeModel:
     ) -> None:
         self.trained, self.chunk_size = trained, trained.chunk_rows(chunk_size)
         self._settings = settings or ShapeSettings.of(trained)
+        self._bodies = Bodies(trained, self._settings.raw)
 
     def checked_parts(self, parts: Any, also: Sequence[str] = ()) -> tuple[str, ...]:
         """The parts asked for, or else all that the model has."""
@@ -89,7 +84,7 @@ class ShapeModel:
         `earlier` is the same shape under other conditions. `sizes` are references, over the settings' own.
         """
         normalization, known = self.trained.normalization, self.trained.training_set
-        body = earlier.body if earlier else self._checked_body(triangles, origin, surface)
+        body = earlier.body if earlier else self._bodies.checked(triangles, origin, surface, conditions)
         info = replace(body.wetted.info, conditions={key: conditions.values[key] for key in normalization.references})
         case = replace(body.wetted, info=info)
         info.warnings = list(body.whole.info.warnings)
@@ -98,6 +93,8 @@ class ShapeModel:
             shape = Shape(body, case, conditions, earlier.points, earlier.inputs, earlier.ood)
         else:
             shape = self._with_inputs(body, case, conditions)
+        if not earlier and (shape.ood.is_backwards or shape.ood.strangeness > 1):
+            self._bodies.refuse_if_misplaced(triangles, origin, conditions)
         beyond = beyond_trained_conditions(case, normalization, self.trained.inflow)
         info.warnings += range_warnings(case, normalization, shape.ood) + beyond
         info.warnings += self.trained.shapes.warnings(case, shape.points) if shape.points else []
@@ -124,7 +121,7 @@ class ShapeModel:
         arrays = {name: array[:] for name, array in bare(stored).arrays.items()}
         kept = ("conditions", "source_units", "force_reference", "geometry", "geometry_patches")
         info = CaseInfo(**{name: getattr(stored.info, name) for name in kept})
-        body = self._body(Case(stored.name, stored.origin, arrays, info, is_solved=False))
+        body = self._bodies.wetted(Case(stored.name, stored.origin, arrays, info, is_solved=False))
         cached = self.trained.shapes.cached_inputs(view)
         ignoring = info.geometry["digest"] if is_left_out else None
         shape = self._with_inputs(body, body.wetted, Conditions(info.conditions, ()), cached, ignoring)
@@ -207,31 +204,6 @@ class ShapeModel:
         return DataError(
             f"{case.origin}: none of the flow's points lies inside the model's volume box {box}. Check their units."
         )
-
-    def _checked_body(self, triangles: Triangles | None, origin: str, surface: Part | None) -> Body:
-        known, normalization, raw = self.trained.training_set, self.trained.normalization, self._settings.raw
-        info = CaseInfo(source_units=known["source_units"], force_reference=known["force_reference"])
-        whole = Case("shape", origin, {}, info, is_solved=False)
-        mirror = Chain(whole, raw.half_model, accepted=raw.accept).add_body(triangles, origin, surface)
-        normalization.check_dimensions(whole)
-        check_size(whole, normalization, raw.geometry_scale if triangles else raw.mesh_scale)
-        body = self._body(whole, mirror)
-        check_place(body.wetted, normalization, raw.accept)
-        if surface is None:
-            check_gaps(body.wetted, known["slot_share"], raw.accept)
-        if triangles is None and body.wetted.info.geometry["area"] < _NEARLY_ALL * info.geometry["area"]:
-            log.info(f"{origin}: some of its cells lie inside the body, so it is taken as a shape, and not as a mesh.")
-            return body._replace(wetted=bare(body.wetted))
-        return body
-
-    def _body(self, whole: Case, mirror: Mirrored | None = None) -> Body:
-        cell, skin, wetted = self.trained.shapes.cell, None, whole
-        if whole.info.geometry.get("skin_for_cell") != cell:  # a stored case may be its skin already
-            arrays, measures, skin = skin_geometry(whole, cell)
-            wetted = with_skin(whole, arrays, measures, cell)
-        if self.trained.network.couples_points and whole.span_axis is None:  # an outline has one order already
-            wetted.arrays |= sorted_geometry(wetted)
-        return Body(mirror, whole, skin, wetted)
 
     def _with_inputs(
         self,

@@ -19,6 +19,7 @@ from domino_pipe.inference.uncertainty.intervals import FEWEST_MEMBERS, FEWEST_S
 from domino_pipe.models.building import GivenModel, build_network
 from domino_pipe.models.registry import DEFAULT_NETWORK, spec_of
 from domino_pipe.models.shapes import shapes_for
+from domino_pipe.potential_flow.grid import FlowGrid
 from domino_pipe.runs.checkpoint import BEST, load_checkpoint
 from domino_pipe.runtime.devices import Device, resolve_device
 from domino_pipe.runtime.distributed.manager import DistributedManager
@@ -93,6 +94,14 @@ class TrainedModel:
         references = self.training_set["force_reference"]
         downstream = references.get("drag_direction") or np.mean(velocity, axis=1)
         return body_axes(downstream, references.get("lift_direction") or (0, 0, 1))
+
+    @functools.cached_property
+    def ground(self) -> tuple[int, float] | None:
+        """Its axis and its coordinate, if the flow ends close beneath the training shapes."""
+        if self.normalization.span_axis is not None:
+            return None
+        grid = FlowGrid.around(self.normalization.surface_box, self.normalization.volume_box, resolution=1)
+        return grid.ground(self.axes[2])
 
     @property
     def label(self) -> str:

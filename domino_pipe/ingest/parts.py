@@ -13,6 +13,7 @@ from domino_pipe.cases.units import source_units
 from domino_pipe.config.schema import RawConfig, as_tuple
 from domino_pipe.errors import DataError, listing, suggest
 from domino_pipe.geometry.outlines import flattened, is_outline, slab_as_lines, span_axis_of, with_span
+from domino_pipe.geometry.placing import Placing
 from domino_pipe.geometry.polygons import Polygons, joined_polygons
 from domino_pipe.geometry.repair import Triangles
 from domino_pipe.ingest.checks.arrays import checked_cells, checked_columns
@@ -20,7 +21,6 @@ from domino_pipe.ingest.discovery.patterns import GZIPPED
 from domino_pipe.ingest.formats.registry import read_source
 from domino_pipe.ingest.lazy_rows import mapped, stacked
 from domino_pipe.ingest.patches import body_blocks, body_triangles, short_name
-from domino_pipe.ingest.placing import placed
 from domino_pipe.ingest.source import Block, Request, Source
 from domino_pipe.kernels.search import nearest
 
@@ -95,8 +95,11 @@ def check_units(source: Source, raw: RawConfig, part: str, density: float | None
             )
 
 
-def read_triangles(path: Path, raw: RawConfig, axes: np.ndarray = _USUAL_AXES) -> Triangles:
-    """The body's shape, from an STL or from any surface, in its place. `axes` (3, 3) point aft, sideways and up."""
+def read_triangles(path: Path, raw: RawConfig, axes: np.ndarray = _USUAL_AXES, scales_metres: bool = True) -> Triangles:
+    """The body's shape, from an STL or from any surface, in its place. `axes` (3, 3) point aft, sideways and up.
+
+    Unless `scales_metres`, `raw.geometry_scale` is meant for other files, and one that states its unit goes without.
+    """
     patterns = as_tuple(raw.patches)
     source = read_source(path, Request({"surface": ()}, patches=patterns))
     if source.triangles is None and not source.blocks_of("surface"):
@@ -105,12 +108,13 @@ def read_triangles(path: Path, raw: RawConfig, axes: np.ndarray = _USUAL_AXES) -
             "raw.geometry=null to take the shape from the surface."
         )
     if source.triangles is None:
-        scaled = RawConfig(patches=raw.patches, mesh_scale=raw.geometry_scale)
-        triangles = surface_of(source, scaled, str(path), with_fields=False).triangles()
+        triangles = surface_of(source, RawConfig(patches=raw.patches), str(path), with_fields=False).triangles()
     else:
         triangles = body_triangles(source.triangles, patterns)
-        triangles = triangles._replace(vertices=_scaled(triangles.vertices, raw.geometry_scale))
-    return placed(triangles, raw, axes, source.is_in_body_axes)
+    placing = Placing.of(raw, axes, source.is_in_body_axes)
+    if source.is_in_metres and not scales_metres:
+        placing = placing._replace(scale=1.0)
+    return triangles._replace(vertices=placing.applied(triangles.vertices), placing=placing)
 
 
 def read_joined_triangles(paths: Sequence[Path], raw: RawConfig, axes: np.ndarray) -> Triangles:

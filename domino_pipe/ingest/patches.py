@@ -95,7 +95,8 @@ def body_triangles(triangles: Triangles, patterns: Sequence[str]) -> Triangles:
     new_ids = np.cumsum(chosen) - 1
     names = tuple(triangles.patch_names[place] for place in np.flatnonzero(chosen))
     left_out = tuple(name for name in triangles.patch_names if name not in names)
-    return Triangles(triangles.vertices, triangles.faces[keep], new_ids[triangles.patch_ids[keep]], names, left_out)
+    faces, patch_ids = triangles.faces[keep], new_ids[triangles.patch_ids[keep]]
+    return triangles._replace(faces=faces, patch_ids=patch_ids, patch_names=names, left_out=left_out)
 
 
 def check_patches_took_effect(

@@ -108,6 +108,7 @@ class Source:
         time: The time that was read, if it has a series.
         warnings: What is unusual about a file that could still be read.
         is_reordered: Whether its rows may have another order than the solver's own files have.
+        is_in_metres: Whether the file states a unit of length, from which its `triangles` were converted.
         is_in_body_axes: Whether its `triangles` have x aft and z up by the format's rule, whatever the cases' axes.
     """
 
@@ -122,6 +123,7 @@ class Source:
     time: float | None = None
     warnings: list[str] = field(default_factory=list)
     is_reordered: bool = False
+    is_in_metres: bool = False
     is_in_body_axes: bool = False
 
     def blocks_of(self, part: str) -> list[Block]:

@@ -108,6 +108,12 @@ class FlowGrid:
         ends = [((axis.before, axis.low), (axis.after, axis.high)) for axis in self.axes]
         return [(at, place) for at, own in enumerate(ends) for growing, place in own if not growing]
 
+    def ground(self, up: np.ndarray) -> tuple[int, float] | None:
+        """The wall beneath the bodies, if there is one. `up` (3,) is a signed axis."""
+        at = int(np.abs(up).argmax())
+        lowest = at, self.axes[at].low if up[at] > 0 else self.axes[at].high
+        return lowest if lowest in self.walls else None
+
     @property
     def is_fine(self) -> bool:
         """Whether a body spans so many cells that some sums over it may skip or pool them."""

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
+from domino_pipe.cases.forces import Stresses
 from domino_pipe.config.coercion import plain
 from domino_pipe.errors import ConfigError, DataError, listing, log, printable, warn
 from domino_pipe.geometry.polygons import Polygons
@@ -17,7 +18,8 @@ from domino_pipe.geometry.repair import longest_side
 from domino_pipe.inference.conditions import Conditions, combinations, condition_columns, name_ending
 from domino_pipe.inference.export import fields as export
 from domino_pipe.inference.export.volumes import save_on_cells
-from domino_pipe.inference.forces import Forces
+from domino_pipe.inference.export.vtu_writer import Facts
+from domino_pipe.inference.forces import Forces, patch_ids_of
 from domino_pipe.inference.gradient import USUAL_SMOOTHING, check_differentiable, gradient_of
 from domino_pipe.inference.references import check_area_is_known
 from domino_pipe.inference.shape import Shape
@@ -41,6 +43,7 @@ from domino_pipe.version import VERSION
 # Takes a result's name, the model, the shape, its surface, any sensitivities (S,) by coefficient, and a page's path.
 Reporter = Callable[[str, ShapeModel, Shape, SurfacePrediction, dict[str, np.ndarray], Path], None]
 PolarReporter = Callable[[str, Sequence[Polar], Path], None]  # likewise: the run's name, the sweeps, a page's path
+_IN_THE_MESH = ("cd", "cl", "reference_area", "reference_length")
 
 
 @dataclass(frozen=True)
@@ -223,6 +226,8 @@ class FilePredictor:
         surface = model.surface(shape)
         assert surface.cells.polygons is not None
         arrays = {} if surface.novelty is None else {"novelty": surface.novelty}
+        arrays["Cp"] = 2 * Stresses.of(self._trained.normalization.fields("surface"), surface.fields).pressure[:, 0]
+        arrays["patch_id"] = patch_ids_of(shape.case, surface.cells).astype(np.int32)
         arrays |= model.physical(shape, "surface", surface.fields)
         if of := options.gradient:
             gradient = gradient_of(self._trained, shape, of, model.chunk_size)
@@ -236,10 +241,22 @@ class FilePredictor:
                 {f"{of}_gradient": gradient.by_vertex},
             )
             savers["gradient"] = partial(export.save_polygons, triangles, by_vertex, section="PointData")
-        savers["surface"] = partial(export.save_polygons, surface.cells.polygons, arrays)
+        savers["surface"] = partial(
+            export.save_polygons, surface.cells.polygons, arrays, facts=self._facts(shape, surface.forces)
+        )
         if options.reporter:
             savers["report"] = partial(options.reporter, name, model, shape, surface, sensitivities)
         return savers, _table_cells(shape, surface.forces)
+
+    def _facts(self, shape: Shape, forces: Forces) -> Facts:
+        """What a reader of the surface's file must know to understand it."""
+        numbers = {name: [value] for name in _IN_THE_MESH if (value := forces.values[name]) is not None}
+        return {
+            **shape.conditions.with_angles,
+            **numbers,
+            "patch_names": forces.patches,
+            "model": [self._trained.label],
+        }
 
     def _save_on_grid(self, shape: Shape, path: Path) -> None:
         fields = self._model.volume(shape, grid_centers(self._trained.normalization))
@@ -267,7 +284,9 @@ def _table_cells(shape: Shape, forces: Forces) -> dict[str, Any]:
     cells = forces.values | condition_columns(shape.conditions.with_angles)
     cells |= {"warnings": " ".join(shape.case.info.warnings)} | interval_columns(forces.intervals)
     cells |= {"similar": " ".join(name for name, _ in shape.ood.similar)}
-    return cells | {"force_units": shape.force_units, "notes": " ".join(shape.notes())}
+    cells |= {"force_units": shape.force_units, "notes": " ".join(shape.notes())}
+    cells["strangeness"] = shape.ood.strangeness if shape.ood.similar else None
+    return cells | {f"cd_patch_{name}": share for name, share in forces.by_patch(shape, "cd").items()}
 
 
 def _mark(path: Path) -> Any:

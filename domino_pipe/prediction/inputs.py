@@ -31,6 +31,10 @@ class Input(NamedTuple):
     triangles: Triangles | None
     surface: Part | None
 
+    def bare_shape(self) -> Triangles | None:
+        """Without the solver's cells, so that no mesh shows in a change of the shape."""
+        return self.triangles or (self.surface.triangles() if self.surface else None)
+
     @property
     def parts(self) -> list[str]:
         """Those of which it has a solver's cells."""
@@ -48,7 +52,9 @@ class InputReader:
         self.raw, self._trained = self.settings.raw, trained
         self._has_own_patches = "raw.patches" in self.settings.given
         if self.raw.geometry_scale != 1:
-            reason = "" if "raw.geometry_scale" in self.settings.given else ", as in training"
+            reason = (
+                "" if "raw.geometry_scale" in self.settings.given else ", as in training, unless they state their unit"
+            )
             log.info(f"Shapes are scaled by {self.raw.geometry_scale:g}{reason}.")
 
     def read(self, path: Path, shapes: Sequence[Path] = ()) -> Input:
@@ -70,13 +76,14 @@ class InputReader:
         return found._replace(triangles=triangles)
 
     def _triangles(self, path: Path) -> Triangles:
-        whole, patterns = read_triangles(path, self.raw, self._trained.axes), as_tuple(self.raw.patches)
+        def read(raw: RawConfig) -> Triangles:
+            return read_triangles(path, raw, self._trained.axes, "raw.geometry_scale" in self.settings.given)
+
+        whole, patterns = read(self.raw), as_tuple(self.raw.patches)
         if self._has_own_patches or not patterns:
             return whole
         if unseen := [name for name in whole.left_out if not self._was_left_out(name)]:
-            whole = read_triangles(
-                path, replace(self.raw, patches=(*patterns, *map(glob.escape, unseen))), self._trained.axes
-            )
+            whole = read(replace(self.raw, patches=(*patterns, *map(glob.escape, unseen))))
         if whole.patch_ids is None or len(whole.patch_names) == 1:
             return whole
         faces, names = whole.faces, enumerate(whole.patch_names)

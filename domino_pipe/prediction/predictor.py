@@ -7,29 +7,22 @@ from typing import Any
 
 import numpy as np
 
+from domino_pipe.cases.forces import integrate
 from domino_pipe.config.syntax import parse_overrides
-from domino_pipe.errors import DataError
-from domino_pipe.geometry.outlines import flattened, is_outline, with_span
 from domino_pipe.geometry.repair import Triangles
-from domino_pipe.geometry.welding import weld
 from domino_pipe.inference.conditions import completed
 from domino_pipe.inference.forces import Forces
-from domino_pipe.inference.gradient import check_differentiable, gradient_of
-from domino_pipe.inference.settings import ShapeSettings, checked_sizes
+from domino_pipe.inference.gradient import by_given_vertex, check_differentiable, gradient_of
+from domino_pipe.inference.settings import ARRAY_KEYS, ShapeSettings, checked_sizes
 from domino_pipe.inference.shape import Shape
 from domino_pipe.inference.shape_model import ShapeModel
 from domino_pipe.inference.surface_points import means_by
 from domino_pipe.inference.trained import TrainedModel
-from domino_pipe.kernels.arrays import to_host
-from domino_pipe.kernels.checks import checked_mesh, checked_points, checked_segments
-from domino_pipe.kernels.search import nearest
 from domino_pipe.models.building import GivenModel
+from domino_pipe.prediction.arrays import ORIGIN, given_points, given_triangles, like_given
 from domino_pipe.prediction.queries import grid_centers
 from domino_pipe.runtime.devices import Device
 from domino_pipe.runtime.forks import one_torch_thread_if_forked
-
-_ORIGIN = "the shape"
-_KEYS = ("raw.half_model", "raw.accept", "forces.area", "forces.length", "forces.axles")
 
 
 class Predictor:
@@ -64,7 +57,7 @@ class Predictor:
     ) -> None:
         trained = TrainedModel(run, device, checkpoint, model)
         self.parts, self._trained = trained.parts, trained
-        self._model = ShapeModel(trained, chunk_size, ShapeSettings.of(trained, parse_overrides(overrides), _KEYS))
+        self._model = ShapeModel(trained, chunk_size, ShapeSettings.of(trained, parse_overrides(overrides), ARRAY_KEYS))
         trained.say_if_no_intervals()
 
     def __call__(
@@ -78,6 +71,7 @@ class Predictor:
         area: float | str | None = None,
         length: float | None = None,
         axles: Sequence[float] | None = None,
+        patches: Any = None,
     ) -> dict[str, Any]:
         """Fields and forces for the triangles, in the training data's units and names.
 
@@ -94,6 +88,7 @@ class Predictor:
             area: The reference area: a number, "frontal" or "planform". By default it means what it did in training.
             length: The reference length of the moments' coefficients. By default it is that of training.
             axles: The x of the front and the rear axle, which add `cl_front` and `cl_rear`. By default, as in training.
+            patches: A name for each face. By default, all are "body".
 
         Returns:
             A dict. `surface` holds fields by name, with a row for each face: the mean over the part of it that the air
@@ -103,7 +98,8 @@ class Predictor:
             says what was assumed.
             With the surface come `drag`, `side_force`, `lift`, `roll_moment`, `pitch_moment`, `yaw_moment`, their
             coefficients `cd`, `cs`, `cl`, `c_roll`, `c_pitch` and `c_yaw`, `reference_area`, `reference_length`,
-            `lift_to_drag` and `force_units`. So do `cd_interval`, `cl_interval`, `cs_interval` and `c_pitch_interval`,
+            `lift_to_drag` and `force_units`. `cd_by_patch` and `drag_by_patch` give each patch's share by its name.
+            The surface also brings `cd_interval`, `cl_interval`, `cs_interval` and `c_pitch_interval`,
             each `(low, high)` and meant to hold the solver's value 9 times in 10, and `novelty` (F,), which is above 1
             where the surface is unlike any that was trained on. `similar` lists the nearest training cases, as
             `(name, distance)`, and `strangeness` draws a warning above 1. Where the run cannot give these, they are
@@ -116,7 +112,8 @@ class Predictor:
                 is needed.
         """
         wanted = self._model.checked_parts(parts, also=["volume"] * (points is not None))
-        vertices, faces = self._checked_mesh(vertices, faces)
+        given = given_triangles(self._trained, vertices, faces, patches)
+        vertices, faces = given.vertices, given.faces
         triangles = Triangles(vertices, faces, np.arange(len(faces)))  # a patch a face, to find each after repair
         shape = self._shape(triangles, conditions, "surface" in wanted, area=area, length=length, axles=axles)
         result = {"surface": None, "volume": None} | _remarks(shape)
@@ -126,15 +123,20 @@ class Predictor:
             if mirror := shape.body.mirror:  # a face's image has the other sign of shear
                 side = mirror.vertices(vertices)[mirror.signs > 0, mirror.axis][0]
                 weights = weights * (side * forces.points.centers.numpy()[:, mirror.axis] > 0)
-            by_face = functools.partial(
-                means_by, shape.case.arrays["stl_part_ids"][forces.points.faces], weights, len(faces)
-            )
+            owners = shape.case.arrays["stl_part_ids"][forces.points.faces]
+            by_face = functools.partial(means_by, owners, weights, len(faces))
+            if given.patch_ids is not None:
+                names = list(given.patch_names)
+                loads = integrate(*forces.points.arrays(), forces.stresses, given.patch_ids[owners], len(names))
+                forces = forces._replace(patches=names, loads=loads)
             result |= _forces(shape, forces)
             result["surface"] = self._model.physical(shape, "surface", by_face(forces.fields))
             result["novelty"] = None if novelty is None else by_face(novelty)
         if "volume" in wanted:
             points = (
-                grid_centers(self._trained.normalization) if points is None else self._checked_points(points, "points")
+                grid_centers(self._trained.normalization)
+                if points is None
+                else given_points(self._trained, points, "points")
             )
             result["volume"] = {"points": points} | self._model.volume(shape, points)
         return result
@@ -148,6 +150,7 @@ class Predictor:
         area: float | str | None = None,
         length: float | None = None,
         axles: Sequence[float] | None = None,
+        patches: Any = None,
     ) -> dict[str, Any]:
         """The same forces, without the fields and the novelty of each face.
 
@@ -158,6 +161,7 @@ class Predictor:
             area: As for a call.
             length: As for a call.
             axles: As for a call.
+            patches: As for a call.
 
         Returns:
             What a call gives, but for `surface`, `volume` and `novelty`.
@@ -167,7 +171,7 @@ class Predictor:
             ConfigError: The model predicts no surface, or a condition is wrong.
         """
         self._model.checked_parts("surface")
-        triangles = Triangles(*self._checked_mesh(vertices, faces))
+        triangles = given_triangles(self._trained, vertices, faces, patches)
         shape = self._shape(triangles, conditions, area=area, length=length, axles=axles)
         return _forces(shape, self._model.forces(shape)) | _remarks(shape)
 
@@ -201,62 +205,23 @@ class Predictor:
             ConfigError: The model cannot be differentiated, or `of` or a condition is wrong.
         """
         check_differentiable(self._trained, of)
-        is_in_plane = np.shape(vertices)[-1] == 2
-        vertices, faces = self._checked_mesh(vertices, faces)
-        shape = self._shape(Triangles(vertices, faces), conditions, area=area, length=length)
-        by_welded, mirror = gradient_of(self._trained, shape, of, self._model.chunk_size).by_vertex, shape.body.mirror
-        welded = shape.body.whole.mesh()[0]
-        if (span_axis := shape.case.span_axis) is not None:
-            by_point = _shared_in_plane(by_welded, welded, vertices, faces)
-            return np.delete(by_point, span_axis, axis=1) if is_in_plane else by_point
-        if mirror is None:
-            return _shared_out(by_welded, welded, vertices, faces)
-        of_whole = _shared_out(by_welded, welded, mirror.vertices(vertices), mirror.faces)
-        return mirror.pulled_back(vertices, of_whole).astype(np.float32)
-
-    def _checked_points(self, points: Any, name: str) -> np.ndarray:
-        """(N, 3). Those of a 2-D run may lack the coordinate along the span, and lie at 0 there."""
-        points, span_axis = to_host(points), self._trained.normalization.span_axis
-        if span_axis is None:
-            return checked_points(points, name)
-        if points.shape[-1:] == (2,):
-            points = with_span(points.reshape(-1, 2), span_axis)
-        return flattened(checked_points(points, name), span_axis)
-
-    def _checked_mesh(self, vertices: Any, faces: Any) -> tuple[np.ndarray, np.ndarray]:
-        vertices, faces = to_host(vertices), to_host(faces)
-        if self._trained.normalization.span_axis is not None:
-            segments = checked_segments(faces, len(vertices))
-            return self._checked_points(vertices, "vertices"), segments
-        if is_outline(faces):
-            raise DataError("faces: these are the segments of a 2D outline, but this run is 3D. Give triangles (F, 3).")
-        return checked_mesh(vertices, faces)
+        given = given_triangles(self._trained, vertices, faces)
+        shape = self._shape(given, conditions, area=area, length=length)
+        gradient = gradient_of(self._trained, shape, of, self._model.chunk_size)
+        return like_given(self._trained, by_given_vertex(gradient, shape, given.vertices, given.faces), vertices)
 
     def _shape(self, triangles: Triangles, conditions: Any, with_forces: bool = True, **sizes: Any) -> Shape:
         one_torch_thread_if_forked()  # the Predictor may have been made before the fork
         sizes = checked_sizes(sizes)
         conditions = completed(conditions, self._trained.normalization, self._trained.inflow)
-        return self._model.shape_of(triangles, conditions, _ORIGIN, with_forces=with_forces, sizes=sizes)
+        return self._model.shape_of(triangles, conditions, ORIGIN, with_forces=with_forces, sizes=sizes)
 
 
 def _forces(shape: Shape, forces: Forces) -> dict[str, Any]:
-    return forces.values | forces.intervals | {"force_units": shape.force_units}
+    by_patch = {f"{name}_by_patch": forces.by_patch(shape, name) for name in ("cd", "drag")}
+    return forces.values | forces.intervals | by_patch | {"force_units": shape.force_units}
 
 
 def _remarks(shape: Shape) -> dict[str, Any]:
     found = {"warnings": shape.case.info.warnings, "notes": shape.notes(), "similar": list(shape.ood.similar)}
     return found | {"strangeness": shape.ood.strangeness if shape.ood.similar else None}
-
-
-def _shared_out(by_place: np.ndarray, places: np.ndarray, vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
-    """(V, 3): a derivative by welded vertices, as one by the vertices that were welded."""
-    used = np.unique(faces)
-    numbers = weld(np.concatenate([places, vertices[used]]))[1][len(places) :]
-    gradient = np.zeros(vertices.shape, np.float32)
-    gradient[used] = np.pad(by_place, ((0, len(used)), (0, 0)))[numbers] / np.bincount(numbers)[numbers, None]
-    return gradient
-
-
-def _shared_in_plane(by_place: np.ndarray, places: np.ndarray, vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
-    """The same for an outline, whose welding also joins points that differ by rounding."""
-    return _shared_out(by_place, places, places[nearest(places, vertices, 1)[0][:, 0]], faces)

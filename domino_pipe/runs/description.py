@@ -51,6 +51,7 @@ class TrainingSet(TypedDict):
     scaling_is_declared: bool
     mean_coefficients: dict[str, float]  # by name, or nothing if no case has a solved surface
     surface_extent: list[list[float]] | None  # (2, 3) the lowest and highest coordinates of the solver's surface cells
+    bounds: list[list[list[float]]] | None  # (2, 2, 3) the range of the shapes' lowest corners, and of their highest
     only_speed: float | None  # the inlet speed, if only the inflow's direction varied
     inflow: InflowRanges | None  # if it was a vector
     slot_share: float  # the largest share of a shape's surface that lies in narrow gaps
@@ -61,7 +62,7 @@ class TrainingSet(TypedDict):
 
 # For a run that did not record these.
 _UNRECORDED = {"surface_extent": None, "only_speed": None, "slot_share": 0.0, "left_out_patches": None}
-_UNRECORDED |= {"cells": None, "surface_cell_area": None, "inflow": None}
+_UNRECORDED |= {"cells": None, "surface_cell_area": None, "inflow": None, "bounds": None}
 
 
 class Facts(TypedDict):

@@ -28,6 +28,7 @@ def describe_training_set(cases: Sequence[Case], config: Config, cells: VolumeCe
     means = {name: float(np.mean([own[name] for own in coefficients])) for name in scored}
     reference = shared_reference(cases, config.forces)
     cell_areas = [case.info.geometry["area"] / case.rows("surface") for case in cases if case.rows("surface")]
+    bounds = np.array([case.info.geometry["bounds"] for case in cases])
     return {
         "source_units": cases[0].info.source_units,
         "recipe": cases[0].info.provenance.get("recipe", {}),
@@ -35,6 +36,7 @@ def describe_training_set(cases: Sequence[Case], config: Config, cells: VolumeCe
         "scaling_is_declared": all(map(has_known_units, cases)),
         "mean_coefficients": means,
         "surface_extent": _surface_extent(cases),
+        "bounds": np.stack([bounds.min(0), bounds.max(0)], 1).tolist(),
         "only_speed": only_speed(cases),
         "inflow": inflow_ranges(cases, reference),
         "slot_share": max(slot_share(*case.triangles()) for case in cases[:: len(cases) // _MEASURED_CASES + 1]),

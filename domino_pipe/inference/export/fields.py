@@ -13,19 +13,21 @@ import numpy as np
 
 from domino_pipe.errors import printable
 from domino_pipe.geometry.polygons import Polygons
-from domino_pipe.inference.export.vtu_writer import MARK, in_section, write_vtk
+from domino_pipe.inference.export.vtu_writer import MARK, Facts, in_section, write_vtk
 from domino_pipe.runtime.files import write_text, writing
 
 _FORMULA = re.compile(r"'*(\s*[-=+@]|[\t\r])")
 _HEXAHEDRON = 12  # VTK's type of cell
 
 
-def save_polygons(polygons: Polygons, arrays: dict[str, np.ndarray], path: Path, section: str = "CellData") -> None:
+def save_polygons(
+    polygons: Polygons, arrays: dict[str, np.ndarray], path: Path, section: str = "CellData", facts: Facts | None = None
+) -> None:
     """A VTP file. Polygons of one corner each are a cloud of points, and those of two are lines."""
     is_cloud = len(polygons.corners) == len(polygons.offsets) - 1
     kind = "Verts" if is_cloud else "Lines" if polygons.are_lines else "Polys"
     cells = in_section(kind, {"connectivity": polygons.corners, "offsets": polygons.offsets[1:]})
-    write_vtk(path, in_section(section, arrays) | cells | {("Points", "Points"): polygons.points})
+    write_vtk(path, in_section(section, arrays) | cells | {("Points", "Points"): polygons.points}, facts=facts)
 
 
 def save_grid(path: Path, axes: Sequence[np.ndarray], arrays: dict[str, np.ndarray], in_fluid: np.ndarray) -> None:

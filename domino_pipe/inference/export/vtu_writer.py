@@ -2,13 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from xml.sax.saxutils import quoteattr
 
 import numpy as np
 
+from domino_pipe.errors import printable
 from domino_pipe.ingest.formats.vtk.xml_layout import NUMBER_TYPES
 from domino_pipe.ingest.lazy_rows import blocks_of
 from domino_pipe.runtime.files import atomic_path
@@ -17,16 +18,24 @@ MARK = b"<!-- Written by domino_pipe. -->\n"
 Key = tuple[str, str]  # an array's section and name
 Layout = dict[Key, tuple[int, Any]]  # each array's number of rows, and some rows like them
 Arrays = dict[Key, Any]
+Facts = Mapping[str, Sequence[float] | Sequence[str]]
 _CELL_SECTIONS = {"Cells", "Polys", "Lines", "Verts"}  # all but the first make a VTP file
 _TYPE_NAMES = {dtype: name for name, dtype in NUMBER_TYPES.items()}
 _SIZE = np.dtype("<u8")
 
 
-def write_vtk(path: Path, whole: Arrays, count: int = 0, blocks: Iterable[Arrays] = (), version: str = "1.0") -> None:
+def write_vtk(
+    path: Path,
+    whole: Arrays,
+    count: int = 0,
+    blocks: Iterable[Arrays] = (),
+    version: str = "1.0",
+    facts: Facts | None = None,
+) -> None:
     """The arrays of `whole`, which may be lazy, and those that come in `blocks` and have `count` rows in all.
 
     The arrays are raw and appended, so each one's place is known before any is written. `version` says how polyhedra
-    are laid out.
+    are laid out. `facts` become the file's field data.
     """
     rest = iter(blocks)
     first = next(rest, {})
@@ -37,7 +46,7 @@ def write_vtk(path: Path, whole: Arrays, count: int = 0, blocks: Iterable[Arrays
     offsets = dict(zip(layout, [0, *ends], strict=False))
     copies = ({key: rows} for key, array in whole.items() for rows in blocks_of(array))
     with atomic_path(path) as temporary, temporary.open("wb") as file:
-        origin = file.write(_header(layout, offsets, version))
+        origin = file.write(_header(layout, offsets, version, facts or {}))
 
         def append(key: Key, values: np.ndarray) -> None:
             file.seek(origin + offsets[key])
@@ -53,7 +62,7 @@ def write_vtk(path: Path, whole: Arrays, count: int = 0, blocks: Iterable[Arrays
         file.write(b"\n</AppendedData>\n</VTKFile>\n" + MARK)
 
 
-def _header(layout: Layout, offsets: dict[Key, int], version: str) -> bytes:
+def _header(layout: Layout, offsets: dict[Key, int], version: str, facts: Facts) -> bytes:
     tags: dict[str, str] = {}
     for (section, name), (rows, like) in layout.items():
         tags[section] = tags.get(section, "") + (
@@ -66,9 +75,21 @@ def _header(layout: Layout, offsets: dict[Key, int], version: str) -> bytes:
     kind = "UnstructuredGrid" if counted == "Cells" else "PolyData"
     return (
         f'<?xml version="1.0"?>\n<VTKFile type="{kind}" version="{version}" byte_order="LittleEndian" '
-        f'header_type="UInt64">\n<{kind}>\n<Piece NumberOfPoints="{points}" NumberOf{counted}="{cells}">\n'
+        f'header_type="UInt64">\n<{kind}>\n{_field_data(facts)}'
+        f'<Piece NumberOfPoints="{points}" NumberOf{counted}="{cells}">\n'
         f'{body}</Piece>\n</{kind}>\n<AppendedData encoding="raw">\n_'
     ).encode()
+
+
+def _field_data(facts: Facts) -> str:
+    """VTK writes a text as the numbers of its bytes, and a 0."""
+    tags = ""
+    for name, values in facts.items():
+        texts = [printable(own).encode() + b"\0" for own in values if isinstance(own, str)]
+        kind, numbers = ("String", np.frombuffer(b"".join(texts), np.int8).tolist()) if texts else ("Float64", values)
+        tags += f'<Array type="{kind}" Name={quoteattr(name)} NumberOfTuples="{len(values)}" format="ascii">'
+        tags += f"{' '.join(map(str, numbers))}</Array>\n"
+    return f"<FieldData>\n{tags}</FieldData>\n" if tags else ""
 
 
 def in_section(section: str, arrays: dict[str, Any]) -> Arrays:

@@ -10,9 +10,9 @@ from domino_pipe.cases.records import Provenance
 from domino_pipe.config.coercion import differences, plain
 from domino_pipe.config.schema import Config
 from domino_pipe.errors import DataError
+from domino_pipe.geometry.placing import PLACING_KEYS
 from domino_pipe.ingest.discovery.layout import ROLES, RawCase
 from domino_pipe.ingest.formats.registry import folder_format, format_of, may_hold
-from domino_pipe.ingest.placing import PLACING_KEYS
 from domino_pipe.ingest.tables.conditions import read_case_info
 from domino_pipe.store.description import digest
 from domino_pipe.store.stores import WritableStore

@@ -35,6 +35,7 @@ from domino_pipe.runtime.memory import require_memory
 from domino_pipe.runtime.scratch import private_folder
 
 WHOLE_BYTES_PER_CELL = 200  # of a volume that VTK reads
+STEP_SUFFIXES = (".step", ".stp")
 
 
 class Format(NamedTuple):
@@ -82,6 +83,9 @@ _PHYSICSNEMO = Format(
 READERS: dict[str, Format | str] = {
     ".stl": Format("domino_pipe.ingest.formats.stl:read", holds=("geometry",), is_isolated=False),
     ".obj": Format("domino_pipe.ingest.formats.obj:read", holds=("geometry",)),
+    **dict.fromkeys(STEP_SUFFIXES, Format("domino_pipe.ingest.formats.cad:read_step", holds=("geometry",))),
+    ".3mf": Format("domino_pipe.ingest.formats.cad:read_3mf", holds=("geometry",), is_isolated=False),
+    ".glb": Format("domino_pipe.ingest.formats.cad:read_glb", holds=("geometry",), is_isolated=False),
     **dict.fromkeys((*headers.LINKING_SUFFIXES, *headers.SERIES_SUFFIXES, ".pvtk"), _VTK),
     ".vtp": _VTK_READER,
     **dict.fromkeys((".vtu", ".vts", ".vtr", ".vti"), _VTK),

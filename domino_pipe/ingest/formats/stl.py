@@ -11,7 +11,7 @@ from domino_pipe.geometry.repair import Triangles
 from domino_pipe.ingest.source import Request, Source
 from domino_pipe.runtime.memory import require_memory
 
-_RECORD = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])
+RECORD = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])
 _HEADER_BYTES = 84
 _SOLID = re.compile(rb"(?:^|[\r\n])[ \t]*solid")
 _FILLER = b" \t\r\n\0\x1a"
@@ -25,19 +25,19 @@ def read_stl(path: Path) -> Triangles:
     require_memory(5 * path.stat().st_size, f"{path}: reading it", "Use a coarser STL, or a machine with more memory.")
     data = path.read_bytes()
     count = int.from_bytes(data[80:_HEADER_BYTES], "little")
-    expected = _HEADER_BYTES + count * _RECORD.itemsize
+    expected = _HEADER_BYTES + count * RECORD.itemsize
     text = data.removeprefix(b"\xef\xbb\xbf")
     # A binary header may begin with "solid" too, but its triangle count holds bytes that text does not.
     if len(data) != expected and _SOLID.search(text[:4096].lower()) and b"\0" not in text[:4096].rstrip(_FILLER):
         return _read_ascii(text, path)
-    held, rest = divmod(max(len(data) - _HEADER_BYTES, 0), _RECORD.itemsize)
+    held, rest = divmod(max(len(data) - _HEADER_BYTES, 0), RECORD.itemsize)
     count = held if count < held and not rest else count  # some writers never go back to fill in the count
     if count > MAX_TRIANGLES or len(data) < _HEADER_BYTES or count != held:
         raise DataError(
             f"{path}: its header claims {count:,} triangles (the limit is {MAX_TRIANGLES:,}), but it holds "
             f"{held:,}: it is truncated, or no STL. Copy or export it again."
         )
-    corners = np.frombuffer(data, _RECORD, count, _HEADER_BYTES)["corners"]
+    corners = np.frombuffer(data, RECORD, count, _HEADER_BYTES)["corners"]
     return Triangles(np.array(corners).reshape(-1, 3), np.arange(3 * count, dtype=np.int32).reshape(-1, 3))
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from domino_pipe.cases.case import Case
-from domino_pipe.data.cache.potential_flow import flow_around, fraction_around, volume_fraction_of
+from domino_pipe.data.cache.potential_flow import fraction_around, volume_fraction_of
 from domino_pipe.geometry.quadrature_points import QuadraturePoints
 from domino_pipe.potential_flow.grid import FlowGrid, blurring
 from domino_pipe.potential_flow.plane import FlowPlane
@@ -77,7 +77,9 @@ class PlaneDescriptors:
         return flow[flow[:, 4] > 0, :5]
 
     def body_of(self, case: Case, points: QuadraturePoints) -> Tensor:
-        return self.body_in(flow_around(points, case, self._plane))
+        lengths, normals = points.areas_and_normals()
+        columns = self._plane.places(points.centers), self._plane.in_plane(normals), lengths[:, None] / self._plane.unit
+        return torch.cat(columns, 1)
 
     def outline(self, panels: Tensor) -> Tensor:
         return _share_inside(panels, self._nodes, _PLANE_STEP / 2)

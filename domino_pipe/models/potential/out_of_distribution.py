@@ -101,6 +101,11 @@ class OodScorer:
         is_backwards = forwards > 0.5 and _CLEARLY_BETTER * backwards < forwards
         return OodScore(max(float(residuals[0]), _rms(novelty) / known["surface_limit"]), similar, is_backwards)
 
+    def misfit(self, case: Case, points: QuadraturePoints) -> float:
+        """The outline's share of the strangeness of a shape that has these points, and that case's directions."""
+        outline = self._descriptors.outline(self._descriptors.body_of(case, points))
+        return float(_residuals(outline[None], self._outlines[self._known["distinct"]])) / self._known["outline_limit"]
+
     def _others(self, ignoring: str | None) -> Tensor:
         """A mask (G,) of the distinct geometries."""
         return torch.tensor([geometry != ignoring for geometry in self._known["geometries"]])

@@ -30,9 +30,9 @@ def _spacing(case: Case) -> float:
 def _surroundings(grid: FlowGrid | FlowPlane, up: np.ndarray) -> str:
     if isinstance(grid, FlowPlane):
         return "two dimensions and no ground"
-    lowest = [(at, grid.axes[at].low if up[at] > 0 else grid.axes[at].high) for at in range(3) if up[at]]
-    walls = [f"{'a ground' if wall in lowest else 'a wall'} at {'xyz'[wall[0]]} = {wall[1]:g}" for wall in grid.walls]
-    return " and ".join(walls + ["no ground"] * (lowest[0] not in grid.walls))
+    ground = grid.ground(up)
+    walls = [f"{'a ground' if wall == ground else 'a wall'} at {'xyz'[wall[0]]} = {wall[1]:g}" for wall in grid.walls]
+    return " and ".join(walls + ["no ground"] * (ground is None))
 
 
 def flow_summary(cases: Sequence[Case], grid: FlowGrid | FlowPlane) -> str:

@@ -1,0 +1,1 @@
+"""Improves a shape by following the model's gradient."""
