@@ -10,8 +10,9 @@ from typing import Any
 from domino_pipe.config.loading import ConfigSource
 from domino_pipe.data.splits import geometry_key
 from domino_pipe.errors import ConfigError, DataError, log, warn
-from domino_pipe.evaluation.scoring import OVERRIDABLE, Evaluation, Options, score_run
+from domino_pipe.evaluation.scoring import OVERRIDABLE, Options, score_run
 from domino_pipe.models.building import GivenModel
+from domino_pipe.reports.evaluation import write_report
 from domino_pipe.reports.terminal import scores_text
 from domino_pipe.runtime.files import local_path
 from domino_pipe.store.stores import Addresses
@@ -115,13 +116,7 @@ def evaluate(
     options = Options(
         split, checkpoint, model, volume_points, chunk_size, export, overrides, from_geometry, bool(submission)
     )
-    return score_run(local_path(run, "a run"), store, folder, options, _write_report if report else None).metrics
-
-
-def _write_report(path: Path, evaluation: Evaluation) -> None:
-    from domino_pipe.reports.evaluation import write_report  # matplotlib takes a second to import
-
-    write_report(path, evaluation)
+    return score_run(local_path(run, "a run"), store, folder, options, write_report if report else None).metrics
 
 
 def _compare_with_parent(store: Addresses, run: Path, setup: Setup, request: Request) -> None:

@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 
 from domino_pipe import __version__
-from domino_pipe.cli import cache, compare, demo, evaluate, inspect, predict, prepare, train
+from domino_pipe.cli import cache, compare, demo, evaluate, inspect, optimize, predict, prepare, train
 from domino_pipe.cli.arguments import is_first_rank
 from domino_pipe.errors import ConfigError, DataError, RankFailure, Stopped, log
 
@@ -54,7 +54,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     parser.add_argument("--debug", action="store_true", help="show the traceback of an error")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for module in (demo, inspect, prepare, cache, train, evaluate, predict, compare):
+    for module in (demo, inspect, prepare, cache, train, evaluate, predict, compare, optimize):
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.set_defaults(run_command=module.run)

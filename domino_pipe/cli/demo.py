@@ -1,4 +1,4 @@
-"""Prepare, train, evaluate, predict and compare on a small set of real cases."""
+"""Prepare, train, evaluate, predict, compare and optimize on a small set of real cases."""
 
 import argparse
 
@@ -16,8 +16,8 @@ def run(args: argparse.Namespace, overrides: list[str]) -> None:
     from domino_pipe.runtime.files import local_path
 
     out = local_path(args.out, "the folder for results")
-    metrics, changes = run_demo(out, overrides)
+    metrics, changes, optimization = run_demo(out, overrides)
     print(f"{scores_text(metrics)}\n\n{changes_text(changes)}")
     print(f"\nFields and forces for an unseen STL: {out / 'prediction'}")
     print(f"Scores: {out / 'evaluation/metrics.json'}\nReport: {(out / 'evaluation/report.html').resolve()}")
-    print(f"Comparison: {(out / 'comparison/report.html').resolve()}")
+    print(f"Comparison: {(out / 'comparison/report.html').resolve()}\n\n{optimization}")

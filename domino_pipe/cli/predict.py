@@ -2,7 +2,6 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
 
 from domino_pipe.cli.arguments import add_run_options, add_shape_options, is_first_rank, length, shapes_and_settings
 from domino_pipe.runtime.garbage import heavy_imports
@@ -13,7 +12,9 @@ _COEFFICIENTS = ("cd", "cl", "cs", "c_roll", "c_pitch", "c_yaw")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN")
-    parser.add_argument("files", nargs="+", metavar="FILE", help="an STL, a folder of them, or a solver's mesh")
+    parser.add_argument(
+        "files", nargs="+", metavar="FILE", help="a shape such as an STL or a STEP file, a folder of them, or a mesh"
+    )
     add_run_options(parser)
     parser.add_argument("--only", choices=("surface", "volume"), help="predict one part")
     parser.add_argument("--forces-only", action="store_true", help="write no fields, which is quicker")
@@ -32,15 +33,13 @@ def run(args: argparse.Namespace, words: list[str]) -> None:
         from domino_pipe.prediction.files import FilePredictor, PredictOptions
         from domino_pipe.prediction.folder import POLAR_PAGE
         from domino_pipe.prediction.inputs import InputReader
+        from domino_pipe.reports.polar import write_polars
+        from domino_pipe.reports.prediction import write_prediction
         from domino_pipe.runtime.files import local_path
 
     files, conditions, sections = shapes_and_settings([*args.files, *words])
-    out, reporter = local_path(args.out, "the folder for results"), None
-    if args.report:
-        from domino_pipe.reports.prediction import write_prediction  # matplotlib takes a second to import
-
-        reporter = write_prediction
-    options = PredictOptions(args.only, args.forces_only, args.gradient, args.smoothing, reporter, _write_polars)
+    out, reporter = local_path(args.out, "the folder for results"), write_prediction if args.report else None
+    options = PredictOptions(args.only, args.forces_only, args.gradient, args.smoothing, reporter, write_polars)
     trained = TrainedModel(args.run, args.device, args.checkpoint, args.model)
     trained.say_if_no_intervals()
     predictor = FilePredictor(trained, InputReader(trained, sections, args.geometry), options, args.chunk_size)
@@ -57,12 +56,6 @@ def run(args: argparse.Namespace, words: list[str]) -> None:
         if (out / POLAR_PAGE).exists() and any(row.get("alpha") for row in rows):
             print(f"Polar: {out / POLAR_PAGE}")
         print(f"Results: {out}")
-
-
-def _write_polars(*arguments: Any) -> None:
-    from domino_pipe.reports.polar import write_polars  # matplotlib takes a second to import
-
-    write_polars(*arguments)
 
 
 def _coefficients(row: dict[str, str]) -> list[str]:

@@ -1,6 +1,10 @@
-"""Cuts large triangles into tiles, on which a surface's fields are written."""
+"""Cuts large triangles into tiles, on which a surface's fields are written, or into a mesh that can bend."""
 
 import numpy as np
+
+from domino_pipe.geometry.polygons import Polygons
+from domino_pipe.geometry.repair import Triangles
+from domino_pipe.geometry.welding import weld
 
 _USUAL_TILES = 20_000
 _MOST_STRIPS = 30_000  # over all slivers, which are cut more coarsely if they are many
@@ -75,3 +79,32 @@ def _in_strips(a: np.ndarray, b: np.ndarray, c: np.ndarray, owners: np.ndarray, 
     second_halves = np.stack([near_left, far_right, near_right], axis=1)[has_width]
     halves = np.concatenate([np.stack([near_left, far_left, far_right], axis=1), second_halves])
     return _halved(halves, np.concatenate([faces, faces[has_width]]), 1.5 * step)  # a wide strip is cut further
+
+
+def with_short_edges(triangles: Triangles) -> Triangles:
+    """The same surface, with its long edges halved in both of their triangles, so that no crack opens as it bends."""
+    points, numbers = weld(triangles.vertices.astype(np.float32))
+    faces, owners = numbers[triangles.faces].astype(np.int64), np.arange(len(triangles.faces))
+    size = 2 * usual_tile_size(np.linalg.norm(Polygons.of_faces(points, faces).measure()[1], axis=1).sum())
+    while (longest := _squared_edges(points[faces]).max()) > size**2:
+        # Each round halves a set of edges, in every triangle that has them, one edge of a triangle after another.
+        keys = _edge_keys(faces)
+        halved = np.unique(keys[_squared_edges(points[faces]) > max(longest / 2, size**2)])
+        first_new = len(points)
+        points = np.vstack([points, (points[halved >> 32] + points[halved & 0xFFFFFFFF]) / 2])
+        for _ in range(3):
+            keys = _edge_keys(faces)
+            is_halved = np.isin(keys, halved)
+            rows, edges = np.flatnonzero(is_halved.any(1)), is_halved[is_halved.any(1)].argmax(1)
+            a, b, c = (faces[rows, (edges + turn) % 3] for turn in range(3))
+            middles = first_new + np.searchsorted(halved, keys[rows, edges])
+            faces[rows] = np.column_stack([a, middles, c])
+            faces, owners = np.vstack([faces, np.column_stack([middles, b, c])]), np.append(owners, owners[rows])
+    patch_ids = None if triangles.patch_ids is None else triangles.patch_ids[owners]
+    return triangles._replace(vertices=points, faces=faces.astype(np.int32), patch_ids=patch_ids)
+
+
+def _edge_keys(faces: np.ndarray) -> np.ndarray:
+    """(F, 3), the same for both triangles of an edge."""
+    ends = np.roll(faces, -1, axis=1)
+    return np.minimum(faces, ends) << 32 | np.maximum(faces, ends)

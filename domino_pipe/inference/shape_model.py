@@ -136,9 +136,9 @@ class ShapeModel:
         scorer = self.trained.ood
         return scorer.novelty(shape.inputs, points.centers, points.normals).numpy() if scorer else None
 
-    def surface(self, shape: Shape, with_novelty: bool = True) -> SurfacePrediction:
-        """On the solver's cells if the shape has them, or else on tiles of its triangles."""
-        forces = self.forces(shape)
+    def surface(self, shape: Shape, with_novelty: bool = True, forces: Forces | None = None) -> SurfacePrediction:
+        """On the solver's cells if the shape has them, or else on tiles of its triangles. `forces` may be at hand."""
+        forces = forces or self.forces(shape)
         cells = forces.points if forces.points.polygons else self._tiles(shape.case)
         novelty = self.novelty(shape, cells) if with_novelty else None
         return SurfacePrediction(cells, remapped(forces.fields, forces.points, cells), novelty, forces)

@@ -1,6 +1,7 @@
 """How a variant differs from a baseline: in its coefficients, in its geometry, and in where its drag arises."""
 
 import math
+from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,12 +10,13 @@ from domino_pipe.geometry.blurring import Blur
 from domino_pipe.geometry.repair import longest_side
 from domino_pipe.inference.forces import Forces
 from domino_pipe.inference.shape import Shape
-from domino_pipe.inference.uncertainty.intervals import Interval
+from domino_pipe.inference.uncertainty.intervals import COVERAGE, Interval
 from domino_pipe.kernels.search import signed_distance
 
-TOO_CLOSE = "too close to call"
+TOO_CLOSE, SAME_SHAPE, BACKWARDS = "too close to call", "same shape", "faces backwards"
 _COMPARED = ("cd", "cl")
 _BLUR, _STATIONS = 0.015, 160  # of the body's longest side; along it
+_NO_MOVE = 1e-5  # of the longest side
 _ROUNDING = 1e-3  # by which the way that one shape is cut into triangles may move a coefficient
 
 
@@ -56,17 +58,21 @@ def change_interval(base: Forces, variant: Forces, name: str) -> Interval | None
 def changes(base: Predicted, variant: Predicted) -> dict[str, Any]:
     """A row of `changes.csv`."""
     before, after, row = base.forces.values, variant.forces.values, dict[str, Any]()
+    largest_move, chances = max(_farthest(base, variant), _farthest(variant, base)), {}
+    is_same = largest_move < _NO_MOVE * longest_side(base.shape.case.info.geometry)
+    is_backwards = variant.shape.ood.is_backwards and not base.shape.ood.is_backwards
     for name in _COMPARED:
         low, high = change_interval(base.forces, variant.forces, name) or (None, None)
         row |= {f"delta_{name}": after[name] - before[name], f"delta_{name}_low": low, f"delta_{name}_high": high}
-        row[f"{name}_verdict"] = _verdict(low, high)
+        row[f"{name}_verdict"] = SAME_SHAPE if is_same else BACKWARDS if is_backwards else _verdict(low, high)
+        chances[f"{name}_chance_lower"] = None if is_same or is_backwards else _chance_of_less(low, high)
     row |= {f"delta_{name}": after[name] - before[name] for name in ("drag", "lift")}
     row |= {name: after[name] for name in _COMPARED} | {f"base_{name}": before[name] for name in _COMPARED}
-    row["largest_move"] = max(_farthest(base, variant), _farthest(variant, base))
+    row["largest_move"] = largest_move
     row["warnings"] = " ".join(variant.shape.case.info.warnings)
     row["similar"] = " ".join(name for name, _ in variant.shape.ood.similar)
     row |= {"reference_area": after["reference_area"], "force_units": variant.shape.force_units}
-    return row | {"notes": " ".join(variant.shape.conditions.notes() + variant.shape.unit_notes())}
+    return row | chances | {"notes": " ".join(variant.shape.conditions.notes() + variant.shape.unit_notes())}
 
 
 def local_changes(base: Predicted, variant: Predicted, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -92,7 +98,14 @@ def _verdict(low: float | None, high: float | None) -> str:
     return "lower" if high < 0 else "higher" if low > 0 else TOO_CLOSE
 
 
+def _chance_of_less(low: float | None, high: float | None) -> float | None:
+    """That the change is negative, if its error is normal and the interval has its level."""
+    if low is None or high is None:
+        return None
+    return NormalDist((low + high) / 2, (high - low) / 2 / NormalDist().inv_cdf((1 + COVERAGE) / 2)).cdf(0)
+
+
 def _farthest(first: Predicted, second: Predicted) -> float:
     """How far the first's surface gets from the second's."""
-    points = np.concatenate([first.shape.case.triangles()[0], first.forces.points.centers.numpy()])
+    points = np.concatenate([first.shape.case.mesh()[0], first.forces.points.centers.numpy()])
     return float(np.abs(signed_distance(*second.shape.case.triangles(), points)[0]).max())

@@ -42,7 +42,7 @@ from domino_pipe.version import VERSION
 
 # Takes a result's name, the model, the shape, its surface, any sensitivities (S,) by coefficient, and a page's path.
 Reporter = Callable[[str, ShapeModel, Shape, SurfacePrediction, dict[str, np.ndarray], Path], None]
-PolarReporter = Callable[[str, Sequence[Polar], Path], None]  # likewise: the run's name, the sweeps, a page's path
+PolarReporter = Callable[[TrainedModel, Sequence[Polar], Path], None]  # likewise: the sweeps, and a page's path
 _IN_THE_MESH = ("cd", "cl", "reference_area", "reference_length")
 
 
@@ -153,7 +153,7 @@ class FilePredictor:
     def _draw_polars(self, rows: Iterable[Row], path: Path) -> None:
         if self._options.polar_reporter and (polars := polars_in(rows, self._trained)):
             check_replaceable(path, POLAR_SIGNATURE)
-            self._options.polar_reporter(self._trained.run.resolve().name, polars, path)
+            self._options.polar_reporter(self._trained, polars, path)
 
     def _jobs(self, path: Path, stem: str, runs: dict[str, Conditions]) -> Iterator[Job]:
         options, reader, content = self._options, self._reader, "unreadable"

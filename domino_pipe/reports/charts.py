@@ -1,42 +1,65 @@
-"""A run's charts: its losses, and its coefficients against the true ones."""
+"""Charts, as the plain values that Plotly draws."""
 
+import html
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 
+from domino_pipe.errors import printable
 from domino_pipe.reports.labels import title_of
 
-TRUE, PREDICTED = "#222222", "#d9541e"
+Chart = dict[str, Any]  # a `caption`, and Plotly's `data` and `layout`
+TRUE, PREDICTED, GREY = "#222222", "#d9541e", "#9aa3ab"
 
 
-def loss_curves(records: list[dict[str, Any]]) -> Figure:
-    figure = Figure((9, 3), layout="constrained")
-    plot = figure.subplots()
-    for name, label, color, marker in (("loss", "training", TRUE, ""), ("val_loss", "validation", PREDICTED, "o")):
+def as_text(name: str) -> str:
+    """Plotly would take a user's tags for markup, but it shows their entities as they were."""
+    return html.escape(printable(name), quote=False)
+
+
+def numbers(values: Any) -> list[float | None]:
+    """To six digits. A gap in a line is None."""
+    return [float(f"{value:.6g}") if np.isfinite(value) else None for value in np.asarray(values, float).ravel()]
+
+
+def curve(name: str, x: Any, y: Any, color: str | None = None, mode: str = "lines", **options: Any) -> dict[str, Any]:
+    style = {"line": {"color": color, "width": 2}, "marker": {"color": color, "size": 6}}
+    return {"name": as_text(name), "x": numbers(x), "y": numbers(y), "mode": mode} | style | options
+
+
+def error_bars(reaches: Any) -> dict[str, Any]:
+    return {"array": numbers(reaches), "thickness": 1, "width": 2}
+
+
+def chart(caption: str, curves: Sequence[dict[str, Any]], x: str, y: str, **y_axis: Any) -> Chart:
+    """`x` and `y` are the axes' titles."""
+    layout = {"xaxis": {"title": {"text": as_text(x)}}, "yaxis": {"title": {"text": as_text(y)}} | y_axis}
+    return {"caption": printable(caption), "data": list(curves), "layout": layout}
+
+
+def loss_curves(records: list[dict[str, Any]]) -> Chart:
+    curves = []
+    for name, label, color, mode in (
+        ("loss", "training", TRUE, "lines"),
+        ("val_loss", "validation", PREDICTED, "lines+markers"),
+    ):
         if points := [(record["step"], record[name]) for record in records if name in record]:
-            plot.plot(*np.array(points).T, label=label, color=color, marker=marker, lw=1, ms=3)
-    plot.set(xlabel="step", ylabel="loss", yscale="log")
-    plot.grid(alpha=0.25, which="both")
-    plot.legend()
-    return figure
+            steps, losses = np.array(points).T
+            curves.append(curve(label, steps, losses, color, mode))
+    return chart("The loss during training", curves, "step", "loss", type="log")
 
 
-def coefficient_scatter(cases: list[dict[str, Any]], names: Sequence[str]) -> Figure:
-    figure = Figure((3.3 * len(names), 3.3), layout="constrained")
-    for plot, name in zip(figure.subplots(1, len(names)), names, strict=True):
-        true, predicted = np.array([(case[f"{name}_true"], case[name]) for case in cases]).T
-        bounds = predicted
-        if cases[0].get(f"{name}_low") is not None:
-            bounds = np.array([(case[f"{name}_low"], case[f"{name}_high"]) for case in cases]).T
-            plot.vlines(true, *bounds, color=PREDICTED, lw=1, alpha=0.4)
-        low, high = min(true.min(), bounds.min()), max(true.max(), bounds.max())
-        ends = low - 0.1 * (high - low) - 1e-3, high + 0.1 * (high - low) + 1e-3
-        plot.plot(ends, ends, color="#999999", lw=1)
-        plot.scatter(true, predicted, color=PREDICTED, s=22, zorder=3)
-        plot.set(
-            xlabel=f"true {title_of(name)}", ylabel=f"predicted {title_of(name)}", xlim=ends, ylim=ends, aspect="equal"
-        )
-        plot.grid(alpha=0.25)
-    return figure
+def coefficient_scatter(cases: dict[str, dict[str, Any]], name: str) -> Chart:
+    """Of the cases' scores, by their names."""
+    true, predicted, high = np.array(
+        [[own[name + end] for end in ("_true", "", "_high")] for own in cases.values()], float
+    ).T
+    ends, title = [min(true.min(), predicted.min()), max(true.max(), predicted.max())], title_of(name)
+    dots = curve("case", true, predicted, PREDICTED, "markers", text=list(map(as_text, cases)), showlegend=False)
+    curves = [
+        curve("exact", ends, ends, GREY, showlegend=False, hoverinfo="skip"),
+        dots | {"error_y": error_bars(high - predicted)},
+    ]
+    caption = f"{title}, predicted against solved" + ", with 90% intervals" * bool(np.isfinite(high).any())
+    return chart(caption, curves, f"solved {title}", f"predicted {title}")

@@ -8,26 +8,25 @@ from typing import Any
 import numpy as np
 
 from domino_pipe.errors import ConfigError, DataError
-from domino_pipe.geometry.repair import longest_side
 from domino_pipe.inference.conditions import combinations, condition_columns
 from domino_pipe.inference.export.fields import write_csv
 from domino_pipe.inference.shape import Shape
 from domino_pipe.inference.shape_model import ShapeModel
 from domino_pipe.inference.trained import TrainedModel
 from domino_pipe.prediction.batch_jobs import Outcome, run_jobs, unreadable_is_named
-from domino_pipe.prediction.comparison import Predicted, changes, local_changes, running_change
+from domino_pipe.prediction.comparison import Predicted, changes
 from domino_pipe.prediction.inputs import InputReader, files_for, result_names
 from domino_pipe.prediction.results import SUPERSEDED, read_rows
-from domino_pipe.reports.labels import conditions_text
+from domino_pipe.reports.answers import chance_text, on_a_comparison
+from domino_pipe.reports.changes import LAYERS, change_scene, change_viewer
+from domino_pipe.reports.facts import shape_facts
 from domino_pipe.reports.pages import write_page
-from domino_pipe.reports.views import around_zero, body_view, painted, points_of
+from domino_pipe.reports.scenes import triangle_budget
 from domino_pipe.runtime.distributed.manager import failing_together, join_ranks
 from domino_pipe.runtime.files import atomic_path, check_replaceable, remove, remove_stale_temporaries, writing
 from domino_pipe.runtime.lock import locked
 
 _SIGNATURES = {"changes.csv": rb"case,rank,delta_cd,", "report.html": rb"<!doctype html>.*<title>Comparison: "}
-_EYES = ("from the front", "from behind, on the other side", "from below")
-_LEAST_MOVE, _LEAST_DRAG = 1e-3, 0.05  # ends of the colour scales: of the longest side, and of 1 / the reference area
 
 
 def write_comparison(
@@ -43,9 +42,7 @@ def write_comparison(
     model, writes = ShapeModel(trained, chunk_size, reader.settings), join_ranks().rank == 0
 
     def shape_in(path: Path, **sizes: float) -> Shape:
-        found = reader.read(path)  # always as a bare shape, so that no solver's mesh shows in a change
-        triangles = found.triangles or (found.surface.triangles() if found.surface else None)
-        return model.shape_of(triangles, conditions, str(path), sizes=sizes)
+        return model.shape_of(reader.read(path).bare_shape(), conditions, str(path), sizes=sizes)
 
     def predicted(shape: Shape) -> Predicted:
         return Predicted(shape, model.forces(shape))
@@ -65,14 +62,14 @@ def write_comparison(
             for name, signature in _SIGNATURES.items():
                 check_replaceable(out / name, signature)
         assert baseline.shape.reference is not None
-        area, axes = baseline.shape.reference.area, baseline.shape.reference.axes
+        area, most = baseline.shape.reference.area, triangle_budget(len(files) + 1, LAYERS)
         # Every variant is on the baseline's area, or else a thicker wing's drag could look lower.
         outcomes = list(
             run_jobs(
                 "compare",
                 files,
                 lambda at, _: shape_in(files[at], area=area),
-                lambda _, shape: _shown(baseline, predicted(shape), axes),
+                lambda at, shape: _shown(names[at], model, baseline, predicted(shape), most),
                 trained.device,
             )
         )
@@ -89,10 +86,12 @@ def write_comparison(
                 # Both files are finished before either replaces its predecessor, and they never disagree.
                 with atomic_path(out / "report.html") as page, atomic_path(out / "changes.csv") as table:
                     write_csv(table, rows)
-                    _write_page(page, trained, base.stem, baseline, ranked, failures)
+                    _write_page(page, model, base.stem, baseline, ranked, failures, most)
                     remove(out / "report.html")
             elif writes:
                 _set_aside(out, names)
+                if not (out / "changes.csv").exists():  # the page then only says why
+                    _write_page(out / "report.html", model, base.stem, baseline, [], failures, most)
     if failures:
         raise DataError("\n".join(failures))
     return rows
@@ -116,62 +115,30 @@ def _variant_files(base: Path, variants: Sequence[Path]) -> list[Path]:
     return files
 
 
-def _shown(base: Predicted, variant: Predicted, axes: np.ndarray) -> dict[str, Any]:
+def _shown(name: str, model: ShapeModel, base: Predicted, variant: Predicted, most: int) -> dict[str, Any]:
     """All that the table and the page hold of a variant, as plain values."""
-    case = variant.shape.case
-    views = {eye: body_view(case, axes, eye) for eye in _EYES}
-    moves, drags = local_changes(base, variant, points_of(views))
-    row, least_move = changes(base, variant), _LEAST_MOVE * longest_side(case.info.geometry)
-    least_drag = _LEAST_DRAG / base.forces.values["reference_area"]
-    return {
-        "row": row,
-        "warnings": case.info.warnings,
-        "similar": variant.shape.ood.similar,
-        "moves": painted(views, moves, around_zero(moves, least_move), "RdBu_r"),
-        "drags": painted(views, drags, around_zero(drags, least_drag), "RdBu_r"),
-        "sum": _running_sum(base, variant, axes),
-    }
-
-
-def _running_sum(base: Predicted, variant: Predicted, axes: np.ndarray) -> dict[str, Any]:
-    """In a unit square whose y points down, before the variant's side view."""
-    stations, sums = running_change(base, variant, axes[0])
-    low, high = min(sums.min(), -1e-3), max(sums.max(), 1e-3)
-    along, _, up = (variant.forces.points.centers.numpy() @ axes.T).T
-    across, heights = np.linspace(0, 1, len(stations)), (up.max() - up) / max(np.ptp(up), 1e-30)
-    slots = np.searchsorted(stations[::2], along)
-    filled = [(across[min(2 * slot, len(across) - 1)], heights[slots == slot]) for slot in np.unique(slots)]
-    outline = [(x, own.min()) for x, own in filled] + [(x, own.max()) for x, own in reversed(filled)]
-
-    def height(value: Any) -> Any:
-        return (high - value) / (high - low)
-
-    ticks = [(f"{end:+.3f}", height(end)) for end in (low, high) if abs(end) > 0.12 * (high - low)]
-    lines = {
-        "curve": zip(across, height(sums), strict=True),
-        "zero": [(0, height(0)), (1, height(0))],
-        "outline": outline,
-    }
-    texts = {name: " ".join(f"{x:.4f},{y:.4f}" for x, y in line) for name, line in lines.items()}
-    return texts | {"ticks": [("0", height(0)), *ticks], "end": height(sums[-1])}
+    remarks = {"warnings": variant.shape.case.info.warnings, "similar": variant.shape.ood.similar}
+    return remarks | {"row": changes(base, variant), "scene": change_scene(name, model, base, variant, most)}
 
 
 def _write_page(
-    path: Path, trained: TrainedModel, name: str, base: Predicted, ranked: list[Outcome], failures: list[str]
+    path: Path, model: ShapeModel, name: str, base: Predicted, ranked: list[Outcome], failures: list[str], most: int
 ) -> None:
-    variants = [own.result for own in ranked]
+    variants, info = [own.result for own in ranked], base.shape.case.info
     ends = [0.0, *(own["row"][f"delta_cd{end}"] or 0.0 for own in variants for end in ("", "_low", "_high"))]
-    low, span, info = min(ends), max(np.ptp(ends), 1e-9), base.shape.case.info
+    low, span = min(ends), max(np.ptp(ends), 1e-9)
+    scenes = [*(own["scene"] for own in variants), change_scene(f"{name} (the baseline)", model, base, base, most)]
     write_page(
         path,
         "comparison.html",
-        run=trained.run.resolve().name,
-        conditions=conditions_text(base.shape.conditions.with_angles),
-        notes=variants[0]["row"]["notes"],
+        on_a_comparison([own["row"] for own in variants], len(failures)),
+        shape_facts(model.trained, [base.shape], whose="the baseline's "),
+        change_viewer(model, base, scenes) if variants else None,
         base=base.forces.values | {"name": name, "warnings": info.warnings, "similar": base.shape.ood.similar},
-        no_intervals=_why_no_intervals(trained, base),
+        no_intervals=_why_no_intervals(model.trained, base),
         variants=variants,
         failures=failures,
+        chance_text=chance_text,
         along_bar=lambda change: f"{(change - low) / span:.2%}",
     )
 
@@ -179,8 +146,5 @@ def _write_page(
 def _why_no_intervals(trained: TrainedModel, base: Predicted) -> str | None:
     if not trained.state["residuals"]:
         return trained.why_no_intervals()
-    return (
-        "the model's errors at these conditions, or on this area, are unknown."
-        if base.shape.area_factor is None
-        else None
-    )
+    is_unknown = base.shape.area_factor is None
+    return "the model's errors at these conditions, or on this area, are unknown." if is_unknown else None

@@ -47,8 +47,3 @@ def score_rows(metrics: dict[str, Any], *columns: dict[str, Any]) -> list[list[s
     if "cs" not in shown_coefficients(metrics):
         keys = [key for key in keys if key.removeprefix("cs") not in (*_SCORES, "_interval_coverage")]
     return [[label(key), *(shown(key, column.get(key)) for column in columns)] for key in keys]
-
-
-def conditions_text(conditions: dict[str, list[float]]) -> str:
-    named = [" ".join([name, *(f"{value:g}" for value in values)]) for name, values in conditions.items()]
-    return ", ".join(named) or "its one set of conditions"

@@ -5,48 +5,56 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from domino_pipe.inference.export.fields import cell_text
+from domino_pipe.inference.trained import TrainedModel
 from domino_pipe.prediction.polars import Polar
 from domino_pipe.prediction.results import Row
-from domino_pipe.reports.labels import conditions_text, title_of
+from domino_pipe.reports.charts import Chart, chart, curve, error_bars
+from domino_pipe.reports.facts import area_unit, conditions_text, run_facts
+from domino_pipe.reports.labels import title_of
 from domino_pipe.reports.pages import write_page
 
-_MOST_CURVES = 10  # as many as there are colours
+_COLORS = ("#d9541e", "#1761a8", "#2e8540", "#8a4fb0", "#222222", "#c79a00", "#00939c", "#c2447a", "#7a5230", "#77828c")
 _PANELS = (("alpha", "cl"), ("cd", "cl"), ("alpha", "lift_to_drag"), ("alpha", "c_pitch"))
 _TITLES = {"alpha": "Angle of attack, in degrees", "lift_to_drag": "L/D"}
 _COLUMNS = ("cl", "cd", "lift_to_drag", "c_pitch")
 
 
-def write_polars(run: str, polars: Sequence[Polar], path: Path) -> None:
+def write_polars(trained: TrainedModel, polars: Sequence[Polar], path: Path) -> None:
     sweeps = [_sweep(polar) for polar in polars]
     write_page(
         path,
         "polar.html",
-        run=run,
-        chart=polar_chart(polars[-_MOST_CURVES:], first_number=max(len(polars) - _MOST_CURVES, 0) + 1),
-        drawn=min(len(polars), _MOST_CURVES),
+        _answer(sweeps),
+        {"Coefficients": "Drag is along the stream, and lift is across it."} | run_facts(trained),
+        charts=polar_charts(polars[-len(_COLORS) :], first_number=max(len(polars) - len(_COLORS), 0) + 1),
+        drawn=min(len(polars), len(_COLORS)),
         header=[*map(_title, ("alpha", *_COLUMNS))],
         sweeps=sweeps,
+        area_unit=area_unit(trained),
     )
 
 
-def polar_chart(polars: Sequence[Polar], first_number: int = 1) -> Figure:
-    figure = Figure((9, 7), layout="constrained")
-    has_moments = any(row["c_pitch"] for polar in polars for row in polar.rows)
-    panels = _PANELS if has_moments else (*_PANELS[:-1], ("alpha", "cd"))
-    for plot, (across, up) in zip(figure.subplots(2, 2).flat, panels, strict=True):
-        for number, polar in enumerate(polars, first_number):
+def polar_charts(polars: Sequence[Polar], first_number: int = 1) -> list[Chart]:
+    has_moments, charts = any(row["c_pitch"] for polar in polars for row in polar.rows), []
+    for across, up in _PANELS if has_moments else (*_PANELS[:-1], ("alpha", "cd")):
+        curves = []
+        for number, (polar, color) in enumerate(zip(polars, _COLORS, strict=False), first_number):
+            bars = {"error_x": error_bars(_reach(polar, across)), "error_y": error_bars(_reach(polar, up))}
             values = _column(polar, across), _column(polar, up)
-            bars = {"xerr": _reach(polar, across), "yerr": _reach(polar, up)}
-            plot.errorbar(*values, **bars, marker="o", ms=4, elinewidth=0.8, capsize=2, label=f"{number}. {polar.file}")
-        plot.set(xlabel=_title(across), ylabel=_title(up))
-        plot.grid(alpha=0.25)
-    legend = figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
-    for text in legend.get_texts():
-        text.set_parse_math(False)  # a file's name may hold dollar signs
-    return figure
+            curves.append(curve(f"{number}. {polar.file}", *values, color, "lines+markers") | bars)
+        caption = f"{_title(up)} against {'the angle of attack' if across == 'alpha' else _title(across)}"
+        charts.append(chart(caption, curves, _title(across), _title(up)))
+    return charts
+
+
+def _answer(sweeps: Sequence[dict[str, Any]]) -> str:
+    best = max(sweeps, key=lambda sweep: sweep["best"] or (-np.inf,))
+    if not best["best"]:
+        return "No angle has a drag above zero, so there is no ratio of lift to drag."
+    ratio, angle = best["best"]
+    return f"The best predicted ratio of lift to drag is {ratio:.1f}, for {best['file']} at {angle} degrees."
 
 
 def _title(name: str) -> str:
@@ -58,10 +66,9 @@ def _column(polar: Polar, name: str) -> np.ndarray:
     return np.array([float(row.get(name) or "nan") for row in polar.rows])
 
 
-def _reach(polar: Polar, name: str) -> np.ndarray | None:
-    """(angles,): the intervals' half widths, if there are any."""
-    reach = (_column(polar, f"{name}_high") - _column(polar, f"{name}_low")) / 2
-    return reach if np.isfinite(reach).any() else None
+def _reach(polar: Polar, name: str) -> np.ndarray:
+    """(angles,): the intervals' half widths, or NaN."""
+    return (_column(polar, f"{name}_high") - _column(polar, f"{name}_low")) / 2
 
 
 def _sweep(polar: Polar) -> dict[str, Any]:

@@ -1,20 +1,39 @@
 """`predict --report`: one page for a shape."""
 
-import itertools
+import functools
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from domino_pipe.cases.forces import AXLE_NAMES, Reference, Stresses
+from domino_pipe.cases.directions import flow_direction
+from domino_pipe.cases.forces import AXLE_NAMES, Stresses
+from domino_pipe.inference.forces import Forces
 from domino_pipe.inference.shape import Shape
 from domino_pipe.inference.shape_model import ShapeModel, SurfacePrediction
-from domino_pipe.kernels.search import nearest
-from domino_pipe.reports.labels import conditions_text, title_of
+from domino_pipe.reports.answers import on_a_prediction
+from domino_pipe.reports.charts import PREDICTED, TRUE
+from domino_pipe.reports.facts import LEVEL, shape_facts
+from domino_pipe.reports.labels import title_of
 from domino_pipe.reports.pages import write_page
-from domino_pipe.reports.views import EYES, around_zero, body_view, mid_plane, painted, points_of
+from domino_pipe.reports.scenes import (
+    PRESSURE_NOTE,
+    Layer,
+    Outline,
+    Values,
+    add_slices,
+    add_surface,
+    scene_of,
+    viewer_of,
+)
 
-_NEIGHBORS = 4
+_PLANES, _PIXELS = (9, 5, 9), 4_000  # across the side, up and aft axes; of each
+_NOVELTY = Layer("novelty", "Novelty", "Above 1, the surface is unlike any that was trained on.", least=1.0)
+_FLOW = (
+    Layer(
+        "speed", "Velocity / U", "The velocity along the stream, over the free stream's. Below 0, the air flows back."
+    ),
+    Layer("flow_cp", "Cp", PRESSURE_NOTE, "pressure"),
+)
 
 
 def write_prediction(
@@ -25,62 +44,75 @@ def write_prediction(
     sensitivities: dict[str, np.ndarray],
     path: Path,
 ) -> None:
-    case, forces, reference, trained = shape.case, surface.forces, shape.reference, model.trained
-    assert reference is not None
-    views = {eye: body_view(case, reference.axes, eye) for eye in EYES}
-    cells = nearest(surface.cells.centers, points_of(views), _NEIGHBORS)[0]
-    cp = 2 * Stresses.of(trained.normalization.fields("surface"), surface.fields).pressure[cells, 0].mean(1)
-    galleries = {"The pressure coefficient": painted(views, cp, (min(np.percentile(cp, 0.5), -0.1), 0, 1), "RdBu_r")}
-    if "volume" in trained.parts:
-        galleries |= _flow(model, shape, reference.axes)
-    for of, values in sensitivities.items():
-        seen, caption = values[cells].mean(1), f"Sensitivity: {title_of(of)} falls if red moves in, and blue out"
-        galleries[caption] = painted(views, seen, around_zero(seen), "RdBu_r")
+    case, forces, trained, polygons = shape.case, surface.forces, model.trained, surface.cells.polygons
+    assert polygons is not None
+    values = {"cp": 2 * Stresses.of(trained.normalization.fields("surface"), surface.fields).pressure[:, 0]}
+    layers = [Layer("cp", "Cp", PRESSURE_NOTE, "pressure"), *(_sensitivity(of, shape) for of in sensitivities)]
+    values |= sensitivities
     if surface.novelty is not None:
-        caption = "Novelty: above 1, the surface is unlike any that was trained on"
-        galleries[caption] = painted(views, surface.novelty[cells].mean(1), (0.5, 1, 1.5), "Oranges")
-    rows = []
-    for key in ("cd", "cl", "cs", "c_pitch", *AXLE_NAMES, "drag", "lift"):
-        if forces.values.get(key) is None:
-            continue
-        bounds = forces.intervals.get(f"{key}_interval")
-        title = f"{key.title()}, in {shape.force_units}" if key in ("drag", "lift") else title_of(key)
-        rows.append([title, f"{forces.values[key]:.4f}", "{:.3f} to {:.3f}".format(*bounds) if bounds else ""])
-    rows.append(["Reference area", f"{reference.area:.5g}", ""])
-    rows.append(["Reference length", "unknown" if reference.length is None else f"{reference.length:.5g}", ""])
+        values["novelty"], layers = surface.novelty, [*layers, _NOVELTY]
+    scene = scene_of(name, case)
+    if case.span_axis is None:
+        add_surface(scene, polygons, values)
+    else:
+        outline = Outline.of(polygons, case)
+        scene["charts"] = [outline.chart(own, [outline.curve(name, values[own.key], PREDICTED)]) for own in layers]
+        scene["charts"].insert(1, outline.picture([outline.shape(name, TRUE)]))
+    if "volume" in trained.parts:
+        box, pixels = np.array(trained.normalization.volume_box), _PIXELS * (1 if case.span_axis is None else 10)
+        add_slices(scene, case, box, _PLANES, pixels, functools.partial(_flow_at, model, shape))
     write_page(
         path,
         "prediction.html",
+        on_a_prediction(name, forces.values | forces.intervals, case.info.warnings),
+        shape_facts(trained, [shape]),
+        viewer_of([scene], layers, _FLOW),
         name=name,
-        run=trained.run.resolve().name,
-        conditions=conditions_text(shape.conditions.with_angles),
-        notes=" ".join(shape.notes()),
-        forces=rows,
+        header=["", "Value", f"{LEVEL} interval"],
+        forces=_force_rows(shape, forces),
         warnings=case.info.warnings,
         similar=shape.ood.similar,
-        galleries=galleries,
-        patches=_by_patch(reference, forces.patches, forces.loads),
+        patches=_by_patch(shape, forces),
     )
 
 
-def _flow(model: ShapeModel, shape: Shape, axes: np.ndarray) -> dict[str, Any]:
-    """Nothing, if the model has no velocity or the plane misses its box."""
-    fields = [field for field in model.trained.normalization.fields("volume") if field.name == "velocity"]
-    corners = np.array(list(itertools.product(*zip(*model.trained.normalization.volume_box, strict=True))))
-    views = {"in the middle plane": mid_plane(shape.case, axes, corners)}
-    values, in_body = model.nondimensional_flow(shape, points_of(views))
-    if not fields or not np.isfinite(values[~in_body]).any():
-        return {}
-    speed = np.where(in_body, np.nan, values[:, fields[0].places] @ axes[0])
-    low, high = np.nanpercentile(speed, [0.1, 99.9]).tolist()
-    caption = "The middle plane: the velocity along the flow, over the free stream's"
-    return {caption: painted(views, speed, (low, (low + high) / 2, high), "viridis")}
+def _sensitivity(of: str, shape: Shape) -> Layer:
+    title, unit = title_of(of), "m\N{SUPERSCRIPT THREE}" if shape.case.span_axis is None else "m\N{SUPERSCRIPT TWO}"
+    inward, outward = ("red", "blue") if shape.case.span_axis is None else ("positive", "negative")
+    note = (
+        f"The change of {title} for each {unit} that is added to the body there. To lower {title}, push the surface in "
+        f"where it is {inward}, and pull it out where it is {outward}."
+    )
+    return Layer(of, f"Sensitivity of {title} (1/{unit})", note, "signed")
 
 
-def _by_patch(reference: Reference, names: list[str], loads: np.ndarray) -> list[list[str]]:
-    """From the most drag."""
+def _flow_at(model: ShapeModel, shape: Shape, points: np.ndarray) -> Values:
+    values, in_body = model.nondimensional_flow(shape, points)
+    values[in_body] = np.nan
+    fields = {field.name: values[:, field.places] for field in model.trained.normalization.fields("volume")}
+    found = {"speed": fields["velocity"] @ flow_direction(shape.case)} if "velocity" in fields else {}
+    return found | ({"flow_cp": 2 * fields["volume_pressure"][:, 0]} if "volume_pressure" in fields else {})
+
+
+def _force_rows(shape: Shape, forces: Forces) -> list[list[str]]:
     rows = []
-    for name, own in sorted(zip(names, loads, strict=False), key=lambda pair: -reference.coefficients(pair[1])["cd"]):
-        whole, friction = reference.coefficients(own), reference.friction_drag(own)
-        rows.append([name, *(f"{value:.4f}" for value in (whole["cd"], whole["cd"] - friction, friction, whole["cl"]))])
+    for key in ("cd", "cl", "cs", "c_pitch", *AXLE_NAMES, "drag", "lift"):
+        if forces.values.get(key) is not None:
+            bounds = forces.intervals.get(f"{key}_interval")
+            title = f"{key.title()}, in {shape.force_units}" if key in ("drag", "lift") else title_of(key)
+            rows.append([title, f"{forces.values[key]:.4f}", "{:.4f} to {:.4f}".format(*bounds) if bounds else ""])
     return rows
+
+
+def _by_patch(shape: Shape, forces: Forces) -> list[list[str]]:
+    """From the most drag."""
+    assert shape.reference is not None
+    drags, lifts = forces.by_patch(shape, "cd"), forces.by_patch(shape, "cl")
+    frictions = dict(zip(forces.patches, map(shape.reference.friction_drag, forces.loads), strict=False))
+    return [
+        [
+            name,
+            *(f"{value:.4f}" for value in (drags[name], drags[name] - frictions[name], frictions[name], lifts[name])),
+        ]
+        for name in sorted(drags, key=drags.__getitem__, reverse=True)
+    ]

@@ -1,127 +1,121 @@
-"""Reads the pictures of a page as a person does: from their pixels, with the help of their axes and colour scales."""
+"""Reads pages as a colleague would: in Chromium, with no network."""
 
 import base64
 import contextlib
 import html
-import io
+import json
 import re
-from unittest import mock
+import shutil
+import zlib
 
 import numpy as np
-from matplotlib.colors import to_rgb
-from matplotlib.figure import Figure
-from PIL import Image
-from scipy.spatial import KDTree
+import pytest
+from playwright.sync_api import sync_playwright
 
-from domino_pipe.reports.views import EYES
-
-_DIMMEST_LIGHT = 0.55
-
-
-def pictures_in(page):
-    """(alt text, the file's bytes) of each picture, in the page's order."""
-    found = re.findall(r'<img alt="([^"]*)"[^>]*? src="data:image/\w+;base64,([^"]*)"', page)
-    return [(html.unescape(alt), base64.b64decode(content)) for alt, content in found]
-
-
-def decoded(content):
-    """(x, y, 3) colours from 0 to 1, with y upward."""
-    return np.asarray(Image.open(io.BytesIO(content)).convert("RGB"))[::-1].swapaxes(0, 1) / 255
+WIDE, NARROW = 1200, 375
+_NUMBER = r"(-?[0-9.]+(?:e[-+]?[0-9]+)?|none)"
+_QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
 @contextlib.contextmanager
-def saved_charts():
-    """Gives a dict that receives a `Chart` for each figure that is saved, under the file's bytes."""
-    charts, save = {}, Figure.savefig
-
-    def keep(figure, file, **options):
-        save(figure, file, **options)
-        charts[file.getvalue()] = Chart(file.getvalue(), figure, options["dpi"])
-
-    with mock.patch.object(Figure, "savefig", keep):
-        yield charts
+def chromium():
+    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if program is None:
+        pytest.skip("the pages are read in Chromium, which is not on the PATH")
+    with sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=program, args=[*_QUIET, "--enable-unsafe-swiftshader"])
 
 
-class Chart:
-    """The figure only says where its axes lie and what their ticks read. All else comes from the pixels."""
+class Reader:
+    """An open page. Leaving it asserts that it raised no error, asked for no file, and never outgrew its window."""
 
-    def __init__(self, content, figure, dpi):
-        figure.set_dpi(dpi)
-        self.pixels, self.plots = decoded(content), figure.axes
-        self._corner = figure.get_tightbbox().padded(0.1).p0 * dpi
+    def __init__(self, browser, path, width=WIDE):
+        self._context = browser.new_context(viewport={"width": width, "height": 800}, offline=True)
+        self.page, self._faults = self._context.new_page(), []
+        self.page.on("pageerror", lambda error: self._faults.append(str(error)))
+        self.page.on("dialog", lambda dialog: self._faults.append(dialog.message) or dialog.dismiss())
+        self.page.on("request", lambda own: own.url == path.absolute().as_uri() or self._faults.append(own.url[:80]))
+        self.page.goto(path.absolute().as_uri())
+        self.wait()
 
-    def places(self, plot, points):
-        """(N, 2) pixel coordinates of points (N, 2) in the plot's units."""
-        return plot.transData.transform(points) - self._corner
+    def __enter__(self):
+        return self
 
-    def colors(self, plot, points):
-        return self.pixels[tuple(self.places(plot, points).astype(int).T)]
+    def __exit__(self, *exception):
+        overflow = self.page.evaluate("document.documentElement.scrollWidth - innerWidth")
+        self._context.close()
+        assert not self._faults and overflow <= 0
 
-    def values(self, plot, bar, points):
-        """(N,): what the colour bar says of the colours at the points."""
-        ticks = np.linspace(*bar.get_xlim(), 400)[3:-3]
-        scale = self.colors(bar, np.column_stack([ticks, np.full_like(ticks, np.mean(bar.get_ylim()))]))
-        misfits, nearest = KDTree(scale).query(self.colors(plot, points))
-        return np.where(misfits < 0.05, ticks[nearest], np.nan)
+    def wait(self):
+        self.page.wait_for_selector("body[aria-busy=false]", timeout=90_000)
 
-    def ink(self, plot, color):
-        """(N, 2) pixel coordinates of all that has this colour within the plot's frame, but for its legend."""
-        found = np.argwhere(np.abs(self.pixels - to_rgb(color)).max(-1) < 0.3) + 0.5
+    def text(self, selector="body"):
+        return self.page.inner_text(selector)
 
-        def within(box):
-            return ((found + self._corner > box.min) & (found + self._corner < box.max)).all(1)
+    def choose(self, control, label):
+        self.page.select_option(f"#{control}", label=label)
+        self.wait()
 
-        is_legend = within(plot.get_legend().get_window_extent()) if plot.get_legend() else False
-        return found[within(plot.bbox.padded(-3)) & np.logical_not(is_legend)]
+    def eye(self):
+        return np.array(list(self.page.evaluate("document.getElementById('surface').layout.scene.camera.eye").values()))
+
+    def turn(self, pixels=90):
+        """Drags the shape, and checks that the eye has moved around it."""
+        before, (x, y) = self.eye(), self._spot("surface", 0.5, 0.55)
+        self.page.mouse.move(x, y)
+        self.page.mouse.down()
+        self.page.mouse.move(x + pixels, y, steps=2)
+        self.page.wait_for_timeout(200)
+        self.page.mouse.up()
+        self.page.wait_for_timeout(100)
+        assert before @ self.eye() < 0.99 * np.linalg.norm(before) * np.linalg.norm(self.eye())
+
+    def read(self, plot, across=0.5, down=0.55):
+        """The point, and the values by their titles, that the page gives for that share of the way across a plot."""
+        self.page.evaluate(f"document.getElementById('{plot}-value').textContent = ''")
+        x, y = self._spot(plot, across, down)
+        for nudge in range(40):
+            self.page.mouse.move(x + nudge % 4, y)
+            self.page.wait_for_timeout(80)
+            if text := self.text(f"#{plot}-value"):
+                break
+        place, _, values = text.partition(" m. ")
+        point = [float(dict(re.findall(rf"([xyz]) = {_NUMBER}", place))[name]) for name in "xyz"]
+        pairs = re.findall(rf"([^;]+): {_NUMBER}(?:; |\.$)", values)
+        return np.array(point), {title: float(value.replace("none", "nan")) for title, value in pairs}
+
+    def curves(self, caption):
+        """The drawn curves of the chart whose caption begins so, each (N, 2), by name."""
+        figure = self.page.locator("figure", has_text=caption).first.locator(".chart")
+        traces = figure.evaluate("plot => plot.data.map(({name, x, y}) => [name, x, y])")
+        assert figure.locator(".trace").count() >= 1
+        return {html.unescape(name): np.array([x, y], float).T for name, x, y in traces}
+
+    def _spot(self, plot, across, down):
+        element = self.page.locator(f"#{plot}")
+        element.evaluate("own => own.scrollIntoView({block: 'center'})")
+        box = element.bounding_box()
+        return box["x"] + across * box["width"], box["y"] + down * box["height"]
 
 
-def gaps(points, others):
-    """(N,): from each point to the nearest of the others."""
-    return KDTree(others).query(points)[0]
+def data_of(path):
+    """What a page would draw, for a test that needs no browser."""
+    return json.loads(re.search(r'id="data">(.*?)</script>', path.read_text())[1])
 
 
-def seen_from(eye_name, points):
-    """(N, 2): to the right and upward, for an eye that holds z upright."""
-    eye = np.array(EYES[eye_name]) / np.linalg.norm(EYES[eye_name])
-    right = np.cross([0, 0, 1], eye) / np.hypot(*eye[:2])
-    return points @ np.array([right, np.cross(eye, right)]).T
+def prose_of(path):
+    """The markup of a page, without its scripts."""
+    return path.read_text().partition('<script type="application/json"')[0]
 
 
-def facing(eye_name, surface):
-    """The cells of a convex surface that the eye sees well."""
-    normals = surface.compute_normals(auto_orient_normals=True).cell_data["Normals"]
-    return np.flatnonzero(normals @ EYES[eye_name] > 0.25)
+def unpacked(packed):
+    levels = np.frombuffer(zlib.decompress(base64.b64decode(packed["levels"])), "<u2")
+    return np.where(levels == 65535, np.nan, packed["low"] + packed["step"] * levels)
 
 
-class Gallery:
-    """The pictures under the caption that starts so, and the colour scale below them."""
-
-    def __init__(self, page, caption):
-        figure = re.search(rf"<figcaption>{caption}.*?</figure>", page, re.DOTALL)[0]
-        self.views = {
-            name: decoded(content)
-            for name, (_, content) in zip(re.findall(r'title="([^"]*)"', figure), pictures_in(figure), strict=True)
-        }
-        self._ends = np.array(re.findall(r"<span>([^<]*)</span>", figure), float)
-        self._scale = np.array([to_rgb(stop) for stop in re.findall(r"#[0-9a-f]{6}", figure)])
-
-    def color_of(self, values):
-        """(N, 3)."""
-        shares = np.interp(values, self._ends, np.linspace(0, 1, len(self._ends)))
-        return np.column_stack([np.interp(shares, np.linspace(0, 1, len(own)), own) for own in self._scale.T])
-
-    def colors(self, view, shares):
-        """(N, 3), at (N, 2) shares of the picture's width and height."""
-        pixels = self.views[view]
-        return pixels[tuple((shares * pixels.shape[:2]).astype(int).T)]
-
-    def assert_body_shows(self, surface, values):
-        """Each view has the colour of each cell's value, in some light. So have the tenth that stand out most."""
-        for view in self.views:
-            cells, outline = facing(view, surface), seen_from(view, surface.points)
-            shares = (seen_from(view, surface.cell_centers().points[cells]) - outline.min(0)) / np.ptp(outline, axis=0)
-            found, expected = self.colors(view, shares), self.color_of(values[cells])
-            light = ((found * expected).sum(1) / (expected**2).sum(1)).clip(_DIMMEST_LIGHT, 1)
-            misfits = np.abs(found - light[:, None] * expected).max(1)
-            strongest = np.argsort(np.ptp(expected, axis=1))[-len(cells) // 10 :]
-            assert np.quantile(misfits, 0.9) < 0.05 and np.median(misfits[strongest]) < 0.06, view
+def facets_of(scene):
+    """The middles (F, 3) of a scene's triangles, and their values by layer."""
+    mesh = scene["mesh"]
+    corners = np.frombuffer(zlib.decompress(base64.b64decode(mesh["corners"])), "<i4").cumsum().reshape(-1, 3)
+    points = np.column_stack([unpacked(own) for own in mesh["points"]])
+    return points[corners].mean(1), {key: unpacked(own) for key, own in mesh["values"].items()}

@@ -1,6 +1,6 @@
 """The smooth moves that an optimiser may give a shape. A rough one would win gains that only the model believes in.
 
-Along each axis, u(x) is a sum of the leading modes of a Gaussian kernel over the surface, each times a coefficient. Then
+Along each axis, u(x) is a sum of the leading modes of a Gaussian kernel over the surface, each times a coefficient:
 
     move(x) = max_move * freedom(x) * u / (1 + |u|^4)^(1/4),
 

@@ -44,8 +44,8 @@ def optimize(
 ) -> dict[str, Any]:
     """Deforms a shape smoothly so that a coefficient falls, as far as the model knows the shapes on the way.
 
-    The result keeps the shape's volume, its left-right symmetry if it has one, and whatever touches the ground. It never
-    cuts itself. All coefficients are on the given shape's reference area and length.
+    The result keeps the shape's volume, its left-right symmetry if it has one, and whatever touches the ground. It
+    never cuts itself. All coefficients are on the given shape's reference area and length.
 
     Args:
         run: A run's folder, or one of its checkpoints.
