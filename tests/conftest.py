@@ -91,6 +91,14 @@ def egg_run(shared, eggs):
     return shared("egg_run", lambda folder: dp.train(eggs, folder, config, overrides=settings))
 
 
+@pytest.fixture(scope="session")
+def browser():
+    from tests.reports.reading import chromium
+
+    with chromium() as started:
+        yield started
+
+
 @pytest.fixture
 def mixed(tmp_path):
     """Curated cases: combined, surface-only, volume-only, and one smaller than a sample."""

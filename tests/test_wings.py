@@ -1,7 +1,6 @@
 """From a folder of wings to a polar, as the manual does it, and all that takes an angle."""
 
 import contextlib
-import shlex
 import shutil
 
 import numpy as np
@@ -10,11 +9,9 @@ import pyvista as pv
 
 import domino_pipe as dp
 from domino_pipe.config.loading import load_config
-from domino_pipe.inference.trained import TrainedModel
-from domino_pipe.prediction.polars import polars_in
-from domino_pipe.reports.polar import polar_chart
-from tests.helpers import ROOT, TINY, command, metrics_of, table_of
-from tests.manual import BLOCK, python_blocks
+from tests.helpers import TINY, command, metrics_of, table_of
+from tests.manual import python_blocks, shell_commands
+from tests.reports.reading import NARROW, WIDE, Reader, data_of, prose_of
 from tests.wings import solved_wing, some_wing, write_wings
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -26,10 +23,8 @@ BRIEF = *TINY, "data.flow_resolution=10", "model.members=3", "train.steps=200", 
 def follow_the_manual(folder):
     write_wings(folder / "wings", 25)
     pv.PolyData.from_regular_faces(*WING).save(folder / "new_wing.stl")
-    blocks = BLOCK.findall((ROOT / "docs/wings.md").read_text())
-    lines = "".join(code for language, _, code in blocks if language == "sh").replace("\\\n", "").splitlines()
     with contextlib.chdir(folder):
-        outputs = [command(*words[1:], *BRIEF * (words[1] == "train")) for words in map(shlex.split, lines)]
+        outputs = [command(*words, *BRIEF * (words[0] == "train")) for words in shell_commands("docs/wings.md")]
     (folder / "output.txt").write_text("".join(outputs))
 
 
@@ -54,12 +49,20 @@ def test_the_polar_is_near_the_true_one_and_its_page_shows_it(desk):
             assert (
                 "{:.4f} ({:.4f} to {:.4f})".format(*(float(row[name + end]) for end in ("", "_low", "_high"))) in page
             )
-    (polar,) = polars_in(rows, TrainedModel(desk / "run", "cpu"))
-    line, _, (across, up) = polar_chart([polar]).axes[1].containers[0]
-    np.testing.assert_allclose(line.get_xydata(), [[float(row["cd"]), float(row["cl"])] for row in rows])
-    for bars, axis, name in ((across, 0, "cd"), (up, 1, "cl")):
-        ends = [[float(row[f"{name}_low"]), float(row[f"{name}_high"])] for row in rows]
-        np.testing.assert_allclose(np.array(bars.get_segments())[..., axis], ends, atol=1e-6)
+    (curve,) = data_of(desk / "polar/polar.html")["charts"][1]["data"]
+    for bars, name in (("error_x", "cd"), ("error_y", "cl")):
+        reaches = [float(row[f"{name}_high"]) - float(row[name]) for row in rows]
+        np.testing.assert_allclose(curve[bars]["array"], reaches, rtol=1e-3)
+
+
+@pytest.mark.parametrize("width", [WIDE, NARROW])
+def test_the_polars_page_opens_with_the_best_angle_and_draws_the_table(desk, browser, width):
+    rows = table_of(desk / "polar/forces.csv")
+    best = max(rows, key=lambda row: float(row["lift_to_drag"]))
+    with Reader(browser, desk / "polar/polar.html", width) as reader:
+        assert f"{float(best['lift_to_drag']):.1f}, for 'new_wing' at {best['alpha']} degrees" in reader.text(".answer")
+        (drawn,) = reader.curves("Cl against Cd").values()
+    np.testing.assert_allclose(drawn, [[float(row["cd"]), float(row["cl"])] for row in rows], rtol=1e-4)
 
 
 def test_training_says_what_it_found(desk):
@@ -157,8 +160,8 @@ def test_the_polar_never_outlives_its_rows(desk, tmp_path):
     shape = shutil.copy(desk / "new_wing.stl", tmp_path / "<b>$x^$.stl")
     words = "predict", desk / "run", shape, "--out", tmp_path, "--forces-only"
     command(*words, "alpha=[0,4]", "inlet_velocity=[39.9,40,40.1]")
-    page = (tmp_path / "polar.html").read_text()
-    assert "Polar: 3 sweeps" in page and "<b>" not in page and "At inlet_velocity 39.9," in page
+    page = prose_of(tmp_path / "polar.html")
+    assert "Polar: 3 sweeps" in page and "<b>" not in page and "At inlet_velocity 39.9 m/s," in page
     pv.read(desk / "wings/run_1/wing.stl").save(shape)
     command(*words, "alpha=2")
     assert len(table_of(tmp_path / "forces.csv")) == 1 and not (tmp_path / "polar.html").exists()

@@ -61,9 +61,7 @@ class Diagnostics(TypedDict, total=False):
     doubled_share: float  # the share of the geometry's area that has a second skin right beside it
     gaps: list[float]  # the 80th and 95th percentiles of the distance from the surface to the geometry, over L
     peak_cp: list[float]  # the Cp that 1 cell in 300 exceeds, and the highest Cp
-    stagnation_normal: list[
-        float
-    ]  # (3,) the mean outward normal of the cells with the highest Cp; in 2-D, their direction
+    stagnation_normal: list[float]  # (3,) the mean outward normal where Cp is highest; in 2-D, the direction to there
     inside: list[int]  # the number of sampled volume cells inside the body, and the number sampled
     mean_velocity: list[float]  # (3,) over U
     free_speed: float  # the median speed over U, in the far field: the tenth of the cells farthest from the body

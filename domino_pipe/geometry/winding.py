@@ -25,7 +25,7 @@ class Winding(NamedTuple):
 def outward_winding(mesh: Polygons, centers: np.ndarray, vectors: np.ndarray) -> Winding:
     """Winds each connected component of a welded mesh one way. A shell faces out by its own volume; open ones keep
     the orientation that they have among themselves, and turn with the mesh as a whole."""
-    component, flips, open_edges, shared_edges = _connect(mesh.offsets, mesh.corners, len(mesh.points))
+    component, flips, open_edges, shared_edges = connected(mesh)
     count = int(component.max()) + 1
     sums = _component_sums(component, flips, centers, vectors, count)
     area, flipped_area, moment, vector, flux = sums[:, 0], sums[:, 1], sums[:, 2:5], sums[:, 5:8], sums[:, 8]
@@ -44,12 +44,18 @@ def outward_winding(mesh: Polygons, centers: np.ndarray, vectors: np.ndarray) ->
     return Winding(flips ^ turn[component], count, len(open_edges), shared_edges)
 
 
+def connected(mesh: Polygons) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+    """Each polygon's component, and whether it is wound against that component's first polygon; the open edges (E, 3)
+    as polygon, from, to; and the count of shared edges."""
+    return _connect(mesh.offsets, mesh.corners, len(mesh.points))
+
+
 def components_of(mesh: Polygons) -> tuple[np.ndarray, np.ndarray]:
     """For each polygon (S,), its component's number from 0, and whether that has open edges.
 
     Polygons are connected across the edges that exactly two of them share.
     """
-    components, _, open_edges, _ = _connect(mesh.offsets, mesh.corners, len(mesh.points))
+    components, _, open_edges, _ = connected(mesh)
     return components, np.isin(components, components[open_edges[:, 0]])
 
 
@@ -88,8 +94,6 @@ def _root(parents: Any, odd: Any, item: int) -> tuple[int, bool]:
 
 @kernel
 def _connect(offsets: np.ndarray, corners: np.ndarray, point_count: int) -> tuple[Any, Any, Any, int]:
-    """Each polygon's component, and whether it is wound against that component's first polygon; the open edges (E, 3)
-    as polygon, from, to; and the count of shared edges."""
     count = len(offsets) - 1
     ends = np.zeros(point_count + 1, np.int64)
     edges = np.empty(len(corners), np.int64)  # grouped by lower point: upper point, polygon, direction

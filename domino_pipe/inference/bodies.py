@@ -2,14 +2,18 @@
 
 import contextlib
 
+import numpy as np
+
 from domino_pipe.cases.case import Case, CaseInfo
 from domino_pipe.cases.skin import skin_geometry, with_skin
 from domino_pipe.config.findings import refuse_unless_accepted
 from domino_pipe.config.schema import RawConfig
 from domino_pipe.errors import DataError, log
 from domino_pipe.geometry.halves import Mirrored
+from domino_pipe.geometry.outlines import is_outline
 from domino_pipe.geometry.placing import Placing
 from domino_pipe.geometry.repair import Triangles
+from domino_pipe.geometry.sewing import sewn
 from domino_pipe.inference.conditions import Conditions
 from domino_pipe.inference.context_points import sorted_geometry
 from domino_pipe.inference.shape import Body, bare
@@ -19,6 +23,7 @@ from domino_pipe.inference.uncertainty.range_warnings import check_gaps, check_p
 from domino_pipe.ingest.chain import Chain
 from domino_pipe.ingest.parts import Part
 
+_WIDEST_SEAM, _USUAL_CELLS = 0.12, 100  # of a cell; and along the surface box, for a model without a grid
 _NEARLY_ALL = 0.995  # of a solver's surface is wetted, however narrow its gaps are
 
 
@@ -29,8 +34,9 @@ class Bodies:
     def checked(self, triangles: Triangles | None, origin: str, surface: Part | None, conditions: Conditions) -> Body:
         """Of a shape, of a solver's surface, or of both."""
         normalization, raw, whole = self._trained.normalization, self._raw, self._new_case(origin, conditions)
+        closed = triangles and self._sewn(triangles, origin)
         try:
-            mirror = Chain(whole, raw.half_model, accepted=raw.accept).add_body(triangles, origin, surface)
+            mirror = Chain(whole, raw.half_model, accepted=raw.accept).add_body(closed, origin, surface)
         except DataError:  # a shape in another place may seem to be a half that misses its plane
             self.refuse_if_misplaced(triangles, origin, conditions)
             raise
@@ -38,7 +44,7 @@ class Bodies:
         if self._fitter.is_suspect(whole):
             self.refuse_if_misplaced(triangles, origin, conditions)
         check_size(whole, normalization, raw.geometry_scale if triangles else raw.mesh_scale)
-        body = self.wetted(whole, mirror)
+        body = self.wetted(whole, mirror)._replace(sewn=None if closed is triangles else closed)
         check_place(body.wetted, normalization, raw.accept)
         if surface is None:
             check_gaps(body.wetted, self._trained.training_set["slot_share"], raw.accept)
@@ -71,6 +77,12 @@ class Bodies:
         remedy = "give" if triangles.placing else "scale, turn and shift the vertices as a file would be by"
         text = f"{origin}: {', and '.join(fit.faults)}. To fit it to the training shapes, {remedy} {settings}."
         refuse_unless_accepted("misplaced_shape", (), text)
+
+    def _sewn(self, triangles: Triangles, origin: str) -> Triangles:
+        if is_outline(triangles.faces):
+            return triangles
+        longest = np.ptp(self._trained.normalization.surface_box, axis=0).max()
+        return sewn(triangles, _WIDEST_SEAM * (self._trained.shapes.cell or longest / _USUAL_CELLS), origin)
 
     def _new_case(self, origin: str, conditions: Conditions) -> Case:
         known = self._trained.training_set

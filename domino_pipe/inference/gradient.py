@@ -119,6 +119,8 @@ def by_given_vertex(gradient: Gradient, shape: Shape, vertices: np.ndarray, face
     welded, mirror = shape.body.whole.mesh()[0], shape.body.mirror
     if shape.case.span_axis is not None:  # its welding also joins points that differ by rounding
         vertices = welded[nearest(welded, vertices, 1)[0][:, 0]]
+    if shape.body.sewn is not None:
+        vertices = shape.body.sewn.vertices
     if mirror is None:
         return _shared_out(gradient.by_vertex, welded, vertices, faces)
     of_whole = _shared_out(gradient.by_vertex, welded, mirror.vertices(vertices), mirror.faces)

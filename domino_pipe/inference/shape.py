@@ -11,6 +11,7 @@ from domino_pipe.cases.case import Case
 from domino_pipe.cases.forces import Reference
 from domino_pipe.geometry.halves import Mirrored
 from domino_pipe.geometry.quadrature_points import QuadraturePoints
+from domino_pipe.geometry.repair import Triangles
 from domino_pipe.geometry.skin.wetted import Skin
 from domino_pipe.inference.conditions import Conditions
 from domino_pipe.models.out_of_distribution import OodScore
@@ -26,6 +27,7 @@ class Body(NamedTuple):
     whole: Case  # with all the triangles, mirrored and repaired
     skin: Skin | None  # None if the air reaches all of those
     wetted: Case  # with the skin as its geometry
+    sewn: Triangles | None = None  # the user's, with their seams closed, if they had any
 
 
 class Shape(NamedTuple):

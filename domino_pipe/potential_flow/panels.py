@@ -66,7 +66,7 @@ class TrailingEdges(NamedTuple):
     @classmethod
     def of(cls, panels: Panels, aft: Tensor) -> "TrailingEdges":
         """`aft` (2,) is the body's own axis, so that the edge does not move with the angle of attack."""
-        elsewhere, depths = (panels.loops.T + 1e-300).log(), panels.starts @ aft
+        elsewhere, depths = panels.loops.T.log(), panels.starts @ aft
         chords = (panels.lengths @ panels.loops / 2)[:, None]
         tips = (depths / (_EDGE_REACH * chords) + elsewhere).softmax(1) @ panels.starts
         distances = ((panels.middles - tips[:, None]).square().sum(-1) + 1e-24).sqrt() / chords  # (K, P)

@@ -119,7 +119,7 @@ def _upstream_columns(panels: Panels, speed: Tensor) -> list[Tensor]:
 
     A turbulent layer's momentum thickness grows as (integral of u^4 ds)^0.8 / u^3.4.
     """
-    elsewhere, along = (panels.loops.T + 1e-300).log(), _distances_along(panels)
+    elsewhere, along = panels.loops.T.log(), _distances_along(panels)
 
     def since_stagnation(rates: Tensor) -> Tensor:
         sums = _distances_along(panels, rates)

@@ -12,10 +12,9 @@ _HARDLY_BETTER = 0.9  # of a constant's error
 
 
 def with_interval(value: float, bounds: Sequence[Any] | None, form: str = ".4f") -> str:
-    has_bounds = bounds is not None and bounds[0] is not None
-    return f"{value:{form}}" + (
-        f" ({LEVEL} interval: {bounds[0]:{form}} to {bounds[1]:{form}})" if bounds and has_bounds else ""
-    )
+    if not bounds or bounds[0] is None:
+        return f"{value:{form}}"
+    return f"{value:{form}} ({LEVEL} interval: {bounds[0]:{form}} to {bounds[1]:{form}})"
 
 
 def chance_text(chance: float) -> str:
@@ -25,7 +24,7 @@ def chance_text(chance: float) -> str:
 def on_a_prediction(name: str, values: Mapping[str, Any], warnings: Sequence[str]) -> str:
     cd, cl = (with_interval(values[key], values[f"{key}_interval"]) for key in ("cd", "cl"))
     trust = f" Check it with CFD, since it draws the {len(warnings)} warning(s) below." if warnings else ""
-    return f"{name} is predicted to have a Cd of {cd}, and a Cl of {cl}.{trust}"
+    return f"The shape '{name}' is predicted to have a Cd of {cd}, and a Cl of {cl}.{trust}"
 
 
 def on_a_comparison(rows: Sequence[Mapping[str, Any]], refused: int) -> str:
@@ -36,14 +35,12 @@ def on_a_comparison(rows: Sequence[Mapping[str, Any]], refused: int) -> str:
         sameness = "Every variant that could be compared is the same shape as the baseline."
         return (sameness if rows else "There is no result.") + left_out
     best = others[0]
-    change, chance = (
-        f"{best['delta_cd']:+.4f} ({best['delta_cd'] / abs(best['base_cd']):+.1%})",
-        best["cd_chance_lower"],
-    )
+    change = f"{best['delta_cd']:+.4f} ({best['delta_cd'] / abs(best['base_cd']):+.1%})"
+    chance = best["cd_chance_lower"]
     if best["delta_cd"] >= 0:
-        first = f"No variant is predicted to beat the baseline. The nearest is {best['case']}, which changes Cd by {change}."
+        first = f"No variant is predicted to beat the baseline. The nearest, '{best['case']}', changes Cd by {change}."
     else:
-        first = f"{best['case']} has the lowest predicted drag: it changes the baseline's Cd by {change}."
+        first = f"Variant '{best['case']}' has the lowest predicted drag: it changes the baseline's Cd by {change}."
     if chance is None:
         second = "This run has no interval here, so it cannot say how sure that is."
     else:

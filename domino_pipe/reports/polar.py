@@ -54,7 +54,7 @@ def _answer(sweeps: Sequence[dict[str, Any]]) -> str:
     if not best["best"]:
         return "No angle has a drag above zero, so there is no ratio of lift to drag."
     ratio, angle = best["best"]
-    return f"The best predicted ratio of lift to drag is {ratio:.1f}, for {best['file']} at {angle} degrees."
+    return f"The best predicted ratio of lift to drag is {ratio:.1f}, for '{best['file']}' at {angle} degrees."
 
 
 def _title(name: str) -> str:

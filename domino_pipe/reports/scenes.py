@@ -88,6 +88,7 @@ def add_slices(
     for (normal, *within, view), count in zip(planes, counts if case.span_axis is None else [1], strict=False):
         ends = (low[normal], high[normal]) if normal != aft else box[:, normal]
         places = np.linspace(max(ends[0], box[0, normal]), min(ends[1], box[1, normal]), 2 * count + 1)[1::2]
+        places = places.round(3 - int(np.log10((high - low).max())))  # a reader is shown each one's place
         sides = np.ptp(box[:, within], axis=0)
         sizes = np.maximum(np.round(sides * np.sqrt(pixels / sides.prod())), 2).astype(int)
         across, upward = (

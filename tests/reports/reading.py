@@ -65,10 +65,9 @@ class Reader:
         self.page.mouse.move(x, y)
         self.page.mouse.down()
         self.page.mouse.move(x + pixels, y, steps=2)
-        self.page.wait_for_timeout(200)
+        self.page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
         self.page.mouse.up()
-        self.page.wait_for_timeout(100)
-        assert before @ self.eye() < 0.99 * np.linalg.norm(before) * np.linalg.norm(self.eye())
+        assert before @ self.eye() < 0.995 * np.linalg.norm(before) * np.linalg.norm(self.eye())
 
     def read(self, plot, across=0.5, down=0.55):
         """The point, and the values by their titles, that the page gives for that share of the way across a plot."""

@@ -11,6 +11,7 @@ from domino_pipe.inference.shape_model import ShapeModel
 from domino_pipe.inference.trained import TrainedModel
 from domino_pipe.prediction.comparison import Predicted, local_changes, running_change
 from tests.helpers import DEMO_DATA, command, table_of
+from tests.reports.reading import prose_of
 from tests.shapes import egg
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -28,14 +29,14 @@ def test_variants_are_ranked_with_intervals_for_their_changes(egg_run, tmp_path)
     assert "empty.stl" in command(*words, status=1)
     thinner, remeshed, wider = rows = table_of(tmp_path / "out/changes.csv")
     assert [(row["case"], row["rank"]) for row in rows] == [("thinner", "1"), ("remeshed", "2"), ("'=<b>wider", "3")]
-    assert (thinner["cd_verdict"], remeshed["cd_verdict"]) == ("lower", "too close to call")
+    assert (thinner["cd_verdict"], remeshed["cd_verdict"]) == ("lower", "same shape")
     base, own = (dp.Predictor(egg_run, "cpu").forces(vertices, FACES) for vertices in (VERTICES, WIDER))
     for name in ("cd", "cl"):
         assert float(wider[f"delta_{name}"]) == pytest.approx(own[name] - base[name], abs=1e-5)
     assert float(remeshed["delta_cd_high"]) - float(remeshed["delta_cd_low"]) < np.ptp(base["cd_interval"]) / 5
     assert float(remeshed["largest_move"]) < 1e-6
     assert float(wider["largest_move"]) == pytest.approx(0.25 * np.abs(VERTICES[:, 1]).max(), rel=0.03)
-    page = (tmp_path / "out/report.html").read_text()
+    page = prose_of(tmp_path / "out/report.html")
     assert "<b>wider" not in page and "=&lt;b&gt;wider" in page and "empty.stl" in page and 'src="http' not in page
     assert all(name in page for name in wider["similar"].split())
     (tmp_path / "out/changes.csv").write_text("my,notes\n")

@@ -1,38 +1,16 @@
-"""The page of `evaluate`. Its pixels are held to the solver's files and to the exported predictions."""
+"""The page of `evaluate`. What it shows is held to the solver's files and to the exported predictions."""
 
 import json
-import re
-import types
 
 import numpy as np
 import pytest
 import pyvista as pv
 
-from domino_pipe.reports.charts import PREDICTED, TRUE
+from domino_pipe.reports.answers import on_a_model
 from tests.helpers import DEMO_DATA, command, metrics_of, table_of
-from tests.reports.reading import facing, gaps, pictures_in, saved_charts, seen_from
+from tests.reports.reading import NARROW, WIDE, Reader, data_of, facets_of, unpacked
 from tests.shapes import egg_case, write_cases
 from tests.truth import nearest_rows, winding_numbers
-
-BACKGROUND = np.array([0xC9, 0xCE, 0xD4]) / 255
-
-
-def evaluated(out, *words):
-    """The page, and a function that gives the chart whose alt text starts so, in a part of the page."""
-    with saved_charts() as charts:
-        command("evaluate", *words, "--out", out)
-    page = (out / "report.html").read_text()
-
-    def chart(caption, part=page):
-        (content,) = [content for alt, content in pictures_in(part) if alt.startswith(caption)]
-        return charts[content]
-
-    return types.SimpleNamespace(page=page, chart=chart, folder=out, cases=metrics_of(out)["cases"])
-
-
-@pytest.fixture(scope="module")
-def report(trained, store, tmp_path_factory):
-    return evaluated(tmp_path_factory.mktemp("report"), trained, store, "--export")
 
 
 def solvers_table(name, table):
@@ -40,104 +18,80 @@ def solvers_table(name, table):
     return {column.strip(): float(value) for column, value in table_of(path)[0].items()}
 
 
-@pytest.fixture(scope="module", params=[("Best", min), ("Worst", max)], ids=["best", "worst"])
-def case(report, request):
-    """A case's part of the page, with its true and predicted Cp and streamwise velocity."""
-    heading, choose = request.param
-    name = choose(report.cases, key=lambda name: report.cases[name]["surface_pressure"])
-    part = report.page.split(f"<h2>{heading} case: {name}</h2>")[1].partition("<h2>")[0]
-    body, surface, volume = (pv.read(next((DEMO_DATA / name).glob(f"*.{kind}"))) for kind in ("stl", "vtp", "vtu"))
-    exported = [pv.read(report.folder / f"fields/{name}_{file}") for file in ("surface.vtp", "volume.vtu")]
+def files_of(name, scores):
+    """The solver's surface and volume, with the true and the predicted Cp and streamwise velocity, (N, 2)."""
+    surface, volume = (pv.read(next((DEMO_DATA / name).glob(f"*.{kind}"))) for kind in ("vtp", "vtu"))
+    exported = [pv.read(scores / f"fields/{name}_{file}") for file in ("surface.vtp", "volume.vtu")]
     speed = solvers_table(name, "geo_parameters")["inlet_velocity"]
-    return types.SimpleNamespace(
-        chart=lambda caption: report.chart(caption, part),
-        body=body,
-        surface=surface,
-        volume=volume,
-        cp=2 * np.array([surface["pMean"], exported[0]["pMean_predicted"]]) / speed**2,
-        velocity=np.array([volume["UMean"], exported[1]["UMean_predicted"]])[..., 0] / speed,
-    )
+    surface["Cp"] = 2 * np.transpose([surface["pMean"], exported[0]["pMean_predicted"]]) / speed**2
+    volume["speed"] = np.transpose([volume["UMean"][:, 0], exported[1]["UMean_predicted"][:, 0]]) / speed
+    return surface, volume
 
 
-def assert_panels_show(chart, row, points, true, predicted, share):
-    """At that share of the points. The others lie on the border between two cells."""
-    *plots, bar, error_bar = chart.plots
-    assert [plot.get_title() for plot in plots[:3]] == ["true", "predicted", "predicted - true"]
-    panels = zip(plots[3 * row :], (bar, bar, error_bar), (true, predicted, predicted - true), strict=False)
-    for plot, own_bar, expected in panels:
-        low, high = own_bar.get_xlim()
-        assert np.mean((low <= expected) & (expected <= high)) > 0.9 and high - low < 4 * np.ptp(expected)
-        misfits = np.abs(chart.values(plot, own_bar, points) - expected.clip(low, high))
-        assert np.mean(misfits < 0.01 * (high - low)) > share
+@pytest.mark.parametrize(("width", "name"), [(WIDE, "run_41"), (NARROW, "run_2")])
+def test_any_case_can_be_turned_and_read(scores, browser, width, name):
+    surface, volume = files_of(name, scores)
+    with Reader(browser, scores / "report.html", width) as reader:
+        assert "For drag, the model" in reader.text(".answer") and "For lift, " in reader.text(".answer")
+        assert all(fact in reader.text("dl") for fact in ("metres", "along +x", "0.11203", "'potential'", "90%"))
+        reader.page.get_by_role("button", name=name, exact=True).click()
+        reader.wait()
+        reader.turn()
+        point, values = reader.read("surface")
+        cp = surface["Cp"][surface.find_closest_cell(point)]
+        assert [values["Cp, solved"], values["Cp, predicted"]] == pytest.approx(cp, abs=2e-3)
+        point, values = reader.read("slice", 0.8, 0.45)
+        speeds = volume["speed"][nearest_rows(volume.points, point[None], 2)[0][0]]
+        assert np.abs(speeds - (values["Velocity / U, solved"], values["Velocity / U, predicted"])).max(1).min() < 2e-3
 
 
-def test_the_body_shows_the_true_and_the_predicted_pressure(case):
-    chart = case.chart("Surface pressure")
-    for row, eye in enumerate(("from the front", "from behind")):
-        cells = facing(eye, case.surface)
-        points = seen_from(eye, case.surface.cell_centers().points[cells])
-        assert_panels_show(chart, row, points, *case.cp[:, cells], share=0.85)
+def test_the_cases_run_from_the_worst_and_show_their_files_everywhere(scores):
+    scenes, cases = data_of(scores / "report.html")["viewer"]["scenes"], metrics_of(scores)["cases"]
+    assert [own["name"] for own in scenes] == sorted(cases, key=lambda name: -(cases[name]["surface_pressure"] or 0))
+    (surface, _), (middles, values) = files_of(scenes[0]["name"], scores), facets_of(scenes[0])
+    true, predicted = surface["Cp"][surface.find_closest_cell(middles)].T
+    assert np.mean(np.abs(values["surface_pressure error"] - (predicted - true)) < 1e-3) > 0.99
+    (stack,), body = scenes[0]["slices"], pv.read(next((DEMO_DATA / scenes[0]["name"]).glob("*.stl")))
+    across, upward, places = stack["lines"]
+    points = np.stack(np.meshgrid(places, upward, across, indexing="ij"), -1).reshape(-1, 3)[::37, [2, 0, 1]]
+    is_inside = winding_numbers(body.points, body.regular_faces, points) > 0.5
+    assert is_inside.any() and np.mean(np.isnan(unpacked(stack["values"]["velocity"])[::37]) == is_inside) > 0.99
 
 
-def test_the_mid_plane_shows_the_velocity_around_the_body(case):
-    chart = case.chart("The wake's mid-plane")
-    points = np.random.default_rng(0).uniform((-1.3, 0, 0.03), (0.8, 0, 0.5), (400, 3))
-    is_inside = winding_numbers(case.body.points, case.body.regular_faces, points) > 0.5
-    is_grey = np.abs(chart.colors(chart.plots[0], points[:, ::2]) - BACKGROUND).max(1) < 0.02
-    assert is_inside.any() and np.mean(is_grey == is_inside) > 0.95
-    cells = nearest_rows(case.volume.points, points[~is_inside], 1)[0][:, 0]
-    assert_panels_show(chart, 0, points[~is_inside, ::2], *case.velocity[:, cells], share=0.75)
-
-
-def test_the_centreline_shows_the_roof_and_the_floor(case):
-    chart, (x, y, _) = case.chart("Pressure along the centreline"), case.surface.cell_centers().points.T
-    upward = case.surface.compute_normals(auto_orient_normals=True).cell_data["Normals"][:, 2]
-    for plot, title, sign in zip(chart.plots, ("upper side", "lower side"), (1, -1), strict=True):
-        assert plot.get_title() == title
-        surely, possibly = (np.abs(y) < 0.01) & (sign * upward > 0.5), (np.abs(y) < 0.05) & (sign * upward > -0.5)
-        for cp, color, radius in zip(case.cp, (TRUE, PREDICTED), (5, 4), strict=True):  # rings, and dots
-            marks, ink = chart.places(plot, np.column_stack([x, cp])), chart.ink(plot, color)
-            assert np.mean(gaps(marks[surely], ink) < radius) > 0.85  # the legend hides some
-            assert gaps(ink, marks[possibly]).max() < radius
-
-
-def test_the_loss_curves_are_the_journals(report, trained):
-    chart = report.chart("Loss curves")
+def test_the_charts_are_the_scores_and_the_journal(scores, trained):
+    cd, cl, _, losses = data_of(scores / "report.html")["charts"]
+    cases = metrics_of(scores)["cases"]
+    for chart, key in ((cd, "cd"), (cl, "cl")):
+        dots = dict(zip(chart["data"][-1]["text"], zip(*map(chart["data"][-1].get, "xy"), strict=True), strict=True))
+        assert dots.keys() == cases.keys() - {"run_10"}  # which has no surface
+        for name, own in ((name, cases[name]) for name in dots):
+            assert dots[name] == pytest.approx((solvers_table(name, "force_mom")[key], own[key]), abs=5e-4)
     records = [json.loads(line) for line in (trained / "metrics.jsonl").read_text().splitlines()]
-    for name, color in (("loss", TRUE), ("val_loss", PREDICTED)):
-        points = chart.places(chart.plots[0], [(record["step"], record[name]) for record in records if name in record])
-        line = np.linspace(points[:-1], points[1:], 500).reshape(-1, 2)
-        ink = chart.ink(chart.plots[0], color)
-        assert gaps(points, ink).max() < 3 and gaps(ink, line).max() < 4
+    for curve, name in zip(losses["data"], ("loss", "val_loss"), strict=True):
+        assert curve["y"] == pytest.approx([record[name] for record in records if name in record], rel=1e-4)
 
 
-def test_each_case_has_one_dot_at_its_true_and_predicted_coefficient(report):
-    chart = report.chart("Predicted against true")
-    for plot, (key, title) in zip(chart.plots, {"cd": "Cd", "cl": "Cl", "c_pitch": "Cm"}.items(), strict=True):
-        assert (plot.get_xlabel(), plot.get_ylabel()) == (f"true {title}", f"predicted {title}")
-        solvers = {name: solvers_table(name, "force_mom") for name in report.cases}  # they have no moment
-        true = [solvers[name].get(key, own[f"{key}_true"]) for name, own in report.cases.items()]
-        dots = chart.places(plot, list(zip(true, (own[key] for own in report.cases.values()), strict=True)))
-        ink = chart.ink(plot, PREDICTED)
-        assert gaps(dots, ink).max() < 1 and gaps(ink, dots).max() < 6
+@pytest.mark.parametrize(
+    ("error", "r2", "verdict"),
+    [(0.01, 0.95, "good enough to tell"), (0.05, 0.6, "to screen"), (0.08, 0.2, "not good"), (0.1, 0.1, "no better")],
+)
+def test_the_answer_follows_the_scores(error, r2, verdict):
+    metrics = {"cases": dict.fromkeys("abcd"), "trained_on": [], "cd_r2": r2, "cl_r2": -1.0}
+    metrics |= {"cd_mean_absolute_error": error, "cl_mean_absolute_error": 0.1}
+    metrics["trivial"] = {"cd_mean_absolute_error": 0.1, "cl_mean_absolute_error": 0.1}
+    drag, _, lift = on_a_model(metrics).partition("For lift")
+    assert verdict in drag and "no better than a constant" in lift
 
 
-def test_the_page_is_self_contained(report):
-    assert len(pictures_in(report.page)) == 8 and not re.search(r"https?://|<script|<link", report.page)
-
-
-def test_intervals_are_drawn_and_text_stays_text(egg_run, tmp_path):
+def test_intervals_are_drawn_and_text_stays_text(egg_run, browser, tmp_path):
+    odd = "=1+<script>alert(1)<img src=x onerror=alert(2)><!--$x_$"
     only_a_surface = {name: values for name, values in egg_case(25).items() if "volume" not in name}
-    cases = write_cases(tmp_path / "cases", **{"=1+<script>$x_$": egg_case(24), "b": only_a_surface})
-    report = evaluated(tmp_path / "out", egg_run, cases, "--split", "all", "data.accept=[undeclared_scaling]")
-    assert "=1+&lt;script&gt;" in report.page and "<script" not in report.page
-    assert table_of(tmp_path / "out/cases.csv")[0]["case"] == "'=1+<script>$x_$"
-    chart = report.chart("Predicted against true")
-    bars = [
-        np.linspace((own["cd_true"], own["cd_low"]), (own["cd_true"], own["cd_high"]), 300)
-        for own in report.cases.values()
-    ]
-    line = chart.places(chart.plots[0], np.concatenate(bars))
-    ink = np.argwhere(chart.pixels[..., 0] - chart.pixels[..., 2] > 0.1)  # reddish, however faint
-    ink = ink[ink[:, 0] < len(chart.pixels) / 2]
-    assert gaps(line, ink).max() < 3 and gaps(ink, line).max() < 7
+    cases = write_cases(tmp_path / "cases", **{odd: egg_case(24), "b": only_a_surface})
+    command("evaluate", egg_run, cases, "--split", "all", "data.accept=[undeclared_scaling]", "--out", tmp_path / "out")
+    assert table_of(tmp_path / "out/cases.csv")[0]["case"] == f"'{odd}"
+    with Reader(browser, tmp_path / "out/report.html") as reader:
+        reader.choose("scene", odd)
+        assert odd in reader.text("table:has(button)")
+    reaches = [own["cd_high"] - own["cd"] for own in metrics_of(tmp_path / "out")["cases"].values()]
+    bars = data_of(tmp_path / "out/report.html")["charts"][0]["data"][-1]["error_y"]["array"]
+    assert sorted(bars) == pytest.approx(sorted(reaches), rel=1e-3)

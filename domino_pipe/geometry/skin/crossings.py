@@ -15,11 +15,12 @@ class Crossings:
         is_met[faces[self._near_pairs(vertices)]] = True
         self._may_cross = is_met[faces].any(1)
 
-    def are_new(self, vertices: np.ndarray) -> bool:
-        """Whether, with these float32 vertices (V, 3), an edge passes through a face where none did."""
+    def new_ones(self, vertices: np.ndarray) -> np.ndarray:
+        """The corners of those faces that cross, with these float32 vertices (V, 3), and that did not before."""
         pairs = self._near_pairs(vertices)
-        first, second = vertices[self._faces[pairs[~self._may_cross[pairs].all(1)].T]].astype(float)
-        return bool((_pierces(first, second) | _pierces(second, first)).any())
+        corners = self._faces[pairs[~self._may_cross[pairs].all(1)].T]
+        first, second = vertices[corners].astype(float)
+        return np.unique(corners[:, _pierces(first, second) | _pierces(second, first)])
 
     def _near_pairs(self, vertices: np.ndarray) -> np.ndarray:
         return contacts_in(Body.of(vertices, self._faces), build_mesh_tree(vertices, self._faces))

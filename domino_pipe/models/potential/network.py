@@ -154,7 +154,8 @@ class Potential(nn.Module):
         for part in ("surface", "volume"):
             shift, scale = normalization.terms(f"{part}_mesh_centers")
             self.register_buffer(f"{part}_terms", torch.tensor(np.array([shift, 1 / scale])), persistent=False)
-        self.register_buffer("condition_terms", _condition_terms(normalization))
+        has_lattice = grid.has_circulation and not isinstance(grid, FlowPlane)
+        self.register_buffer("condition_terms", _condition_terms(normalization, has_lattice))
         self.register_buffer("feature_terms", torch.tensor([[0.0], [1.0]]).repeat(1, self.reader.width))
 
         self.embedding = MemberLinear(members, self.reader.width + self.condition_terms.shape[1], sizes.width)
@@ -287,9 +288,12 @@ def _normed(values: Tensor) -> Tensor:
     return nn.functional.layer_norm(values, values.shape[-1:])
 
 
-def _condition_terms(normalization: Normalization) -> Tensor:
+def _condition_terms(normalization: Normalization, has_lattice: bool) -> Tensor:
     """(2, G): the shift and the scale that map each condition's training range to [-1, 1]. A constant one maps to 0."""
     low, high = np.array(normalization.condition_ranges()).reshape(-1, 2).T
     scale = 2 / np.where(high > low, high - low, np.maximum(np.abs(low), 1))
-    scale *= np.where(minor_conditions(normalization), _MINOR_CONDITION, 1)
+    # The lattice's flow tells the angle of attack, so the inflow's parts add as little as a speed does.
+    is_inflow = [name == "inlet_velocity" for name, values in normalization.references.items() for _ in values]
+    is_minor = np.logical_or(minor_conditions(normalization), np.logical_and(is_inflow, has_lattice))
+    scale *= np.where(is_minor, _MINOR_CONDITION, 1)
     return torch.tensor(np.array([(low + high) / 2, scale]), dtype=torch.float32)

@@ -52,6 +52,9 @@ class Deformation:
         self._modes = [by_sign[sign] for sign in signs]
         *self._starts, self.size = np.cumsum([modes.shape[1] for modes in self._modes]).tolist()
 
+    def restrain(self, freedom: np.ndarray) -> None:
+        self._reach = self._reach * freedom[:, None]
+
     def unbounded(self, coefficients: np.ndarray) -> np.ndarray:
         """u (V, 3)."""
         sums = np.zeros((len(self._reach), 3))

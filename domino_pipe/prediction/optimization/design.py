@@ -46,8 +46,8 @@ class Design:
         self.vertices, self._origin = given.vertices.astype(np.float32), base.case.origin
         self.max_move = max_move or float(f"{_USUAL_MOVE * geometry['volume'] / geometry['area']:.2g}")
         self._size = geometry["area"] if self._span_axis is not None else geometry["area"] ** 0.5
-        self._orient(given.faces)
-        mirror = self._mirror(trained, base, "symmetry" in release)
+        self._orient((base.body.sewn or given).faces)
+        mirror = self._plane = self._mirror(trained, base, "symmetry" in release)
         ground = None if "ground" in release or trained.ground is None else Plane(*trained.ground)
         # An opening in either plane adds nothing to the volume about this point.
         self._pivot = np.array(geometry["centroid"])
@@ -62,10 +62,7 @@ class Design:
             is_fixed, stands = is_fixed | is_standing, bool(is_standing.any())
             freedom = _smooth_step(heights / (1.5 * self.max_move))  # so that nothing can reach the ground
         if is_fixed.any():
-            fixed = self.vertices[is_fixed]
-            fixed = fixed if mirror is None else np.vstack([fixed, mirror.images(fixed)])
-            fade = max(_WIDTH * self._size / 2, 2 * self.max_move)
-            freedom *= _smooth_step(nearest(fixed, self.vertices, 1)[1][:, 0] / fade)
+            freedom *= self._freedom_around(is_fixed)
         if not freedom[given.faces].any():
             raise ConfigError(f"fix: nothing of {self._origin} is left to move. Fix fewer patches.")
 
@@ -93,9 +90,21 @@ class Design:
         np.add.at(gradient, self._outward, by_corner)
         return float((by_corner * corners).sum() / corners.shape[1]), gradient
 
-    def cuts_itself(self, vertices: np.ndarray) -> bool:
-        """An outline that does so is refused when it is read."""
-        return self._crossings is not None and self._crossings.are_new(vertices[self._firsts])
+    def cuts(self, vertices: np.ndarray) -> np.ndarray:
+        """The numbers of the vertices at which it cuts itself. An outline that does so is refused when it is read."""
+        if self._crossings is None:
+            return np.zeros(0, int)
+        return self._firsts[self._crossings.new_ones(vertices[self._firsts])]
+
+    def pin(self, rows: np.ndarray) -> None:
+        """Those vertices move no more."""
+        self.deformation.restrain(self._freedom_around(rows))
+
+    def _freedom_around(self, rows: np.ndarray) -> np.ndarray:
+        fixed = self.vertices[rows]
+        fixed = fixed if self._plane is None else np.vstack([fixed, self._plane.images(fixed)])
+        fade = max(_WIDTH * self._size / 2, 2 * self.max_move)
+        return _smooth_step(nearest(fixed, self.vertices, 1)[1][:, 0] / fade)
 
     def _orient(self, faces: np.ndarray) -> None:
         """Finds the faces, wound outward, by the numbers of the given vertices."""

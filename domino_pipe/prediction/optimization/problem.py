@@ -33,7 +33,7 @@ class Goal:
     fix: tuple[str, ...] = ()
     release: tuple[str, ...] = ()
     max_move: float | None = None
-    steps: int = 15
+    steps: int = 20
 
     def __post_init__(self) -> None:
         choices = {"minimize": COEFFICIENT_NAMES, "hold": COEFFICIENT_NAMES, "release": HELD_BY_DEFAULT}
@@ -75,6 +75,10 @@ class Slopes(NamedTuple):
 class OutOfRange(Exception):
     """Says why the model cannot answer for a design."""
 
+    def __init__(self, reason: str, cuts: Sequence[int] = ()) -> None:
+        super().__init__(reason)
+        self.cuts = cuts  # the vertices at which it cuts itself
+
 
 class Problem:
     """Every design is on the base's reference area and length, so that a coefficient falls only if its force does."""
@@ -109,8 +113,8 @@ class Problem:
     def at(self, coefficients: np.ndarray) -> Point:
         """Raises OutOfRange."""
         vertices = self.design.moved(coefficients)
-        if self.design.cuts_itself(vertices):
-            raise OutOfRange("the surface would cut itself")
+        if cuts := self.design.cuts(vertices).tolist():
+            raise OutOfRange("the surface would cut itself", cuts)
         try:
             with warnings_held_in([]):
                 point = Point(coefficients, vertices, self._predicted(vertices), self.design.volume(vertices)[0])

@@ -16,11 +16,11 @@ import numpy as np
 from domino_pipe.prediction.optimization.problem import OutOfRange, Point, Problem, Slopes
 from domino_pipe.runtime.progress import Progress
 
-_FIRST_STEP, _STIFFNESS = 0.35, 0.12  # the first is a share of the largest move
+_FIRST_STEP, _STIFFNESS = 0.35, 0.02  # the first is a share of the largest move
 _LEAST_GAIN = 0.02  # of the first step's
 _HELD_SHARE, _HELD_MOST = 0.01, 0.008  # of a held coefficient or of Cd, whichever is larger; and as a number
 _HELD_VOLUME = 1e-4
-_MOST_REFUSALS, _MOST_CORRECTIONS, _TRIALS_A_STEP = 5, 5, 2
+_MOST_SEARCHES, _MOST_REFUSALS, _MOST_CORRECTIONS, _TRIALS_A_STEP = 3, 5, 5, 2
 
 
 class Outcome(NamedTuple):
@@ -34,14 +34,22 @@ class _Stop(Exception):
 
 
 def searched(problem: Problem) -> Outcome:
-    with Progress("optimize") as progress:
-        search = _Search(problem, progress)
-        stopped, best = search.run(), problem.base
-        while len(search.path) > 1 and best is problem.base:
-            best = search.corrected(*search.path.pop())
-        progress.update(1, f"{problem.goal.minimize} {search.objective(best):.4f}")
-    points = [*(point for point, _ in search.path), *[best] * (best is not problem.base)]
-    return Outcome(best, [_row(problem, step, point) for step, point in enumerate(points)], stopped)
+    """Two walls that lie close together can block the search. They are then pinned, and it starts again."""
+    outcomes: list[Outcome] = []
+    for _ in range(_MOST_SEARCHES):
+        with Progress("optimize") as progress:
+            search = _Search(problem, progress)
+            stopped, best = search.run(), problem.base
+            while len(search.path) > 1 and best is problem.base:
+                best = search.corrected(*search.path.pop())
+            progress.update(1, f"{problem.goal.minimize} {search.objective(best):.4f}")
+        points = [*(point for point, _ in search.path), *[best] * (best is not problem.base)]
+        outcomes.append(Outcome(best, [_row(problem, step, point) for step, point in enumerate(points)], stopped))
+        cuts = [row for refusal in search.refusals for row in refusal.cuts]
+        if not cuts or str(search.refusals[-1]) not in stopped:
+            break
+        problem.design.pin(np.unique(cuts))
+    return min(outcomes, key=lambda outcome: outcome.steps[-1][problem.goal.minimize])
 
 
 class _Search:
@@ -63,7 +71,7 @@ class _Search:
         self._volume_rate = self._scale * np.linalg.norm(first.volume) + 1e-30
         self._holds_volume = "volume" in problem.design.held
         self._tried: tuple[np.ndarray, Point | None] = base.coefficients, base
-        self._trials, self._refusals = 0, list[str]()
+        self._trials, self.refusals = 0, list[OutOfRange]()
 
     def objective(self, point: Point) -> float:
         return float(point.values(self._problem.goal.minimize).mean())
@@ -82,7 +90,7 @@ class _Search:
             self._slopes_at(result.x)
         except _Stop as stop:
             return str(stop)
-        return f"with a further step, {self._refusals[-1]}" if self._refusals else "a further step would gain little"
+        return f"with a further step, {self.refusals[-1]}" if self.refusals else "a further step would gain little"
 
     def corrected(self, point: Point, slopes: Slopes) -> Point:
         """The nearest design that holds what it must, by Newton's steps. The base, if none is found that is better."""
@@ -111,8 +119,8 @@ class _Search:
                 self._tried = coefficients, self._problem.at(coefficients)
             except OutOfRange as refusal:
                 self._tried = coefficients, None
-                self._refusals.append(str(refusal))
-                if len(self._refusals) >= _MOST_REFUSALS:
+                self.refusals.append(refusal)
+                if len(self.refusals) >= _MOST_REFUSALS:
                     raise _Stop(f"with a further step, {refusal}") from None
         return self._tried[1]
 
@@ -120,7 +128,7 @@ class _Search:
         """SLSQP asks for these only where it has stepped to."""
         point, goal = self._point_at(x), self._problem.goal
         if point is None:
-            raise _Stop(f"with a further step, {self._refusals[-1]}")
+            raise _Stop(f"with a further step, {self.refusals[-1]}")
         if point is not self.path[-1][0]:
             is_last = len(self.path) == goal.steps
             self.path.append((point, self.path[-1][1] if is_last else self._problem.slopes(point)))

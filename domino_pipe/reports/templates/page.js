@@ -59,8 +59,8 @@
 
   function camera(scene, eyeName) {
     const toWorld = (own, size) => Object.fromEntries([..."xyz"].map((name, at) => [name, size * own.reduce((sum, share, axis) => sum + share * scene.axes[axis][at], 0)]));
-    const distance = byId("surface").clientWidth < 600 ? 2.7 : 1.65;
-    return { eye: toWorld(EYES[eyeName], distance), up: toWorld([0, 0, 1], 1), center: toWorld([0, 0, -0.08], 1) };
+    const distance = byId("surface").clientWidth < 600 ? 2.8 : 1.8;
+    return { eye: toWorld(EYES[eyeName], distance), up: toWorld([0, 0, 1], 1), center: toWorld([0, 0, -0.14], 1) };
   }
 
   function boundsOf(scene) {
@@ -108,7 +108,9 @@
     const body = { type: "mesh3d", x, y, z, i, j, k, ...colors, lighting, lightposition: { x: -1e4, y: 2e4, z: -3e4 }, flatshading: true, hoverinfo: "none" };
     const traces = [body, ...flowArrow(scene)];
     const view = { ...frameAround(scene, traces[1]), camera: plot.layout?.scene.camera ?? camera(scene, "Start") };
-    await Plotly.react(plot, traces, { scene: view, font: FONT, showlegend: false, margin: { l: 0, r: 0, t: 60, b: 0 } }, CONFIG);
+    // Plotly notes a reader's turns only in the layout that it was first given.
+    const layout = Object.assign(plot.layout ?? {}, { scene: view, font: FONT, showlegend: false, margin: { l: 0, r: 0, t: 60, b: 0 } });
+    await Plotly.react(plot, traces, layout, CONFIG);
     const coarse = scene.mesh.isCoarsened ? " The picture has a coarser mesh than the results, with the nearest cell's value on each facet." : "";
     byId("surface-note").textContent = layer.note + coarse;
     onPointing(plot, ({ pointNumber: face }) => {
@@ -134,10 +136,10 @@
     const first = (row) => (plane * upward.length + row) * across.length;
     const z = upward.map((_, row) => Array.from(values[layer.key].subarray(first(row), first(row + 1))));
     const image = { type: "heatmap", x: across, y: upward, z, zmin: layer.low, zmax: layer.high, colorscale: layer.colors, colorbar: colorBar(layer), hoverinfo: "none" };
-    const [xaxis, yaxis] = stack.names.map((name) => ({ title: { text: `${name} (m)` }, constrain: "domain", fixedrange: true, showgrid: false, zeroline: false }));
-    const height = 110 + Math.min(380, ((plot.clientWidth - 65) * upward.length) / across.length);
+    const [xaxis, yaxis] = stack.names.map((name) => ({ title: { text: `${name} (m)`, standoff: 8 }, constrain: "domain", fixedrange: true, showgrid: false, zeroline: false }));
+    const height = 120 + Math.min(380, ((plot.clientWidth - 65) * upward.length) / across.length);
     plot.style.height = `${height}px`;
-    const frame = { font: FONT, height, plot_bgcolor: "#b8bec5", margin: { l: 55, r: 10, t: 65, b: 45 } };
+    const frame = { font: FONT, height, plot_bgcolor: "#b8bec5", margin: { l: 55, r: 10, t: 65, b: 55 } };
     await Plotly.react(plot, [image], { xaxis, yaxis: { ...yaxis, scaleanchor: "x" }, ...frame }, CONFIG);
     byId("slice-label").textContent = `${stack.names[2]} = ${shown(places[plane])} m`;
     byId("slice-note").textContent = `${layer.note} The body is grey.`;

@@ -25,13 +25,17 @@ def prepared(folder, forces=None, **raw):
     return open_stored_case(store / f"{folder.name}.zarr")
 
 
+def write_foam_file(path, kind, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    header = f"version 2.0;\nformat ascii;\nclass {kind};\nobject {path.name};"
+    path.write_text(f"FoamFile\n{{\n{header}\n}}\n{text}\n")
+
+
 def write_openfoam(case, units="0 2 -2", scale=1.0, condition="zeroGradient", body="wall", far="patch", plate=False):
     """3 x 3 x 3 cells without the middle one. With `plate`, that one stays, and its front is a baffle."""
 
     def write(path, kind, text):
-        (case / path).parent.mkdir(parents=True, exist_ok=True)
-        header = f"version 2.0;\nformat ascii;\nclass {kind};\nobject {(case / path).name};"
-        (case / path).write_text(f"FoamFile\n{{\n{header}\n}}\n{text}\n")
+        write_foam_file(case / path, kind, text)
 
     def listed(rows):
         return f"{len(rows)}\n(\n" + "\n".join(map(str, rows)) + "\n)"
