@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     }
     for flag, (name, meaning) in repeated.items():
         parser.add_argument(flag, action="append", default=[], metavar=name, help=f"{meaning}; may be repeated")
-    parser.add_argument("--max-move", type=length, metavar="METRES", help="default: half the volume over the area")
+    parser.add_argument("--max-move", type=length, metavar="METRES", help="default: volume / area / 4")
     parser.add_argument("--steps", type=count, default=20, metavar="N", help="the most steps; default: 20")
     add_shape_options(parser, "inlet_velocity=40 or alpha=[2,6]")
 

@@ -96,14 +96,37 @@ def gradients_of(trained: TrainedModel, shape: Shape, names: Sequence[str], chun
             stresses = Stresses.of(trained.normalization.fields("surface"), above_ground(trained, points, fields))
             for left, name in zip(reversed(range(len(names))), names, strict=True):
                 coefficient = reference.terms(name, points.centers, points.normals, points.areas, stresses).sum()
-                found = torch.autograd.grad(coefficient, sources, retain_graph=left > 0, materialize_grads=True)
-                gradient = Gradient(*(tensor.detach().numpy() for tensor in (found[0], *sources[1:], *found[1:])))
+                gradient = _derivative(coefficient, sources, is_last=not left)
                 gradients.append(_with_references(gradient, shape, name, coefficient.item()))
         except torch.OutOfMemoryError:
             raise
         except RuntimeError as error:
             raise _refusal(trained, f"torch fails to ({str(error).splitlines()[0]})") from None
     return gradients
+
+
+def ideal_cl_of(trained: TrainedModel, shape: Shape) -> float | None:
+    """The Cl of its circulation alone, if the model gives it any."""
+    assert shape.reference is not None
+    lift = shape.points and trained.shapes.ideal_lift(shape.case, shape.points)
+    return None if lift is None else lift.item() / shape.reference.area
+
+
+def ideal_cl_gradient(trained: TrainedModel, shape: Shape) -> Gradient:
+    """Of `ideal_cl_of`, on a fixed reference area."""
+    case, (own, faces) = shape.case, shape.body.whole.mesh()
+    with torch.inference_mode(False), torch.enable_grad():
+        vertices = torch.tensor(own, requires_grad=True, device="cpu")
+        points = _quadrature(vertices, faces, shape.body.skin, trained.shapes.spacing(case.info.geometry["area"]))
+        lift, sources = trained.shapes.ideal_lift(case, points), [vertices, points.centers, points.vectors]
+        assert lift is not None and shape.reference is not None
+        return _derivative(lift / shape.reference.area, sources)
+
+
+def _derivative(value: Tensor, sources: Sequence[Tensor], is_last: bool = True) -> Gradient:
+    """The sources are the vertices, and the quadrature points' centres and area vectors."""
+    found = torch.autograd.grad(value, sources, retain_graph=not is_last, materialize_grads=True)
+    return Gradient(*(tensor.detach().numpy() for tensor in (found[0], *sources[1:], *found[1:])))
 
 
 def check_length_is_known(trained: TrainedModel, shape: Shape, name: str) -> None:

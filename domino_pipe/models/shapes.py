@@ -44,6 +44,10 @@ class PlainShapes:
         """What a user should know of the inputs that a new shape gets."""
         return []
 
+    def ideal_lift(self, case: Case, points: QuadraturePoints) -> Tensor | None:
+        """(): the lift over the dynamic pressure by a theory that needs no training, if the model has one."""
+        return None
+
     def inputs(self, case: Case, points: QuadraturePoints) -> dict[str, Tensor]:
         """The keys that are differentiable functions of the quadrature points, without a batch axis."""
         return {}

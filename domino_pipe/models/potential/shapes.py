@@ -16,7 +16,7 @@ from domino_pipe.data.normalization import Normalization
 from domino_pipe.geometry.quadrature_points import QuadraturePoints
 from domino_pipe.models.out_of_distribution import TrainingShapes
 from domino_pipe.models.potential.out_of_distribution import OodScorer, described, fitted
-from domino_pipe.models.potential.wings import flow_summary, is_wing
+from domino_pipe.models.potential.wings import flow_summary, ideal_lift, is_wing
 from domino_pipe.runtime.distributed.manager import DistributedManager
 
 _TILE_TO_SPACING = 1.5
@@ -41,6 +41,9 @@ class FlowShapes:
             "the model learnt lift from the circulation of wings, and this shape gets little or none, since it is not "
             "one wing with a sharp trailing edge. Unless some training shapes are like it, check its lift with CFD."
         ]
+
+    def ideal_lift(self, case: Case, points: QuadraturePoints) -> Tensor | None:
+        return ideal_lift(case, points, self._grid)
 
     def inputs(self, case: Case, points: QuadraturePoints) -> dict[str, Tensor]:
         shift = {SHIFT_KEY: shift_of(points, case, self._grid)} if self._grid.anchor else {}

@@ -4,13 +4,15 @@ import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from torch import Tensor
 
 from domino_pipe.cases.case import Case
-from domino_pipe.cases.directions import axes_of
+from domino_pipe.cases.directions import axes_of, flow_direction
 from domino_pipe.geometry.outlines import plane_axes
 from domino_pipe.geometry.quadrature_points import QuadraturePoints
+from domino_pipe.potential_flow.circulation import lattice_of
 from domino_pipe.potential_flow.grid import FEWEST_POINTS, FlowGrid
-from domino_pipe.potential_flow.panels import Panels, TrailingEdges
+from domino_pipe.potential_flow.panels import Panels, TrailingEdges, solved
 from domino_pipe.potential_flow.plane import FlowPlane
 from domino_pipe.potential_flow.wing import wing_of
 
@@ -45,6 +47,20 @@ def flow_summary(cases: Sequence[Case], grid: FlowGrid | FlowPlane) -> str:
         f"The potential flow has {surroundings}. A wing with a sharp trailing edge gets circulation, and {wings} of "
         f"the {seen} shapes that were looked at are such wings."
     )
+
+
+def ideal_lift(case: Case, points: QuadraturePoints, grid: FlowGrid | FlowPlane) -> Tensor | None:
+    """(): the lift of its circulation, over the dynamic pressure. None if it gets none."""
+    if not grid.has_circulation:
+        return None
+    stream, (aft, _, up) = flow_direction(case), axes_of(case)
+    if isinstance(grid, FlowGrid):
+        lattice = lattice_of(points.centers, points.vectors, stream, axes_of(case), grid)
+        return None if lattice is None else lattice.lift_area()
+    panels, plane = Panels.of(points, grid.span_axis, aft), plane_axes(grid.span_axis)
+    edges = TrailingEdges.of(panels, panels.starts.new_tensor(aft[plane]))
+    vorticity = solved(panels, panels.starts.new_tensor(stream[plane]), edges).vorticity
+    return 2 * np.cross(up, aft)[grid.span_axis] * vorticity @ panels.lengths if edges.sharpness.any() else None
 
 
 def is_wing(case: Case, points: QuadraturePoints) -> bool:

@@ -19,7 +19,7 @@ from domino_pipe.kernels.search import nearest, signed_distance
 from domino_pipe.prediction.optimization.deformation import Deformation, Plane
 
 HELD_BY_DEFAULT = ("volume", "symmetry", "ground")
-_USUAL_MOVE = 0.5  # of the volume over the wetted area, which is about half of a thin body's thickness
+_USUAL_MOVE = 0.25  # of the volume over the wetted area, which is about half of a thin body's thickness
 # In sizes, where the size is the square root of the wetted area, or in two dimensions the perimeter.
 _WIDTH, _ASYMMETRY, _CONTACT_HEIGHT, _WHEEL_MARGIN = 0.1, 0.004, 0.012, 0.008
 _SAMPLES = 600

@@ -55,7 +55,7 @@ def optimize(
         minimize: "cd", "cl", "cs", "c_roll", "c_pitch" or "c_yaw".
         hold: Those coefficients that keep their values, under each of the conditions.
         fix: The patches that do not move, by name or by pattern.
-        max_move: The farthest that any vertex may move. By default, half of the volume over the wetted area.
+        max_move: The farthest that any vertex may move. By default, a quarter of the volume over the wetted area.
         release: Those of "volume", "symmetry" and "ground" that need not be kept.
         steps: The most steps that the optimiser takes.
         patches: A name for each face.

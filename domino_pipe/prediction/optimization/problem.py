@@ -12,7 +12,14 @@ from domino_pipe.cases.forces import COEFFICIENT_NAMES
 from domino_pipe.errors import ConfigError, DataError, suggest, warnings_held_in
 from domino_pipe.geometry.repair import Triangles
 from domino_pipe.inference.conditions import Conditions
-from domino_pipe.inference.gradient import by_given_vertex, check_differentiable, check_length_is_known, gradients_of
+from domino_pipe.inference.gradient import (
+    by_given_vertex,
+    check_differentiable,
+    check_length_is_known,
+    gradients_of,
+    ideal_cl_gradient,
+    ideal_cl_of,
+)
 from domino_pipe.inference.settings import ShapeSettings
 from domino_pipe.inference.shape import Shape
 from domino_pipe.inference.shape_model import ShapeModel
@@ -22,6 +29,7 @@ from domino_pipe.prediction.optimization.design import HELD_BY_DEFAULT, Design
 
 _STRANGER = 1.1  # a shape that was strange to begin with may become this much more so
 _MOST_CONDITIONS = 32
+IDEAL_CL = "ideal_cl"
 
 
 @dataclass(frozen=True)
@@ -55,9 +63,10 @@ class Point(NamedTuple):
     vertices: np.ndarray  # (V, 3)
     predicted: list[Predicted]  # for each of the conditions
     volume: float
+    ideal_cl: Sequence[float | None] = ()
 
     def values(self, name: str) -> np.ndarray:
-        return np.array([own.forces.values[name] for own in self.predicted])
+        return np.array(self.ideal_cl if name == IDEAL_CL else [own.forces.values[name] for own in self.predicted])
 
     @property
     def strangeness(self) -> float:
@@ -81,7 +90,11 @@ class OutOfRange(Exception):
 
 
 class Problem:
-    """Every design is on the base's reference area and length, so that a coefficient falls only if its force does."""
+    """Every design is on the base's reference area and length, so that a coefficient falls only if its force does.
+
+    A wing that holds Cl holds that of its circulation too. Else the search would find cambers that lose true lift,
+    and so drag, while the network believes that the lift stays.
+    """
 
     def __init__(
         self,
@@ -108,7 +121,8 @@ class Problem:
         self.model = ShapeModel(trained, chunk_size, settings._replace(raw=raw))
         self.design = Design(trained, given, first, predicted[0].forces.points, goal.fix, goal.release, goal.max_move)
         unmoved, vertices = np.zeros(self.design.deformation.size), self.design.vertices
-        self.base = Point(unmoved, vertices, predicted, self.design.volume(vertices)[0])
+        self.base = self._point(unmoved, vertices, predicted)
+        self.held = (*goal.hold, *[IDEAL_CL] * ("cl" in goal.hold and None not in self.base.ideal_cl))
 
     def at(self, coefficients: np.ndarray) -> Point:
         """Raises OutOfRange."""
@@ -117,11 +131,13 @@ class Problem:
             raise OutOfRange("the surface would cut itself", cuts)
         try:
             with warnings_held_in([]):
-                point = Point(coefficients, vertices, self._predicted(vertices), self.design.volume(vertices)[0])
+                point = self._point(coefficients, vertices, self._predicted(vertices))
         except DataError as error:
             raise OutOfRange(f"the shape would be refused ({str(error).removeprefix(f'{self._origin}: ')})") from None
         if point.strangeness > (limit := max(1, _STRANGER * self.base.strangeness)):
             raise OutOfRange(f"the shape would be unlike the training shapes, with a strangeness above {limit:.2f}")
+        if IDEAL_CL in self.held and None in point.ideal_cl:
+            raise OutOfRange("the shape would be no wing with a sharp trailing edge")
         known = _complaints(self.base)
         for kind, text in _complaints(point).items():
             if kind not in known:
@@ -130,17 +146,22 @@ class Problem:
 
     def held_values(self, point: Point) -> np.ndarray:
         """In the order of `Slopes.held`."""
-        return np.ravel([point.values(name) for name in self.goal.hold])
+        return np.ravel([point.values(name) for name in self.held])
 
     def slopes(self, point: Point) -> Slopes:
-        names, deformation, rows = (self.goal.minimize, *self.goal.hold), self.design.deformation, []
+        trained, deformation, rows = self.model.trained, self.design.deformation, []
         for shape, _ in point.predicted:
-            for gradient in gradients_of(self.model.trained, shape, names, self.model.chunk_size):
+            gradients = gradients_of(trained, shape, (self.goal.minimize, *self.goal.hold), self.model.chunk_size)
+            for gradient in [*gradients, ideal_cl_gradient(trained, shape)] if IDEAL_CL in self.held else gradients:
                 by_vertex = by_given_vertex(gradient, shape, point.vertices, self.given.faces)
                 rows.append(deformation.pulled_back(point.coefficients, by_vertex))
-        by_name = np.reshape(rows, (len(point.predicted), len(names), -1)).swapaxes(0, 1)
+        by_name = np.reshape(rows, (len(point.predicted), -1, deformation.size)).swapaxes(0, 1)
         of_volume = deformation.pulled_back(point.coefficients, self.design.volume(point.vertices)[1])
         return Slopes(by_name[0].mean(0), by_name[1:].reshape(-1, deformation.size), of_volume)
+
+    def _point(self, coefficients: np.ndarray, vertices: np.ndarray, predicted: list[Predicted]) -> Point:
+        ideal_cl = [ideal_cl_of(self.model.trained, shape) for shape, _ in predicted]
+        return Point(coefficients, vertices, predicted, self.design.volume(vertices)[0], ideal_cl)
 
     def _predicted(self, vertices: np.ndarray) -> list[Predicted]:
         triangles, found = self.given._replace(vertices=vertices), []

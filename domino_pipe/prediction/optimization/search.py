@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from domino_pipe.prediction.optimization.problem import OutOfRange, Point, Problem, Slopes
+from domino_pipe.prediction.optimization.problem import IDEAL_CL, OutOfRange, Point, Problem, Slopes
 from domino_pipe.runtime.progress import Progress
 
 _FIRST_STEP, _STIFFNESS = 0.35, 0.02  # the first is a share of the largest move
 _LEAST_GAIN = 0.02  # of the first step's
 _HELD_SHARE, _HELD_MOST = 0.01, 0.008  # of a held coefficient or of Cd, whichever is larger; and as a number
-_HELD_VOLUME = 1e-4
+_HELD_IDEAL, _HELD_VOLUME = 0.015, 1e-4
 _MOST_SEARCHES, _MOST_REFUSALS, _MOST_CORRECTIONS, _TRIALS_A_STEP = 3, 5, 5, 2
 
 
@@ -66,7 +66,8 @@ class _Search:
         self._gain = self._scale * np.linalg.norm(first.objective) + 1e-30
         self._targets = problem.held_values(base)
         sizes = np.maximum(np.abs(self._targets), np.abs(base.values("cd")).mean())
-        self._slack = np.minimum(_HELD_SHARE * sizes, _HELD_MOST)
+        is_ideal = np.repeat([name == IDEAL_CL for name in problem.held], len(base.predicted))
+        self._slack = np.where(is_ideal, _HELD_IDEAL, np.minimum(_HELD_SHARE * sizes, _HELD_MOST))
         self._held_rates = self._scale * np.linalg.norm(first.held, axis=1) + 1e-30
         self._volume_rate = self._scale * np.linalg.norm(first.volume) + 1e-30
         self._holds_volume = "volume" in problem.design.held
