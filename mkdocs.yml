@@ -46,6 +46,7 @@ nav:
           - scores.md
           - results.md
           - wings.md
+          - airfoils.md
           - design.md
           - adapters.md
           - extending.md
@@ -76,5 +77,6 @@ nav:
       - checks.md
       - keys.md
       - outputs.md
+      - pages.md
       - store.md
       - api.md

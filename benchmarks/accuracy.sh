@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # The figures of docs/trust.md, each from one core. It takes about an hour and a half.
-# Run from the checkout. Usage: benchmarks/accuracy.sh CARS EDITS AHMED WINGS OUT PYTHON [PEER_PYTHON]
+# Run from the checkout. Usage: benchmarks/accuracy.sh CARS EDITS AHMED WINGS AIRFOILS OUT PYTHON [PEER_PYTHON]
 # CARS holds runs 1 to 96, and any further ones for the learning curve. PEER_PYTHON needs this package too.
 set -euo pipefail
-cars=$1 edits=$2 ahmed=$3 wings=$4 out=$5 python=$6 peer=${7:-}
+cars=$1 edits=$2 ahmed=$3 wings=$4 airfoils=$5 out=$6 python=$7 peer=${8:-}
 export OMP_NUM_THREADS=1
 
 mkdir -p "$out"
@@ -39,6 +39,11 @@ for circulation in true false; do
     fold=("split.train=run_{1..40}" "split.val=run_{41..48}" train.steps=1200)
     scored "$python" wings "wings_$circulation" "$out/wings.yaml" "${fold[@]}" data.circulation=$circulation
 done
+
+"$python" -m domino_pipe inspect "$airfoils" --write-config "$out/airfoils.yaml"
+"$python" -m domino_pipe prepare "$airfoils" "$out/airfoils" --config "$out/airfoils.yaml"
+scored "$python" airfoils airfoils_130 "$out/airfoils.yaml" "split.val=run_{131..150}" train.minutes=9
+"$python" -m benchmarks.panel_method "$out/airfoils_130" "$out/airfoils"
 
 if [ -n "$peer" ]; then
     scored "$peer" cars transolver benchmarks/peer_transolver.yaml

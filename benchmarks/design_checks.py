@@ -21,7 +21,7 @@ from domino_pipe.prediction.comparison import change_interval
 
 def displacements(points: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
     """Each is at most 1 mm."""
-    moves = {"wider": points * [0, 1, 0], "taller": points * [0, 0, 1], "shifted along x": points * 0 + [1, 0, 0]}
+    moves = {"wider": points * [0, 1, 0], "taller": points * [0, 0, 1]}
     for width in (0.1, 0.2, 0.3):
         bump = np.exp(-((points - rng.choice(points)) ** 2).sum(1) / width**2)
         moves[f"a bump of {width} m"] = np.outer(bump, rng.normal(size=3))

@@ -4,6 +4,7 @@ Usage: python -m benchmarks.model_checks RUN CARS EDITS [FIRST LAST]
 """
 
 import argparse
+import contextlib
 import csv
 import functools
 import warnings
@@ -32,6 +33,12 @@ class Car:
     @functools.cached_property
     def predicted(self) -> dict[str, Any]:
         return self.predict(self.mesh)
+
+    def attempt(self, mesh: Any) -> dict[str, Any] | None:
+        """None if the shape is refused."""
+        with contextlib.suppress(dp.DataError):
+            return self.predict(mesh)
+        return None
 
     def predict(self, mesh: Any) -> dict[str, Any]:
         with warnings.catch_warnings(action="ignore"):
@@ -62,6 +69,7 @@ SMALL_CHANGES = {
     "a rod": with_a_rod,
     "split triangles": lambda mesh: mesh.subdivide(1, "linear"),
     "reordered": reordered,
+    **{f"slid by {mm} mm": lambda mesh, mm=mm: mesh.translate((-mm / 1000, 0, 0)) for mm in (4, 8, 12)},
 }
 STRANGE_SHAPES = {
     "backwards": lambda mesh: mesh.rotate_z(180, point=(mesh.center[0], 0, 0)),
@@ -71,7 +79,11 @@ STRANGE_SHAPES = {
 }
 
 
-def _describe(name: str, results: list[dict[str, Any]]) -> None:
+def _describe(name: str, attempts: list[dict[str, Any] | None]) -> None:
+    results = [result for result in attempts if result]
+    print(f"{name}: {len(attempts) - len(results)} of {len(attempts)} refused")
+    if not results:
+        return
     warned = sum(bool(result["warnings"]) for result in results)
     width = np.mean([np.ptp(result["cd_interval"]) for result in results])
     novel = np.mean([(result["novelty"] > 1).mean() for result in results])
@@ -101,7 +113,7 @@ def main() -> None:
     cars = [Car(predictor, args.cars, number) for number in range(args.first, args.last + 1)]
     _describe("As they are", [car.predicted for car in cars])
     for name, change in STRANGE_SHAPES.items():
-        _describe(name.capitalize(), [car.predict(change(car.mesh)) for car in cars])
+        _describe(name.capitalize(), [car.attempt(change(car.mesh)) for car in cars])
     for name, change in SMALL_CHANGES.items():
         moves = [abs(car.predict(change(car.mesh))["cd"] - car.predicted["cd"]) for car in cars]
         print(f"{name.capitalize()}: Cd moves by {np.mean(moves):.1e}, and at most {max(moves):.1e}")

@@ -90,7 +90,7 @@ def run_line(line):
         lacks_physicsnemo = names_physicsnemo and not importlib.util.find_spec("physicsnemo")
         words = [word for word in words[ours[0] + 1 :] if "/scratch" not in word]
         words = ["demo" if word == "drivaerml" else word for word in words]
-        output = command(*words, status=int(bool(lacks_physicsnemo)))
+        output = command(*words, *["--steps=1"] * (words[0] == "optimize"), status=int(bool(lacks_physicsnemo)))
         assert not lacks_physicsnemo or "pip install" in output
     elif words[:1] == ["make"]:
         assert f"\n{words[1]}:" in (ROOT / "Makefile").read_text()
@@ -227,6 +227,7 @@ def check_design(names):
     )
     assert wider > narrower  # on a fixed reference area, a wider body has more drag
     assert names["change"] == pytest.approx((wider - narrower) / 2, rel=0.1)
+    assert names["better"]["change"] < 0 and len(table_of(Path("better/steps.csv"))) > 1
     (change,) = table_of(Path("comparison/changes.csv"))
     assert change["case"] == "ahmed_2"
     assert float(change["delta_cd"]) == pytest.approx(0.2800 - 0.4712, rel=0.5)  # the solver's, for two training cases
@@ -264,8 +265,8 @@ def test_the_blocks_of_a_page_run_in_order(page, desk, prepared, trained, monkey
     text, names = page.read_text(), {}
     if page.name == "shards.md":
         pytest.skip("it needs several ranks, on which test_neighbours.py and test_shards.py run it")
-    if page.name == "wings.md":
-        pytest.skip("test_wings.py runs it, on wings")
+    if page.name in ("wings.md", "airfoils.md"):
+        pytest.skip(f"test_{page.stem}.py runs it, on cases of that kind")
     if page.name in ("transformer.md", "batches.md"):
         copy_runs(Path("raw"), WITHOUT_A_SURFACE)
     runnable = "".join(code for language, _, code in BLOCK.findall(text) if language in ("sh", "python"))

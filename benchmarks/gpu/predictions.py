@@ -114,7 +114,7 @@ def commands(setting: Setting) -> Iterator[str]:
     for number, path in enumerate(files):
         write_stl(path, (vertices * np.float32([1, 1 - 0.02 * number, 1]))[faces])
     yield from table_gap(setting, "forces.csv", "predict", run, *files, "--only", "surface")
-    if missing := [name for name in ("matplotlib", "jinja2") if importlib.util.find_spec(name) is None]:
+    if missing := [name for name in ("plotly", "jinja2") if importlib.util.find_spec(name) is None]:
         yield f"  `compare` was left out: its page needs {' and '.join(missing)}, which this node lacks."
     else:
         yield from table_gap(setting, "changes.csv", "compare", run, *files)

@@ -14,7 +14,7 @@ from benchmarks.gpu.runner import ROOT
 FOLDER = ROOT / "gpu-wheels"
 MOST_BYTES = 30e6
 ON_THE_NODE = {"llvmlite", "numba", "numpy", "scipy", "torch"}
-NOT_NEEDED = {"line_profiler", "matplotlib", "pyvista", "vtk", "zarr"}
+NOT_NEEDED = {"line_profiler", "lxml", "plotly", "pyvista", "trimesh", "vtk", "zarr"}
 FOR_THE_PARITY_TESTS = ["hypothesis", "pytest"]
 # torch brings these, often in older versions than we and pydantic need. Newer ones suit torch too.
 _NEWER_THAN_THE_NODES = {"filelock", "typing_extensions"}

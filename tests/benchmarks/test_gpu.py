@@ -20,8 +20,10 @@ NOT_ON_A_BARE_NODE = (
     "line_profiler",
     "matplotlib",
     "omegaconf",
+    "plotly",
     "pyvista",
     "tensorboard",
+    "trimesh",
     "vtk",
     "vtkmodules",
     "warp",
@@ -41,7 +43,7 @@ def test_the_rehearsal_passes_on_a_bare_node_and_gives_no_times(tmp_path):
     output = run(sys.executable, "-m", "benchmarks.gpu", "--rehearse", "--wheels", tmp_path, PYTHONPATH=tmp_path)
     assert output.startswith("No card") and output.endswith("15 of 15 steps passed in rehearsal.\n")
     assert output.count("equal to the CPU, not timed") == 16
-    assert "`compare` was left out: its page needs matplotlib" in output
+    assert "`compare` was left out: its page needs plotly" in output
     assert not re.search(r"\d ms|\d%|a second|\bmet\b|MISSED|cuda", output)
 
 

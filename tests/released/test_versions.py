@@ -1,4 +1,4 @@
-"""A checkpoint of each version still predicts and scores as it did, and resumes."""
+"""A checkpoint of each version still predicts and scores as it did, and resumes. So does a store open."""
 
 import json
 import shutil
@@ -10,6 +10,7 @@ import pyvista as pv
 import torch
 
 import domino_pipe as dp
+from tests.airfoils import Airfoil
 from tests.helpers import FIXTURES, command, metrics_of
 from tests.shapes import egg, egg_case, egg_case_of_format_3, write_cases
 
@@ -85,3 +86,15 @@ def test_version_4_knows_its_held_out_cases_under_other_names(tmp_path):
         cases, tmp_path / "tuned", overrides={"train.init_from": FIXTURES / "format_4/run", "train.steps": 1}
     )
     assert dp.load_checkpoint(run)["split"] == {"train": ["a"], "val": ["b"], "test": ["c"]}
+
+
+def test_version_2_of_the_store_gives_its_airfoil(tmp_path):
+    config = dp.DataConfig(device="cpu", surface_points=80, surface_sampling="uniform", flow_resolution=8)
+    cases = shutil.copytree(FIXTURES / "store_2", tmp_path / "cases")
+    assert json.loads((cases / "run_1.zarr/zarr.json").read_text())["attributes"]["format_version"] == 2
+    dataset = dp.DoMINODataset(
+        cases, config, keys=[f"surface_{name}" for name in ("mesh_centers", "normals", "areas", "weights", "fields")]
+    )
+    sample = dataset.sample(0)
+    forces = dataset.forces(0, sample, sample["surface_fields"])
+    assert forces["cl"] == pytest.approx(Airfoil.some(1).cl(4), abs=0.02)

@@ -11,6 +11,7 @@ from domino_pipe.geometry.repair import Triangles
 from domino_pipe.geometry.skin.crossings import Crossings
 from domino_pipe.geometry.welding import weld
 from domino_pipe.geometry.winding import components_of, outward_winding
+from domino_pipe.inference.gradient import ideal_cl_of
 from domino_pipe.inference.shape import Shape
 from domino_pipe.inference.surface_points import SurfacePoints
 from domino_pipe.inference.trained import TrainedModel
@@ -21,7 +22,7 @@ from domino_pipe.prediction.optimization.deformation import Deformation, Plane
 HELD_BY_DEFAULT = ("volume", "symmetry", "ground")
 _USUAL_MOVE = 0.25  # of the volume over the wetted area, which is about half of a thin body's thickness
 # In sizes, where the size is the square root of the wetted area, or in two dimensions the perimeter.
-_WIDTH, _ASYMMETRY, _CONTACT_HEIGHT, _WHEEL_MARGIN = 0.1, 0.004, 0.012, 0.008
+_WIDTH, _WINGS_WIDTH, _ASYMMETRY, _CONTACT_HEIGHT, _WHEEL_MARGIN = 0.07, 0.1, 0.004, 0.012, 0.008
 _SAMPLES = 600
 
 
@@ -46,6 +47,7 @@ class Design:
         self.vertices, self._origin = given.vertices.astype(np.float32), base.case.origin
         self.max_move = max_move or float(f"{_USUAL_MOVE * geometry['volume'] / geometry['area']:.2g}")
         self._size = geometry["area"] if self._span_axis is not None else geometry["area"] ** 0.5
+        self._width = self._size * (_WIDTH if ideal_cl_of(trained, base) is None else _WINGS_WIDTH)
         self._orient((base.body.sewn or given).faces)
         mirror = self._plane = self._mirror(trained, base, "symmetry" in release)
         ground = None if "ground" in release or trained.ground is None else Plane(*trained.ground)
@@ -70,9 +72,7 @@ class Design:
         order = np.lexsort(centers.T)
         samples = centers[order[evenly_by_area(areas[order], _SAMPLES)]]
         axes = [axis for axis in range(3) if axis != self._span_axis]
-        self.deformation = Deformation(
-            self.vertices, freedom, self.max_move, samples, _WIDTH * self._size, axes, mirror
-        )
+        self.deformation = Deformation(self.vertices, freedom, self.max_move, samples, self._width, axes, mirror)
         applies = {"volume": "volume" not in release, "symmetry": mirror is not None, "ground": stands}
         self.held = [name for name in HELD_BY_DEFAULT if applies[name]]
 
@@ -103,7 +103,7 @@ class Design:
     def _freedom_around(self, rows: np.ndarray) -> np.ndarray:
         fixed = self.vertices[rows]
         fixed = fixed if self._plane is None else np.vstack([fixed, self._plane.images(fixed)])
-        fade = max(_WIDTH * self._size / 2, 2 * self.max_move)
+        fade = max(self._width / 2, 2 * self.max_move)
         return _smooth_step(nearest(fixed, self.vertices, 1)[1][:, 0] / fade)
 
     def _orient(self, faces: np.ndarray) -> None:
