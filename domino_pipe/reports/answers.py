@@ -59,7 +59,8 @@ def on_an_optimization(name: str, before: float, summary: Mapping[str, Any]) -> 
     bounds = summary["change_interval"]
     sureness = "This run cannot say how sure that is, so confirm it with CFD."
     if bounds is not None:
-        sureness = f"The solver's change should lie between {bounds[0]:+.4f} and {bounds[1]:+.4f}, 9 times in 10"
+        sureness = "A search flatters its result: the solver's change should lie between "
+        sureness += f"{bounds[0]:+.4f} and {bounds[1]:+.4f}, 9 times in 10"
         sureness += "." if bounds[1] < 0 else ", so the gain is not certain."
     return (
         f"Moving the surface by up to {1000 * move:.3g} mm is predicted to lower {title_of(name)} from {before:.4f} to "

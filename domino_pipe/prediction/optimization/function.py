@@ -1,5 +1,6 @@
 """`dp.optimize`, and what it tells of its result."""
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -20,6 +21,9 @@ from domino_pipe.prediction.optimization.design import HELD_BY_DEFAULT
 from domino_pipe.prediction.optimization.problem import Goal, Problem
 from domino_pipe.prediction.optimization.search import Outcome, searched
 from domino_pipe.runtime.devices import Device
+
+
+_CONFIRMED = 0.6  # on average, over the shapes that docs/trust.md names
 
 
 def optimize(
@@ -102,13 +106,23 @@ def all_conditions(trained: TrainedModel, given: Any) -> list[Conditions]:
     return [completed(given, trained.normalization, trained.inflow)]
 
 
+def searched_interval(change: float, half_width: float) -> tuple[float, float]:
+    """A search finds the model's errors along with the true gains, so the solver confirms only a share of its change.
+
+    `half_width` is that of the interval which a change to a shape that was not searched for would get.
+    """
+    reach = math.hypot(half_width, (1 - _CONFIRMED) * change)
+    return _CONFIRMED * change - reach, _CONFIRMED * change + reach
+
+
 def summary_of(problem: Problem, outcome: Outcome) -> dict[str, Any]:
     name, pairs = problem.goal.minimize, list(zip(problem.base.predicted, outcome.best.predicted, strict=True))
     bounds = [change_interval(base.forces, best.forces, name) if name in COEFFICIENTS else None for base, best in pairs]
+    change = outcome.steps[-1][name] - outcome.steps[0][name]
     return {
         "steps": outcome.steps,
-        "change": outcome.steps[-1][name] - outcome.steps[0][name],
-        "change_interval": None if None in bounds else tuple(np.mean(np.array(bounds), axis=0).tolist()),
+        "change": change,
+        "change_interval": None if None in bounds else searched_interval(change, np.diff(np.array(bounds)).mean() / 2),
         "stopped": f"It stopped because {outcome.stopped}.",
         "max_move": problem.design.max_move,
         "warnings": list(dict.fromkeys(text for _, best in pairs for text in best.shape.case.info.warnings)),
