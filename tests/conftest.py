@@ -27,6 +27,12 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="run the CUDA tests on a real GPU, instead of the stand-in")
+    parser.addoption("--thorough", action="store_true", help="also run the long tests for which CI has no time")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("thorough") and not item.config.getoption("--thorough"):
+        pytest.skip("it is long, and needs --thorough")
 
 
 @pytest.fixture(scope="session")

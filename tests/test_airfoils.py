@@ -69,7 +69,7 @@ def test_the_draft_is_right_and_training_says_what_it_found(desk):
     output, config = (desk / "output.txt").read_text(), load_config(desk / "airfoils.yaml")
     assert config.forces.lift_direction == (0, 1, 0) and config.raw.volume == "flow.vtu"
     assert config.raw.pressure_units == "kinematic" and "training range" not in output.partition("Polar:")[0]
-    assert "has no ground" in output and "gets circulation" in output
+    assert "two dimensions and no ground" in output and "gets circulation" in output
 
 
 def test_the_lift_of_a_new_airfoil_is_near_the_closed_form(desk):

@@ -29,9 +29,14 @@ def test_it_learns_and_ends_with_the_solvers_drag(name, store):
     assert_it_learnt(run(*torchrun(), ROOT / f"examples/{name}.py", store))
 
 
-def test_the_transformer_learns_and_resumes_exactly(store, tmp_path):
+def test_the_transformer_learns(store, tmp_path):
+    assert_it_learnt(run(*torchrun(), ROOT / "examples/transformer.py", store, "--out", tmp_path))
+
+
+@pytest.mark.thorough
+def test_the_transformer_resumes_exactly(store, tmp_path):
     script = ROOT / "examples/transformer.py"
-    assert_it_learnt(run(*torchrun(), script, store, "--out", tmp_path / "whole"))
+    run(*torchrun(), script, store, "--out", tmp_path / "whole")
     for steps in (47, 60):  # it stops within an epoch
         run(*torchrun(), script, store, "--out", tmp_path / "halves", "--steps", steps)
     assert_same(*(torch.load(tmp_path / name / "latest.pt")["net"] for name in ("whole", "halves")))

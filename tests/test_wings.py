@@ -60,7 +60,9 @@ def test_the_polars_page_opens_with_the_best_angle_and_draws_the_table(desk, bro
     rows = table_of(desk / "polar/forces.csv")
     best = max(rows, key=lambda row: float(row["lift_to_drag"]))
     with Reader(browser, desk / "polar/polar.html", width) as reader:
-        assert f"{float(best['lift_to_drag']):.1f}, for 'new_wing' at {best['alpha']} degrees" in reader.text(".answer")
+        assert f"{float(best['lift_to_drag']):.1f}, for 'new_wing.stl' at {best['alpha']} degrees" in reader.text(
+            ".answer"
+        )
         (drawn,) = reader.curves("Cl against Cd").values()
     np.testing.assert_allclose(drawn, [[float(row["cd"]), float(row["cl"])] for row in rows], rtol=1e-4)
 
@@ -129,8 +131,11 @@ def test_past_the_trained_angles_there_is_a_warning_and_no_interval(predictor):
     assert result["cl_interval"] is None and "alpha is 16 (trained on -2 to 9.5)" in " ".join(result["warnings"])
 
 
-def test_a_wing_that_gets_no_circulation_draws_a_warning(predictor):
-    vertices, faces = WING
+def test_a_wing_that_gets_no_circulation_draws_a_warning(desk):
+    predictor, (vertices, faces) = (
+        dp.Predictor(desk / "run", "cpu", overrides={"raw.accept": ["misplaced_shape"]}),
+        WING,
+    )
     backwards = vertices * np.float32([-1, 1, 1]) + np.float32([1, 0, 0])
     for shape, is_warned in ((vertices, False), (backwards, True)):
         assert ("gets little or none" in str(predictor.forces(shape, faces, {"alpha": 4})["warnings"])) == is_warned

@@ -246,7 +246,7 @@ def _merit(part: str, contents: Contents, path: Path) -> float:
     Lines in a plane may be a 2-D wall, and polygons in a plane are more likely its flow than a plate.
     """
     widths = contents.arrays.get(part, {})
-    if part == "surface" and contents.dimensions <= {0, 1} and not contents.is_flat:
+    if part == "surface" and contents.dimensions in ({0}, {1}, {0, 1}) and not contents.is_flat:
         return 0
     if not (find_field(widths, "pressure") or find_field(widths, "cp")):
         return int(bool(widths))

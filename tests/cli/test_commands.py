@@ -8,9 +8,10 @@ from domino_pipe.cli import make_parser
 from tests.helpers import DEMO_DATA, MODULE, TINY, command, run, table_of
 
 
-def test_the_demo_ends_with_a_comparison(tmp_path):
+def test_the_demo_ends_with_an_optimized_shape(tmp_path):
     output = command("demo", "--out", tmp_path, "train.steps=2", *TINY)
-    assert output.strip().endswith(str(tmp_path / "comparison/report.html"))
+    assert output.strip().endswith(str(tmp_path / "optimization/report.html"))
+    assert (tmp_path / "optimization/optimized.stl").stat().st_size > 1e5
     assert str(tmp_path / "evaluation/report.html") in output
     assert {row["case"] for row in table_of(tmp_path / "comparison/changes.csv")} == {
         "ahmed_42",

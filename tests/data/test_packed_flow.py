@@ -58,7 +58,7 @@ def test_a_sample_holds_the_flow_in_under_a_quarter_of_the_bytes_and_the_compile
     assert 4 * sum(sample[key].nbytes for key in PACKED_FLOW_KEYS) < exact.nbytes
     assert ((flow_of(sample) - exact).abs().amax((0, 1, 2)) < 0.02 * exact.abs().amax((0, 1, 2))).all()
     tasks = data.with_view(0, lambda sampler, view: sampler.program(view).tasks)
-    assert [task.record["kind"] for task in tasks] == [batches.WHOLE_FILE] * 3
+    assert [task.record["kind"] for task in tasks] == [batches.WHOLE_FILE] * len(FLOW_KEYS)
 
 
 @pytest.mark.parametrize("axis", "xyz")

@@ -163,7 +163,7 @@ def test_a_shapes_warning_comes_once_in_a_sweep(egg_run, tmp_path):
     pv.PolyData.from_regular_faces(vertices * np.float32([-1, 1, 1]), faces).save(tmp_path / "egg.stl")
     words = "predict", egg_run, tmp_path / "egg.stl", "--out", tmp_path, "--forces-only", "inlet_velocity=[30,40,50]"
     with warnings.catch_warnings(action="always"):
-        assert command(*words).count("face backwards") == 1
+        assert command(*words, "raw.accept=[misplaced_shape]").count("face backwards") == 1
 
 
 @pytest.mark.parametrize(
@@ -177,7 +177,7 @@ def test_a_shape_in_other_units_or_at_another_origin_is_refused(egg_run, scale, 
 
 
 def test_a_shifted_shape_is_not_said_to_face_backwards_and_a_turned_one_is(egg_run):
-    predictor, (vertices, faces) = dp.Predictor(egg_run, "cpu"), egg(24)
+    predictor, (vertices, faces) = dp.Predictor(egg_run, "cpu", overrides={"raw.accept": ["misplaced_shape"]}), egg(24)
     for sign in (1, -1):
         said = predictor.forces(vertices * [sign, 1, 1] + [0.2, 0, 0], faces)["warnings"]
         assert ("backwards" in " ".join(said)) == (sign < 0)

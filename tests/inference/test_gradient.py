@@ -82,8 +82,8 @@ def test_the_sensitivity_of_a_spheres_volume_and_area_is_known_on_any_mesh(rings
     points = QuadraturePoints.of(torch.tensor(vertices, requires_grad=True), faces, 0.02)
     areas, normals = points.areas_and_normals()
     for quantity, expected in (((points.centers * points.vectors).sum() / 3, 1), (areas.sum(), 2 / 0.5)):
-        derivatives = torch.autograd.grad(quantity, points[1:], retain_graph=True, materialize_grads=True)
-        gradient = Gradient(None, *(own.detach().numpy() for own in (*points[1:], *derivatives)))
+        derivatives = torch.autograd.grad(quantity, points[1:3], retain_graph=True, materialize_grads=True)
+        gradient = Gradient(None, *(own.detach().numpy() for own in (*points[1:3], *derivatives)))
         found = gradient.sensitivity(gradient.centers[::50], normals.detach().numpy()[::50], 0.08)
         np.testing.assert_allclose(np.percentile(found, [5, 95]), expected, rtol=0.1)
 

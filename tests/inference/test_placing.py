@@ -69,12 +69,13 @@ def unsewn(vertices, faces, gap, rng, whole_patches):
 
 
 @pytest.mark.parametrize(("seed", "cells"), [(0, 0.1), (1, 0.1), (2, 0.03), (3, 0.001)])
-def test_seams_and_mixed_winding_change_nothing(trained, predictor, seed, cells):
+def test_seams_and_mixed_winding_hardly_change_the_forces(trained, predictor, seed, cells):
+    """A seam along a sharp edge is closed by a chamfer, so that is not quite the same body."""
     gap = cells * TrainedModel(trained, "cpu").shapes.cell
     whole = predictor.forces(BODY, FACES, [40])
     vertices, faces = unsewn(BODY, FACES, gap, np.random.default_rng(seed), seed % 2)
     found = predictor.forces(vertices, faces, [40])
-    assert (found["cd"], found["cl"]) == pytest.approx((whole["cd"], whole["cl"]), abs=0.003)
+    assert (found["cd"], found["cl"]) == pytest.approx((whole["cd"], whole["cl"]), abs=0.002 + 0.06 * cells)
     assert len(found["warnings"]) == len(whole["warnings"])
     if seed == 1:
         widening = [(predictor.gradient(*own, [40]) * own[0])[:, 1].sum() for own in ((BODY, FACES), (vertices, faces))]

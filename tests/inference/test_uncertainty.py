@@ -10,6 +10,7 @@ import domino_pipe as dp
 from tests.helpers import SMALL_POTENTIAL, command, metrics_of, table_of
 from tests.shapes import egg, joined, sphere
 
+ANYWHERE = {"raw.accept": ["misplaced_shape"]}
 VERTICES, FACES = egg(24)
 
 
@@ -55,8 +56,9 @@ def test_scores_from_the_bare_geometry_are_the_predictors_and_intervals_hold(egg
     ],
     ids=["backwards", "sideways", "raised", "ball"],
 )
-def test_a_strange_shape_draws_a_warning_and_wider_intervals(predict, mesh):
-    usual, strange = predict(VERTICES), predict(*mesh)
+def test_a_strange_shape_draws_a_warning_and_wider_intervals(egg_run, predict, mesh):
+    with warnings.catch_warnings(action="ignore"):
+        usual, strange = predict(VERTICES), dp.Predictor(egg_run, "cpu", overrides=ANYWHERE)(*mesh, parts="surface")
     assert is_strange(strange) and not is_strange(usual)
     assert ("backwards" in " ".join(strange["warnings"])) == (mesh[0][0, 0] * VERTICES[0, 0] < 0)
     assert np.ptp(strange["cd_interval"]) > 1.3 * np.ptp(usual["cd_interval"])
@@ -97,7 +99,7 @@ def test_what_lies_in_the_ground_adds_no_force_unless_solved_surfaces_reached_th
     vertices, faces = sphere(24, (0.5,) * 3, (0, 0, floor))
     with warnings.catch_warnings(action="ignore"):
         run = dp.train(eggs, tmp_path / "run", {"split": {"train": "run_{0..7}"}}, overrides=settings)
-        result = dp.Predictor(run, "cpu")(vertices, faces, [1.0, 1.0], parts="surface")
+        result = dp.Predictor(run, "cpu", overrides=ANYWHERE)(vertices, faces, [1.0, 1.0], parts="surface")
     a, b, c = vertices[faces].transpose(1, 0, 2)
     vectors, (pressure, shear) = np.cross(b - a, c - a) / 2, result["surface"].values()
     lifts = -pressure * vectors[:, 2] - shear[:, 2] * np.linalg.norm(vectors, axis=1)
@@ -108,5 +110,5 @@ def test_what_lies_in_the_ground_adds_no_force_unless_solved_surfaces_reached_th
 
 def test_a_model_that_cannot_know_says_nothing(stencil_run):
     with warnings.catch_warnings(action="ignore"):
-        result = dp.Predictor(stencil_run, "cpu")(VERTICES / 2, FACES, parts="surface")
+        result = dp.Predictor(stencil_run, "cpu", overrides=ANYWHERE)(VERTICES / 2, FACES, parts="surface")
     assert [result[key] for key in ("cd_interval", "cl_interval", "novelty", "similar")] == [None, None, None, []]

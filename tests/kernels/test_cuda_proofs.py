@@ -46,6 +46,7 @@ def test_plain_nvcc_compiles_each_file_alone(path, tmp_path):
 
 
 @on_linux
+@pytest.mark.thorough
 def test_the_kernels_are_clean_under_address_sanitizer():
     libraries = [
         subprocess.check_output(["g++", f"-print-file-name={name}"], text=True).strip()

@@ -23,7 +23,7 @@ def stream(alpha):
 
 
 def points_of(mesh):
-    return QuadraturePoints.of(*mesh, 0.04)[1:]
+    return QuadraturePoints.of(*mesh, 0.04)[1:3]
 
 
 def lattice(mesh, alpha=5, grid=FREE):

@@ -16,7 +16,7 @@ GROUNDED = FlowGrid.around(((-1, -1, 0), (1, 1, 1)), ((-4, -4, 0), (4, 4, 4)), 2
 
 
 def pieces(mesh, size=0.08):
-    return QuadraturePoints.of(mesh[0].astype(np.float32), mesh[1], size / 1.5)[1:]
+    return QuadraturePoints.of(mesh[0].astype(np.float32), mesh[1], size / 1.5)[1:3]
 
 
 def volume_of(grid, mesh):

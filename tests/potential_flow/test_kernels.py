@@ -67,7 +67,7 @@ def test_the_kernels_give_the_flow_that_torch_gives_on_the_whole_grid(direction,
     vertices, faces = egg(0)
     bounds = np.array([vertices.min(0), vertices.max(0)])
     grid = FlowGrid.around(bounds + np.array([[-0.3], [0.3]]), bounds + np.array([[-1], [1]]), 20)
-    _, centers, vectors = QuadraturePoints.of(vertices, faces, 0.02)
+    centers, vectors = QuadraturePoints.of(vertices, faces, 0.02)[1:3]
     found = PotentialFlow(grid)(centers, vectors, np.array(direction))
     assert found[..., 0][flows._box_around(1 - found[..., 0])].numel() < found[..., 0].numel() / 2
     monkeypatch.setattr(flows, "_FAINT", -1)

@@ -18,6 +18,7 @@ from domino_pipe.inference.trained import TrainedModel
 from domino_pipe.prediction import batch_jobs
 from tests.helpers import MODULE, command, files_in, run, table_of, torchrun
 from tests.ingest.formats.test_vtk_xml import air, save
+from tests.reports.reading import prose_of
 from tests.shapes import egg
 
 
@@ -133,11 +134,11 @@ def test_the_forces_are_those_of_the_fields_and_a_page_shows_them(egg_run, shape
     path = (shapes / "egg_0.stl").rename(shapes / "<i>&egg.stl")
     command("predict", egg_run, path, "--out", tmp_path, "--report", "inlet_velocity=30")
     surface, (row,) = pv.read(tmp_path / "<i>&egg_surface.vtp").compute_cell_sizes(), table_of(tmp_path / "forces.csv")
-    pressure, shear = (surface[name] for name in surface.array_names[1:3])
+    pressure, shear = (surface[name] for name in surface.cell_data.keys()[:2])
     drag = -(pressure * surface.cell_normals[:, 0] + shear[:, 0]) @ surface["Area"]
     assert float(row["drag"]) == pytest.approx(drag, rel=0.02)
-    page = (tmp_path / "<i>&egg_report.html").read_text()
-    assert "<i>" not in page and "&lt;i&gt;&amp;egg" in page and page.count(f"{float(row['cd']):.4f}") == 2
+    page = prose_of(tmp_path / "<i>&egg_report.html")
+    assert "<i>" not in page and "&lt;i&gt;&amp;egg" in page and page.count(f"{float(row['cd']):.4f}") == 3
 
 
 def test_a_volume_in_segments_keeps_its_polyhedra(egg_run, shapes, tmp_path):

@@ -66,7 +66,9 @@ def test_predict_on_meshes_takes_the_path_of_evaluate(trained, scores, tmp_path)
 def test_a_mesh_with_another_shape_is_refused_as_prepare_refuses_it(trained, tmp_path, mesh, scale, shift):
     pv.read(STL).scale(scale).translate((0, shift, 0)).save(tmp_path / "other.stl")
     words = DEMO_DATA / "run_1" / mesh, "--out", tmp_path / "out", "--geometry", tmp_path / "other.stl"
-    assert "in other units (millimetres" in command("predict", trained, *words, status=1)
+    assert ("another origin" if shift else "in other units (millimetres") in command(
+        "predict", trained, *words, status=1
+    )
     assert not (tmp_path / "out").exists()
 
 

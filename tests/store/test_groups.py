@@ -73,9 +73,9 @@ def test_a_stores_checksum_does_not_depend_on_the_number_of_cores(tmp_path):
 
 def test_a_newer_store_is_refused(copy):
     metadata = json.loads((copy / "zarr.json").read_text())
-    metadata["attributes"]["format_version"] = 2
+    metadata["attributes"]["format_version"] = 3
     (copy / "zarr.json").write_text(json.dumps(metadata))
-    with pytest.raises(dp.DataError, match=r"version is 2.*Upgrade"):
+    with pytest.raises(dp.DataError, match=r"version is 3.*Upgrade"):
         dp.DoMINODataset(copy.parent, small_config())
 
 

@@ -22,7 +22,7 @@ UNITS = {1e-3: "millimetres", 1e-2: "centimetres", 0.0254: "inches", 0.3048: "fe
 UNITS |= {1 / scale: f"metres, not {name}" for scale, name in UNITS.items() if name != "feet"}
 _USUAL_SIZE, _ANY_SIZE = 1.3, 2.0  # factors by which a side may lie beyond the training shapes' range
 _FAR = 0.1  # of the geometric mean of the shapes' side along an axis, and their longest
-_CLEARLY_BETTER = 1.25
+_CLEARLY_BETTER, _RATHER_UPRIGHT = 1.25, 1.1  # factors on a misfit
 _HALF = 0.75  # of the narrowest training shape
 
 
@@ -74,7 +74,9 @@ class Fitter:
         area = given.info.geometry["area"]
         points = QuadraturePoints.of(*given.mesh(), np.sqrt(area / FEWEST_POINTS) if self._in_space.all() else area)
         misfit = functools.partial(self._misfit, given, points)
-        best, best_misfit = min(((own, misfit(own)) for own in trials), key=lambda pair: pair[1])
+        up = self._trained.axes[2]
+        best = min(trials, key=lambda own: misfit(own) * (1 if up @ own.placing.turn @ up > 0 else _RATHER_UPRIGHT))
+        best_misfit = misfit(best)
         if as_given.oversize < _ANY_SIZE and (
             best_misfit > _ANY_SIZE or misfit(as_given) < _CLEARLY_BETTER * best_misfit
         ):

@@ -22,7 +22,6 @@ from domino_pipe.prediction.optimization.problem import Goal, Problem
 from domino_pipe.prediction.optimization.search import Outcome, searched
 from domino_pipe.runtime.devices import Device
 
-
 _CONFIRMED = 0.6  # on average, over the shapes that docs/trust.md names
 
 

@@ -2,7 +2,7 @@
 (async () => {
   const byId = (id) => document.getElementById(id);
   const { viewer, charts } = JSON.parse(byId("data").textContent);
-  const CONFIG = { responsive: true, displaylogo: false, scrollZoom: false, displayModeBar: false };
+  const CONFIG = { responsive: true, displaylogo: false, scrollZoom: false, displayModeBar: false, plotGlPixelRatio: Math.min(devicePixelRatio, 2) };
   const FONT = { family: "system-ui, sans-serif", size: 13, color: "#1c2126" };
   const NO_VALUE = 65535;
   const PAPER_WIDTH = 700;

@@ -7,6 +7,7 @@ import pyvista as pv
 import domino_pipe as dp
 from domino_pipe.training.augmentation import Mirror
 from tests.helpers import DEMO_DATA, copy_runs, small_config
+from tests.reports.reading import data_of
 
 RUNS = ("run_1", "run_2", "run_3", "run_41")
 CONFIG = {
@@ -76,8 +77,9 @@ def test_targets_are_learnt_scored_pictured_and_exported(cases, run, tmp_path):
     error = np.linalg.norm(surface["flux_predicted"] - flux(surface.cell_centers().points))
     assert error / np.linalg.norm(surface["flux_true"]) == pytest.approx(metrics["flux"], rel=1e-3)
     assert metrics["cases"]["run_41"]["cd_true"] == pytest.approx(metrics["cases"]["run_41"]["cd_solver"], rel=1e-4)
-    page = (tmp_path / "report.html").read_text()
-    assert all(f'alt="{caption}"' in page for caption in ("T on the body", "flux on the body", "T in the mid-plane"))
+    viewer = data_of(tmp_path / "report.html")["viewer"]
+    assert {"T, error", "|flux|, error"} <= {layer["title"] for layer in viewer["surface"]}
+    assert "T, error" in {layer["title"] for layer in viewer["flow"]}
 
 
 def test_predictions_carry_targets_by_name_and_in_their_units(run):

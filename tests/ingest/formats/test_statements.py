@@ -57,7 +57,7 @@ def test_an_openfoam_case_is_read_as_it_states(folder, written, raw):
         ({}, {"wall_shear": "U"}, "'U' are velocity"),
         ({}, {"normals": "outward"}, "winds faces inward"),
         ({}, {"patches": "*"}, r"far \(patch\), which the file says is no wall"),
-        ({"far": "empty"}, {}, "2D"),
+        ({"far": "wedge"}, {}, "axisymmetric"),
         ({"condition": "fixedGradient; gradient uniform 0.2"}, {}, "'body' is fixedGradient and stores no values"),
     ],
 )
@@ -150,6 +150,12 @@ def _plane_of_flow(path):
     plane.save(path)
 
 
+def _open_line(path):
+    line = pv.Line()
+    line.cell_data["p"] = [0.0]
+    line.save(path)
+
+
 def _mixed(path):
     pv.ImageData(dimensions=(2, 2, 2)).cast_to_unstructured_grid().merge(cube(), merge_points=False).save(path)
 
@@ -158,7 +164,7 @@ def _mixed(path):
     ("role", "name", "write", "message"),
     [
         ("surface", "car.case", lambda path: write_ensight(path, ghosts=True), "ghost elements are not supported"),
-        ("surface", "line.vtp", lambda path: pv.Line().save(path), "2D"),
+        ("surface", "line.vtp", _open_line, "2D"),
         ("surface", "flow.vtp", _plane_of_flow, "2D"),
         ("surface", "all.vtu", _mixed, "mixes dimensions"),
         ("volume", "plane.vtp", lambda path: pv.Plane().save(path), "2D"),

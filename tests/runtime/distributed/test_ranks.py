@@ -133,6 +133,7 @@ def test_a_bad_case_on_one_rank_ends_both_with_its_name(store, tmp_path):
         assert status == 1 and "run_2.zarr/volume_fields" in output and "Traceback" not in output
 
 
+@pytest.mark.thorough
 def test_torchrun_restarts_from_the_checkpoint(mixed, tmp_path):
     words = [
         *torchrun(),
