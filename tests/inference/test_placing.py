@@ -76,7 +76,7 @@ def test_seams_and_mixed_winding_hardly_change_the_forces(trained, predictor, se
     vertices, faces = unsewn(BODY, FACES, gap, np.random.default_rng(seed), seed % 2)
     found = predictor.forces(vertices, faces, [40])
     assert (found["cd"], found["cl"]) == pytest.approx((whole["cd"], whole["cl"]), abs=0.002 + 0.06 * cells)
-    assert len(found["warnings"]) == len(whole["warnings"])
+    assert found["strangeness"] == pytest.approx(whole["strangeness"], rel=0.05)
     if seed == 1:
         widening = [(predictor.gradient(*own, [40]) * own[0])[:, 1].sum() for own in ((BODY, FACES), (vertices, faces))]
         assert widening[1] == pytest.approx(widening[0], rel=0.1)

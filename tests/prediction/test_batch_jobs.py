@@ -134,7 +134,7 @@ def test_the_forces_are_those_of_the_fields_and_a_page_shows_them(egg_run, shape
     path = (shapes / "egg_0.stl").rename(shapes / "<i>&egg.stl")
     command("predict", egg_run, path, "--out", tmp_path, "--report", "inlet_velocity=30")
     surface, (row,) = pv.read(tmp_path / "<i>&egg_surface.vtp").compute_cell_sizes(), table_of(tmp_path / "forces.csv")
-    pressure, shear = (surface[name] for name in surface.cell_data.keys()[:2])
+    pressure, shear = surface["p"], surface["wallShearStress"]
     drag = -(pressure * surface.cell_normals[:, 0] + shear[:, 0]) @ surface["Area"]
     assert float(row["drag"]) == pytest.approx(drag, rel=0.02)
     page = prose_of(tmp_path / "<i>&egg_report.html")
