@@ -18,7 +18,7 @@ RAW = Path(__file__).with_name("demo_data")
 
 
 def run_demo(out: Path, overrides: Sequence[str] = ()) -> tuple[dict[str, Any], list[dict[str, Any]], str]:
-    """Returns the metrics, the changes from the first unseen shape to the others, and what its optimization gained."""
+    """Returns the metrics, the changes from the first unseen shape to the others, and what an optimization gained."""
     prepare(RAW, out / "cases", load_config("demo", overrides))
     train(out / "cases", out / "run", "demo", overrides=overrides)
     metrics = evaluate(out / "run", out / "cases", out=out / "evaluation", split="val")
@@ -29,5 +29,8 @@ def run_demo(out: Path, overrides: Sequence[str] = ()) -> tuple[dict[str, Any], 
     changes = write_comparison(trained, reader, base, variants or [base], out / "comparison", conditions)
     if reason := trained.why_not_differentiable:
         return metrics, changes, f"This model cannot optimize a shape, since {reason}."
-    summary = write_optimization(trained, reader, base, out / "optimization", conditions, Goal(hold=("cl",), steps=8))
+    start = (variants or [base])[
+        0
+    ]  # the first unseen shape lies at the edge of the model's range, with no room to move
+    summary = write_optimization(trained, reader, start, out / "optimization", conditions, Goal(hold=("cl",), steps=8))
     return metrics, changes, f"{summary['answer']}\nOptimization: {(out / 'optimization/report.html').resolve()}"

@@ -34,8 +34,8 @@ class Reader:
         self.page, self._faults = self._context.new_page(), []
         self.page.on("pageerror", lambda error: self._faults.append(str(error)))
         self.page.on("dialog", lambda dialog: self._faults.append(dialog.message) or dialog.dismiss())
-        self.page.on("request", lambda own: own.url == path.absolute().as_uri() or self._faults.append(own.url[:80]))
-        self.page.goto(path.absolute().as_uri())
+        self.page.on("request", lambda own: own.url == path.resolve().as_uri() or self._faults.append(own.url[:80]))
+        self.page.goto(path.resolve().as_uri())
         self.wait()
 
     def __enter__(self):
@@ -44,7 +44,7 @@ class Reader:
     def __exit__(self, *exception):
         overflow = self.page.evaluate("document.documentElement.scrollWidth - innerWidth")
         self._context.close()
-        assert not self._faults and overflow <= 0
+        assert not self._faults and overflow <= 0, (self._faults, overflow)
 
     def wait(self):
         self.page.wait_for_selector("body[aria-busy=false]", timeout=90_000)

@@ -48,6 +48,10 @@ class Fitter:
         )
         if (bounds := trained.training_set["bounds"]) is None:  # of an earlier release
             low, high = middles - self._sizes[::-1] / 2, middles + self._sizes / 2
+            # An end that the shapes share moves their middles by half of each change of size. It is often near 0.
+            for axis in np.flatnonzero(np.isclose(np.ptp(middles, axis=0), np.ptp(self._sizes, axis=0) / 2, rtol=0.1)):
+                shared = min(low[:, axis], high[:, axis], key=lambda ends: abs(ends.mean()))
+                shared[:] = shared.mean()
             if (ground := trained.ground) is not None:
                 floor = (low if trained.axes[2].sum() > 0 else high)[:, ground[0]]
                 floor[:] = floor.mean()
