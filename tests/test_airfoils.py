@@ -75,6 +75,7 @@ def test_the_draft_is_right_and_training_says_what_it_found(desk):
 def test_the_lift_of_a_new_airfoil_is_near_the_closed_form(desk):
     rows, metrics = table_of(desk / "polar/forces.csv"), metrics_of(desk / "scores")
     np.testing.assert_allclose([float(row["cl"]) for row in rows], NEW.cl(np.array([0, 4, 8])), atol=0.08)
+    assert [float(row["cs"]) for row in rows] == [0, 0, 0]
     assert float(rows[0]["reference_area"]) == pytest.approx(1, abs=1e-3)
     assert metrics["surface_pressure"] < 0.3 * metrics["trivial"]["surface_pressure"]
     names = {}

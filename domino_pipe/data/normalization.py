@@ -179,7 +179,17 @@ class Normalization:
         if values is None:
             return None
         shift, scale = beside(values, self.terms(key))
-        return values / scale + shift
+        if self.span_axis is None or key not in self.statistics:
+            return values / scale + shift
+        return (values / scale + shift) * beside(values, [self._in_plane(key)])[0]
+
+    def _in_plane(self, key: str) -> np.ndarray:
+        """float32 (C,): 0 for the shear and the velocity along the span, where a network gives only noise; else 1."""
+        factors = np.ones(len(self.columns[key]), np.float32)
+        for field in self.fields(key.removesuffix("_fields")):
+            if field.name in ("wall_shear", "velocity"):
+                factors[field.places] = np.arange(3) != self.span_axis
+        return factors
 
 
 def shared_references(cases: Sequence[Case]) -> dict[str, list[float]]:

@@ -62,12 +62,16 @@ class Reader:
     def turn(self, pixels=90):
         """Drags the shape, and checks that the eye has moved around it."""
         before, (x, y) = self.eye(), self._spot("surface", 0.5, 0.55)
-        self.page.mouse.move(x, y)
-        self.page.mouse.down()
-        self.page.mouse.move(x + pixels, y, steps=2)
-        self.page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
-        self.page.mouse.up()
-        assert before @ self.eye() < 0.995 * np.linalg.norm(before) * np.linalg.norm(self.eye())
+        for _ in range(5):  # Plotly ignores a drag in the first moments after a drawing
+            self.page.mouse.move(x, y)
+            self.page.mouse.down()
+            self.page.mouse.move(x + pixels, y, steps=2)
+            self.page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+            self.page.mouse.up()
+            if before @ self.eye() < 0.995 * np.linalg.norm(before) * np.linalg.norm(self.eye()):
+                return
+            self.page.wait_for_timeout(300)
+        pytest.fail("the shape did not turn")
 
     def read(self, plot, across=0.5, down=0.55):
         """The point, and the values by their titles, that the page gives for that share of the way across a plot."""

@@ -136,10 +136,10 @@
     const first = (row) => (plane * upward.length + row) * across.length;
     const z = upward.map((_, row) => Array.from(values[layer.key].subarray(first(row), first(row + 1))));
     const image = { type: "heatmap", x: across, y: upward, z, zmin: layer.low, zmax: layer.high, colorscale: layer.colors, colorbar: colorBar(layer), hoverinfo: "none" };
-    const [xaxis, yaxis] = stack.names.map((name) => ({ title: { text: `${name} (m)`, standoff: 8 }, constrain: "domain", fixedrange: true, showgrid: false, zeroline: false }));
-    const height = 120 + Math.min(380, ((plot.clientWidth - 65) * upward.length) / across.length);
+    const [xaxis, yaxis] = stack.names.map((name) => ({ tickprefix: `${name} = `, showtickprefix: "first", ticksuffix: " m", automargin: true, constrain: "domain", fixedrange: true, showgrid: false, zeroline: false }));
+    const height = 100 + Math.min(380, ((plot.clientWidth - 65) * upward.length) / across.length);
     plot.style.height = `${height}px`;
-    const frame = { font: FONT, height, plot_bgcolor: "#b8bec5", margin: { l: 55, r: 10, t: 65, b: 55 } };
+    const frame = { font: FONT, height, plot_bgcolor: "#b8bec5", margin: { l: 55, r: 10, t: 65, b: 35 } };
     await Plotly.react(plot, [image], { xaxis, yaxis: { ...yaxis, scaleanchor: "x" }, ...frame }, CONFIG);
     byId("slice-label").textContent = `${stack.names[2]} = ${shown(places[plane])} m`;
     byId("slice-note").textContent = `${layer.note} The body is grey.`;
