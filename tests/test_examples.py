@@ -24,7 +24,7 @@ def assert_it_learnt(output):
         assert float(predicted) == pytest.approx(reported, rel=0.6)
 
 
-@pytest.mark.parametrize("name", LOOPS[1:])
+@pytest.mark.parametrize("name", ["graph_network", pytest.param("near_wall", marks=pytest.mark.thorough)])
 def test_it_learns_and_ends_with_the_solvers_drag(name, store):
     assert_it_learnt(run(*torchrun(), ROOT / f"examples/{name}.py", store))
 

@@ -186,9 +186,9 @@ class Normalization:
     def _in_plane(self, key: str) -> np.ndarray:
         """float32 (C,): 0 for the shear and the velocity along the span, where a network gives only noise; else 1."""
         factors = np.ones(len(self.columns[key]), np.float32)
-        for field in self.fields(key.removesuffix("_fields")):
-            if field.name in ("wall_shear", "velocity"):
-                factors[field.places] = np.arange(3) != self.span_axis
+        for own in self.fields(key.removesuffix("_fields")):
+            if own.name in ("wall_shear", "velocity"):
+                factors[own.places] = np.arange(3) != self.span_axis
         return factors
 
 

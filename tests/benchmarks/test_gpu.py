@@ -37,6 +37,7 @@ def step(name, seconds=100):
 
 
 @on_linux
+@pytest.mark.thorough
 def test_the_rehearsal_passes_on_a_bare_node_and_gives_no_times(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.modules.update(dict.fromkeys({NOT_ON_A_BARE_NODE}))")
     assert "pyvista" in run(sys.executable, "-c", "import pyvista", status=1, PYTHONPATH=tmp_path)

@@ -100,6 +100,7 @@ def test_a_comparison_names_the_same_and_the_backward_shape_and_shows_the_moves(
         reader.turn()
         point, values = reader.read("surface")
         assert reader.curves("The change of Cd")["change of Cd"][-1, 1] == pytest.approx(comparison.change, abs=1e-4)
+        assert reader.page.evaluate("document.querySelector('#surface canvas').toDataURL().length") > 10_000  # to print
         reader.page.emulate_media(media="print")
         assert reader.page.evaluate(
             "[...document.querySelectorAll('.table')].every(t => t.scrollWidth <= t.clientWidth)"

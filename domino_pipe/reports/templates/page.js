@@ -167,6 +167,11 @@
       .then(() => own === drawing && (document.body.ariaBusy = "false")));
   }
 
+  // A WebGL canvas prints blank unless it keeps its picture, and Plotly has no setting for that.
+  const { getContext } = HTMLCanvasElement.prototype;
+  HTMLCanvasElement.prototype.getContext = function (kind, options) {
+    return getContext.call(this, kind, { ...options, preserveDrawingBuffer: true });
+  };
   inTurn(async () => {
     const library = document.createElement("script");
     library.textContent = new TextDecoder().decode(await inflated(byId("library").textContent));
