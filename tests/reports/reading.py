@@ -77,8 +77,8 @@ class Reader:
         """The point, and the values by their titles, that the page gives for that share of the way across a plot."""
         self.page.evaluate(f"document.getElementById('{plot}-value').textContent = ''")
         x, y = self._spot(plot, across, down)
-        for nudge in range(40):
-            self.page.mouse.move(x + nudge % 4, y)
+        for attempt in range(120):  # how far a drag turns the shape varies, so it may have left that spot
+            self.page.mouse.move(x + attempt % 4, y + (0, -20, -40, 20, -60)[attempt // 6 % 5])
             self.page.wait_for_timeout(80)
             if text := self.text(f"#{plot}-value"):
                 break

@@ -86,7 +86,7 @@ def test_without_opencascade_the_message_names_the_extra(monkeypatch):
 def test_a_step_file_and_a_fine_stl_give_one_drag(trained, tmp_path):
     """The brick's edges are rounded by 70 mm, so it is the hull of a ball at each of eight corners."""
     corners = box((-0.93, -0.12, 0.12), (-0.07, 0.12, 0.27))[0]
-    ball = pv.Sphere(0.07, theta_resolution=80, phi_resolution=41).points
+    ball = pv.Sphere(radius=0.07, theta_resolution=80, phi_resolution=41).points
     trimesh.convex.convex_hull((corners[:, None] + ball).reshape(-1, 3)).export(tmp_path / "fine.stl")
     shapes = FIXTURES / "cad/brick.step", tmp_path / "fine.stl"
     command("predict", trained, *shapes, "--out", tmp_path / "out", "--forces-only", "inlet_velocity=40")
