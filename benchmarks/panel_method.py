@@ -14,7 +14,7 @@ from domino_pipe.cases.case import Case
 from domino_pipe.cases.directions import axes_of, flow_direction
 from domino_pipe.geometry.outlines import plane_axes
 from domino_pipe.geometry.quadrature_points import QuadraturePoints
-from domino_pipe.potential_flow.panels import Panels, TrailingEdges, solved
+from domino_pipe.potential_flow.panels import panels_and_edges, solved
 from domino_pipe.store.groups import open_stored_case
 
 
@@ -22,8 +22,7 @@ def errors_on(case: Case) -> tuple[float, float]:
     """The pressure's relative L2 error over the wall's lines, and the absolute error of the lift that it gives."""
     assert case.span_axis is not None
     plane, stream, aft = plane_axes(case.span_axis), flow_direction(case), axes_of(case)[0]
-    panels = Panels.of(QuadraturePoints.of(*case.mesh(), case.info.geometry["area"]), case.span_axis, aft)
-    edges = TrailingEdges.of(panels, torch.tensor(aft[plane], dtype=torch.float64))
+    panels, edges = panels_and_edges(QuadraturePoints.of(*case.mesh(), case.info.geometry["area"]), case.span_axis, aft)
     speeds = solved(panels, torch.tensor(stream[plane]), edges).vorticity.numpy()
     centers, normals, lengths, fields = (
         case.arrays[f"surface_{name}"][:] for name in ("mesh_centers", "normals", "areas", "fields")

@@ -29,8 +29,7 @@ def run_demo(out: Path, overrides: Sequence[str] = ()) -> tuple[dict[str, Any], 
     changes = write_comparison(trained, reader, base, variants or [base], out / "comparison", conditions)
     if reason := trained.why_not_differentiable:
         return metrics, changes, f"This model cannot optimize a shape, since {reason}."
-    start = (variants or [base])[
-        0
-    ]  # the first unseen shape lies at the edge of the model's range, with no room to move
+    # The first unseen shape lies at the edge of the model's range, with no room to move.
+    start = variants[0] if variants else base
     summary = write_optimization(trained, reader, start, out / "optimization", conditions, Goal(hold=("cl",), steps=8))
     return metrics, changes, f"{summary['answer']}\nOptimization: {(out / 'optimization/report.html').resolve()}"

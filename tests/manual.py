@@ -1,9 +1,10 @@
 """The code blocks of the manual's pages."""
 
+import contextlib
 import re
 import shlex
 
-from tests.helpers import ROOT
+from tests.helpers import ROOT, command
 
 BLOCK = re.compile(r'^```(\w+)(?: title="(.*?)")?\n(.*?)^```', re.DOTALL | re.MULTILINE)
 
@@ -12,7 +13,10 @@ def python_blocks(page):
     return [code for language, _, code in BLOCK.findall((ROOT / page).read_text()) if language == "python"]
 
 
-def shell_commands(page):
-    """Each one's words, after the program's name."""
+def follow(page, folder, training):
+    """Runs the page's commands in that folder, with further settings for `train`. `output.txt` gets what they print."""
     blocks = [code for language, _, code in BLOCK.findall((ROOT / page).read_text()) if language == "sh"]
-    return [shlex.split(line)[1:] for line in "".join(blocks).replace("\\\n", "").splitlines()]
+    commands = [shlex.split(line)[1:] for line in "".join(blocks).replace("\\\n", "").splitlines()]
+    with contextlib.chdir(folder):
+        outputs = [command(*words, *training * (words[0] == "train")) for words in commands]
+    (folder / "output.txt").write_text("".join(outputs))

@@ -21,7 +21,7 @@ from tests.airfoils import (
     write_vtk,
 )
 from tests.helpers import DEMO_DATA, TINY, TINY_STENCIL, command, metrics_of, table_of
-from tests.manual import python_blocks, shell_commands
+from tests.manual import follow, python_blocks
 from tests.raw_files import coefficients
 from tests.reports.reading import NARROW, WIDE, Reader, data_of
 from tests.shapes import egg
@@ -36,9 +36,7 @@ def follow_the_manual(folder):
     write_airfoils(folder / "airfoils", 25)
     write_selig(folder / "new.dat", OUTLINE[0])
     write_selig(folder / "thinner.dat", OUTLINE[0] * (1, 0.9))
-    with contextlib.chdir(folder):
-        outputs = [command(*words, *BRIEF * (words[0] == "train")) for words in shell_commands("docs/airfoils.md")]
-    (folder / "output.txt").write_text("".join(outputs))
+    follow("docs/airfoils.md", folder, BRIEF)
 
 
 @pytest.fixture(scope="module")

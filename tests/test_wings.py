@@ -10,7 +10,7 @@ import pyvista as pv
 import domino_pipe as dp
 from domino_pipe.config.loading import load_config
 from tests.helpers import TINY, command, metrics_of, table_of
-from tests.manual import python_blocks, shell_commands
+from tests.manual import follow, python_blocks
 from tests.reports.reading import NARROW, WIDE, Reader, data_of, prose_of
 from tests.wings import solved_wing, some_wing, write_wings
 
@@ -23,9 +23,7 @@ BRIEF = *TINY, "data.flow_resolution=10", "model.members=3", "train.steps=200", 
 def follow_the_manual(folder):
     write_wings(folder / "wings", 25)
     pv.PolyData.from_regular_faces(*WING).save(folder / "new_wing.stl")
-    with contextlib.chdir(folder):
-        outputs = [command(*words, *BRIEF * (words[0] == "train")) for words in shell_commands("docs/wings.md")]
-    (folder / "output.txt").write_text("".join(outputs))
+    follow("docs/wings.md", folder, BRIEF)
 
 
 @pytest.fixture(scope="module")

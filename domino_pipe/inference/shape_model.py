@@ -9,6 +9,7 @@ from torch import Tensor
 
 from domino_pipe.cases.case import Case, CaseInfo
 from domino_pipe.cases.directions import flow_direction
+from domino_pipe.cases.forces import Stresses
 from domino_pipe.cases.units import in_source_terms
 from domino_pipe.config.schema import as_tuple
 from domino_pipe.data.cache.view import CaseView
@@ -135,6 +136,10 @@ class ShapeModel:
         """(P,), if the run has an out-of-distribution score."""
         scorer = self.trained.ood
         return scorer.novelty(shape.inputs, points.centers, points.normals).numpy() if scorer else None
+
+    def cp(self, surface: SurfacePrediction) -> np.ndarray:
+        """(S,): the pressure coefficient on its cells."""
+        return 2 * Stresses.of(self.trained.normalization.fields("surface"), surface.fields).pressure[:, 0]
 
     def surface(self, shape: Shape, with_novelty: bool = True, forces: Forces | None = None) -> SurfacePrediction:
         """On the solver's cells if the shape has them, or else on tiles of its triangles. `forces` may be at hand."""

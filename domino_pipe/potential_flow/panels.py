@@ -91,6 +91,12 @@ class Solution(NamedTuple):
     stream_function: Tensor  # (K,), on each loop
 
 
+def panels_and_edges(points: QuadraturePoints, span_axis: int, aft: np.ndarray) -> tuple[Panels, TrailingEdges]:
+    """Of an outline, in its own lengths. `aft` (3,) is the body's axis."""
+    panels = Panels.of(points, span_axis, aft)
+    return panels, TrailingEdges.of(panels, panels.starts.new_tensor(aft[plane_axes(span_axis)]))
+
+
 def solved(panels: Panels, stream: Tensor, edges: TrailingEdges) -> Solution:
     """`stream` (2,) is a unit vector."""
     count, loops = panels.loops.shape

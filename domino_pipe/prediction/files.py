@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
-from domino_pipe.cases.forces import Stresses
 from domino_pipe.config.coercion import plain
 from domino_pipe.errors import ConfigError, DataError, listing, log, printable, warn
 from domino_pipe.geometry.polygons import Polygons
@@ -226,7 +225,7 @@ class FilePredictor:
         surface = model.surface(shape)
         assert surface.cells.polygons is not None
         arrays = {} if surface.novelty is None else {"novelty": surface.novelty}
-        arrays["Cp"] = 2 * Stresses.of(self._trained.normalization.fields("surface"), surface.fields).pressure[:, 0]
+        arrays["Cp"] = model.cp(surface)
         arrays["patch_id"] = patch_ids_of(shape.case, surface.cells).astype(np.int32)
         arrays |= model.physical(shape, "surface", surface.fields)
         if of := options.gradient:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from domino_pipe.cases.directions import axes_of
-from domino_pipe.cases.forces import Stresses
 from domino_pipe.geometry.repair import longest_side
 from domino_pipe.inference.shape_model import ShapeModel, SurfacePrediction
 from domino_pipe.prediction.comparison import Predicted, local_changes, running_change
@@ -40,14 +39,14 @@ def change_scene(name: str, model: ShapeModel, base: Predicted, variant: Predict
     polygons, centers = surface.cells.polygons, surface.cells.centers.numpy()
     assert polygons is not None
     moves, drags = np.zeros((2, len(centers))) if variant is base else local_changes(base, variant, centers)
-    values = {"move": 1000 * moves, "drag": drags, "cp": _cp(model, surface)}
+    values = {"move": 1000 * moves, "drag": drags, "cp": model.cp(surface)}
     if variant.shape.case.span_axis is None:
         add_surface(scene, polygons, values, most)
     else:
         before = _surface(model, base)
         assert before.cells.polygons is not None
         old, new = Outline.of(before.cells.polygons, base.shape.case), Outline.of(polygons, variant.shape.case)
-        pressures = [old.curve("baseline", _cp(model, before), TRUE), new.curve(name, values["cp"], PREDICTED)]
+        pressures = [old.curve("baseline", model.cp(before), TRUE), new.curve(name, values["cp"], PREDICTED)]
         scene["charts"].append(new.chart(change_layers(model, base)[-1], pressures))
         scene["charts"].append(new.picture([old.shape("baseline", TRUE), new.shape(name, PREDICTED)]))
     scene["charts"].append(_running_sum(base, variant))
@@ -65,10 +64,6 @@ def change_viewer(model: ShapeModel, base: Predicted, scenes: Sequence[Scene]) -
 
 def _surface(model: ShapeModel, predicted: Predicted) -> SurfacePrediction:
     return model.surface(predicted.shape, with_novelty=False, forces=predicted.forces)
-
-
-def _cp(model: ShapeModel, surface: SurfacePrediction) -> np.ndarray:
-    return 2 * Stresses.of(model.trained.normalization.fields("surface"), surface.fields).pressure[:, 0]
 
 
 def _running_sum(base: Predicted, variant: Predicted) -> Chart:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from domino_pipe.cases.directions import flow_direction
-from domino_pipe.cases.forces import AXLE_NAMES, Stresses
+from domino_pipe.cases.forces import AXLE_NAMES
 from domino_pipe.inference.forces import Forces
 from domino_pipe.inference.shape import Shape
 from domino_pipe.inference.shape_model import ShapeModel, SurfacePrediction
@@ -46,7 +46,7 @@ def write_prediction(
 ) -> None:
     case, forces, trained, polygons = shape.case, surface.forces, model.trained, surface.cells.polygons
     assert polygons is not None
-    values = {"cp": 2 * Stresses.of(trained.normalization.fields("surface"), surface.fields).pressure[:, 0]}
+    values = {"cp": model.cp(surface)}
     layers = [Layer("cp", "Cp", PRESSURE_NOTE, "pressure"), *(_sensitivity(of, shape) for of in sensitivities)]
     values |= sensitivities
     if surface.novelty is not None:

@@ -79,8 +79,10 @@ class Fitter:
         points = QuadraturePoints.of(*given.mesh(), np.sqrt(area / FEWEST_POINTS) if self._in_space.all() else area)
         misfit = functools.partial(self._misfit, given, points)
         up = self._trained.axes[2]
-        best = min(trials, key=lambda own: misfit(own) * (1 if up @ own.placing.turn @ up > 0 else _RATHER_UPRIGHT))
-        best_misfit = misfit(best)
+        best, best_misfit = min(
+            ((own, misfit(own)) for own in trials),
+            key=lambda pair: pair[1] * (1 if up @ pair[0].placing.turn @ up > 0 else _RATHER_UPRIGHT),
+        )
         if as_given.oversize < _ANY_SIZE and (
             best_misfit > _ANY_SIZE or misfit(as_given) < _CLEARLY_BETTER * best_misfit
         ):

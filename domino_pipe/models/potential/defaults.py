@@ -72,9 +72,8 @@ def chosen_settings(cases: Sequence[Case], is_gpu: bool) -> Sections:
 
 def _anchor(places: np.ndarray, length: float) -> list[str | float] | None:
     """The end that the shapes share, of their noses' and tails' places (N, 2). None if both vary widely."""
-    spreads = np.ptp(places, axis=0) + np.array(
-        [1e-3 * length, 0]
-    )  # in a tie the tail wins, since it is the blunter end
+    # In a tie the tail wins, since it is the blunter end.
+    spreads = np.ptp(places, axis=0) + np.array([1e-3 * length, 0])
     if spreads.min() > _SHARED_END * length:
         return None
     digits = 4 - math.floor(math.log10(length))

@@ -12,7 +12,7 @@ from domino_pipe.geometry.outlines import plane_axes
 from domino_pipe.geometry.quadrature_points import QuadraturePoints
 from domino_pipe.potential_flow.circulation import lattice_of
 from domino_pipe.potential_flow.grid import FEWEST_POINTS, FlowGrid
-from domino_pipe.potential_flow.panels import Panels, TrailingEdges, solved
+from domino_pipe.potential_flow.panels import panels_and_edges, solved
 from domino_pipe.potential_flow.plane import FlowPlane
 from domino_pipe.potential_flow.wing import wing_of
 
@@ -57,18 +57,15 @@ def ideal_lift(case: Case, points: QuadraturePoints, grid: FlowGrid | FlowPlane)
     if isinstance(grid, FlowGrid):
         lattice = lattice_of(points.centers, points.vectors, stream, axes_of(case), grid)
         return None if lattice is None else lattice.lift_area()
-    panels, plane = Panels.of(points, grid.span_axis, aft), plane_axes(grid.span_axis)
-    edges = TrailingEdges.of(panels, panels.starts.new_tensor(aft[plane]))
-    vorticity = solved(panels, panels.starts.new_tensor(stream[plane]), edges).vorticity
+    panels, edges = panels_and_edges(points, grid.span_axis, aft)
+    vorticity = solved(panels, panels.starts.new_tensor(stream[plane_axes(grid.span_axis)]), edges).vorticity
     return 2 * np.cross(up, aft)[grid.span_axis] * vorticity @ panels.lengths if edges.sharpness.any() else None
 
 
 def is_wing(case: Case, points: QuadraturePoints) -> bool:
     """Whether it gets all of its circulation, or nearly."""
     if case.span_axis is not None:
-        aft = axes_of(case)[0]
-        panels = Panels.of(points, case.span_axis, aft)
-        edges = TrailingEdges.of(panels, panels.starts.new_tensor(aft[plane_axes(case.span_axis)]))
+        _, edges = panels_and_edges(points, case.span_axis, axes_of(case)[0])
         return bool(edges.sharpness.max() > 0.95)
     wing = wing_of(points.centers, points.vectors, axes_of(case))
     return wing is not None and bool(wing.certainty > 0.95)
